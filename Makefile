@@ -1,0 +1,41 @@
+NAME := pgcontext_rerank
+VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" extension/$(NAME).control)
+PG_CONFIG ?= pg_config
+PYTHON ?= python3
+VENV ?= .venv
+
+SCRIPT := build/$(NAME)--$(VERSION).sql
+UPGRADES := $(patsubst sql/upgrades/%,build/$(NAME)--%,$(wildcard sql/upgrades/*.sql))
+EXTENSION = extension/$(NAME)
+DATA_built = $(SCRIPT) $(UPGRADES)
+
+# `make demo` and `make test` install PostgreSQL, so it may not be there yet.
+PGXS := $(wildcard $(shell $(PG_CONFIG) --pgxs 2>/dev/null))
+ifdef PGXS
+include $(PGXS)
+else
+all: $(DATA_built)
+install:
+	@echo "$(PG_CONFIG) or PGXS is missing: install postgresql-server-dev-NN, or set PG_CONFIG." >&2
+	@exit 1
+endif
+
+$(SCRIPT): $(wildcard extension/*.py extension/pgcontext/*.py sql/*.sql sql/upgrades/*.sql)
+	$(PYTHON) extension/build.py build
+$(UPGRADES): $(SCRIPT)
+
+.PHONY: demo test lint
+
+demo:
+	@tools/setup.sh $(VENV)
+	@$(VENV)/bin/python -m demo
+
+test:
+	@tools/setup.sh $(VENV) test
+	@$(MAKE) --no-print-directory lint
+	$(VENV)/bin/pytest -n 2 $(PYTEST_ARGS)
+
+lint:
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy

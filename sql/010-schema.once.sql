@@ -1,0 +1,89 @@
+-- Files named *.once.sql run at installation only. The rest run again at each update.
+
+-- Whoever can create objects in the schema could plant an overload for us to call.
+DO $$
+DECLARE
+    existing pg_namespace := (SELECT n FROM pg_namespace n WHERE nspname = 'pgcontext');
+BEGIN
+    IF existing.oid IS NULL THEN
+        CREATE SCHEMA pgcontext;
+    ELSIF EXISTS (
+        SELECT existing.nspowner
+        UNION SELECT grantee FROM aclexplode(existing.nspacl) WHERE privilege_type = 'CREATE'
+        UNION SELECT proowner FROM pg_proc WHERE pronamespace = existing.oid
+        UNION SELECT typowner FROM pg_type WHERE typnamespace = existing.oid
+        EXCEPT SELECT oid FROM pg_roles WHERE rolsuper
+    ) THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'schema "pgcontext" is under the control of a role that is not a superuser',
+            HINT = 'Drop or rename that schema, then create the extension again.';
+    END IF;
+END
+$$;
+COMMENT ON SCHEMA pgcontext IS 'Reranking under row-level security. Names that start with _ are internal.';
+
+-- Registrations are like catalogs: readable by all, and free of secrets. They have no
+-- foreign keys, which break parallel restores, and no seeded rows, which break any.
+
+CREATE TABLE pgcontext._installation (marker uuid NOT NULL);
+INSERT INTO pgcontext._installation VALUES (gen_random_uuid());
+COMMENT ON TABLE pgcontext._installation IS
+    'Internal. Never dumped, so that it tells a restored registration from a native one.';
+
+CREATE SEQUENCE pgcontext._ids;
+COMMENT ON SEQUENCE pgcontext._ids IS 'Internal. Tells a registration from a dropped namesake.';
+
+-- Each `columns` maps a column's name to its attnum, type, typmod and collation.
+CREATE TABLE pgcontext._collections (
+    name         text PRIMARY KEY,
+    id           bigint NOT NULL DEFAULT nextval('pgcontext._ids'),
+    revision     bigint NOT NULL DEFAULT 1,
+    table_schema text NOT NULL,
+    table_name   text NOT NULL,
+    table_oid    oid NOT NULL,
+    installation uuid NOT NULL,
+    columns      jsonb NOT NULL
+);
+COMMENT ON TABLE pgcontext._collections IS 'Internal. See the view pgcontext.collections.';
+
+CREATE TABLE pgcontext._sources (
+    collection     text,
+    name           text,
+    id             bigint NOT NULL DEFAULT nextval('pgcontext._ids'),
+    revision       bigint NOT NULL DEFAULT 1,
+    text_columns   text[] NOT NULL,
+    version_column text,
+    max_text_chars integer,
+    allow_external boolean NOT NULL,
+    columns        jsonb NOT NULL,
+    PRIMARY KEY (collection, name)
+);
+COMMENT ON TABLE pgcontext._sources IS 'Internal. See the view pgcontext.sources.';
+
+CREATE TABLE pgcontext._filters (
+    collection  text,
+    name        text,
+    id          bigint NOT NULL DEFAULT nextval('pgcontext._ids'),
+    revision    bigint NOT NULL DEFAULT 1,
+    column_name text NOT NULL,
+    jsonb_path  text[],
+    columns     jsonb NOT NULL,
+    PRIMARY KEY (collection, name)
+);
+COMMENT ON TABLE pgcontext._filters IS 'Internal. See the view pgcontext.filters.';
+
+CREATE TABLE pgcontext._requests (
+    id            bigint PRIMARY KEY,
+    owner         oid NOT NULL,
+    expires_at    timestamptz NOT NULL,
+    answer_digest bytea,
+    was_late      boolean,
+    state         text NOT NULL
+);
+-- The state is mostly digests, which do not compress.
+ALTER TABLE pgcontext._requests ALTER state SET STORAGE EXTERNAL;
+-- Lets each prepare find the oldest requests to sweep.
+CREATE INDEX ON pgcontext._requests (expires_at);
+-- With no policy, this also keeps out pg_read_all_data and pg_write_all_data.
+ALTER TABLE pgcontext._requests ENABLE ROW LEVEL SECURITY;
+COMMENT ON TABLE pgcontext._requests IS 'Internal. Prepared requests, without their text or query.';
