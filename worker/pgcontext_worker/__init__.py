@@ -1,0 +1,1 @@
+"""The scoring worker. It orders text, and never sees the database."""

@@ -1,0 +1,52 @@
+"""Adapters only score. Deadlines, retries and the breaker are the supervisor's."""
+
+import importlib
+import math
+from abc import ABC, abstractmethod
+
+from ..manifest import Manifest
+
+# Imported on demand: each brings its own heavy libraries.
+MODULES = {
+    "linear_pair_v1": "linear",
+    "onnx_cross_encoder_v1": "onnx",
+}
+
+
+class Adapter(ABC):
+    #: How many requests it can usefully work on at once.
+    concurrency = 1
+    #: Whether text leaves the operator's systems.
+    external = False
+
+    def check(self, query: str, texts: list[str]) -> None:  # noqa: B027
+        """Raise InvalidRequest for input past the adapter's own limits."""
+
+    def cost(self, query: str, texts: list[str]) -> float:
+        """A quick measure, in any unit, that scoring time grows with."""
+        return sum(len(query) + len(text) + 100 for text in texts)
+
+    def batches(self, query: str, texts: list[str]) -> list[list[str]]:
+        """The texts in order, in the groups to score and retry together."""
+        return [texts]
+
+    @abstractmethod
+    async def score(self, query: str, texts: list[str]) -> list[float]:
+        """A score in [0, 1] for each text. When cancelled, stop working before raising."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release threads and connections."""
+
+
+def load(manifest: Manifest) -> Adapter:
+    module = importlib.import_module(f".{MODULES[manifest['adapter']]}", __name__)
+    adapter: Adapter = module.load(manifest)
+    return adapter
+
+
+def sigmoid(logit: float) -> float:
+    if not math.isfinite(logit):
+        return math.nan
+    if logit < 0:
+        return math.exp(logit) / (1 + math.exp(logit))
+    return 1 / (1 + math.exp(-logit))

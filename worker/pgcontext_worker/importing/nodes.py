@@ -1,0 +1,47 @@
+"""A small way to write ONNX graphs as expressions."""
+
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+RUNTIME_DOMAIN = "com.microsoft"
+RUNTIME_OPERATORS = {
+    "FastGelu",
+    "MatMulIntegerToFloat",
+    "MultiHeadAttention",
+}
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def __call__(self, operator: str, *inputs: object, **attributes: Any) -> str:
+        """Add a node, and return its output's name. Inputs other than names are constants."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        output = f"{operator}_{len(self._nodes)}"
+        domain = RUNTIME_DOMAIN if operator in RUNTIME_OPERATORS else None
+        self._nodes.append(helper.make_node(operator, names, [output], domain=domain, **attributes))
+        return output
+
+    def serialize(self, input_name: str, width: int, outputs: list[str]) -> bytes:
+        graph = helper.make_graph(
+            self._nodes,
+            "cross_encoder",
+            [helper.make_tensor_value_info(input_name, TensorProto.FLOAT, ["tokens", width])],
+            [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
+            self._constants,
+        )
+        operator_sets = [helper.make_opsetid("", 21), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
+        model = helper.make_model(graph, opset_imports=operator_sets, ir_version=10)
+        return bytes(model.SerializeToString())
+
+    def _constant(self, value: object) -> str:
+        array = np.asarray(value)
+        if array.dtype == np.float64:
+            array = array.astype(np.float32)
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name

@@ -1,0 +1,97 @@
+"""The matrix products of a layer, in float32 or in int8.
+
+Plain dynamic int8 uses one scale for a whole sequence, so one outlier coarsens every
+token. Here each token has its own scale, and channels are centred and evened out first.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from ..windows import Vectors
+from .nodes import Nodes
+
+Linear = tuple[Vectors, Vectors]
+
+# GELU gives at least -0.17, so its output needs few of the 256 levels below zero.
+GELU_MINIMUM = 0.17
+GELU_ZERO_POINT = 20
+
+
+@dataclass(frozen=True)
+class Channels:
+    """What calibration saw at a product's input."""
+
+    mean: Vectors
+    reach: Vectors
+
+
+class FloatProducts:
+    """Also notes each product's input, for calibration to look at."""
+
+    def __init__(self, node: Nodes) -> None:
+        self.node = node
+        self.inputs: dict[str, str] = {}
+
+    def gelu(self, value: str) -> str:
+        return self.node("Gelu", value)
+
+    def multiply(self, place: str, value: str, linears: list[Linear]) -> list[tuple[str, Vectors]]:
+        """The product with each weight, and the bias that is still to be added to it."""
+        self.inputs[place] = value
+        return [(self.node("MatMul", value, weight), bias) for weight, bias in linears]
+
+
+class Int8Products(FloatProducts):
+    def __init__(self, node: Nodes, calibration: dict[str, Channels], *, signed: bool) -> None:
+        """Signed weights are the faster, but overflow on x86 processors without VNNI."""
+        super().__init__(node)
+        self._calibration = calibration
+        self._signed = signed
+
+    def gelu(self, value: str) -> str:
+        return self.node("FastGelu", value)
+
+    def multiply(self, place: str, value: str, linears: list[Linear]) -> list[tuple[str, Vectors]]:
+        node, seen = self.node, self._calibration[place]
+        if place.endswith("down"):
+            centre, spread = np.zeros_like(seen.mean), np.ones_like(seen.mean)
+            zero = GELU_ZERO_POINT
+            peak = node("ReduceMax", value, [-1])
+            step = node("Max", node("Mul", peak, 1 / (255 - zero)), GELU_MINIMUM / zero)
+        else:
+            centre, spread = seen.mean, _spread(seen, np.hstack([w for w, _ in linears]))
+            zero = 128
+            value = node("Mul", node("Sub", value, centre), 1 / spread)
+            peak = node("ReduceMax", node("Abs", value), [-1])
+            step = node("Max", node("Mul", peak, 1 / 127), 1e-12)
+        zero_point = helper.make_tensor("zero", TensorProto.UINT8, [1], [zero])
+        steps = node("Reshape", step, [-1])
+        zeros = node("ConstantOfShape", node("Shape", steps), value=zero_point)
+        levels = node("QuantizeLinear", value, steps, zeros, axis=1)
+
+        results = []
+        for weight, bias in linears:
+            evened = weight * spread[:, None]
+            scale = np.maximum(np.abs(evened).max(axis=0), 1e-12) / 127
+            rounded = np.rint(evened / scale)
+            offset = 0 if self._signed else 128
+            stored = (rounded + offset).astype(np.int8 if self._signed else np.uint8)
+            product = node(
+                "MatMulIntegerToFloat",
+                *(levels, stored, 1.0, scale),
+                *(np.uint8(zero), "" if self._signed else np.full(len(scale), offset, np.uint8)),
+            )
+            # The bias also makes up for what rounding does to the average input.
+            drift = seen.mean @ weight - (seen.mean - centre) / spread @ (rounded * scale)
+            results.append((node("Mul", product, step), bias + drift))
+        return results
+
+
+def _spread(seen: Channels, weight: Vectors) -> Vectors:
+    """Share each channel's range equally between the input and the weights."""
+    weight_size = np.sqrt(np.square(weight).mean(axis=1))
+    reach, weight_size = (each + 1e-3 * each.mean() + 1e-12 for each in (seen.reach, weight_size))
+    spread: Vectors = np.sqrt(reach / weight_size)
+    return spread

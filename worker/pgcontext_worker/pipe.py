@@ -1,0 +1,60 @@
+"""`score`: envelopes on standard input, answers on standard output, in order."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import CancelledError
+from contextlib import suppress
+
+from . import frames
+from .backlog import Backlog
+from .errors import InvalidRequest
+from .supervisor import Supervisor, admit, answer_line
+
+
+async def run(supervisor: Supervisor) -> None:
+    async def answer(envelope: frames.Envelope) -> None:
+        line = answer_line(envelope, await supervisor.score(envelope))
+        try:
+            sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
+        except OSError:
+            os._exit(os.EX_IOERR)  # Nobody is left to answer.
+
+    backlog = Backlog(answer, at_once=1)
+    number = 0
+    try:
+        async for raw in _input_lines():
+            number += 1
+            line = frames.trim(raw)
+            if line == frames.SHUTDOWN:
+                return
+            if line:
+                await backlog.add(admit(line, {supervisor.identity: supervisor}), len(line))
+        await backlog.finish()
+    except InvalidRequest as error:
+        await backlog.finish()
+        raise InvalidRequest(f"line {number}: {error}") from None
+    finally:
+        await backlog.cancel()
+        await supervisor.adapter.close()
+
+
+async def _input_lines() -> AsyncIterator[bytes]:
+    """Standard input may be a file, which asyncio cannot watch, so a thread reads it."""
+    loop = asyncio.get_running_loop()
+    lines: asyncio.Queue[bytes] = asyncio.Queue(1)
+
+    def read() -> None:
+        # Python takes the lock of sys.stdin at exit, when this thread may still be reading.
+        stream = os.fdopen(0, "rb", closefd=False)
+        with suppress(RuntimeError, CancelledError):  # The loop has ended.
+            for line in iter(lambda: stream.readline(frames.READ_LIMIT), b""):
+                asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
+            asyncio.run_coroutine_threadsafe(lines.put(b""), loop).result()
+
+    threading.Thread(target=read, daemon=True).start()
+    while line := await lines.get():
+        yield line

@@ -1,0 +1,139 @@
+"""Limits, the deadline, retries and the breaker: everything around one adapter."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Mapping
+
+from . import adapters, frames
+from .breaker import Breaker
+from .errors import InvalidRequest, ScoringFailure
+from .frames import Envelope
+from .logs import log
+from .manifest import Manifest
+
+FIRST_BACKOFF_SECONDS = 0.1
+MAX_BACKOFF_SECONDS = 5.0
+
+# Scores in the candidates' order, or the wire's word for the failure.
+Outcome = list[float] | str
+
+
+class Supervisor:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.identity: tuple[str, int] = manifest["model"], manifest["model_revision"]
+        self.adapter = adapters.load(manifest)
+        self.breaker = Breaker(
+            manifest["breaker_failure_threshold"], manifest["breaker_cooldown_micros"] / 1e6
+        )
+        self.max_seconds: float = manifest["max_elapsed_micros"] / 1e6
+
+    def check(self, envelope: Envelope, content_bytes: int) -> None:
+        if len(envelope.candidates) > self.manifest["max_candidates"]:
+            raise InvalidRequest("there are more candidates than the manifest's max_candidates")
+        if content_bytes > self.manifest["max_request_bytes"]:
+            raise InvalidRequest("the content passes the manifest's max_request_bytes")
+        self.adapter.check(envelope.query, envelope.texts)
+
+    def refusal(self, envelope: Envelope) -> str | None:
+        """Why scoring would not even start."""
+        if seconds_left(envelope) <= 0:
+            return "expired"
+        return "circuit_open" if self.breaker.refuses else None
+
+    async def score(self, envelope: Envelope) -> Outcome:
+        if refusal := self.refusal(envelope):
+            return refusal
+        allowed = min(seconds_left(envelope), self.max_seconds)
+        is_probe = self.breaker.begin()
+        healthy = None
+        try:
+            scores = await self._score_within(envelope, allowed)
+            healthy = True if any(map(str.strip, envelope.texts)) else None
+            return scores
+        except TimeoutError:
+            if allowed < self.max_seconds:  # The caller's own deadline is not the model's fault.
+                return "expired"
+            healthy = False
+            self._log_failure("scoring took longer than max_elapsed_micros")
+            return "timeout"
+        except ScoringFailure as failure:
+            healthy = None if failure.input_at_fault else False
+            return failure.reason
+        finally:
+            was_open = self.breaker.is_open
+            self.breaker.end(is_probe, healthy)
+            if self.breaker.is_open != was_open:
+                log("breaker_closed" if was_open else "breaker_opened", model=self.identity[0])
+
+    async def _score_within(self, envelope: Envelope, seconds: float) -> list[float]:
+        deadline = time.monotonic() + seconds
+        # Blank text scores 0 unasked, and a repeated text is asked about once.
+        texts = [text for text in dict.fromkeys(envelope.texts) if text.strip()]
+        batches = self.adapter.batches(envelope.query, texts) if texts else []
+        async with asyncio.timeout(seconds):
+            try:
+                async with asyncio.TaskGroup() as group:
+                    tasks = [
+                        group.create_task(self._retry(envelope.query, batch, deadline))
+                        for batch in batches
+                    ]
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+        if time.monotonic() > deadline:  # An adapter that never yields cannot be interrupted.
+            raise TimeoutError
+        scores = dict(zip(texts, (score for task in tasks for score in task.result()), strict=True))
+        return [scores.get(text, 0.0) for text in envelope.texts]
+
+    async def _retry(self, query: str, texts: list[str], deadline: float) -> list[float]:
+        for retries in itertools.count():
+            try:
+                return await self._attempt(query, texts)
+            except ScoringFailure as failure:
+                self._log_failure(failure.cause)
+                backoff = min(FIRST_BACKOFF_SECONDS * 2**retries, MAX_BACKOFF_SECONDS)
+                pause = failure.retry_after + backoff * random.uniform(0.5, 1)
+                may_retry = failure.retryable and retries < self.manifest["max_retries"]
+                if not may_retry or time.monotonic() + pause >= deadline:
+                    raise
+            await asyncio.sleep(pause)
+        raise AssertionError("unreachable")
+
+    async def _attempt(self, query: str, texts: list[str]) -> list[float]:
+        try:
+            scores = await self.adapter.score(query, texts)
+        except ScoringFailure:
+            raise
+        except Exception as error:  # Its message could quote the input.
+            cause = f"the adapter raised {type(error).__name__}"
+            raise ScoringFailure("crash", cause, retryable=True) from None
+        if len(scores) != len(texts):
+            raise ScoringFailure("partial_output", "the model did not score every text")
+        if not all(0 <= score <= 1 for score in scores):
+            raise ScoringFailure("crash", "a score is not a number from 0 to 1")
+        return scores
+
+    def _log_failure(self, cause: str) -> None:
+        log("scoring_failed", model=self.identity[0], cause=cause)
+
+
+def seconds_left(envelope: Envelope) -> float:
+    return envelope.expires_at_micros / 1e6 - time.time()
+
+
+def admit(line: bytes, models: Mapping[tuple[str, int], Supervisor]) -> Envelope:
+    """The envelope on a line, if it is valid and within the limits of a model here."""
+    envelope, content_bytes = frames.parse(line)
+    supervisor = models.get((envelope.model, envelope.model_revision))
+    if supervisor is None:
+        raise InvalidRequest("model and model_revision are not those of a manifest")
+    supervisor.check(envelope, content_bytes)
+    return envelope
+
+
+def answer_line(envelope: Envelope, outcome: Outcome) -> bytes:
+    if isinstance(outcome, str):
+        return frames.failure(envelope, outcome)
+    return frames.response(envelope, outcome)
