@@ -1,0 +1,1 @@
+"""Rerank PostgreSQL search results from Python, on your own psycopg connection."""

@@ -1,0 +1,111 @@
+"""Real worker processes, and the lines that they speak."""
+
+import hashlib
+import json
+import subprocess
+import time
+from contextlib import contextmanager
+
+from tools.models import WORKER
+
+
+def envelope(texts=("Refunds take five days",), query="refunds take", ttl=60, **overrides):
+    return {
+        "version": 3,
+        "request_id": 1,
+        "model": "fixture",
+        "model_revision": 7,
+        "expires_at_micros": int((time.time() + ttl) * 1e6),
+        "query": query,
+        "candidates": [
+            {
+                "occurrence_id": place,
+                "point_id": place,
+                "source_version": 1,
+                "content_digest": list(hashlib.sha256(text.encode()).digest()),
+                "text": text,
+                "fused_rank": place,
+                "fused_score": 0.5,
+                "contributions": [],
+                "metadata": [],
+            }
+            for place, text in enumerate(texts, 1)
+        ],
+    } | overrides
+
+
+def line(frame):
+    return json.dumps(frame, ensure_ascii=False).encode() + b"\n"
+
+
+def scores(answer):
+    assert "scores" in answer, answer
+    return [each["score"] for each in answer["scores"]]
+
+
+def identity(manifest):
+    fields = json.loads(manifest.read_text())
+    return {"model": fields["model"], "model_revision": fields["model_revision"]}
+
+
+def variant(manifest, folder, **changes):
+    """The same artifacts under a changed manifest."""
+    folder.mkdir(exist_ok=True)
+    for path in manifest.parent.iterdir():
+        if path != manifest:
+            (folder / path.name).symlink_to(path)
+    (folder / manifest.name).write_text(json.dumps(json.loads(manifest.read_text()) | changes))
+    return folder / manifest.name
+
+
+def run_worker(*arguments, stdin=b"", **options):
+    return subprocess.run(
+        [*WORKER, *map(str, arguments)], input=stdin, capture_output=True, **options
+    )
+
+
+def answers(done):
+    return [json.loads(each) for each in done.stdout.splitlines()]
+
+
+class Scorer:
+    """A running `score` process."""
+
+    def __init__(self, process, manifest):
+        self.process = process
+        self.identity = identity(manifest)
+
+    def send(self, data):
+        self.process.stdin.write(data)
+        self.process.stdin.flush()
+
+    def ask(self, *arguments, **options):
+        self.send(line(envelope(*arguments, **self.identity | options)))
+        return json.loads(self.process.stdout.readline())
+
+    def score(self, query, texts):
+        return scores(self.ask(texts, query))
+
+    def stop(self):
+        """What it logged."""
+        return self.process.communicate(timeout=30)[1].decode()
+
+
+@contextmanager
+def scoring(manifest, **options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(
+        [*WORKER, "score", "--manifest", manifest], **pipes, **options
+    ) as process:
+        try:
+            yield Scorer(process, manifest)
+        finally:
+            process.kill()
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result

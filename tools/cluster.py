@@ -1,0 +1,121 @@
+"""Throwaway PostgreSQL clusters, for the demo, the benchmarks and the tests."""
+
+import grp
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+ROOT = Path(__file__).resolve().parent.parent
+# initdb refuses to run as root.
+ACCOUNT = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
+GROUP = grp.getgrgid(ACCOUNT.pw_gid).gr_name
+
+
+def installed_servers() -> list[Path]:
+    """The pg_config of each Debian-style server that has PL/Python, oldest first."""
+    libraries = Path("/usr/lib/postgresql").glob("*/lib/plpython3.so")
+    return sorted(path.parent.parent / "bin/pg_config" for path in libraries)
+
+
+def default_pg_config() -> Path:
+    servers = installed_servers()
+    return Path(os.environ.get("PG_CONFIG") or (servers[-1] if servers else "pg_config"))
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """A folder for the server's account alone, with a path short enough for sockets."""
+    with tempfile.TemporaryDirectory(prefix="pgcontext-", dir="/tmp") as name:
+        os.chown(name, ACCOUNT.pw_uid, ACCOUNT.pw_gid)
+        yield Path(name)
+
+
+class Installation:
+    """A copy of PostgreSQL with the extension in it, so that the system's stays untouched.
+
+    PostgreSQL finds its other folders relative to its programs.
+    """
+
+    def __init__(self, folder: Path, pg_config: Path | None = None) -> None:
+        asked = [str(pg_config or default_pg_config()), "--bindir", "--sharedir", "--pkglibdir"]
+        originals = subprocess.check_output(asked, text=True).splitlines()
+        self.bin, share, libraries = (folder / path.lstrip("/") for path in originals)
+        shutil.copytree(originals[0], self.bin)
+        shutil.copytree(originals[1], share, ignore=shutil.ignore_patterns("man", "pgcontext_*"))
+        libraries.parent.mkdir(parents=True, exist_ok=True)
+        libraries.symlink_to(originals[2])
+        self.extensions = share / "extension"
+        subprocess.run([sys.executable, ROOT / "extension/build.py", self.extensions], check=True)
+        subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+
+
+class Cluster:
+    """A server that listens only on a Unix socket in its own folder."""
+
+    def __init__(self, installation: Installation, folder: Path) -> None:
+        self.installation = installation
+        self.folder = folder
+        self.data = folder / "data"
+        self.log = folder / "server.log"
+
+    def run(self, program: str | Path, *arguments: object) -> str:
+        """Run one of PostgreSQL's programs as the server's account, aimed at this cluster."""
+        as_root = os.geteuid() == 0
+        done = subprocess.run(
+            [self.installation.bin / program, *map(str, arguments)],
+            env={"PATH": os.defpath, "PGHOST": str(self.folder), "PGUSER": "postgres"},
+            cwd=self.folder,
+            user=ACCOUNT.pw_uid if as_root else None,
+            group=ACCOUNT.pw_gid if as_root else None,
+            extra_groups=[] if as_root else None,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise RuntimeError(f"{program} failed:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def create(self) -> None:
+        options = "--username=postgres --auth=trust --encoding=UTF8 --locale=C.UTF-8 --no-sync"
+        self.run("initdb", self.data, *options.split())
+
+    def start(self) -> None:
+        # mmap also works in a chroot, which has no /dev/shm.
+        options = f"-h '' -k {self.folder} -c dynamic_shared_memory_type=mmap -c fsync=off"
+        self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", options)
+
+    def stop(self, mode: str = "fast") -> None:
+        if (self.data / "postmaster.pid").exists():
+            self.run("pg_ctl", "stop", "-D", self.data, "-m", mode)
+
+    def dsn(self, dbname: str = "postgres", user: str = "postgres") -> str:
+        return make_conninfo(host=str(self.folder), port=5432, dbname=dbname, user=user)
+
+    def connect(self, dbname: str = "postgres", user: str = "postgres") -> psycopg.Connection[Any]:
+        return psycopg.connect(self.dsn(dbname, user), autocommit=True)
+
+
+@contextmanager
+def throwaway(
+    installation: Installation | None = None, *, create: bool = True
+) -> Iterator[Cluster]:
+    """A cluster that is deleted afterwards. With `create`, it is running."""
+    with private_folder() as folder:
+        cluster = Cluster(installation or Installation(folder / "postgresql"), folder)
+        try:
+            if create:
+                cluster.create()
+                cluster.start()
+            yield cluster
+        finally:
+            cluster.stop("immediate")

@@ -1,0 +1,47 @@
+"""Manifests for the demo, the benchmarks and the tests."""
+
+import fcntl
+import hashlib
+import struct
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from pgcontext_worker import manifest
+
+from .cluster import ROOT
+
+MINILM = "cross-encoder/ms-marco-MiniLM-L6-v2"
+WORKER = [sys.executable, "-m", "pgcontext_worker"]
+
+
+def imported(model: str = MINILM, *options: str) -> Path:
+    """A real model's manifest. It is imported again whenever the importing code changes."""
+    package = ROOT / "worker/pgcontext_worker"
+    recipe = hashlib.sha256(repr((model, options)).encode())
+    for path in sorted([*package.glob("importing/*.*"), package / "encoder.py"]):
+        recipe.update(path.read_bytes())
+    folder = ROOT / ".cache/models" / recipe.hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / manifest.FILE_NAME).exists():
+            command = [*WORKER, "import", model, "--out", str(folder), *options]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return folder / manifest.FILE_NAME
+
+
+def fixture(folder: Path, weights: tuple[float, ...] = (-1, 3, 1, 0.5), **overrides: Any) -> Path:
+    """A manifest for linear_pair_v1, the scorer that costs nothing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    artifact = folder / "weights.bin"
+    artifact.write_bytes(b"PGLPAIR1" + struct.pack("<4d", *weights))
+    own_fields = manifest.describe_artifact(artifact) | {
+        "tokenizer_revision": "ascii_tokens_v1",
+        "max_query_tokens": 65536,
+        "max_document_tokens": 65536,
+    }
+    return manifest.write(
+        folder, manifest.compose("linear_pair_v1", "fixture", 7, own_fields) | overrides
+    )
