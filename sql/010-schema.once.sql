@@ -87,3 +87,22 @@ CREATE INDEX ON pgcontext._requests (expires_at);
 -- With no policy, this also keeps out pg_read_all_data and pg_write_all_data.
 ALTER TABLE pgcontext._requests ENABLE ROW LEVEL SECURITY;
 COMMENT ON TABLE pgcontext._requests IS 'Internal. Prepared requests, without their text or query.';
+
+CREATE TABLE pgcontext._rerankers (
+    name               text PRIMARY KEY,
+    addresses          text[] NOT NULL,
+    model              text NOT NULL,
+    model_revision     bigint NOT NULL,
+    external           boolean,
+    tls_ca_file        text,
+    tls_cert_file      text,
+    tls_key_file       text,
+    allowed_roles      text[],
+    max_candidates     integer NOT NULL,
+    max_timeout_millis integer NOT NULL,
+    enabled            boolean NOT NULL
+);
+COMMENT ON TABLE pgcontext._rerankers IS 'Internal. See the view pgcontext.rerankers.';
+
+CREATE TABLE pgcontext._settings (name text PRIMARY KEY, value text NOT NULL);
+COMMENT ON TABLE pgcontext._settings IS 'Internal. See the view pgcontext.settings.';

@@ -42,3 +42,6 @@ END
 $$;
 
 GRANT USAGE ON SCHEMA pgcontext TO PUBLIC;
+
+-- These are for superusers, and for the roles that they grant them to.
+REVOKE EXECUTE ON FUNCTION pgcontext.register_reranker, pgcontext.configure FROM PUBLIC;

@@ -3,13 +3,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 from pytest_postgresql.janitor import DatabaseJanitor
 
+from support.puppet import puppet_at
+from support.sql import register
+from support.worker import Served
 from tools import models
-from tools.cluster import throwaway
-
-pytest.register_assert_rewrite("support")
+from tools.cluster import private_folder, throwaway
 
 settings.register_profile(
     "seeded",
@@ -90,3 +92,58 @@ def manifest(tmp_path):
 @pytest.fixture(scope="session")
 def minilm():
     return models.imported()
+
+
+@pytest.fixture
+def shared_folder():
+    """A folder that the server's account can reach."""
+    with private_folder() as folder:
+        yield folder
+
+
+@pytest.fixture
+def serve(shared_folder):
+    """Starts real workers."""
+    with ExitStack() as stack:
+
+        def start(manifest, *arguments, address=None):
+            name = shared_folder / f"worker{next(numbers)}"
+            log = name.with_suffix(".log")
+            started = models.serving(
+                address or f"unix:{name}", log, "--manifest", manifest, *arguments
+            )
+            return Served(stack.enter_context(started), log)
+
+        yield start
+
+
+@pytest.fixture
+def worker(serve, manifest, admin):
+    """A real worker with the fixture model, registered as `r`."""
+    served = serve(manifest)
+    register(admin, served.address)
+    return served
+
+
+@pytest.fixture
+def puppet(shared_folder, admin):
+    """A stand-in for a worker, registered as `r`."""
+    with puppet_at(shared_folder / "puppet") as stand_in:
+        register(admin, stand_in.address)
+        stand_in.connections = 0
+        yield stand_in
+
+
+@pytest.fixture
+def certificates(shared_folder):
+    """ca.pem, and server.pem and client.pem that it signed; other-ca.pem and its other.pem."""
+    authority, other = trustme.CA(), trustme.CA()
+    for name, blob in {
+        "ca": authority.cert_pem,
+        "server": authority.issue_cert("localhost").private_key_and_cert_chain_pem,
+        "client": authority.issue_cert("database").private_key_and_cert_chain_pem,
+        "other-ca": other.cert_pem,
+        "other": other.issue_cert("database").private_key_and_cert_chain_pem,
+    }.items():
+        blob.write_to_path(shared_folder / f"{name}.pem")
+    return shared_folder

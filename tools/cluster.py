@@ -21,6 +21,13 @@ ACCOUNT = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteu
 GROUP = grp.getgrgid(ACCOUNT.pw_gid).gr_name
 
 
+def as_server_account() -> dict[str, Any]:
+    """Arguments for subprocess."""
+    if os.geteuid() != 0:
+        return {}
+    return {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []}
+
+
 def installed_servers() -> list[Path]:
     """The pg_config of each Debian-style server that has PL/Python, oldest first."""
     libraries = Path("/usr/lib/postgresql").glob("*/lib/plpython3.so")
@@ -70,20 +77,17 @@ class Cluster:
 
     def run(self, program: str | Path, *arguments: object) -> str:
         """Run one of PostgreSQL's programs as the server's account, aimed at this cluster."""
-        as_root = os.geteuid() == 0
         done = subprocess.run(
             [self.installation.bin / program, *map(str, arguments)],
             env={"PATH": os.defpath, "PGHOST": str(self.folder), "PGUSER": "postgres"},
             cwd=self.folder,
-            user=ACCOUNT.pw_uid if as_root else None,
-            group=ACCOUNT.pw_gid if as_root else None,
-            extra_groups=[] if as_root else None,
             capture_output=True,
             text=True,
+            **as_server_account(),
         )
         if done.returncode:
             raise RuntimeError(f"{program} failed:\n{done.stdout}{done.stderr}")
-        return done.stdout
+        return str(done.stdout)
 
     def create(self) -> None:
         options = "--username=postgres --auth=trust --encoding=UTF8 --locale=C.UTF-8 --no-sync"

@@ -5,12 +5,15 @@ import hashlib
 import struct
 import subprocess
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pgcontext_worker import manifest
 
-from .cluster import ROOT
+from .cluster import GROUP, ROOT
 
 MINILM = "cross-encoder/ms-marco-MiniLM-L6-v2"
 WORKER = [sys.executable, "-m", "pgcontext_worker"]
@@ -45,3 +48,22 @@ def fixture(folder: Path, weights: tuple[float, ...] = (-1, 3, 1, 0.5), **overri
     return manifest.write(
         folder, manifest.compose("linear_pair_v1", "fixture", 7, own_fields) | overrides
     )
+
+
+@contextmanager
+def serving(address: str, log: Path, *arguments: object) -> Iterator[subprocess.Popen[bytes]]:
+    """A `serve` process that a throwaway cluster may connect to."""
+    command = [*WORKER, "serve", "--listen", address, "--socket-group", GROUP, "--exit-with-stdin"]
+    with log.open("wb") as stderr:
+        process = subprocess.Popen(
+            [*command, *map(str, arguments)], stdin=subprocess.PIPE, stderr=stderr
+        )
+    with process:
+        try:
+            while b'"listening"' not in log.read_bytes():
+                if process.poll() is not None:
+                    raise RuntimeError(log.read_text())
+                time.sleep(0.01)
+            yield process
+        finally:
+            process.kill()

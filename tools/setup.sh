@@ -39,6 +39,15 @@ install_server() {
     apt_install "postgresql-$major" "postgresql-plpython3-$major"
 }
 
+unpack_pgbouncer() {
+    refresh_package_lists
+    # shellcheck disable=SC2046
+    apt_install $(apt-cache depends pgbouncer | sed -n 's/.*Depends: \(lib\(event\|c-\?ares\).*\)/\1/p')
+    echo "Unpacking pgbouncer into $venv"
+    mkdir -p "$venv/pgbouncer"
+    (cd "$venv/pgbouncer" && apt-get download -qq pgbouncer 2>/dev/null && dpkg -x pgbouncer_*.deb .)
+}
+
 if [ -z "${PG_CONFIG:-}" ] && [ -e /etc/debian_version ]; then
     major=$(newest_server || true)
     if [ -z "$major" ]; then
@@ -60,6 +69,10 @@ python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "Python 3.
 
 if [[ $extras == *test* ]]; then
     command -v git >/dev/null || apt_install git
+    if ! PATH=$PATH:/usr/sbin command -v pgbouncer >/dev/null; then
+        # Unpacked, not installed: the package would start a service.
+        [ -e "$venv/pgbouncer/usr/sbin/pgbouncer" ] || unpack_pgbouncer
+    fi
 fi
 
 stamp="$venv/.installed-$(echo "$PWD $extras" | cat - pyproject.toml | cksum | cut -d' ' -f1)"

@@ -5,10 +5,12 @@ from __future__ import annotations
 from . import limits, values
 from .candidates import Candidate
 from .errors import CANCELLED, Refusal, bad_state, invalid
+from .hints import Sequence
 from .wire import Envelope
 
 POLICIES = ("require_reranker", "allow_fused_fallback")
 FAILURE_REASONS = ("unavailable", "timeout", "crash", "partial_output", "expired")
+CALLERS_REASONS = (*FAILURE_REASONS, "cancelled")
 RESPONSE_FIELDS = ("version", "request_id", "model", "model_revision", "scores")
 FAILURE_FIELDS = ("version", "request_id", "error", "failure_reason")
 SCORE_FIELDS = ("occurrence_id", "score")
@@ -19,23 +21,22 @@ FALLBACK_HINT = "With failure_policy => 'allow_fused_fallback', the first-stage 
 class Answer:
     """Scores by occurrence, or the reason why there are none."""
 
-    def __init__(self, scores: dict[int, float], failure: str | None = None) -> None:
+    def __init__(
+        self, scores: dict[int, float], failure: str | None = None, cause: str = ""
+    ) -> None:
         self.scores = scores
         self.failure = failure
-
-
-def failed(reason: str) -> Answer:
-    return Answer({}, reason)
+        self.cause = cause
 
 
 def allows_fallback(policy: object) -> bool:
     return values.choice(policy, "failure_policy", POLICIES) == "allow_fused_fallback"
 
 
-def from_reason(reason: object) -> Answer:
-    if values.choice(reason, "failure_reason", (*FAILURE_REASONS, "cancelled")) == "cancelled":
+def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> Answer:
+    if values.choice(reason, "failure_reason", known) == "cancelled":
         raise Refusal(CANCELLED, "reranking was cancelled", "The request stays open.")
-    return failed(str(reason))
+    return Answer({}, str(reason))
 
 
 def from_response(document: object, asked: Envelope) -> Answer:
@@ -64,7 +65,7 @@ def from_response(document: object, asked: Envelope) -> Answer:
     return Answer(scores)
 
 
-def from_line(document: object, asked: Envelope) -> Answer:
+def from_line(document: object, asked: Envelope, known: Sequence[str] = CALLERS_REASONS) -> Answer:
     """A worker's line: a response or a failure."""
     if not (isinstance(document, dict) and ("failure_reason" in document or "error" in document)):
         return from_response(document, asked)
@@ -75,7 +76,7 @@ def from_line(document: object, asked: Envelope) -> Answer:
     reason = line["failure_reason"]
     if line["error"] != reason and (line["error"], reason) != ("circuit_open", "unavailable"):
         raise invalid("line.error does not go with its reason", "Pass the worker's line unchanged.")
-    return from_reason(reason)
+    return from_reason(reason, known)
 
 
 def parse_line(text: str | None, field: str) -> object:
@@ -97,7 +98,8 @@ class Ranking:
         self.is_partial = len(answer.scores) < len(candidates)
         self.degraded_reason = answer.failure
         if answer.failure:
-            refusal = bad_state(f"the reranker failed: {answer.failure}", FALLBACK_HINT)
+            cause = f" ({answer.cause})" if answer.cause else ""
+            refusal = bad_state(f"the reranker failed: {answer.failure}{cause}", FALLBACK_HINT)
         elif late:
             self.degraded_reason = "expired"
             refusal = invalid("the response came after the request expired", "Raise ttl_millis.")

@@ -60,7 +60,7 @@ class Recheck:
     def __init__(
         self, reader: Reader, candidates: list[Candidate], columns: Sequence[str] = ()
     ) -> None:
-        self.kept: list[tuple[Candidate, Record]] = []
+        self.kept: dict[Candidate, Record] = {}
         self.hidden: list[Candidate] = []
         self.edited: list[Candidate] = []
         rows = reader.read([candidate.key for candidate in candidates], columns=columns)
@@ -73,7 +73,7 @@ class Recheck:
                 and row["digest"].hex() == candidate.digest
                 and (not candidate.metadata or _metadata_matches(candidate, row))
             ):
-                self.kept.append((candidate, row))
+                self.kept[candidate] = row
             else:
                 self.edited.append(candidate)
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import plpy
 
-from .errors import denied
+from . import values
+from .errors import denied, not_found
 from .hints import Any, Record, Sequence
 
 _plans: dict[str, plpy.Plan] = {}
@@ -84,6 +85,13 @@ def require_execute(function: str) -> None:
             f"permission denied for function {function}",
             f"A superuser can GRANT EXECUTE ON FUNCTION pgcontext.{function} to this role.",
         )
+
+
+def require_roles(names: list[object], field: str) -> None:
+    sql = "SELECT pg_catalog.to_regrole(pg_catalog.quote_ident($1))"
+    for name in names:
+        if name != "public" and not value(sql, "text", values.name(name, f"each of {field}")):
+            raise not_found(f'role "{name}" in {field} does not exist', "Create the role first.")
 
 
 def check_for_interrupts() -> None:

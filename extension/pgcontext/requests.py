@@ -156,7 +156,7 @@ def _finalize(request_id: int, validate: Callable[[wire.Envelope], answers.Answe
                     "contributions": each.contributions,
                     "metadata": each.metadata,
                 }
-                for each, _ in recheck.kept
+                for each in recheck.kept
             ],
         }
     )

@@ -43,6 +43,8 @@ class Reader:
         A row has `key` and `version`, and as asked `digest`, `text`, `metadata` (by
         filter key) and `columns` (as JSON text).
         """
+        if not keys:
+            return []
         statement = self._shared.copy()
         sql = self._select(statement, keys, digest, text, columns)
         with db.RolledBack():

@@ -145,3 +145,19 @@ def scalar_text(value: object, field: str) -> str:
         raise invalid(f"{field} must be a string or a number", "Give a single value.")
     number(value, field)
     return value.digits if isinstance(value, Decimal) else str(value)
+
+
+def flat(items: list[Any] | None, field: str) -> list[Any]:
+    """A SQL array of one dimension. NULL counts as empty."""
+    if items and isinstance(items[0], list):
+        raise invalid(f"{field} has more than one dimension", "Give a flat array.")
+    return items or []
+
+
+def first_positions(keys: list[Any] | None, field: str) -> dict[str, int]:
+    """Each key that is not NULL, in order, with where it first stands, from 1."""
+    positions: dict[str, int] = {}
+    for position, key in enumerate(flat(keys, field), 1):
+        if key is not None:
+            positions.setdefault(key, position)
+    return positions

@@ -116,3 +116,17 @@ def refused(sqlstate, mentioning=""):
     assert mentioning in error.diag.message_primary
     assert error.diag.message_hint
     assert SENTINEL not in str(error)
+
+
+def rerank(connection, keys=(1, 2, 3), **overrides):
+    # PostgreSQL types the result by the fourth argument, even when they are all named.
+    arguments = {"collection": "docs", "source_name": "body", "query": QUERY, "keys": keys and list(keys), "reranker": "r"}
+    return call_rows(connection, "rerank", **arguments | overrides)
+
+
+def order(rows):
+    return [row.key for row in rows]
+
+
+def register(admin, address, **options):
+    call(admin, "register_reranker", **{"reranker": "r", "address": address} | options)

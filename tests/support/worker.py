@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -109,3 +110,51 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return result
+
+
+class Served:
+    """A running `serve` process."""
+
+    def __init__(self, process, log):
+        self.process = process
+        self.log = log
+        self.address = self.events("listening")[0]["address"]
+
+    def events(self, name):
+        logged = map(json.loads, self.log.read_text().splitlines())
+        return [each for each in logged if each["event"] == name]
+
+
+class Client:
+    """A connection to `serve`."""
+
+    def __init__(self, address, tls=None):
+        scheme, _, place = address.partition(":")
+        if scheme == "unix":
+            self.socket = socket.socket(socket.AF_UNIX)
+            self.socket.connect(place)
+        else:
+            self.socket = socket.create_connection(place.rsplit(":", 1))
+        self.socket.settimeout(60)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
+        self._lines = self.socket.makefile("rb")
+        self.greeting = self.receive()
+        self.identity = {
+            key: self.greeting["models"][0][key] for key in ("model", "model_revision")
+        }
+
+    def send(self, *arguments, **options):
+        self.socket.sendall(line(envelope(*arguments, **self.identity | options)))
+        return self
+
+    def receive(self):
+        """The next frame, or None once the worker has closed the connection."""
+        return json.loads(self._lines.readline() or "null")
+
+    def ask(self, *arguments, **options):
+        return self.send(*arguments, **options).receive()
+
+    def close(self):
+        self._lines.close()
+        self.socket.close()

@@ -2,20 +2,27 @@
 
 import asyncio
 import os
+import signal
 import sys
+import threading
 from collections.abc import Coroutine
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from . import manifest, pipe
+from . import logs, manifest, pipe
 from .errors import BadManifest, ImportFailure, InvalidRequest
-from .logs import log
+from .listeners import Address, CannotListen, listening, server_tls
+from .scheduler import Scheduler
+from .service import Service
 from .supervisor import Supervisor
 
 PATH = click.Path(path_type=Path, readable=False)
 FOLDER = click.Path(path_type=Path, file_okay=False)
+FILE = click.Path(path_type=Path, dir_okay=False, exists=True)
+ADDRESS: dict[str, Any] = {"type": Address.parse, "metavar": "ADDRESS"}
 REVISION = click.IntRange(1, 2**63 - 1)
 
 
@@ -34,6 +41,72 @@ def score(path: Path) -> None:
         _run(pipe.run(supervisor))
     except InvalidRequest as error:
         _fail(os.EX_DATAERR, f"invalid_request: {error}")
+
+
+@commands.command()
+@click.option(
+    "--manifest", "paths", type=PATH, multiple=True, required=True, help="Repeat for more models."
+)
+@click.option(
+    "--listen", "addresses", multiple=True, required=True, help="Repeat for more.", **ADDRESS
+)
+@click.option("--socket-group", help="The group that may use a Unix socket, such as postgres.")
+@click.option("--tls-cert", type=FILE, help="The worker's certificate, for TCP.")
+@click.option("--tls-key", type=FILE, help="Its key, unless the certificate's file holds it.")
+@click.option("--tls-client-ca", type=FILE, help="The authority that signs clients' certificates.")
+@click.option(
+    "--queue-size", type=click.IntRange(0), default=64, help="Waiting requests per model."
+)
+@click.option(
+    "--metrics", "metrics_address", help="Serve Prometheus metrics at tcp:HOST:PORT.", **ADDRESS
+)
+@click.option("--quiet", is_flag=True, help="Log only what goes wrong.")
+@click.option(
+    "--exit-with-stdin", is_flag=True, help="Stop when standard input closes, as a child should."
+)
+def serve(
+    paths: tuple[Path, ...],
+    addresses: tuple[Address, ...],
+    socket_group: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_client_ca: Path | None,
+    queue_size: int,
+    metrics_address: Address | None,
+    quiet: bool,
+    exit_with_stdin: bool,
+) -> None:
+    """Score for many connections, until SIGTERM. ADDRESS is unix:PATH or tcp:HOST:PORT."""
+    wants_tls = tls_cert or tls_key or tls_client_ca or not all(each.is_local for each in addresses)
+    if wants_tls and not (tls_cert and tls_client_ca):
+        raise click.UsageError(
+            "TLS, which TCP beyond loopback requires, needs --tls-cert and --tls-client-ca."
+        )
+    if metrics_address and metrics_address.port is None:
+        raise click.UsageError("--metrics takes tcp:HOST:PORT.")
+    service = Service([Scheduler(_load(path), queue_size) for path in paths])
+    if len(service.schedulers) < len(paths):
+        _fail(os.EX_CONFIG, "two manifests have the same model and model_revision")
+    logs.quiet = quiet
+    if exit_with_stdin:
+        threading.Thread(target=_terminate_at_end_of_input, daemon=True).start()
+    try:
+        tls = server_tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_client_ca else None
+        if metrics_address:
+            from . import metrics
+
+            service.observers.append(metrics.start(metrics_address, service.schedulers.values()))
+        with ExitStack() as stack:
+            listeners = [stack.enter_context(listening(each, socket_group)) for each in addresses]
+            _run(service.run(listeners, tls))
+    except CannotListen as error:
+        _fail(os.EX_CONFIG, str(error))
+
+
+def _terminate_at_end_of_input() -> None:
+    while os.read(0, 4096):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 @commands.command("import")
@@ -71,7 +144,7 @@ def _load(path: Path) -> Supervisor:
 
 def _run(work: Coroutine[Any, Any, None]) -> None:
     def report(_: object, context: dict[str, Any]) -> None:
-        log("unexpected_error", kind=type(context.get("exception")).__name__)
+        logs.log("unexpected_error", kind=type(context.get("exception")).__name__)
 
     with asyncio.Runner() as runner:
         runner.get_loop().set_exception_handler(report)  # The default prints messages.

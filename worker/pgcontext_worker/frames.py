@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import re
+import time
 from typing import Annotated, Literal
 
 import msgspec
@@ -18,6 +19,13 @@ MAX_TEXT_BYTES = 32 * 1024
 # A line may also carry a byte-order mark and CRLF.
 READ_LIMIT = MAX_LINE_BYTES + 5
 SHUTDOWN = b"shutdown"
+GREETING_FIELDS = (
+    "model",
+    "model_revision",
+    "max_candidates",
+    "max_request_bytes",
+    "max_elapsed_micros",
+)
 
 Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
@@ -62,6 +70,11 @@ class Envelope(Struct, forbid_unknown_fields=True):
     @property
     def texts(self) -> list[str]:
         return [candidate.text for candidate in self.candidates]
+
+    @property
+    def texts_to_score(self) -> list[str]:
+        """Blank text scores 0 unasked, and a repeated text is asked about once."""
+        return [text for text in dict.fromkeys(self.texts) if text.strip()]
 
 
 _decoder = msgspec.json.Decoder(Envelope)
@@ -137,3 +150,7 @@ def failure(envelope: Envelope, error: str) -> bytes:
     return encode(
         {"version": 1, "request_id": envelope.request_id, "error": error, "failure_reason": reason}
     )
+
+
+def greeting(models: list[dict[str, object]]) -> bytes:
+    return encode({"version": 1, "now_micros": time.time_ns() // 1000, "models": models})

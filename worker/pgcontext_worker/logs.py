@@ -8,6 +8,14 @@ from . import frames
 
 STDERR = 2
 
+quiet = False
+
+
+def note(event: str, **fields: object) -> None:
+    """Log something that is no fault."""
+    if not quiet:
+        log(event, **fields)
+
 
 def log(event: str, **fields: object) -> None:
     line = frames.encode({"time": datetime.now(UTC), "event": event, **fields})

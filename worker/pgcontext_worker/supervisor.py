@@ -51,7 +51,7 @@ class Supervisor:
         healthy = None
         try:
             scores = await self._score_within(envelope, allowed)
-            healthy = True if any(map(str.strip, envelope.texts)) else None
+            healthy = True if envelope.texts_to_score else None
             return scores
         except TimeoutError:
             if allowed < self.max_seconds:  # The caller's own deadline is not the model's fault.
@@ -70,8 +70,7 @@ class Supervisor:
 
     async def _score_within(self, envelope: Envelope, seconds: float) -> list[float]:
         deadline = time.monotonic() + seconds
-        # Blank text scores 0 unasked, and a repeated text is asked about once.
-        texts = [text for text in dict.fromkeys(envelope.texts) if text.strip()]
+        texts = envelope.texts_to_score
         batches = self.adapter.batches(envelope.query, texts) if texts else []
         async with asyncio.timeout(seconds):
             try:

@@ -1,0 +1,70 @@
+-- PL/Python takes no polymorphic arguments. Wrappers pass the keys as text, and look the
+-- results up by position. They run under the caller's search_path, so they qualify all.
+
+CREATE OR REPLACE FUNCTION pgcontext._rerank(
+    text, text, text, text[], text, integer, float8, jsonb, text, integer)
+RETURNS TABLE (rank integer, score float8, input_rank integer, truncated boolean,
+               model text, status text, degraded_reason text)
+LANGUAGE plpython3u VOLATILE AS @python(rerank.rerank);
+COMMENT ON FUNCTION pgcontext._rerank IS 'Internal. See rerank.';
+
+CREATE OR REPLACE FUNCTION pgcontext.rerank(
+    collection text, source_name text, query text, keys anycompatiblearray, reranker text,
+    top_n integer = NULL, min_score float8 = NULL, filter jsonb = NULL,
+    failure_policy text = 'require_reranker', timeout_millis integer = 10000)
+RETURNS TABLE (key anycompatible, rank integer, score float8, input_rank integer,
+               truncated boolean, model text, status text, degraded_reason text)
+LANGUAGE plpgsql VOLATILE ROWS 20 AS $$
+BEGIN
+    keys := keys[:];  -- Subscripts now start at 1.
+    RETURN QUERY
+    SELECT keys[r.input_rank], r.*
+    FROM pgcontext._rerank(
+        collection, source_name, query, pgcontext._text(keys)::pg_catalog.text[], reranker, top_n,
+        min_score, pgcontext._bounded(filter, 'filter'), failure_policy, timeout_millis) r;
+END
+$$;
+COMMENT ON FUNCTION pgcontext.rerank IS
+    'Has a worker score the rows that the caller may read, rechecks them, and returns them best first.';
+
+CREATE OR REPLACE FUNCTION pgcontext.rerank_texts(
+    query text, documents text[], reranker text, top_n integer = NULL, min_score float8 = NULL,
+    failure_policy text = 'require_reranker', timeout_millis integer = 10000)
+RETURNS TABLE (original_index integer, document text, score float8)
+LANGUAGE plpython3u VOLATILE ROWS 20 AS @python(rerank.rerank_texts);
+COMMENT ON FUNCTION pgcontext.rerank_texts IS 'Has a worker score the given texts, and returns them best first.';
+
+CREATE OR REPLACE FUNCTION pgcontext._fuse(jsonb, jsonb, integer)
+RETURNS jsonb LANGUAGE plpython3u IMMUTABLE AS @python(fusion.fuse_json);
+COMMENT ON FUNCTION pgcontext._fuse IS 'Internal. See fuse.';
+
+CREATE OR REPLACE FUNCTION pgcontext.fuse(rankings jsonb, weights jsonb = NULL, k integer = 60)
+RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN pgcontext._fuse(pgcontext._bounded(rankings, 'rankings'), pgcontext._bounded(weights, 'weights'), k);
+COMMENT ON FUNCTION pgcontext.fuse IS 'Weighted reciprocal-rank fusion of named key lists, as candidates for prepare.';
+
+CREATE OR REPLACE FUNCTION pgcontext._fuse_keys(text[], text[], float8, float8, integer)
+RETURNS integer[] LANGUAGE plpython3u IMMUTABLE AS @python(fusion.fuse_positions);
+COMMENT ON FUNCTION pgcontext._fuse_keys IS 'Internal. See fuse_keys.';
+
+CREATE OR REPLACE FUNCTION pgcontext.fuse_keys(
+    first anycompatiblearray, second anycompatiblearray,
+    first_weight float8 = 1, second_weight float8 = 1, k integer = 60)
+RETURNS anycompatiblearray LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    places CONSTANT integer[] := pgcontext._fuse_keys(
+        pgcontext._text(first)::text[], pgcontext._text(second)::text[], first_weight, second_weight, k);
+BEGIN
+    first := first[:] || second[:];
+    RETURN ARRAY(SELECT first[place] FROM unnest(places) place);
+END
+$$;
+COMMENT ON FUNCTION pgcontext.fuse_keys IS 'Weighted reciprocal-rank fusion of two key arrays, as keys for rerank.';
+
+-- The lexemes are cast, not parsed again by to_tsquery(), which would stem them twice.
+CREATE OR REPLACE FUNCTION pgcontext.any_words(config regconfig, query text) RETURNS tsquery
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN (
+    SELECT coalesce(string_agg(array_to_tsvector(ARRAY[lexeme])::text, ' | ')::tsquery, '')
+    FROM unnest(tsvector_to_array(to_tsvector(config, query))) lexeme);
+COMMENT ON FUNCTION pgcontext.any_words IS 'A tsquery that matches any word of a natural question.';

@@ -1,0 +1,98 @@
+"""Opening the sockets that `serve` listens on."""
+
+import ipaddress
+import os
+import shutil
+import socket
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+BACKLOG = 1024
+
+
+class CannotListen(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Address:
+    """A path, or a host with its port."""
+
+    place: str
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        scheme, _, place = text.partition(":")
+        host, _, port = place.rpartition(":")
+        if scheme == "unix" and place:
+            return cls(place)
+        if scheme == "tcp" and host and port.isdecimal() and int(port) < 65536:
+            return cls(host.removeprefix("[").removesuffix("]"), int(port))
+        raise ValueError("it must be unix:PATH or tcp:HOST:PORT")
+
+    def __str__(self) -> str:
+        host = f"[{self.place}]" if ":" in self.place else self.place
+        return f"unix:{self.place}" if self.port is None else f"tcp:{host}:{self.port}"
+
+    @property
+    def is_local(self) -> bool:
+        return self.port is None or is_loopback(self.place)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def server_tls(certificate: Path, key: Path | None, client_ca: Path) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=client_ca)
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise CannotListen(f"the TLS files do not load: {error}") from None
+    context.verify_mode = ssl.CERT_REQUIRED
+    return context
+
+
+@contextmanager
+def listening(address: Address, group: str | None) -> Iterator[socket.socket]:
+    try:
+        if address.port is None:
+            listener = _bind_unix(Path(address.place), group)
+        else:
+            family = socket.AF_INET6 if ":" in address.place else socket.AF_INET
+            listener = socket.create_server((address.place, address.port), family=family)
+    except (OSError, LookupError) as error:
+        raise CannotListen(f"cannot listen on {address}: {error}") from None
+    made = Path(address.place).stat() if address.port is None else None
+    try:
+        with listener:
+            listener.listen(BACKLOG)
+            yield listener
+    finally:
+        with suppress(OSError):  # A successor may have put its own socket there by now.
+            if made and os.path.samestat(made, Path(address.place).stat()):
+                Path(address.place).unlink()
+
+
+def _bind_unix(path: Path, group: str | None) -> socket.socket:
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            try:
+                probe.connect(str(path))
+            except ConnectionRefusedError:
+                path.unlink()
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
+    # Nobody can connect before listen(), so there is no moment of wider access.
+    path.chmod(0o660)
+    if group:
+        shutil.chown(path, group=int(group) if group.isdecimal() else group)
+    return listener

@@ -1,0 +1,42 @@
+"""Prometheus metrics for `serve`."""
+
+from collections.abc import Callable, Iterable
+
+from prometheus_client import Counter, Gauge, Histogram, start_http_server
+
+from .listeners import Address, CannotListen
+from .scheduler import Scheduler
+
+PREFIX = "pgcontext_worker"
+LABELS = ("model", "model_revision")
+BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+Observer = Callable[[tuple[str, int], str, float], None]
+
+
+def start(address: Address, schedulers: Iterable[Scheduler]) -> Observer:
+    """Serve the metrics. Returns what to call with each request's model, outcome and seconds."""
+    requests = Counter(f"{PREFIX}_requests", "Requests, by outcome", [*LABELS, "outcome"])
+    latency = Histogram(
+        f"{PREFIX}_request_seconds", "Time to scores, queue included", LABELS, buckets=BUCKETS
+    )
+    queued = Gauge(f"{PREFIX}_queued_requests", "Requests that wait for the model", LABELS)
+    breaker = Gauge(f"{PREFIX}_breaker_open", "1 while the breaker is open", LABELS)
+
+    def watch(scheduler: Scheduler) -> None:
+        supervisor = scheduler.supervisor
+        queued.labels(*supervisor.identity).set_function(lambda: len(scheduler.waiting))
+        breaker.labels(*supervisor.identity).set_function(lambda: supervisor.breaker.is_open)
+
+    def observe(model: tuple[str, int], outcome: str, seconds: float) -> None:
+        requests.labels(*model, outcome).inc()
+        if outcome == "scored":
+            latency.labels(*model).observe(seconds)
+
+    for scheduler in schedulers:
+        watch(scheduler)
+    try:
+        start_http_server(address.port or 0, address.place)
+    except OSError as error:
+        raise CannotListen(f"cannot serve metrics on {address}: {error}") from None
+    return observe

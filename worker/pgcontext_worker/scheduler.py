@@ -1,0 +1,105 @@
+"""One model's queue: bounded, earliest deadline first, refusing early what would be late.
+
+Under overload, work that is admitted and then misses its deadline wastes the model's
+time twice. So a request is admitted only if it, and all admitted before it, can finish.
+"""
+
+import asyncio
+import bisect
+import heapq
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from .frames import Envelope
+from .supervisor import Outcome, Supervisor, seconds_left
+
+# How much one measurement moves the estimate of the model's speed.
+SMOOTHING = 0.25
+# Estimates err, so admission leaves this much room.
+MARGIN = 1.1
+
+
+@dataclass(eq=False)
+class Job:
+    deadline: float
+    cost: float
+    started: float = 0.0
+    turn: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Scheduler:
+    def __init__(self, supervisor: Supervisor, capacity: int) -> None:
+        self.supervisor = supervisor
+        self.waiting: list[Job] = []
+        self._running: set[Job] = set()
+        self._capacity = capacity
+        self._slots = supervisor.adapter.concurrency
+        # Averaged apart, so that a tiny request's overhead does not pass for slowness.
+        self._recent_seconds = 0.0
+        self._recent_cost = 0.0
+
+    async def score(self, envelope: Envelope) -> Outcome:
+        if refusal := self.supervisor.refusal(envelope):
+            return refusal
+        texts = envelope.texts_to_score
+        if not texts:
+            return await self.supervisor.score(envelope)
+        cost = self.supervisor.adapter.cost(envelope.query, texts)
+        job = Job(time.monotonic() + seconds_left(envelope), cost)
+        bisect.insort(self.waiting, job, key=lambda each: each.deadline)
+        try:
+            if not self._admits(job):
+                if not self._running:  # Nothing else would ever correct a stale estimate.
+                    self._recent_seconds *= 1 - SMOOTHING / 2
+                return "unavailable"
+            self._start_next()
+            if not job.started:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(job.turn.wait(), job.deadline - time.monotonic())
+                if not job.started:
+                    return "expired"
+                if job.started + self._estimate(job) / MARGIN > job.deadline:
+                    return "unavailable"
+            outcome = await self.supervisor.score(envelope)
+            self._learn(job, outcome)
+            return outcome
+        finally:
+            (self._running.remove if job.started else self.waiting.remove)(job)
+            self._start_next()
+
+    def _estimate(self, job: Job) -> float:
+        return job.cost * self._recent_seconds / self._recent_cost if self._recent_cost else 0.0
+
+    def _admits(self, job: Job) -> bool:
+        if len(self.waiting) + len(self._running) > self._capacity + self._slots:
+            return False
+        already_late = self._late([each for each in self.waiting if each is not job])
+        return self._late(self.waiting) <= already_late
+
+    def _late(self, queue: list[Job]) -> set[Job]:
+        now = time.monotonic()
+        free_at = [max(now, each.started + self._estimate(each)) for each in self._running]
+        free_at = sorted(free_at + [now] * (self._slots - len(free_at)))
+        late = set()
+        for job in queue:
+            finish = free_at[0] + self._estimate(job) * MARGIN
+            if finish > job.deadline:
+                late.add(job)
+            else:
+                heapq.heapreplace(free_at, finish)
+        return late
+
+    def _start_next(self) -> None:
+        while self.waiting and len(self._running) < self._slots:
+            job = self.waiting.pop(0)
+            job.started = time.monotonic()
+            self._running.add(job)
+            job.turn.set()
+
+    def _learn(self, job: Job, outcome: Outcome) -> None:
+        seconds = time.monotonic() - job.started
+        # Work that was cut short tells only that it takes at least this long.
+        if isinstance(outcome, list) or (outcome == "expired" and seconds > self._estimate(job)):
+            self._recent_seconds += SMOOTHING * (seconds - self._recent_seconds)
+            self._recent_cost += SMOOTHING * (job.cost - self._recent_cost)
