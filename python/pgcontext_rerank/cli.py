@@ -8,6 +8,9 @@ import psycopg
 
 from . import install as installer
 from . import lines
+from .doctor import examine
+from .errors import RerankError, describe
+from .statements import fetch
 
 dsn_option = click.option(
     "--dsn", default="", help="A connection string. By default, libpq's PG* variables apply."
@@ -18,15 +21,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except psycopg.Error as error:
+        except (RerankError, psycopg.Error) as error:
             raise click.ClickException(describe(error)) from None
-
-
-def describe(error: psycopg.Error) -> str:
-    if not error.sqlstate:
-        return str(error).strip()
-    hint = f" {error.diag.message_hint}" if error.diag.message_hint else ""
-    return f"{error.diag.message_primary} (SQLSTATE {error.sqlstate}).{hint}"
 
 
 def connect(dsn: str) -> psycopg.Connection[Any]:
@@ -64,11 +60,26 @@ def finalize(dsn: str) -> None:
     with connect(dsn) as connection:
         for number, line in lines.read_lines(sys.stdin.buffer):
             try:
-                click.echo(lines.finalize_line(connection, line).encode())
-            except (lines.BadLine, psycopg.DatabaseError) as error:
+                click.echo(fetch(connection, lines.finalize_line(line)).encode())
+            except (RerankError, psycopg.DatabaseError) as error:
                 failed = True
-                reason = describe(error) if isinstance(error, psycopg.Error) else error
-                click.echo(f"Line {number}: {reason}", err=True)
+                click.echo(f"Line {number}: {describe(error)}", err=True)
                 if connection.broken:
                     break
-    sys.exit(failed)
+    sys.exit(int(failed))
+
+
+@main.command()
+@dsn_option
+def doctor(dsn: str) -> None:
+    """Check the server, the extension, each registration and each reranker."""
+    failed = False
+    with connect(dsn) as connection:
+        for finding in examine(connection):
+            if finding.problem:
+                failed = True
+                click.secho(f"FAIL  {finding.subject}: {finding.problem}", fg="red")
+                click.echo(f"      {finding.remedy}")
+            else:
+                click.echo(f"ok    {finding.subject}")
+    sys.exit(int(failed))

@@ -1,18 +1,14 @@
 """Finalizing the lines that a worker wrote."""
 
-import json
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
-import psycopg
+
+from .errors import InvalidArgument
+from .statements import Statement, as_json
 
 MAX_LINE_BYTES = 256 * 1024
-FINALIZE_LINE = "SELECT pgcontext.finalize_worker_line(%s::pg_catalog.jsonb)::pg_catalog.text"
-
-
-class BadLine(ValueError):
-    """Not something that a worker writes. The message does not quote it."""
 
 
 def read_lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -21,23 +17,19 @@ def read_lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
         if len(line) > MAX_LINE_BYTES:
             yield number, line
             return
-        if line.strip():
+        if line.decode("utf-8-sig", errors="replace").strip():
             yield number, line
 
 
-def as_jsonb_text(line: bytes) -> str:
-    """The line, if PostgreSQL can read it. Its own complaint would log the content."""
+def finalize_line(line: bytes, request_id: int | None = None) -> Statement:
+    """With `request_id`, the line must answer that request and no other of the same role."""
     if len(line) > MAX_LINE_BYTES:
-        raise BadLine(f"it is longer than {MAX_LINE_BYTES} bytes")
+        raise InvalidArgument(f"the worker's line is longer than {MAX_LINE_BYTES} bytes")
     try:
         document = msgspec.json.decode(line.decode("utf-8-sig"), type=dict)
-        text = json.dumps(document)
     except (ValueError, RecursionError):
-        raise BadLine("it is not one JSON object in UTF-8") from None
-    if "\\u0000" in text.replace("\\\\", ""):
-        raise BadLine("it holds a NUL character")
-    return text
-
-
-def finalize_line(connection: psycopg.Connection[Any], line: bytes) -> str:
-    return str(connection.execute(FINALIZE_LINE, [as_jsonb_text(line)]).fetchall()[0][0])
+        raise InvalidArgument("the worker's line is not one JSON object in UTF-8") from None
+    if request_id and document.get("request_id") != request_id:
+        raise InvalidArgument("the worker answered another request")
+    sql = "SELECT pgcontext.finalize_worker_line(%(line)s)::pg_catalog.text"
+    return sql, {"line": as_json(document, "the worker's line")}

@@ -1,0 +1,83 @@
+"""One exception for each SQLSTATE of the extension. Others stay psycopg's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+import psycopg
+
+
+class WorkerError(Exception):
+    """A worker could not be started, or serves no single model that was asked for."""
+
+
+class RerankError(Exception):
+    sqlstate: ClassVar[str]
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+        if hint:
+            self.add_note(hint)
+
+
+class InvalidArgument(RerankError):
+    sqlstate = "22023"
+
+
+class PermissionDenied(RerankError):
+    sqlstate = "42501"
+
+
+class UnknownColumn(RerankError):
+    sqlstate = "42703"
+
+
+class NotFound(RerankError):
+    sqlstate = "42704"
+
+
+class LimitExceeded(RerankError):
+    sqlstate = "54000"
+
+
+class NotReady(RerankError):
+    """The reranker failed, or a row, a table or a registration changed."""
+
+    sqlstate = "55000"
+
+
+class Cancelled(RerankError):
+    sqlstate = "57014"
+
+
+BY_SQLSTATE = {kind.sqlstate: kind for kind in RerankError.__subclasses__()}
+
+
+def primary_message(error: psycopg.Error) -> str:
+    return (error.diag.message_primary or str(error).strip()).removeprefix("pgcontext: ")
+
+
+def describe(error: RerankError | psycopg.Error) -> str:
+    """One line for people: the message, the SQLSTATE and the hint."""
+    if isinstance(error, RerankError):
+        message, hint = str(error), error.hint
+    else:
+        message, hint = primary_message(error), error.diag.message_hint
+    return (
+        f"{message} (SQLSTATE {error.sqlstate}). {hint or ''}".strip()
+        if error.sqlstate
+        else message
+    )
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        if error.sqlstate not in BY_SQLSTATE:
+            raise
+        raise BY_SQLSTATE[error.sqlstate](
+            primary_message(error), error.diag.message_hint
+        ) from error

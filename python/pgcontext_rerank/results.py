@@ -1,0 +1,46 @@
+"""What the client returns."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """What one ranking gave to a row's fused score."""
+
+    profile: str
+    rank: int
+    native_score: float | None
+    weight: float
+    contribution: float
+
+
+@dataclass(frozen=True)
+class RankedRow:
+    source_key: str
+    score: float
+    occurrence_id: int
+    point_id: int
+    fused_rank: int
+    fused_score: float
+    source_version: int
+    contributions: list[Contribution]
+    metadata: list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Reranked:
+    """The rows, best first. With no candidates there are none, and no request was made."""
+
+    results: list[RankedRow] = field(default_factory=list)
+    status: Literal["reranked", "partial_reranked", "degraded_reranker"] = "reranked"
+    completion: Literal["complete", "partial"] = "complete"
+    degraded_reason: str | None = None
+    request_id: int | None = None
+    model: str | None = None
+    model_revision: int | None = None
+    source_registration_revision: int | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        return [row.source_key for row in self.results]
