@@ -3,6 +3,7 @@ VERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" extension/$(NAME)
 PG_CONFIG ?= pg_config
 PYTHON ?= python3
 VENV ?= .venv
+SCIFACT ?= scifact
 
 SCRIPT := build/$(NAME)--$(VERSION).sql
 UPGRADES := $(patsubst sql/upgrades/%,build/$(NAME)--%,$(wildcard sql/upgrades/*.sql))
@@ -24,7 +25,7 @@ $(SCRIPT): $(wildcard extension/*.py extension/pgcontext/*.py sql/*.sql sql/upgr
 	$(PYTHON) extension/build.py build
 $(UPGRADES): $(SCRIPT)
 
-.PHONY: demo test lint
+.PHONY: demo test test-torch lint bench
 
 demo:
 	@tools/setup.sh $(VENV)
@@ -34,6 +35,17 @@ test:
 	@tools/setup.sh $(VENV) test
 	@$(MAKE) --no-print-directory lint
 	$(VENV)/bin/pytest -n 2 $(PYTEST_ARGS)
+
+# These two need PyTorch, which is too large for the usual environment.
+test-torch:
+	@tools/setup.sh $(VENV)-torch test,torch
+	$(VENV)-torch/bin/pytest tests/worker/test_torch.py
+
+bench:
+	@test -d "$(SCIFACT)" || { echo "Usage: make bench SCIFACT=path/to/scifact" >&2; exit 1; }
+	@tools/setup.sh $(VENV)-torch bench
+	$(VENV)-torch/bin/python -m bench.speed "$(SCIFACT)" --chart docs/speed.svg
+	$(VENV)-torch/bin/python -m bench.quality "$(SCIFACT)"
 
 lint:
 	$(VENV)/bin/ruff check

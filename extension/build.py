@@ -24,18 +24,20 @@ $python$"""
 
 # What `@package;` stands for. Compiling once, in the server's own Python, spares every
 # new connection that work. PL/Python re-indents multi-line strings, hence the reprs.
-CREATE_LOADER = """DO LANGUAGE plpython3u $package$
-import binascii, importlib.util, marshal
-loader = {loader!a}
-sources = {sources!a}
-compiled = {{
-    name: binascii.b2a_base64(marshal.dumps(compile(source, name, "exec", optimize=2)))
-    for name, source in sources.items()
-}}
-arguments = {package!r}, sources, importlib.util.MAGIC_NUMBER, compiled
+CREATE_LOADER = """CREATE OR REPLACE FUNCTION pgcontext._source(module text) RETURNS text
+LANGUAGE plpython3u AS $package$ return {sources!a}.get(module) $package$;
+
+DO LANGUAGE plpython3u $package$
+import binascii, marshal, sys, zlib
+compiled = {{}}
+for name in {names!r}:
+    source = plpy.execute(f"SELECT pgcontext._source('{{name}}')")[0]["_source"]
+    code = marshal.dumps(compile(source, name, "exec", optimize=2))
+    compiled[name] = binascii.b2a_base64(zlib.compress(code))
+arguments = {package!r}, sys.implementation.cache_tag, compiled
 plpy.execute(
     "CREATE OR REPLACE FUNCTION pgcontext._load() RETURNS void LANGUAGE plpython3u AS "
-    + plpy.quote_literal(loader + "install" + ascii(arguments))
+    + plpy.quote_literal({loader!a} + "install" + ascii(arguments))
 )
 $package$;"""
 
@@ -60,7 +62,9 @@ def render(files: list[Path], root: Path) -> str:
         lambda found: FUNCTION_BODY.format(package=package, module=found[1], function=found[2]),
         script,
     )
-    embedded = CREATE_LOADER.format(loader=loader, sources=sources, package=package)
+    embedded = CREATE_LOADER.format(
+        loader=loader, sources=sources, names=list(sources), package=package
+    )
     return PSQL_GUARD + "\n" + script.replace("@package;", embedded)
 
 

@@ -3,18 +3,23 @@
 import binascii
 import marshal
 import sys
-from importlib import _bootstrap_external  # importlib.util would cost each connection 4 ms
-from importlib.machinery import ModuleSpec
+import zlib
+from _frozen_importlib import ModuleSpec  # Loaded already, unlike importlib.
+
+import plpy
+
+SOURCES = "SELECT name, pgcontext._source(name) AS source FROM pg_catalog.unnest($1) name"
 
 
-def install(
-    package: str, sources: dict[str, str], magic: bytes, compiled: dict[str, bytes]
-) -> None:
+def install(package: str, compiler: str, compiled: dict[str, bytes]) -> None:
     if package in sys.modules:
         return
-    files = {package if name == "__init__" else f"{package}.{name}": name for name in sources}
+    files = {package if name == "__init__" else f"{package}.{name}": name for name in compiled}
     # A replica or an upgraded system may run another Python than the one that compiled.
-    same_python = magic == _bootstrap_external.MAGIC_NUMBER
+    sources = {}
+    if compiler != sys.implementation.cache_tag:
+        rows = plpy.prepare(SOURCES, ["pg_catalog.text[]"]).execute([list(compiled)])
+        sources = {row["name"]: row["source"] for row in rows}
 
     class Importer:
         def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
@@ -27,10 +32,10 @@ def install(
 
         def exec_module(self, module: object) -> None:
             name = files[vars(module)["__name__"]]
-            if same_python:
-                code = marshal.loads(binascii.a2b_base64(compiled[name]))
-            else:
+            if sources:
                 code = compile(sources[name], name, "exec")
+            else:
+                code = marshal.loads(zlib.decompress(binascii.a2b_base64(compiled[name])))
             exec(code, vars(module))
 
     sys.meta_path.insert(0, Importer())

@@ -1,4 +1,5 @@
 @package;
+COMMENT ON FUNCTION pgcontext._source IS 'Internal. The source of one module of the embedded package.';
 COMMENT ON FUNCTION pgcontext._load IS 'Internal. Loads the embedded Python package.';
 
 -- The request table is tiny whenever it was just swept. A plan made then must still

@@ -83,3 +83,19 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION pgcontext._describe IS 'Internal. A collection''s registrations beside its table.';
+
+-- The identity of every row version that _describe() reads, at a third of its cost. Under
+-- an older snapshot the rows could stand still while the names change, so there is none.
+CREATE OR REPLACE VIEW pgcontext._stamps AS
+SELECT c.name, concat(
+    c.xmin, c.ctid, n.xmin, n.ctid, t.xmin, t.ctid,
+    ARRAY(SELECT concat(xmin, ctid, atttypid::regtype, attcollation::regcollation)
+          FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0),
+    ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = t.oid AND contype = 'p'),
+    ARRAY(SELECT concat(xmin, ctid) FROM pgcontext._sources WHERE collection = c.name),
+    ARRAY(SELECT concat(xmin, ctid) FROM pgcontext._filters WHERE collection = c.name)) AS stamp
+FROM pgcontext._collections c
+JOIN pg_namespace n ON n.nspname = c.table_schema::name
+JOIN pg_class t ON t.relname = c.table_name::name AND t.relnamespace = n.oid
+WHERE current_setting('transaction_isolation') = 'read committed';
+COMMENT ON VIEW pgcontext._stamps IS 'Internal. Changes whenever a collection''s description does.';

@@ -2,9 +2,9 @@
 -- results up by position. They run under the caller's search_path, so they qualify all.
 
 CREATE OR REPLACE FUNCTION pgcontext._rerank(
-    text, text, text, text[], text, integer, float8, jsonb, text, integer)
-RETURNS TABLE (rank integer, score float8, input_rank integer, truncated boolean,
-               model text, status text, degraded_reason text)
+    text, text, text, text[], text, integer, float8, jsonb, text, integer,
+    OUT scores float8[], OUT input_ranks integer[], OUT truncated boolean[],
+    OUT model text, OUT status text, OUT degraded_reason text)
 LANGUAGE plpython3u VOLATILE AS @python(rerank.rerank);
 COMMENT ON FUNCTION pgcontext._rerank IS 'Internal. See rerank.';
 
@@ -18,10 +18,12 @@ LANGUAGE plpgsql VOLATILE ROWS 20 AS $$
 BEGIN
     keys := keys[:];  -- Subscripts now start at 1.
     RETURN QUERY
-    SELECT keys[r.input_rank], r.*
+    SELECT keys[r.input_ranks[n]], n, r.scores[n], r.input_ranks[n], r.truncated[n],
+           r.model, r.status, r.degraded_reason
     FROM pgcontext._rerank(
         collection, source_name, query, pgcontext._text(keys)::pg_catalog.text[], reranker, top_n,
-        min_score, pgcontext._bounded(filter, 'filter'), failure_policy, timeout_millis) r;
+        min_score, pgcontext._bounded(filter, 'filter'), failure_policy, timeout_millis) r,
+        pg_catalog.generate_subscripts(r.input_ranks, 1) n;
 END
 $$;
 COMMENT ON FUNCTION pgcontext.rerank IS

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import struct
 import subprocess
 import sys
@@ -33,6 +34,15 @@ def imported(model: str = MINILM, *options: str) -> Path:
             command = [*WORKER, "import", model, "--out", str(folder), *options]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return folder / manifest.FILE_NAME
+
+
+def variant(original: Path, folder: Path, **changes: Any) -> Path:
+    """The same artifacts under a changed manifest."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in original.parent.iterdir():
+        if path != original:
+            (folder / path.name).symlink_to(path)
+    return manifest.write(folder, json.loads(original.read_bytes()) | changes)
 
 
 def fixture(folder: Path, weights: tuple[float, ...] = (-1, 3, 1, 0.5), **overrides: Any) -> Path:

@@ -50,10 +50,10 @@ def from_response(document: object, asked: Envelope) -> Answer:
                 f"response.{field} is not the request's", "Pass the answer to this very envelope."
             )
     unanswered = {candidate.occurrence_id for candidate in asked.candidates}
-    scores = {}
+    scores, score_keys = {}, set(SCORE_FIELDS)
     for index, entry in enumerate(values.array(response["scores"], "response.scores")):
         field = f"response.scores[{index}]"
-        if type(entry) is not dict or tuple(entry) not in (SCORE_FIELDS, SCORE_FIELDS[::-1]):
+        if type(entry) is not dict or entry.keys() != score_keys:
             values.record(entry, field, SCORE_FIELDS)
         occurrence = values.integer(entry["occurrence_id"], f"{field}.occurrence_id")
         if occurrence not in unanswered:

@@ -44,10 +44,10 @@ class Binding:
 
     def confirm(self) -> None:
         """Fail unless the registrations and the catalog still are as they were."""
-        description = catalog.describe(self.collection.name)
-        if description == self.collection.description:
+        collection = catalog.find(self.collection.name)
+        if collection is self.collection:
             return
-        current = rebind(description, self.source["name"], list(self.filters))
+        current = rebind(collection, self.source["name"], list(self.filters))
         if current.frozen() != self.frozen():
             raise changed()
 
@@ -59,11 +59,12 @@ class Binding:
             )
 
 
-def rebind(description: str | None, source_name: str, filter_keys: list[str]) -> Binding:
+def rebind(
+    collection: catalog.Collection | None, source_name: str, filter_keys: list[str]
+) -> Binding:
     """Bind again what a request used. Whatever has gone since then counts as a change."""
-    if description is None:
+    if collection is None:
         raise changed()
-    collection = catalog.Collection(description)
     if source_name not in collection.sources or not collection.filters.keys() >= set(filter_keys):
         raise changed()
     binding = Binding(collection, source_name)

@@ -7,7 +7,12 @@ from .errors import bad_column, not_found
 from .hints import Record
 
 VARCHAR = "character varying"
+STAMP = "SELECT stamp FROM pgcontext._stamps WHERE name OPERATOR(pg_catalog.=) $1"
+MAX_KNOWN = 256
 PINNED_FIELDS = ("attnum", "type", "typmod", "collation")
+
+
+_known: dict[str, tuple[str, Collection]] = {}
 
 
 class Table:
@@ -44,9 +49,7 @@ class Table:
 
 
 class Collection:
-    def __init__(self, description: str) -> None:
-        self.description = description
-        state = values.loads(description)
+    def __init__(self, state: Record) -> None:
         self.stored: Record = state["collection"]
         self.name: str = self.stored["name"]
         # OIDs and attnums mean nothing in a database restored from a dump.
@@ -97,14 +100,22 @@ class Collection:
         return None
 
 
-def describe(name: str) -> str | None:
-    description: str | None = db.value("SELECT pgcontext._describe($1)", "text", name)
-    return description
-
-
 def find(name: object) -> Collection | None:
-    description = describe(values.name(name, "collection"))
-    return None if description is None else Collection(description)
+    """The collection as it is now: the same object, for as long as nothing changes."""
+    name = values.name(name, "collection")
+    rows = db.query(STAMP, "text", name)
+    stamp = rows[0]["stamp"] if rows else None
+    if name in _known and _known[name][0] == stamp:
+        return _known[name][1]
+    description = db.value("SELECT pgcontext._describe($1)", "text", name)
+    if description is None:
+        return None
+    found = Collection(values.loads(description))
+    if stamp and not found.problem():
+        if len(_known) >= MAX_KNOWN:
+            _known.clear()
+        _known[name] = stamp, found
+    return found
 
 
 def collection(name: object) -> Collection:

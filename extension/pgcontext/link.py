@@ -6,9 +6,9 @@ called again shortly, and `race` drives them.
 
 from __future__ import annotations
 
+import _socket as socket  # The module around it costs each connection 2 ms.
 import errno
 import select
-import socket
 
 from . import limits
 from .errors import invalid
@@ -100,13 +100,17 @@ class Link:
 
     def _start_tls(self, files: Record) -> Waiting[None]:
         import ssl
+        from socket import socket as full_socket
 
         context = ssl.create_default_context(cafile=files["tls_ca_file"])
         # With no password given, OpenSSL would ask the server's terminal for one.
         context.load_cert_chain(files["tls_cert_file"], files["tls_key_file"], password="")
         self._socket = context.wrap_socket(
-            self._socket, server_hostname=self._place, do_handshake_on_connect=False
+            full_socket(fileno=self._socket.detach()),
+            server_hostname=self._place,
+            do_handshake_on_connect=False,
         )
+        self._socket.setblocking(False)
         self._wants = {ssl.SSLWantReadError: select.POLLIN, ssl.SSLWantWriteError: select.POLLOUT}
         yield from self._try(select.POLLIN, self._socket.do_handshake)
 

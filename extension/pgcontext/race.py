@@ -15,7 +15,7 @@ GREETING_PATIENCE_SECONDS = 1.0
 
 
 class Attempt:
-    """A conversation with one address: connect, read the greeting, then `talk`."""
+    """A conversation with one address. `talk` leads it, once the connection is open."""
 
     def __init__(self, address: str, tls: Record, talk: Callable[[Attempt], Waiting[Any]]) -> None:
         self.link = Link(address, tls)
@@ -39,13 +39,15 @@ class Attempt:
             self.failure = "unavailable" if self.models is None else "crash"
             self.cause = getattr(error, "strerror", None) or str(error)
 
-    def _converse(self, talk: Callable[[Attempt], Waiting[Any]]) -> Waiting[Any]:
-        yield from self.link.open()
+    def read_greeting(self) -> Waiting[None]:
         line = yield from self.link.receive_line()
         try:
             self.clock_micros, self.models = _parse_greeting(values.loads(line))
         except (Refusal, ValueError, LookupError, TypeError, RecursionError):
             raise LinkFailure("what answered is not a worker of this version") from None
+
+    def _converse(self, talk: Callable[[Attempt], Waiting[Any]]) -> Waiting[Any]:
+        yield from self.link.open()
         return (yield from talk(self))
 
 

@@ -127,7 +127,7 @@ def _finalize(request_id: int, validate: Callable[[wire.Envelope], answers.Answe
         allow_partial=state["allow_partial"],
     )
 
-    binding = rebind(catalog.describe(state["collection"]), state["source"], state["filter_keys"])
+    binding = rebind(catalog.find(state["collection"]), state["source"], state["filter_keys"])
     if wire.sha256(binding.frozen()).hex() != state["bindings"]:
         raise changed()
     recheck = core.Recheck(_reader(binding, state["filter"], released), ranking.order)

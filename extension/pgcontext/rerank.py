@@ -65,7 +65,7 @@ def rerank(
     filter_json: str | None,
     failure_policy: str | None,
     timeout_millis: int | None,
-) -> list[tuple[object, ...]]:
+) -> tuple[object, ...]:
     db.require_execute("rerank")
     call = Call(query, reranker, top_n, min_score, failure_policy, timeout_millis)
     binding = Binding(catalog.collection(collection), source_name)
@@ -76,11 +76,16 @@ def rerank(
     reader.key_type.check(list(positions), lambda index: f"keys[{candidates[index].position}]")
     ranking, recheck = call.rank_rows(reader, candidates)
     status = ranking.status(bool(recheck.hidden or recheck.edited))
-    shared = call.reranker.model, status, ranking.degraded_reason
-    return [
-        (rank, score, each.position, each.truncated, *shared)
-        for rank, (each, score) in enumerate(call.select(ranking, list(recheck.kept)), 1)
-    ]
+    selected = call.select(ranking, list(recheck.kept))
+    # As arrays: PL/Python is slow to return many rows.
+    return (
+        [score for _, score in selected],
+        [each.position for each, _ in selected],
+        [each.truncated for each, _ in selected],
+        call.reranker.model,
+        status,
+        ranking.degraded_reason,
+    )
 
 
 def rerank_texts(

@@ -140,8 +140,8 @@ def _identify(
 def _greet(addresses: list[str], tls: Record) -> Attempt:
     """The first attempt that was greeted, or else the last."""
 
-    def listen(_: Attempt) -> Waiting[bool]:
-        yield from ()
+    def listen(attempt: Attempt) -> Waiting[bool]:
+        yield from attempt.read_greeting()
         return True
 
     attempts = race(addresses, tls, time.monotonic() + GREETING_SECONDS, listen)

@@ -22,7 +22,13 @@ class Decimal(float):
 
 loads = json.loads
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
+quote = json.encoder.encode_basestring
 _decode = json.JSONDecoder(parse_float=Decimal).decode
+
+
+def dumps_with(fields: Record, key: str, json_text: str) -> str:
+    """An object with one more member, whose value is JSON already."""
+    return f'{dumps(fields)[:-1]}, "{key}": {json_text}}}'
 
 
 def parse(text: str | None, field: str, ceilings: tuple[int, int]) -> Any:
@@ -36,6 +42,13 @@ def parse(text: str | None, field: str, ceilings: tuple[int, int]) -> Any:
         document = _decode(text)
     except (ValueError, RecursionError):
         raise invalid(f"{field} is not valid JSON", "Send one JSON value.") from None
+    # Counted in strings too, punctuation gives upper bounds that mostly spare the walk.
+    opened = text.count("[") + text.count("{")
+    if (
+        opened <= limits.JSON_DEPTH
+        and 1 + 2 * opened + text.count(",") + text.count(":") <= max_tokens
+    ):
+        return document
     level, tokens = [document], 0
     for _ in range(limits.JSON_DEPTH + 1):
         containers = [item for item in level if type(item) is dict or type(item) is list]

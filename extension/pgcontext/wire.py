@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
+
 from . import db, limits, values
 from .candidates import Candidate
 from .errors import too_large
 
 # jsonb writes 1e-300 in full, so a number can take this many more bytes than it does here.
 MAX_NUMBER_GROWTH = 340
+
+_BYTE_TEXTS = [str(byte) for byte in range(256)]
 
 
 def sha256(text: str) -> bytes:
@@ -25,6 +29,19 @@ def cut(candidate: Candidate, max_bytes: int) -> bool:
     return True
 
 
+def _entry(each: Candidate) -> str:
+    """Formatted by hand, because json takes three times as long over the digests."""
+    digest = sha256(each.text) if each.truncated or not each.digest else bytes.fromhex(each.digest)
+    return (
+        f'{{"occurrence_id": {each.occurrence_id}, "point_id": {each.point_id}, '
+        f'"source_version": {each.version}, "text": {values.quote(each.text)}, '
+        f'"content_digest": [{", ".join(itemgetter(*digest)(_BYTE_TEXTS))}], '
+        f'"fused_rank": {each.fused_rank}, "fused_score": {each.fused_score}, '
+        f'"contributions": {values.dumps(each.contributions) if each.contributions else "[]"}, '
+        f'"metadata": {values.dumps(each.metadata) if each.metadata else "[]"}}}'
+    )
+
+
 class Envelope:
     def __init__(
         self,
@@ -39,36 +56,23 @@ class Envelope:
         self.model_revision = model_revision
         self.query = query
         self.candidates = candidates
+        self._entries = ""
+
+    def format_entries(self) -> str:
+        """The slow part of the line, which can be done ahead."""
+        self._entries = self._entries or f"[{', '.join(map(_entry, self.candidates))}]"
+        return self._entries
 
     def line(self, expires_at_micros: int) -> str:
-        return values.dumps(
-            {
-                "version": 3,
-                "request_id": self.request_id,
-                "model": self.model,
-                "model_revision": self.model_revision,
-                "expires_at_micros": expires_at_micros,
-                "query": self.query,
-                "candidates": [
-                    {
-                        "occurrence_id": each.occurrence_id,
-                        "point_id": each.point_id,
-                        "source_version": each.version,
-                        "content_digest": list(
-                            sha256(each.text)
-                            if each.truncated or not each.digest
-                            else bytes.fromhex(each.digest)
-                        ),
-                        "text": each.text,
-                        "fused_rank": each.fused_rank,
-                        "fused_score": each.fused_score,
-                        "contributions": each.contributions,
-                        "metadata": each.metadata,
-                    }
-                    for each in self.candidates
-                ],
-            }
-        )
+        head = {
+            "version": 3,
+            "request_id": self.request_id,
+            "model": self.model,
+            "model_revision": self.model_revision,
+            "expires_at_micros": expires_at_micros,
+            "query": self.query,
+        }
+        return values.dumps_with(head, "candidates", self.format_entries())
 
     def content_bytes(self) -> int:
         """The query, the texts, and the strings of the provenance and metadata."""
@@ -121,6 +125,7 @@ class Envelope:
             budget -= size
         for each in self.candidates:
             cut(each, fair_share)
+        self._entries = ""
 
 
 def new_request_id() -> int:

@@ -120,7 +120,13 @@ def refused(sqlstate, mentioning=""):
 
 def rerank(connection, keys=(1, 2, 3), **overrides):
     # PostgreSQL types the result by the fourth argument, even when they are all named.
-    arguments = {"collection": "docs", "source_name": "body", "query": QUERY, "keys": keys and list(keys), "reranker": "r"}
+    arguments = {
+        "collection": "docs",
+        "source_name": "body",
+        "query": QUERY,
+        "keys": keys and list(keys),
+        "reranker": "r",
+    }
     return call_rows(connection, "rerank", **arguments | overrides)
 
 

@@ -49,16 +49,6 @@ def identity(manifest):
     return {"model": fields["model"], "model_revision": fields["model_revision"]}
 
 
-def variant(manifest, folder, **changes):
-    """The same artifacts under a changed manifest."""
-    folder.mkdir(exist_ok=True)
-    for path in manifest.parent.iterdir():
-        if path != manifest:
-            (folder / path.name).symlink_to(path)
-    (folder / manifest.name).write_text(json.dumps(json.loads(manifest.read_text()) | changes))
-    return folder / manifest.name
-
-
 def run_worker(*arguments, stdin=b"", **options):
     return subprocess.run(
         [*WORKER, *map(str, arguments)], input=stdin, capture_output=True, **options

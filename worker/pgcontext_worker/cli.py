@@ -117,6 +117,10 @@ def _terminate_at_end_of_input() -> None:
     type=click.Choice(["int8", "float32"]),
     help="By default int8, unless that ranks unlike float32 on this processor.",
 )
+@click.option("--device", help="Such as cuda or cpu. Runs the model through sentence-transformers.")
+@click.option(
+    "--instruction", help="For a model that takes one. Also through sentence-transformers."
+)
 @click.option("--model", "name", help="The name in the manifest, if not MODEL.")
 @click.option("--model-revision", type=REVISION, default=1)
 def import_(source: str, out: Path, name: str | None, model_revision: int, **options: Any) -> None:

@@ -36,10 +36,12 @@ class Vocabulary:
     def from_bytes(cls, tokenizer_json: bytes, embeddings: bytes) -> "Vocabulary":
         return cls(tokenizer_json, safetensors.numpy.load(embeddings))
 
-    def tokens(self, text: str) -> Tokens:
+    def encode(self, text: str) -> tokenizers.Encoding:
         # The batch call, unlike encode(), lets other threads run meanwhile.
-        (encoding,) = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)
-        return np.array(encoding.ids, dtype=np.int64)
+        return self.tokenizer.encode_batch([text], add_special_tokens=False)[0]
+
+    def tokens(self, text: str) -> Tokens:
+        return np.array(self.encode(text).ids, dtype=np.int64)
 
     def embed(self, tokens: Tokens) -> Vectors:
         return self._words[tokens].astype(np.float32, copy=False)
@@ -62,9 +64,13 @@ def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     # The graph is already fused, and the optimizer would put back its slower layer norm.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = False  # It would keep a plan for every length.
+    options.enable_cpu_mem_arena = False  # It keeps more than malloc does, and is no faster.
     options.log_severity_level = 4
     onnxruntime.disable_telemetry_events()
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    session.disable_fallback()
+    session._model_bytes = None  # A second copy of the weights, kept only for that fallback.
+    return session
 
 
 class Encoder:
@@ -75,7 +81,8 @@ class Encoder:
 
     def logit(self, query: Tokens, text: str, run: onnxruntime.RunOptions | None = None) -> float:
         """One unpadded pair per run, so that no score depends on its neighbours."""
-        tokens = self.vocabulary.tokens(text)
-        query_length, parts = self._windows.plan(query, tokens)
+        encoding = self.vocabulary.encode(text)
+        tokens = np.array(encoding.ids, dtype=np.int64)
+        query_length, parts = self._windows.plan(query, text, tokens, lambda: encoding.offsets)
         pairs = (self.vocabulary.pair(query[:query_length], tokens[part]) for part in parts)
         return float(np.max([self._session.run(None, {"pair": pair}, run)[0] for pair in pairs]))

@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import re
 import time
+from functools import cached_property
 from typing import Annotated, Literal
 
 import msgspec
@@ -58,7 +59,7 @@ class Candidate(Struct, forbid_unknown_fields=True):
     metadata: Annotated[list[MetadataPair], Meta(max_length=8)]
 
 
-class Envelope(Struct, forbid_unknown_fields=True):
+class Envelope(Struct, forbid_unknown_fields=True, dict=True):
     version: Literal[3]
     request_id: Positive
     model: Name
@@ -67,11 +68,11 @@ class Envelope(Struct, forbid_unknown_fields=True):
     query: str
     candidates: Annotated[list[Candidate], Meta(min_length=1, max_length=MAX_CANDIDATES)]
 
-    @property
+    @cached_property
     def texts(self) -> list[str]:
         return [candidate.text for candidate in self.candidates]
 
-    @property
+    @cached_property
     def texts_to_score(self) -> list[str]:
         """Blank text scores 0 unasked, and a repeated text is asked about once."""
         return [text for text in dict.fromkeys(self.texts) if text.strip()]

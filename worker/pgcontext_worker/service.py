@@ -59,13 +59,13 @@ class Service:
     def greeting(self) -> bytes:
         return frames.greeting(self._models)
 
-    async def answer(self, envelope: frames.Envelope) -> bytes:
+    async def answer(self, envelope: frames.Envelope, write: Callable[[bytes], None]) -> None:
         model = envelope.model, envelope.model_revision
         started, word = time.monotonic(), "cancelled"
         try:
             outcome = await self.schedulers[model].score(envelope)
             word = outcome if isinstance(outcome, str) else "scored"
-            return answer_line(envelope, outcome)
+            write(answer_line(envelope, outcome))
         finally:
             seconds = time.monotonic() - started
             for observe in self.observers:
@@ -146,7 +146,7 @@ class Connection:
     async def _answer(self, envelope: frames.Envelope) -> None:
         if self._writer.is_closing():
             return
-        self._writer.write(await self._service.answer(envelope))
+        await self._service.answer(envelope, self._writer.write)
         try:
             async with asyncio.timeout(SLOW_PEER_SECONDS):
                 await self._writer.drain()

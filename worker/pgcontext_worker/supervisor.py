@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 
 from . import adapters, frames
 from .breaker import Breaker
@@ -73,17 +73,10 @@ class Supervisor:
         texts = envelope.texts_to_score
         batches = self.adapter.batches(envelope.query, texts) if texts else []
         async with asyncio.timeout(seconds):
-            try:
-                async with asyncio.TaskGroup() as group:
-                    tasks = [
-                        group.create_task(self._retry(envelope.query, batch, deadline))
-                        for batch in batches
-                    ]
-            except ExceptionGroup as failures:
-                raise failures.exceptions[0] from None
+            found = await _all([self._retry(envelope.query, batch, deadline) for batch in batches])
         if time.monotonic() > deadline:  # An adapter that never yields cannot be interrupted.
             raise TimeoutError
-        scores = dict(zip(texts, (score for task in tasks for score in task.result()), strict=True))
+        scores = dict(zip(texts, itertools.chain(*found), strict=True))
         return [scores.get(text, 0.0) for text in envelope.texts]
 
     async def _retry(self, query: str, texts: list[str], deadline: float) -> list[float]:
@@ -116,6 +109,18 @@ class Supervisor:
 
     def _log_failure(self, cause: str) -> None:
         log("scoring_failed", model=self.identity[0], cause=cause)
+
+
+async def _all(batches: list[Coroutine[None, None, list[float]]]) -> list[list[float]]:
+    """Run them side by side. The first failure cancels the rest."""
+    if len(batches) == 1:
+        return [await batches[0]]
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(batch) for batch in batches]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]
 
 
 def seconds_left(envelope: Envelope) -> float:

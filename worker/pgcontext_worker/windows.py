@@ -1,23 +1,28 @@
 """Choosing which parts of a text to score, when it is too long for the model.
 
-A short answer drowns in a long window, so windows are short, and placed where the text
-is most like the query. The choice depends on the query and that one text alone.
+A short answer drowns in a long window, and counts for most at a window's start. So windows
+are short, and start at the sentences where the text is most like the query. The choice
+depends on the query and that one text alone.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 Tokens = NDArray[np.int64]
 Vectors = NDArray[np.float32]
+# Where each token starts and ends in its text.
+Spans = Sequence[tuple[int, int]]
 
 # In tokens: a page's worth and a sentence's worth, taken in turn.
 WIDTHS = (224, 64)
-STEP = 8
+SHORTEST_SENTENCE, LONGEST_SENTENCE = 4, 48
 MAX_QUERY_TOKENS = 96
-# All windows together may cost this much of one full-length pair.
-COST_BUDGET = 1.25
+SENTENCE_END = re.compile(r"[.!?؟।]\s+|[。！？\n]")
+# Word vectors less alike than this are unrelated.
+UNRELATED = 0.3
 # At this length, attention costs as much as the rest of the model.
 ATTENTION_PARITY = 400
 
@@ -33,35 +38,32 @@ class Windows:
         self._room = room
         self._max_windows = max_windows
 
-    def plan(self, query: Tokens, text: Tokens) -> tuple[int, list[slice]]:
-        """How many of the query's tokens to keep, and the parts of the text to pair them with."""
-        query_length = min(len(query), max(self._room // 2, self._room - len(text)))
-        if query_length + len(text) <= self._room or not self._max_windows or not query_length:
+    def plan(
+        self, query: Tokens, text: str, tokens: Tokens, spans: Callable[[], Spans]
+    ) -> tuple[int, list[slice]]:
+        """How many of the query's tokens to keep, and the text's tokens to pair them with."""
+        query_length = min(len(query), max(self._room // 2, self._room - len(tokens)))
+        if query_length + len(tokens) <= self._room or not self._max_windows or not query_length:
             return query_length, [slice(0, self._room - query_length)]
         query_length = min(query_length, MAX_QUERY_TOKENS)
-        likeness = self._likeness(query[:query_length], text)
+        if query_length + len(tokens) <= self._room:
+            return self._room - len(tokens), [slice(None)]
+        starts = _sentence_starts(text, spans())
+        likeness = self._likeness(query[:query_length], tokens, starts)
         widths = [min(width, self._room - query_length) for width in WIDTHS]
-        rankings = [iter(_best_places(likeness, max(1, width // STEP))) for width in widths]
-        budget = COST_BUDGET * pair_cost(self._room)
-        chosen: list[slice] = []
-        for turn in range(self._max_windows):
-            width = widths[turn % len(widths)]
-            place = next(rankings[turn % len(widths)], None)
-            cost = pair_cost(query_length + width)
-            if place is not None and (cost <= budget or not chosen):
-                budget -= cost
-                chosen.append(slice(place * STEP, place * STEP + width))
-        return query_length, chosen
+        rankings = [_best_windows(likeness, starts, width) for width in widths]
+        windows = (next(rankings[turn % len(widths)], None) for turn in range(self._max_windows))
+        return query_length, [window for window in windows if window]
 
-    def _likeness(self, query: Tokens, text: Tokens) -> Vectors:
-        """For each step of the text and each query token: how alike they are, times how much
-        that tells. Word vectors also match inflections and near synonyms, in any language."""
-        vocabulary, places = np.unique(text, return_inverse=True)
+    def _likeness(self, query: Tokens, tokens: Tokens, starts: Tokens) -> Vectors:
+        """For each sentence and each query token: how alike they are, times how rare that is
+        in this text. Word vectors also match inflections and near synonyms, in any language."""
+        vocabulary, places = np.unique(tokens, return_inverse=True)
         cosines = _unit(self._embed(vocabulary)) @ _unit(self._embed(np.unique(query))).T
-        alike = np.clip((cosines - 0.3) / 0.7, 0, 1)[places]
-        by_step: Vectors = np.maximum.reduceat(alike, np.arange(0, len(text), STEP))
-        rarity: Vectors = np.log((len(by_step) + 2) / (by_step.sum(axis=0) + 1))
-        return by_step * rarity
+        alike = np.clip((cosines - UNRELATED) / (1 - UNRELATED), 0, 1)[places]
+        by_sentence: Vectors = np.maximum.reduceat(alike, starts)
+        rarity: Vectors = np.log((len(starts) + 2) / (by_sentence.sum(axis=0) + 1))
+        return by_sentence * rarity
 
 
 def _unit(vectors: Vectors) -> Vectors:
@@ -69,16 +71,33 @@ def _unit(vectors: Vectors) -> Vectors:
     return unit
 
 
-def _best_places(likeness: Vectors, steps: int, count: int = 16) -> list[int]:
-    """Where windows of so many steps should start, best first, overlapping by half at most."""
-    steps = min(steps, len(likeness))
-    views = np.lib.stride_tricks.sliding_window_view(likeness, steps, axis=0)
-    # Each query token counts once. A mention near the middle has its context around it.
-    centred = np.sin(np.linspace(0.3, np.pi - 0.3, steps, dtype=np.float32))
-    scores = views.max(axis=2).sum(axis=1) + 0.5 * np.sqrt(views @ centred).sum(axis=1)
-    places: list[int] = []
-    while len(places) < count and scores.max() >= 0:
-        best = int(scores.argmax())
-        places.append(best)
-        scores[max(0, best - steps // 2) : best + steps // 2 + 1] = -1
-    return places
+def _sentence_starts(text: str, spans: Spans) -> Tokens:
+    """As token positions. Tiny sentences are joined, and endless ones are split."""
+    ends = [end for _, end in spans]
+    found = np.searchsorted(ends, [match.end() for match in SENTENCE_END.finditer(text)], "right")
+    starts = [0]
+    for start in (*found.tolist(), len(spans)):
+        while start - starts[-1] > LONGEST_SENTENCE:
+            starts.append(starts[-1] + LONGEST_SENTENCE * 2 // 3)
+        if starts[-1] + SHORTEST_SENTENCE <= start < len(spans):
+            starts.append(start)
+    return np.array(starts)
+
+
+def _best_windows(likeness: Vectors, starts: Tokens, width: int) -> Iterator[slice]:
+    """Windows of one width, best first, overlapping by half at most."""
+    strongest, total = likeness.copy(), likeness.copy()
+    for lag in range(1, min(len(starts), width // SHORTEST_SENTENCE)):
+        distance = starts[lag:] - starts[:-lag]
+        # A later sentence counts for less, and one that the window cuts short for nothing.
+        weight = np.where(distance < width - 12, 1 - distance / width / 2, 0)
+        if not weight.any():
+            break
+        later = likeness[lag:] * weight[:, None]
+        strongest[:-lag] = np.maximum(strongest[:-lag], later)
+        total[:-lag] += later
+    scores = strongest.sum(axis=1) + np.sqrt(total).sum(axis=1) / 2
+    while scores.max() >= 0:
+        start = int(starts[scores.argmax()])
+        yield slice(start, start + width)
+        scores[np.abs(starts - start) <= width // 2] = -1

@@ -10,6 +10,7 @@ from ..manifest import Manifest
 MODULES = {
     "linear_pair_v1": "linear",
     "onnx_cross_encoder_v1": "onnx",
+    "sentence_transformers_v1": "torch",
 }
 
 

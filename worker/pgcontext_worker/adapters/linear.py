@@ -1,7 +1,6 @@
 """linear_pair_v1: a fixture whose scores can be worked out by hand."""
 
 import asyncio
-import re
 import struct
 
 from ..errors import BadManifest, InvalidRequest
@@ -12,12 +11,12 @@ MAGIC = b"PGLPAIR1"
 LAYOUT = struct.Struct("<8s4d")
 MAX_WEIGHT = 64
 TEXTS_BETWEEN_YIELDS = 64
-TOKEN = re.compile(rb"[a-z0-9]+")
+# Folds ASCII letters, and turns every byte that is no letter or digit into a space.
+FOLD = bytes(byte if bytes([byte]).isalnum() else 32 for byte in range(256)).lower()
 
 
 def tokens(text: str) -> list[bytes]:
-    # As bytes, lower() folds ASCII letters only.
-    return TOKEN.findall(text.encode().lower())
+    return text.encode().translate(FOLD).split()
 
 
 class LinearPair(Adapter):

@@ -10,22 +10,23 @@ import numpy as np
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError, safe_open
 
+from ..adapters.torch import SUFFIXES
 from ..errors import ImportFailure
 from ..windows import Vectors
 
-# Data only: no code, and no pickles.
-WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
-UNWANTED = ["onnx/*", "openvino/*", ".*"]
+EXPORT_FOLDERS = ("onnx", "openvino")
 ARCHITECTURES = ("BertForSequenceClassification", "XLMRobertaForSequenceClassification")
 
 
-def locate(model: str) -> Path:
+def locate(model: str, *, weights: bool) -> Path:
     """The folder itself, or the download of a Hugging Face name."""
     if Path(model).is_dir():
         return Path(model)
+    wanted = [f"*{suffix}" for suffix in SUFFIXES if weights or suffix == ".json"]
+    unwanted = [f"{folder}/*" for folder in EXPORT_FOLDERS]
     try:
         found = huggingface_hub.snapshot_download(
-            model, allow_patterns=WANTED, ignore_patterns=UNWANTED
+            model, allow_patterns=wanted, ignore_patterns=unwanted
         )
     except HFValidationError:
         raise ImportFailure(f"{model} is neither a folder nor a Hugging Face name") from None

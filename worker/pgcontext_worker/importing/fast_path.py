@@ -15,7 +15,21 @@ from . import quantizing
 from .checkpoint import Checkpoint
 from .graph import Graph
 from .nodes import Nodes
-from .products import FloatProducts, Int8Products
+from .products import Channels, FloatProducts, Int8HalfProducts, Int8Products
+
+
+def recipes(checkpoint: Checkpoint, calibration: dict[str, Channels]) -> dict[str, FloatProducts]:
+    """The ways to run in int8 on this processor, fastest first."""
+    plain = Int8Products(Nodes(), calibration, signed=True)
+    if not manifest.this_platform().endswith("aarch64"):
+        return {
+            "signed weights": plain,
+            "unsigned weights": Int8Products(Nodes(), calibration, signed=False),
+        }
+    found: dict[str, FloatProducts] = {}
+    if checkpoint.width // checkpoint.heads % 8 == 0:  # The operator's rule.
+        found["float16 attention"] = Int8HalfProducts(Nodes(), calibration, signed=True)
+    return found | {"float32 attention": plain}
 
 
 def convert(
@@ -41,13 +55,12 @@ def convert(
         calibration = quantizing.calibrate(checkpoint, encoder.vocabulary)
         halved = checkpoint.embeddings(np.float16)
         vocabulary = Vocabulary(tokenizer, halved)
-        for signed in (True, False):
-            products = Int8Products(Nodes(), calibration, signed=signed)
+        for recipe, products in recipes(checkpoint, calibration).items():
             small_graph = Graph(checkpoint, products).serialize([])
             candidate = Encoder(small_graph, vocabulary, max_windows=0)
             found = quantizing.check_logits(candidate)
             say(
-                f"Compared int8 ({'signed' if signed else 'unsigned'} weights) with float32 on "
+                f"Compared int8 ({recipe}) with float32 on "
                 f"{exact.size} pairs: logits differ by at most {np.abs(found - exact).max():.3f}"
             )
             if quantizing.ranks_alike(found, exact):

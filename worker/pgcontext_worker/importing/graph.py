@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ..windows import Vectors
 from .checkpoint import Checkpoint
 from .products import FloatProducts, Linear
@@ -32,9 +30,11 @@ class Graph:
         for index in range(checkpoint.layers):
             layer = f"encoder.layer.{index}"
             if index < checkpoint.layers - 1:
-                state = self._finish_layer(
-                    layer, state, self._attend(layer, state, products), products
+                projections = self._projections(layer, state)
+                context = products.attend(
+                    f"{layer}.attention", state.value, projections, checkpoint.heads
                 )
+                state = self._finish_layer(layer, state, context, products)
             else:
                 first = replace(state, value=node("Slice", state.value, [0], [1], [1]))
                 state = self._finish_layer(
@@ -49,14 +49,6 @@ class Graph:
     def _projections(self, layer: str, state: Normalized) -> list[Linear]:
         names = (f"{layer}.attention.self.{name}" for name in ("query", "key", "value"))
         return [state.absorb(self._model.linear(name)) for name in names]
-
-    def _attend(self, layer: str, state: Normalized, products: FloatProducts) -> str:
-        results = products.multiply(
-            f"{layer}.attention", state.value, self._projections(layer, state)
-        )
-        values, biases = zip(*results, strict=True)
-        heads = self._model.heads
-        return self._node("MultiHeadAttention", *values, np.concatenate(biases), num_heads=heads)
 
     def _attend_first(self, layer: str, first: Normalized, state: Normalized) -> str:
         """Attention for the first token alone. The key and value weights are applied to its

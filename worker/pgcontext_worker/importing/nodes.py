@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 RUNTIME_DOMAIN = "com.microsoft"
 RUNTIME_OPERATORS = {
     "FastGelu",
+    "GroupQueryAttention",
     "MatMulIntegerToFloat",
     "MultiHeadAttention",
 }
@@ -18,12 +19,15 @@ class Nodes:
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
 
-    def __call__(self, operator: str, *inputs: object, **attributes: Any) -> str:
+    def __call__(
+        self, operator: str, *inputs: object, unused_outputs: int = 0, **attributes: Any
+    ) -> str:
         """Add a node, and return its output's name. Inputs other than names are constants."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = f"{operator}_{len(self._nodes)}"
         domain = RUNTIME_DOMAIN if operator in RUNTIME_OPERATORS else None
-        self._nodes.append(helper.make_node(operator, names, [output], domain=domain, **attributes))
+        outputs = [output, *(f"{output}_{index}" for index in range(unused_outputs))]
+        self._nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
         return output
 
     def serialize(self, input_name: str, width: int, outputs: list[str]) -> bytes:

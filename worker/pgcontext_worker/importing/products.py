@@ -37,6 +37,11 @@ class FloatProducts:
     def gelu(self, value: str) -> str:
         return self.node("Gelu", value)
 
+    def attend(self, place: str, value: str, linears: list[Linear], heads: int) -> str:
+        """Self-attention, given the projections to queries, keys and values."""
+        values, biases = zip(*self.multiply(place, value, linears), strict=True)
+        return self.node("MultiHeadAttention", *values, np.concatenate(biases), num_heads=heads)
+
     def multiply(self, place: str, value: str, linears: list[Linear]) -> list[tuple[str, Vectors]]:
         """The product with each weight, and the bias that is still to be added to it."""
         self.inputs[place] = value
@@ -87,6 +92,31 @@ class Int8Products(FloatProducts):
             drift = seen.mean @ weight - (seen.mean - centre) / spread @ (rounded * scale)
             results.append((node("Mul", product, step), bias + drift))
         return results
+
+
+class Int8HalfProducts(Int8Products):
+    """Attention and GELU in float16, which Arm processors run at nearly twice the speed."""
+
+    def gelu(self, value: str) -> str:
+        half = self.node("Cast", value, to=TensorProto.FLOAT16)
+        return self.node("Cast", self.node("Gelu", half, approximate="tanh"), to=TensorProto.FLOAT)
+
+    def attend(self, place: str, value: str, linears: list[Linear], heads: int) -> str:
+        node = self.node
+        weights, biases = zip(*linears, strict=True)
+        ((product, bias),) = self.multiply(place, value, [(np.hstack(weights), np.hstack(biases))])
+        packed = node("Cast", node("Add", product, bias), to=TensorProto.FLOAT16)
+        tokens = node("Cast", node("Shape", packed, start=1, end=2), to=TensorProto.INT32)
+        # Made for decoders, but the only attention operator with float16 kernels throughout.
+        context = node(
+            "GroupQueryAttention",
+            *(packed, "", "", "", "", node("Sub", tokens, np.int32(1)), tokens),
+            unused_outputs=2,
+            num_heads=heads,
+            kv_num_heads=heads,
+            causal=0,
+        )
+        return node("Cast", context, to=TensorProto.FLOAT)
 
 
 def _spread(seen: Channels, weight: Vectors) -> Vectors:

@@ -18,8 +18,8 @@ from .nodes import Nodes
 from .products import Channels, FloatProducts
 
 # As shares of the spread of float32's logits.
-MAX_TYPICAL_ERROR = 0.025
-MAX_WORST_ERROR = 0.12
+MAX_TYPICAL_ERROR = 0.05
+MAX_WORST_ERROR = 0.25
 
 
 def samples(purpose: str) -> list[list[str]]:

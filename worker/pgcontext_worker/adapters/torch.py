@@ -1,0 +1,131 @@
+"""sentence_transformers_v1: any architecture that library loads, on a CPU or a GPU."""
+
+import os
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from ..cpus import usable_cpus
+from ..errors import BadManifest
+from ..manifest import Manifest
+from ..windows import Tokens, Vectors, Windows
+from . import Adapter, sigmoid
+from .threads import run_on_threads
+
+INSTALL_ADVICE = "install this package with its extra, as in: pip install '.[torch]'"
+# Data only: no code, and no pickles.
+SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
+# Every window and text is far shorter than this, whatever a model claims to take.
+MAX_ROOM = 16384
+
+
+def open_model(folder: Path, device: str) -> Any:
+    os.environ.update(
+        HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error"
+    )
+    try:
+        import torch
+        from sentence_transformers import CrossEncoder
+    except ImportError:
+        raise BadManifest(f"this model needs sentence-transformers: {INSTALL_ADVICE}") from None
+    try:
+        model = CrossEncoder(
+            str(folder),
+            device=device,
+            trust_remote_code=False,
+            local_files_only=True,
+            activation_fn=torch.nn.Identity(),
+        )
+    except Exception as error:  # Each architecture has its own.
+        reason = str(error).strip().partition("\n")[0]
+        raise BadManifest(
+            f"sentence-transformers cannot load the model on {device}: {reason}"
+        ) from None
+    if model.num_labels != 1:
+        raise BadManifest(f"the model has {model.num_labels} labels; a reranker gives one score")
+    return model
+
+
+class SentenceTransformer(Adapter):
+    def __init__(self, manifest: Manifest) -> None:
+        # The library loads from paths, so it gets a private copy of the checked bytes.
+        with tempfile.TemporaryDirectory() as private:
+            for file in manifest["files"]:
+                if not file["path"].endswith(SUFFIXES):
+                    raise BadManifest(f"{file['path']} is not a data file")
+                copy = Path(private, file["path"])
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(manifest.read(file["path"], file["bytes"], file["sha256"]))
+            top = PurePosixPath(manifest["files"][0]["path"]).parts[0]
+            self._model = open_model(Path(private, top), manifest["device"])
+        import torch
+
+        torch.set_num_threads(manifest.get("threads") or usable_cpus())
+        self._instruction: str | None = manifest.get("instruction")
+        # Padding is wasted work on a CPU; a GPU is idle without it.
+        self._batch_size: int = manifest.get("batch_size", 4 if manifest["device"] == "cpu" else 64)
+        overhead = self._pair_length(self._instruction)
+        if self._instruction and overhead == self._pair_length(None):
+            raise BadManifest("this model would ignore an instruction")
+        room = min(self._model.max_seq_length or MAX_ROOM, MAX_ROOM) - overhead + 2
+        if room < 16:
+            raise BadManifest("the instruction leaves the model no room for text")
+        self._windows = Windows(self._embed, room, manifest["max_windows"])
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="scorer")
+
+    async def score(self, query: str, texts: list[str]) -> list[float]:
+        stopped = threading.Event()
+        logits: list[list[float]] = [[] for _ in texts]
+
+        def work() -> None:
+            query_tokens, query_spans = self._tokens(query)
+            pairs = []
+            for index, text in enumerate(texts):
+                if stopped.is_set():
+                    return
+                tokens, spans = self._tokens(text)
+                kept, parts = self._windows.plan(query_tokens, text, tokens, spans.copy)
+                asked = _part(query, query_spans, slice(0, kept))
+                pairs += [(index, (asked, _part(text, spans, part))) for part in parts]
+            pairs.sort(key=lambda pair: -len(pair[1][1]))
+            for start in range(0, len(pairs), self._batch_size):
+                if stopped.is_set():
+                    return
+                owners, batch = zip(*pairs[start : start + self._batch_size], strict=True)
+                found = self._model.predict(
+                    list(batch), prompt=self._instruction, batch_size=len(batch)
+                )
+                for owner, logit in zip(owners, found, strict=True):
+                    logits[owner].append(logit)
+
+        await run_on_threads(self._pool, work, 1, stopped.set)
+        return [sigmoid(float(np.max(each))) for each in logits]
+
+    async def close(self) -> None:
+        self._pool.shutdown()
+
+    def _pair_length(self, instruction: str | None) -> int:
+        return int(self._model.preprocess([("a", "a")], prompt=instruction)["input_ids"].shape[-1])
+
+    def _tokens(self, text: str) -> tuple[Tokens, list[tuple[int, int]]]:
+        encoded = self._model.tokenizer(
+            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
+        return np.array(encoded["input_ids"], dtype=np.int64), encoded["offset_mapping"]
+
+    def _embed(self, tokens: Tokens) -> Vectors:
+        table = self._model.model.get_input_embeddings().weight
+        vectors: Vectors = table.detach()[tokens.tolist()].float().cpu().numpy()
+        return vectors
+
+
+def _part(text: str, spans: list[tuple[int, int]], tokens: slice) -> str:
+    chosen = spans[tokens]
+    return text if len(chosen) == len(spans) else text[chosen[0][0] : chosen[-1][1]]
+
+
+load = SentenceTransformer
