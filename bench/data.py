@@ -1,0 +1,73 @@
+"""A BEIR folder with a fixed first stage, such as SciFact."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import click
+import psycopg
+
+from pgcontext_rerank.evaluation import datasets
+
+folder_argument = click.argument(
+    "folder", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+
+
+WORKLOADS = {"First 350 characters": 350, "Whole abstracts": None}
+
+
+class Data:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.queries = datasets.load(folder)
+        with (folder / "corpus.jsonl").open(encoding="utf-8") as lines:
+            self.corpus = {
+                row["_id"]: (row["title"], row["text"]) for row in map(json.loads, lines)
+            }
+
+    def text(self, key: str) -> str:
+        return "\n".join(self.corpus[key])
+
+    def first_stage(self, depth: int) -> dict[str, list[str]]:
+        """Each query's best keys in the folder's bm25.top100.trec."""
+        run = defaultdict(list)
+        for line in (self.folder / "bm25.top100.trec").read_text().splitlines():
+            query, _, key, rank, *_ = line.split()
+            run[query].append((int(rank), key))
+        return {query: [key for _, key in sorted(found)[:depth]] for query, found in run.items()}
+
+    def workload(
+        self, chars: int | None, count: int
+    ) -> list[tuple[datasets.Query, list[str], list[str]]]:
+        """The first queries, each with the keys and texts of its 50 candidates."""
+        first_stage = self.first_stage(50)
+        return [
+            (
+                query,
+                first_stage[query.id],
+                [self.text(key)[:chars] for key in first_stage[query.id]],
+            )
+            for query in self.queries[:count]
+        ]
+
+    def create_table(self, admin: psycopg.Connection[Any]) -> None:
+        """`papers`, with a policy that binds the role `reader`. Another tenant has a copy of
+        some rows, which would spoil the figures if they ever came back."""
+        admin.execute("""
+            CREATE EXTENSION pgcontext_rerank CASCADE; CREATE ROLE reader LOGIN;
+            CREATE TABLE papers (
+                id bigint PRIMARY KEY, tenant text NOT NULL DEFAULT 'reader', title text, body text,
+                words tsvector GENERATED ALWAYS AS (to_tsvector('english', title || ' ' || body)) STORED)""")
+        with admin.cursor().copy("COPY papers (id, title, body) FROM STDIN") as copy:
+            for key, (title, body) in self.corpus.items():
+                copy.write_row((key, title, body))
+        admin.execute("""
+            INSERT INTO papers SELECT -id, 'other', title, body FROM papers WHERE mod(id, 5) = 0;
+            CREATE INDEX ON papers USING gin (words); ANALYZE papers;
+            ALTER TABLE papers ENABLE ROW LEVEL SECURITY;
+            CREATE POLICY own ON papers USING (tenant = current_user);
+            GRANT SELECT ON papers TO reader;
+            SELECT pgcontext.create_collection('papers', 'papers');
+            SELECT pgcontext.register_semantic_rerank_source('papers', 'text', ARRAY['title', 'body'])""")

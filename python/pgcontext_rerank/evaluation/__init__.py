@@ -1,0 +1,1 @@
+"""`pgcontext-rerank eval`: does reranking help this retriever, and at what cost?"""

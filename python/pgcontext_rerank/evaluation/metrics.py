@@ -1,0 +1,59 @@
+"""Ranking measures as trec_eval defines them, and the paired comparison of two runs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+CUTOFF = 10
+RESAMPLES = 10_000
+# Five pairs all agree by chance more than one time in twenty.
+FEWEST_PAIRS = 6
+
+Grades = Mapping[str, float]
+
+
+def ndcg(keys: Sequence[str], grades: Grades) -> float:
+    def gain(values: Sequence[float]) -> float:
+        return sum(
+            max(value, 0) / math.log2(rank + 2) for rank, value in enumerate(values[:CUTOFF])
+        )
+
+    ideal = gain(sorted(grades.values(), reverse=True))
+    return gain([grades.get(key, 0) for key in keys]) / ideal if ideal else 0.0
+
+
+def measure(keys: Sequence[str], grades: Grades) -> dict[str, float]:
+    """Each over the first ten keys. A grade above zero is relevant."""
+    ranks = [rank for rank, key in enumerate(keys[:CUTOFF], 1) if grades.get(key, 0) > 0]
+    relevant = sum(grade > 0 for grade in grades.values())
+    return {
+        "ndcg": ndcg(keys, grades),
+        "mrr": 1 / ranks[0] if ranks else 0.0,
+        "recall": len(ranks) / relevant if relevant else 0.0,
+        "hit_rate": float(bool(ranks)),
+    }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The mean of per-query differences, with its 95% interval if there are enough."""
+
+    pairs: int
+    difference: float | None
+    low: float | None
+    high: float | None
+    verdict: str
+
+
+def compare(differences: Sequence[float]) -> Comparison:
+    count = len(differences)
+    mean = float(np.mean(differences)) if count else None
+    if count < FEWEST_PAIRS:
+        return Comparison(count, mean, None, None, "no evident difference")
+    generator, values = np.random.default_rng(0), np.array(differences)
+    means = [values[generator.integers(count, size=count)].mean() for _ in range(RESAMPLES)]
+    low, high = map(float, np.percentile(means, [2.5, 97.5]))
+    verdict = "better" if low > 0 else "worse" if high < 0 else "no evident difference"
+    return Comparison(count, mean, low, high, verdict)
