@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -69,22 +70,21 @@ def onnx_runtime(graph: str, threads: int) -> Runner:
 
 def openvino(graph: str, threads: int) -> Runner:
     """At its default precision, which is the narrowest float that the processor has."""
-    import threading
-
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would phone home.
     import openvino
 
     model = openvino.Core().compile_model(
         FOLDER / f"{graph}.onnx", "CPU", {"NUM_STREAMS": CORES // threads}
     )
-    own = threading.local()
+    idle: SimpleQueue[Any] = SimpleQueue()
+    for _ in range(CORES // threads):
+        idle.put(model.create_infer_request())
 
     def run(inputs: dict[str, Any]) -> Any:
-        if not hasattr(own, "request"):
-            own.request = model.create_infer_request()
-        own.request.start_async(inputs)
-        own.request.wait()
-        return own.request.get_output_tensor().data.copy()
+        request = idle.get()
+        logits = request.infer(inputs)[0]
+        idle.put(request)
+        return logits
 
     return run
 

@@ -108,9 +108,8 @@ def run_workload(data: Data, chars: int | None, count: int, int8_rate: float) ->
             f"| {cold[name]:.2f} s | {share:.0%} | {shared:.1%} |"
         )
     lead = rates[OURS] / max(rates[name] for name in SETTINGS)
-    click.echo(
-        f"{statistics.mean(lengths):.0f} tokens a pair; {lead:.2f}× the best peer; {peak_at_512:.0f} MB at 512 candidates"
-    )
+    click.echo(f"{statistics.mean(lengths):.0f} tokens a pair; {lead:.2f}× the best peer")
+    click.echo(f"The worker's peak at 512 candidates: {peak_at_512:.0f} MB")
     return rates
 
 

@@ -129,6 +129,16 @@ def test_one_sentence_is_found_anywhere_in_a_long_text(scorer, query, answer, pl
     assert best(found) == 1 and found[1] > 0.3
 
 
+def test_a_text_that_just_fails_to_fit_keeps_its_score_and_its_ending(scorer, minilm, tmp_path):
+    query, answer = PARITY_PAIRS[0]
+    padding = FILLER[: FILLER.index(".", 3000) + 1]
+    texts = [f"{answer} {padding}", f"{padding} {answer}"]
+    with scoring(models.variant(minilm, tmp_path, max_windows=0)) as truncating:
+        cut = truncating.score(query, texts)
+    found = scorer.score(query, texts)
+    assert found[0] == cut[0] and found[1] > 100 * cut[1]
+
+
 def test_memory_does_not_grow_with_the_candidates():
     with scoring(models.imported(TINY)) as tiny:
         resident = []

@@ -46,9 +46,14 @@ class Windows:
         if query_length + len(tokens) <= self._room or not self._max_windows or not query_length:
             return query_length, [slice(0, self._room - query_length)]
         query_length = min(query_length, MAX_QUERY_TOKENS)
-        if query_length + len(tokens) <= self._room:
+        fits = self._room - query_length
+        if len(tokens) <= fits:
             return self._room - len(tokens), [slice(None)]
         starts = _sentence_starts(text, spans())
+        rest = int(starts[starts <= fits][-1])
+        if len(tokens) - rest <= min(WIDTHS[0], fits) and self._max_windows > 1:
+            # Short windows score higher. A text that just fails to fit must not gain by that.
+            return query_length, [slice(0, fits), slice(rest, None)]
         likeness = self._likeness(query[:query_length], tokens, starts)
         widths = [min(width, self._room - query_length) for width in WIDTHS]
         rankings = [_best_windows(likeness, starts, width) for width in widths]
