@@ -15,6 +15,7 @@ import click
 from . import logs, manifest, pipe
 from .errors import BadManifest, ImportFailure, InvalidRequest
 from .listeners import Address, CannotListen, listening, server_tls
+from .providers import PROVIDERS
 from .scheduler import Scheduler
 from .service import Service
 from .supervisor import Supervisor
@@ -136,6 +137,58 @@ def import_(source: str, out: Path, name: str | None, model_revision: int, **opt
         )
     except (ImportFailure, BadManifest, OSError) as error:
         _fail(os.EX_CONFIG, f"cannot import: {error}")
+    click.echo(path)
+
+
+@commands.command()
+@click.argument("provider", type=click.Choice(list(PROVIDERS)))
+@click.option("--model", required=True, help="The provider's name for it.")
+@click.option("--out", type=FOLDER, required=True, help="Where to write the manifest.")
+@click.option(
+    "--base-url", "base_urls", multiple=True, help="Repeat for replicas of the same model."
+)
+@click.option(
+    "--credential", metavar="NAME", help="The environment variable with the key; never the key."
+)
+@click.option(
+    "--internal", is_flag=True, help="This self-hosted server is within your own systems."
+)
+@click.option(
+    "--scores",
+    type=click.Choice(["probability", "logit"]),
+    help="What it gives. By default logits for llamacpp only.",
+)
+@click.option(
+    "--listwise", is_flag=True, help="Its scores depend on the batch, so never split one."
+)
+@click.option("--instruction", help="For vllm, ollama and Voyage's rerank-2.5.")
+@click.option("--max-batch", type=int, help="Documents a call, if not the provider's default.")
+@click.option("--max-tokens", type=int, help="The model's context, for vllm, llamacpp and ollama.")
+@click.option("--model-revision", type=REVISION, default=1)
+def connect(
+    provider: str,
+    model: str,
+    out: Path,
+    model_revision: int,
+    base_urls: tuple[str, ...],
+    **given: Any,
+) -> None:
+    """Write the manifest for a model behind a provider's API."""
+    from .providers.connect import write_manifest
+
+    try:
+        path, external = write_manifest(
+            provider, model, model_revision, out, given | {"base_urls": list(base_urls)}
+        )
+    except BadManifest as error:
+        raise click.UsageError(str(error)) from None
+    except OSError as error:
+        _fail(os.EX_CONFIG, f"cannot write the manifest: {error}")
+    if external:
+        click.echo(
+            "This model is external. It needs a source's allow_external and a reranker's allowed_roles.",
+            err=True,
+        )
     click.echo(path)
 
 

@@ -74,6 +74,8 @@ class Scheduler:
     def _admits(self, job: Job) -> bool:
         if len(self.waiting) + len(self._running) > self._capacity + self._slots:
             return False
+        if not self.supervisor.adapter.steady and len(self._running) < self._slots:
+            return True
         already_late = self._late([each for each in self.waiting if each is not job])
         return self._late(self.waiting) <= already_late
 

@@ -11,6 +11,7 @@ MODULES = {
     "linear_pair_v1": "linear",
     "onnx_cross_encoder_v1": "onnx",
     "sentence_transformers_v1": "torch",
+    "remote_v1": "remote",
 }
 
 
@@ -19,6 +20,8 @@ class Adapter(ABC):
     concurrency = 1
     #: Whether text leaves the operator's systems.
     external = False
+    #: Whether one slow request means that the next will be slow too.
+    steady = True
 
     def check(self, query: str, texts: list[str]) -> None:  # noqa: B027
         """Raise InvalidRequest for input past the adapter's own limits."""

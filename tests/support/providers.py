@@ -1,0 +1,197 @@
+"""Loopback servers that enforce each provider's documented rules.
+
+A document scores 0.9 if it holds the word "answer" and otherwise by its length, below 0.1.
+Error bodies echo the whole request, as real ones may.
+"""
+
+import json
+import math
+import threading
+from collections import deque
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from .sql import SENTINEL
+
+KEY = f"key-{SENTINEL}"
+STALL, DROP = "stall", "drop"
+PATHS = {
+    "cohere": "/v2/rerank",
+    "voyage": "/v1/rerank",
+    "jina": "/v1/rerank",
+    "tei": "/rerank",
+    "vllm": "/v1/rerank",
+    "llamacpp": "/v1/rerank",
+    "infinity": "/rerank",
+    "ollama": "/api/chat",
+}
+FIELDS = {  # Required, then optional.
+    "cohere": ("model query documents", "top_n max_tokens_per_doc priority"),
+    "voyage": ("model query documents", "top_k truncation return_documents"),
+    "jina": ("model query documents", "top_n truncation return_documents max_doc_length"),
+    "tei": ("query texts", "truncate truncation_direction raw_scores return_text"),
+    "vllm": (
+        "query documents",
+        "model top_n instruction use_activation max_tokens_per_query max_tokens_per_doc",
+    ),
+    "llamacpp": ("query documents", "model top_n"),
+    "infinity": ("query documents", "model top_n raw_scores return_documents"),
+    "ollama": ("model messages", "format options stream think shift truncate"),
+}
+MAX_DOCUMENTS = {"cohere": 10000, "voyage": 1000, "tei": 32, "infinity": 2048}
+
+
+class Refused(Exception):
+    pass
+
+
+def require(condition, status, message=""):
+    if not condition:
+        raise Refused(status, message)
+
+
+def relevance(text):
+    return 0.9 if "answer" in text else 0.1 / (2 + len(text))
+
+
+def tokens(text):
+    """Four letters make a token, but any other byte is one by itself."""
+    letters = sum(character.isascii() and character.isalpha() for character in text)
+    return len(text.encode()) - letters + letters // 4
+
+
+def judge(body):
+    require(body.get("stream") is False and body.get("think") is False, 400)
+    require(body["format"]["required"] == ["score"], 400)
+    prompt = "".join(message["content"] for message in body["messages"])
+    if tokens(prompt) > body.get("options", {}).get("num_ctx", 4096):
+        require(body.get("shift", True), 400)
+        return {"message": {"content": '{"score": 0.5}'}, "done_reason": "stop"}
+    score = relevance(json.loads(body["messages"][-1]["content"])["document"])
+    return {
+        "message": {"role": "assistant", "content": json.dumps({"score": score})},
+        "done": True,
+        "done_reason": "stop",
+    }
+
+
+def rerank(provider, body, size):
+    required, optional = (set(names.split()) for names in FIELDS[provider])
+    require(required <= body.keys() <= required | optional, 422)
+    if provider == "ollama":
+        return judge(body)
+    query, texts = body["query"], body.get("documents", body.get("texts"))
+    require(0 < len(texts) <= MAX_DOCUMENTS.get(provider, math.inf), 422)
+    require(query.strip() and all(map(str.strip, texts)), 400)
+    longest = max(map(tokens, texts))
+    if provider == "tei":
+        require(size <= 2_000_000, 413)
+        require(body.get("truncate") or tokens(query) + longest <= 512, 422)
+    elif provider == "voyage":
+        require(sum(min(tokens(query), 8000) + tokens(text) for text in texts) <= 600_000, 400)
+    elif provider == "vllm":
+        caps = (body.get(f"max_tokens_per_{side}") or math.inf for side in ("query", "doc"))
+        require(sum(map(min, (tokens(query), longest), caps)) + 3 <= 512, 400)
+    elif provider == "llamacpp":
+        require(tokens(query) + longest + 3 <= 512, 500, "input is too large to process")
+
+    results = []
+    for index, text in sorted(enumerate(texts), key=lambda pair: -relevance(pair[1])):
+        score = relevance(text)
+        if provider == "llamacpp":
+            score = math.log(score / (1 - score))
+        echo = {"document": {"text": text}} if provider == "vllm" else {}
+        results.append(
+            {"index": index, "score" if provider == "tei" else "relevance_score": score} | echo
+        )
+    if provider == "tei":
+        return results
+    if provider == "voyage":
+        return {
+            "object": "list",
+            "data": results,
+            "model": body["model"],
+            "usage": {"total_tokens": 1},
+        }
+    return {"id": "1", "results": results}
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict
+    body: dict
+    port: int
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(OSError):  # The worker may hang up at any point.
+            super().handle()
+
+    def do_POST(self):
+        server = self.server
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        server.requests.append(
+            Request(self.path, dict(self.headers), json.loads(raw), self.client_address[1])
+        )
+        scripted = server.script.popleft() if server.script else server.always
+        if scripted == STALL:
+            with suppress(OSError):
+                self.rfile.read(1)
+            server.hung_up.set()
+        if scripted in (STALL, DROP):
+            self.close_connection = True
+        elif isinstance(scripted, bytes):
+            self.wfile.write(scripted)
+        else:
+            self._send(*scripted or self._answer(raw))
+
+    def _answer(self, raw):
+        try:
+            require(self.path == PATHS[self.server.provider], 404)
+            require(self.headers["Authorization"] == f"Bearer {KEY}", 401)
+            return 200, rerank(self.server.provider, json.loads(raw), len(raw))
+        except Refused as refusal:
+            status, message = refusal.args
+            return status, {
+                "message": message,
+                "input": raw.decode(),
+                "key": self.headers["Authorization"],
+            }
+
+    def _send(self, status, body=SENTINEL, headers=()):
+        content = (body if isinstance(body, str) else json.dumps(body)).encode()
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(content),
+            **dict(headers),
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def provider_server(provider, tls=None):
+    """Put replies in `script` to send them first, or in `always` to send them from then on."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket.listen(64)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.provider, server.requests, server.script, server.always = provider, [], deque(), None
+        server.hung_up = threading.Event()
+        server.url = f"{'https://localhost' if tls else 'http://127.0.0.1'}:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

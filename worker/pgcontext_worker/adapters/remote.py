@@ -1,0 +1,147 @@
+"""remote_v1: every provider, over one HTTP path."""
+
+import asyncio
+
+import httpx
+import msgspec
+
+from ..errors import ScoringFailure
+from ..listeners import is_loopback
+from ..manifest import Manifest
+from ..providers import PROVIDERS, rules
+from ..providers.replies import Reply, malformed
+from . import Adapter, sigmoid
+
+KEEP_ALIVE_SECONDS = 60
+# Some providers echo the documents, escaped.
+REPLY_BYTES, REPLY_BYTES_PER_BYTE_SENT = 1024 * 1024, 6
+SPECIAL_TOKENS = 8
+
+
+class Remote(Adapter):
+    steady = False
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._provider = PROVIDERS[manifest["provider"]]
+        self._urls = rules.endpoints(manifest)
+        self._preferred = 0
+        self.external = rules.is_external(manifest, self._urls)
+        self.concurrency = manifest["concurrency"]
+        self._in_flight = asyncio.Semaphore(self.concurrency)
+        # Compression is declined, because it would get round the bound on a reply's size.
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        if name := manifest.get("credential"):
+            headers["Authorization"] = f"Bearer {rules.read_secret(name)}"
+        is_remote_tls = all(
+            url.scheme == "https" and not is_loopback(url.host) for url in self._urls
+        )
+        self._client = httpx.AsyncClient(
+            headers=headers,
+            timeout=httpx.Timeout(None, connect=manifest["connect_timeout_micros"] / 1e6),
+            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
+            follow_redirects=False,
+            verify=httpx.create_ssl_context(),
+            # A proxy may carry only what it cannot read, and what leaves anyway.
+            trust_env=self.external and is_remote_tls,
+        )
+
+    def batches(self, query: str, texts: list[str]) -> list[list[str]]:
+        if self._manifest.get("listwise"):  # Its scores mean nothing across batches.
+            return [texts]
+        batches: list[list[str]] = []
+        room, per_text = 0, _size(query) + _size(self._manifest.get("instruction", ""))
+        for text in texts:
+            size = per_text + _size(text)
+            if size > room or len(batches[-1]) == self._manifest["max_batch"]:
+                batches.append([])
+                room = self._manifest["max_batch_bytes"]
+            batches[-1].append(text)
+            room -= size
+        return batches
+
+    async def score(self, query: str, texts: list[str]) -> list[float]:
+        budget = self._provider.byte_budget(self._manifest) if self._provider.byte_budget else None
+        scores = await self._score_cut(query, texts, budget)
+        if self._manifest["scores"] == "logit":
+            return [sigmoid(score) for score in scores]
+        if not all(0 <= score <= 1 for score in scores):
+            raise malformed('a score is outside 0 to 1: if they are logits, set "scores": "logit"')
+        return scores
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _score_cut(self, query: str, texts: list[str], budget: int | None) -> list[float]:
+        sent_query, sent = query, texts
+        if budget:
+            sent_query = _cut(query, budget // 3)
+            sent = [_cut(text, budget - _size(sent_query)) for text in texts]
+        body = msgspec.json.encode(self._provider.body(self._manifest, sent_query, sent))
+        reply = await self._post_anywhere(body)
+        if reply.status == 200:
+            return self._provider.read(reply, len(texts))
+        if not (budget and self._says_too_long(reply)):
+            raise reply.failure()
+        # Some text had more tokens than its bytes suggested. Only that one is cut further.
+        if len(texts) > 1 and not self._manifest.get("listwise"):
+            middle = len(texts) // 2
+            first = await self._score_cut(query, texts[:middle], budget)
+            return first + await self._score_cut(query, texts[middle:], budget)
+        always_fits = self._manifest["max_tokens"] - SPECIAL_TOKENS
+        if budget <= always_fits:
+            cause = "the server takes fewer tokens than the manifest's max_tokens"
+            raise ScoringFailure("unavailable", cause, input_at_fault=True)
+        return await self._score_cut(query, texts, max(budget // 2, always_fits))
+
+    def _says_too_long(self, reply: Reply) -> bool:
+        return self._provider.too_long is not None and self._provider.too_long in reply.body
+
+    async def _post_anywhere(self, body: bytes) -> Reply:
+        """Try each URL once, starting with the last that worked."""
+        failures = []
+        async with self._in_flight:
+            first = self._preferred
+            for step in range(len(self._urls)):
+                index = (first + step) % len(self._urls)
+                try:
+                    reply = await self._post(self._urls[index], body)
+                except httpx.TransportError as error:  # Its message can quote the reply.
+                    cause = (
+                        f"{type(error).__name__}: the provider is down, or TLS or the URL is wrong"
+                    )
+                    failures.append(ScoringFailure("unavailable", cause, retryable=True))
+                    continue
+                except asyncio.CancelledError:
+                    self._preferred = index + 1  # It may have stalled.
+                    raise
+                if not reply.failure().retryable or self._says_too_long(reply):
+                    self._preferred = index
+                    return reply
+                failures.append(reply.failure())
+        raise min(failures, key=lambda failure: failure.retry_after)
+
+    async def _post(self, url: httpx.URL, body: bytes) -> Reply:
+        received = bytearray()
+        async with self._client.stream("POST", url, content=body) as response:
+            async for chunk in response.aiter_raw():
+                received += chunk
+                if len(received) > REPLY_BYTES + REPLY_BYTES_PER_BYTE_SENT * len(body):
+                    raise malformed("it is too large")
+        return Reply(response.status_code, response.headers.get("Retry-After", ""), bytes(received))
+
+
+def _size(text: str) -> int:
+    """Bytes as a JSON string, with a comma."""
+    return len(msgspec.json.encode(text)) + 1
+
+
+def _cut(text: str, max_bytes: int) -> str:
+    """The start of a text, within `max_bytes` even once it is escaped."""
+    text = text.lstrip()[:max_bytes]
+    while (excess := _size(text) - max_bytes) > 0:
+        text = text[: -max(1, excess // 6)]
+    return text
+
+
+load = Remote

@@ -1,0 +1,133 @@
+"""Remote rerank APIs, each as a short description of how it differs from the others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..manifest import Manifest
+from . import judge
+from .replies import Reply, read_results
+
+Body = dict[str, Any]
+READ_USUAL_RESULTS = read_results("results", "relevance_score")
+
+
+def _documents(manifest: Manifest, query: str, texts: list[str], **more: object) -> Body:
+    # With top_n left out, every provider scores everything.
+    return {"model": provider_model(manifest), "query": query, "documents": texts, **more}
+
+
+def provider_model(manifest: Manifest) -> str:
+    return str(manifest.get("provider_model", manifest["model"]))
+
+
+def _voyage(manifest: Manifest, query: str, texts: list[str]) -> Body:
+    if instruction := manifest.get("instruction"):
+        query = f"{instruction}\nQuery: {query}"
+    return _documents(manifest, query, texts, truncation=True)
+
+
+def _vllm(manifest: Manifest, query: str, texts: list[str]) -> Body:
+    """Each side is cut apart: cutting the whole prompt could remove its template's ending."""
+    instruction, tokens = manifest.get("instruction", ""), manifest["max_tokens"]
+    template = 128 + len(instruction.encode()) if instruction or tokens > 512 else 8
+    for_query = min(len(query.encode()) + 1, tokens // 4)  # A token is at least a byte.
+    limits = {
+        "max_tokens_per_query": for_query,
+        "max_tokens_per_doc": tokens - template - for_query,
+    }
+    return _documents(
+        manifest, query, texts, **limits, **({"instruction": instruction} if instruction else {})
+    )
+
+
+@dataclass(frozen=True)
+class Provider:
+    base_url: str
+    path: str
+    body: Callable[[Manifest, str, list[str]], Body] = _documents
+    read: Callable[[Reply, int], list[float]] = READ_USUAL_RESULTS
+    #: The usual name of its key. Only hosted providers have one.
+    credential: str | None = None
+    takes_instruction: Callable[[str], bool] = lambda model: False
+    #: Where the server cuts nothing: how many bytes of query and text to send with a request.
+    byte_budget: Callable[[Manifest], int] | None = None
+    #: What its reply says when that was still too many.
+    too_long: bytes | None = None
+    #: Manifest fields in which it differs from DEFAULTS.
+    defaults: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def hosted(self) -> bool:
+        return self.credential is not None
+
+
+DEFAULTS = {
+    "scores": "probability",
+    "max_batch": 512,
+    "max_batch_bytes": 32_000_000,
+    "concurrency": 8,
+    "connect_timeout_micros": 2_000_000,
+    "max_elapsed_micros": 30_000_000,
+    "max_retries": 3,
+}
+
+PROVIDERS = {
+    "cohere": Provider("https://api.cohere.com", "/v2/rerank", credential="CO_API_KEY"),
+    "voyage": Provider(
+        "https://api.voyageai.com",
+        "/v1/rerank",
+        _voyage,
+        read_results("data", "relevance_score"),
+        credential="VOYAGE_API_KEY",
+        takes_instruction=lambda model: model.startswith("rerank-2.5"),
+        # Its limit is 600,000 tokens a call, with the query counted once per document.
+        defaults={"max_batch_bytes": 600_000},
+    ),
+    "jina": Provider(
+        "https://api.jina.ai",
+        "/v1/rerank",
+        lambda *request: _documents(*request, truncation=True, return_documents=False),
+        credential="JINA_API_KEY",
+        defaults={"concurrency": 5},
+    ),
+    "tei": Provider(
+        "http://127.0.0.1:8080",
+        "/rerank",
+        lambda _, query, texts: {"query": query, "texts": texts, "truncate": True},
+        read_results(None, "score"),
+        defaults={"max_batch": 32, "max_batch_bytes": 1_990_000},
+    ),
+    # Its --api-key guards /v1/rerank but not /rerank.
+    "vllm": Provider(
+        "http://127.0.0.1:8000",
+        "/v1/rerank",
+        _vllm,
+        takes_instruction=lambda model: True,
+        defaults={"max_tokens": 512},
+    ),
+    "llamacpp": Provider(
+        "http://127.0.0.1:8080",
+        "/v1/rerank",
+        byte_budget=lambda manifest: 3 * manifest["max_tokens"],
+        too_long=b"too large",
+        defaults={"scores": "logit", "max_tokens": 512},
+    ),
+    "infinity": Provider("http://127.0.0.1:7997", "/rerank"),
+    "ollama": Provider(
+        "http://127.0.0.1:11434",
+        "/api/chat",
+        lambda manifest, query, texts: judge.body(
+            manifest, provider_model(manifest), query, texts[0]
+        ),
+        judge.read,
+        takes_instruction=lambda model: True,
+        byte_budget=judge.byte_budget,
+        defaults={
+            "max_batch": 1,
+            "max_tokens": 8192,
+            "concurrency": 2,
+            "max_elapsed_micros": 60_000_000,
+        },
+    ),
+}

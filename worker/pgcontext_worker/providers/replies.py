@@ -1,0 +1,101 @@
+"""Reading a provider's reply. Bodies echo input, so no message here quotes one."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+import msgspec
+
+from ..errors import ScoringFailure
+
+LIKELY_CAUSES = {
+    400: "it refused this input, or the model's name",
+    401: "the key is wrong or missing",
+    402: "the account has no balance",
+    403: "the key lacks permission or balance, or this address is not allowed",
+    404: "the base URL or the model's name is wrong",
+    413: "the request is too large: lower max_batch or max_batch_bytes",
+    422: "it refused this input: max_batch may be too high",
+    424: "its model failed, or is not a reranker",
+    429: "a rate limit was reached",
+    498: "the key is wrong",
+    501: "the server was not started for reranking",
+    503: "it is loading or overloaded",
+}
+CAUSES_BY_CLASS = {
+    3: "it redirects, and redirects are never followed",
+    5: "the provider has a fault",
+}
+INPUT_STATUSES = (400, 413, 422)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    retry_after: str
+    body: bytes
+
+    def failure(self) -> ScoringFailure:
+        cause = LIKELY_CAUSES.get(self.status) or CAUSES_BY_CLASS.get(
+            self.status // 100, "unexpected"
+        )
+        return ScoringFailure(
+            "unavailable",
+            f"HTTP {self.status}: {cause}",
+            retryable=self.status == 429 or self.status >= 500,
+            retry_after=_seconds(self.retry_after),
+            input_at_fault=self.status in INPUT_STATUSES,
+        )
+
+    def json(self) -> Any:
+        try:
+            return msgspec.json.decode(self.body)
+        except (ValueError, RecursionError):
+            raise malformed("it is not JSON: check the base URL, and any proxy") from None
+
+
+def _seconds(retry_after: str) -> float:
+    """Retry-After is a number of seconds, or a date."""
+    try:
+        date = parsedate_tz(retry_after)
+        seconds = mktime_tz(date) - time.time() if date else float(retry_after)
+    except (ValueError, OverflowError):
+        return 0
+    return seconds if seconds > 0 else 0
+
+
+def malformed(cause: str) -> ScoringFailure:
+    return ScoringFailure("crash", f"bad reply: {cause}")
+
+
+def is_number(value: object) -> bool:
+    return (type(value) is float and math.isfinite(value)) or (
+        type(value) is int and abs(value) < 2**53
+    )
+
+
+def read_results(list_key: str | None, score_key: str) -> Callable[[Reply, int], list[float]]:
+    """A reader for a list of indexes and scores, in any order."""
+
+    def read(reply: Reply, count: int) -> list[float]:
+        document = reply.json()
+        try:
+            entries = document[list_key] if list_key else document
+            pairs = [(entry["index"], entry[score_key]) for entry in entries]
+        except (LookupError, TypeError):
+            raise malformed("it has another provider's format") from None
+        scores = {}
+        for index, score in pairs:
+            if type(index) is not int or not 0 <= index < count or index in scores:
+                raise malformed("an index is repeated or out of range")
+            if not is_number(score):
+                raise malformed("a score is not a number")
+            scores[index] = float(score)
+        if len(scores) < count:
+            raise ScoringFailure("partial_output", "bad reply: a document has no score")
+        return [scores[index] for index in range(count)]
+
+    return read
