@@ -106,3 +106,15 @@ COMMENT ON TABLE pgcontext._rerankers IS 'Internal. See the view pgcontext.reran
 
 CREATE TABLE pgcontext._settings (name text PRIMARY KEY, value text NOT NULL);
 COMMENT ON TABLE pgcontext._settings IS 'Internal. See the view pgcontext.settings.';
+
+CREATE TABLE pgcontext._retrievers (
+    name                text PRIMARY KEY,
+    revision            bigint NOT NULL DEFAULT 1,
+    definition          jsonb NOT NULL,
+    allowed_roles       text[],
+    certification       text NOT NULL DEFAULT 'DRAFT',
+    certified_behaviour jsonb,
+    certification_by    text,
+    certification_at    timestamptz
+);
+COMMENT ON TABLE pgcontext._retrievers IS 'Internal. See the view pgcontext.retrievers.';

@@ -1,12 +1,13 @@
 CREATE OR REPLACE VIEW pgcontext.settings AS
 SELECT coalesce((SELECT value::boolean FROM pgcontext._settings WHERE name = 'reranking_enabled'), true)
-           AS reranking_enabled;
+           AS reranking_enabled,
+       coalesce((SELECT value::integer FROM pgcontext._settings WHERE name = 'max_rows'), 100) AS max_rows;
 COMMENT ON VIEW pgcontext.settings IS 'What configure() has set for this database.';
 
-CREATE OR REPLACE FUNCTION pgcontext.configure(reranking_enabled boolean = NULL)
+CREATE OR REPLACE FUNCTION pgcontext.configure(reranking_enabled boolean = NULL, max_rows integer = NULL)
 RETURNS void LANGUAGE plpython3u VOLATILE AS @python(settings.configure);
 COMMENT ON FUNCTION pgcontext.configure IS
-    'Changes the settings that are given. reranking_enabled => false turns off every reranker.';
+    'Changes the settings that are given: the switch for every reranker, and the ceiling for every retriever.';
 
 -- Roles are kept by name: after a restore, they may be absent or have other OIDs.
 CREATE OR REPLACE FUNCTION pgcontext._has_any_role(roles text[]) RETURNS boolean

@@ -44,4 +44,7 @@ $$;
 GRANT USAGE ON SCHEMA pgcontext TO PUBLIC;
 
 -- These are for superusers, and for the roles that they grant them to.
-REVOKE EXECUTE ON FUNCTION pgcontext.register_reranker, pgcontext.configure FROM PUBLIC;
+REVOKE EXECUTE ON FUNCTION
+    pgcontext.configure, pgcontext.register_reranker, pgcontext.register_retriever,
+    pgcontext.certify_retriever, pgcontext.decertify_retriever
+FROM PUBLIC;

@@ -112,7 +112,7 @@ class Ranking:
             self.order.sort(key=lambda each: (-scores[each.occurrence_id], each.occurrence_id))
             return
         if not fallback:
-            raise refusal
+            raise refusal.by_reranker()
         self.is_partial = False
         self.scores = {}
         self.order = sorted(candidates, key=lambda each: (each.fused_rank, each.occurrence_id))

@@ -15,6 +15,7 @@ class Binding:
         assert collection.table is not None and collection.table.key is not None
         self.table = collection.table
         self.key_column = collection.table.key
+        self.key_type = self.table.type_of(self.key_column)
         self.filters: dict[str, Record] = {}
 
     def use_filter(self, key: object, field: str) -> Record:

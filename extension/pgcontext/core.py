@@ -48,7 +48,10 @@ def release(reader: Reader, candidates: list[Candidate], *, strict: bool) -> lis
                 f"the text of {_field(candidate)} is longer than {limits.TEXT_BYTES} bytes",
                 "Register the source with max_text_chars.",
             )
-        if reader.key_type.is_integer and 1 <= int(row["key"]) <= limits.EXACT_IN_JAVASCRIPT:
+        if (
+            reader.binding.key_type.is_integer
+            and 1 <= int(row["key"]) <= limits.EXACT_IN_JAVASCRIPT
+        ):
             candidate.point_id = int(row["key"])
         released[row["key"]] = candidate
     return list(released.values())

@@ -38,7 +38,7 @@ class Statement:
         self.types: list[str] = []
         self.arguments: list[object] = []
 
-    def bind(self, argument: str | Sequence[str] | None, type_name: str = "text") -> str:
+    def bind(self, argument: object, type_name: str = "text") -> str:
         self.types.append(type_name)
         self.arguments.append(argument)
         return f"${len(self.types)}"
@@ -87,7 +87,7 @@ def require_execute(function: str) -> None:
         )
 
 
-def require_roles(names: list[object], field: str) -> None:
+def require_roles(names: Sequence[object], field: str) -> None:
     sql = "SELECT pg_catalog.to_regrole(pg_catalog.quote_ident($1))"
     for name in names:
         if name != "public" and not value(sql, "text", values.name(name, f"each of {field}")):

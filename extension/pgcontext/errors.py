@@ -11,6 +11,11 @@ class Refusal(plpy.Error):
         self.sqlstate = sqlstate
         self.hint = hint
 
+    def by_reranker(self) -> Refusal:
+        """Let clients tell the reranker's failures from others with the same SQLSTATE."""
+        self.constraint_name = "reranker"
+        return self
+
 
 # PL/Python starts a message with the exception's name, and its module unless built in.
 Refusal.__name__ = "pgcontext"

@@ -147,12 +147,11 @@ def _text_columns(given: str | list[str] | None, table: Table) -> list[str]:
         except plpy.SPIError as error:
             if error.sqlstate != "22P02":  # Not an array after all, so an unknown column.
                 raise
-    names = given if isinstance(given, list) else [given]
-    values.array(names, "text_columns", limits.TEXT_COLUMNS)
-    columns = [values.name(column, "text_column") for column in names]
-    if not columns or len(set(columns)) < len(columns):
-        raise invalid("text_columns is empty or repeats a column", "Name each column once.")
-    return columns
+    if given == []:
+        raise invalid("text_columns is empty", "Name at least one column.")
+    return values.names(
+        given if isinstance(given, list) else [given], "text_columns", limits.TEXT_COLUMNS
+    )
 
 
 def _source_pins(collection: Collection, table: Table, entry: Record) -> Record:

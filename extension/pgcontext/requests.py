@@ -60,11 +60,11 @@ def prepare(
     values.boolean(allow_partial, "allow_partial")
     document = values.parse(candidates_json, "candidates", limits.LARGE_JSON)
     binding = Binding(catalog.collection(collection), source_name)
-    asked = candidates.parse(document, binding.table.type_of(binding.key_column).is_integer)
+    asked = candidates.parse(document, binding.key_type.is_integer)
     reader = _reader(binding, filter_json, asked)
     if not asked:
         return None
-    reader.key_type.check([each.key for each in asked], lambda i: f"the key of candidates[{i}]")
+    binding.key_type.check([each.key for each in asked], lambda i: f"the key of candidates[{i}]")
     released = core.release(reader, asked, strict=True)
 
     envelope = wire.Envelope(wire.new_request_id(), model, model_revision, query, released)

@@ -26,14 +26,14 @@ class Call:
         self._top_n = None if top_n is None else values.integer(top_n, "top_n", 1, 2**31 - 1)
         self._min_score = None if min_score is None else values.number(min_score, "min_score")
         self._fallback = answers.allows_fallback(failure_policy)
-        self._timeout_millis = check_timeout(timeout_millis)
+        self.timeout_millis = check_timeout(timeout_millis)
         self.reranker = Reranker(reranker)
 
     def rank(self, candidates: list[Candidate], *, allow_external: bool) -> answers.Ranking:
         answer = answers.Answer({})
         if candidates:
             answer = self.reranker.ask(
-                self._query, candidates, self._timeout_millis, allow_external=allow_external
+                self._query, candidates, self.timeout_millis, allow_external=allow_external
             )
         return answers.Ranking(candidates, answer, fallback=self._fallback)
 
@@ -73,7 +73,7 @@ def rerank(
     positions = values.first_positions(keys, "keys")
     call.reranker.admit(len(positions))
     candidates = [Candidate(position, key) for key, position in positions.items()]
-    reader.key_type.check(list(positions), lambda index: f"keys[{candidates[index].position}]")
+    binding.key_type.check(list(positions), lambda index: f"keys[{candidates[index].position}]")
     ranking, recheck = call.rank_rows(reader, candidates)
     status = ranking.status(bool(recheck.hidden or recheck.edited))
     selected = call.select(ranking, list(recheck.kept))

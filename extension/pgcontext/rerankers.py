@@ -32,6 +32,9 @@ class Reranker:
         """Refuse a caller or a size before any row is read."""
         if self.stored["caller_is_listed"] is False:
             raise self._not_listed()
+        self.check_size(candidates)
+
+    def check_size(self, candidates: int) -> None:
         _require_at_most(candidates, self.stored["max_candidates"], f'reranker "{self.name}"')
 
     def served_by(self, attempt: Attempt) -> Record | None:
@@ -58,7 +61,7 @@ class Reranker:
             if model is None:
                 return None
             if model["external"]:
-                self._require_egress(allow_external)
+                self.check_egress(allow_external, self.stored["caller_is_listed"])
             _require_at_most(len(candidates), model["max_candidates"], "the model's manifest")
             # On the worker's clock, which may differ from ours.
             expiry = attempt.clock_micros + int((deadline - attempt.started) * 1e6)
@@ -79,18 +82,18 @@ class Reranker:
             raise bad_state(
                 f'a worker of reranker "{self.name}" does not serve its model and revision',
                 "Run check_reranker(). If the model was changed on purpose, register it again.",
-            )
+            ).by_reranker()
         if not attempts or not all(each.finished for each in attempts):
             return answers.Answer({}, "timeout", "no answer came in time")
         return answers.Answer({}, attempts[-1].failure, attempts[-1].cause)
 
-    def _require_egress(self, allow_external: bool) -> None:
-        if not allow_external:
+    def check_egress(self, source_allows: bool, role_is_listed: bool | None) -> None:
+        if not source_allows:
             raise denied(
                 f'reranker "{self.name}" is external, and the source does not allow that',
                 "The table's owner can register the source with allow_external => true.",
             )
-        if not self.stored["caller_is_listed"]:
+        if not role_is_listed:
             raise self._not_listed()
 
     def _not_listed(self) -> Refusal:
@@ -107,13 +110,15 @@ def _require_at_most(candidates: int, ceiling: int, whose: str) -> None:
 
 def _validate(line: bytes, envelope: wire.Envelope) -> answers.Answer:
     try:
-        document = answers.parse_line(line.decode(), "the worker's answer")
-    except (UnicodeError, Refusal):
-        raise invalid(
-            "the worker's answer is malformed", "Check what listens at its address."
-        ) from None
-    # A worker cannot cancel the caller's statement.
-    return answers.from_line(document, envelope, answers.FAILURE_REASONS)
+        document = answers.parse_line(line.decode(), "it")
+        # A worker cannot cancel the caller's statement.
+        return answers.from_line(document, envelope, answers.FAILURE_REASONS)
+    except (UnicodeError, Refusal) as error:
+        problem = error if isinstance(error, Refusal) else "it is not UTF-8"
+        refusal = invalid(
+            f"the worker's answer is malformed: {problem}", "Check what listens at its address."
+        )
+        raise refusal.by_reranker() from None
 
 
 def check_timeout(timeout_millis: object) -> int:

@@ -18,7 +18,6 @@ class Reader:
     ) -> None:
         """`metadata` maps each filter key to read to the field that asked for it."""
         self.binding = binding
-        self.key_type = binding.table.type_of(binding.key_column)
         self._shared = db.Statement()
         self._condition = "true"
         self._metadata: dict[str, str] = {}
@@ -81,7 +80,7 @@ class Reader:
         whole = f"pg_catalog.concat_ws(E'\\n', {', '.join(parts)})"
         if len(parts) == 1:
             whole = f"COALESCE({parts[0]}, '')"
-        outputs = ["k.n", f"{self.key_type.as_text(key)} AS key", f"{version} AS version"]
+        outputs = ["k.n", f"{binding.key_type.as_text(key)} AS key", f"{version} AS version"]
         if digest:
             outputs.append(f"pg_catalog.sha256(pg_catalog.convert_to({whole}, 'UTF8')) AS digest")
         if text:
@@ -92,16 +91,16 @@ class Reader:
             outputs.append(f"ARRAY[{', '.join(items)}] AS metadata")
         if columns:
             pairs = (f"{statement.bind(name)}, {binding.column_sql(name)}" for name in columns)
-            outputs.append(f"pg_catalog.json_build_object({', '.join(pairs)}) AS columns")
+            outputs.append(f"pg_catalog.jsonb_build_object({', '.join(pairs)}) AS columns")
         # A cast is not leakproof: in the join condition, a policy would cost it the index.
         named = (
-            f"SELECT key::{self.key_type.input_name}, n"
+            f"SELECT key::{binding.key_type.input_name}, n"
             f" FROM pg_catalog.unnest({statement.bind(keys, 'text[]')}) WITH ORDINALITY u(key, n)"
             " OFFSET 0"
         )
         return (
             f"SELECT {', '.join(outputs)} FROM ({named}) k JOIN {binding.table.sql} t"
-            f" ON {self.key_type.compare(key, '=', 'k.key')} WHERE {self._condition}"
+            f" ON {binding.key_type.compare(key, '=', 'k.key')} WHERE {self._condition}"
         )
 
     def _explain(self, error: plpy.SPIError) -> Exception:

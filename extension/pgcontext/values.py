@@ -73,15 +73,22 @@ def size(text: str) -> int:
 
 
 def record(
-    value: object, field: str, required: Sequence[str] = (), optional: Sequence[str] = ()
+    value: object,
+    field: str,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    *,
+    nulls: bool = True,
 ) -> Record:
-    """An object with known fields, less those that are null."""
+    """An object with known fields. Those that are null are left out, or without `nulls` refused."""
     if not isinstance(value, dict):
         problem = "must be a JSON object"
     elif any(key not in required and key not in optional for key in value):
         problem = "has an unknown field"
     elif missing := [key for key in required if value.get(key) is None]:
         problem = f"lacks {missing[0]}"
+    elif not nulls and None in value.values():
+        problem = "has a field that is null"
     else:
         return {key: item for key, item in value.items() if item is not None}
     raise invalid(f"{field} {problem}", f"Its fields are: {', '.join([*required, *optional])}.")
@@ -142,6 +149,13 @@ def words(value: object, field: str, max_bytes: int) -> str:
 
 def name(value: object, field: str) -> str:
     return words(value, field, limits.NAME_BYTES)
+
+
+def names(value: object, field: str, at_most: int) -> list[str]:
+    found = [name(each, f"each of {field}") for each in array(value, field, at_most)]
+    if len(set(found)) < len(found):
+        raise invalid(f"{field} repeats a name", "Give each once.")
+    return found
 
 
 def choice(value: object, field: str, choices: Sequence[str]) -> str:

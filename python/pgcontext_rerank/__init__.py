@@ -12,10 +12,20 @@ from .errors import (
     UnknownColumn,
     WorkerError,
 )
-from .results import Contribution, RankedRow, Reranked
+from .results import (
+    BranchReport,
+    Contribution,
+    RankedRow,
+    Reranked,
+    RerankReport,
+    Retrieved,
+    RetrievedRow,
+)
+from .retrievers import retrieve, retrieve_async
 from .worker import Worker
 
 __all__ = [
+    "BranchReport",
     "Cancelled",
     "Contribution",
     "InvalidArgument",
@@ -25,10 +35,15 @@ __all__ = [
     "PermissionDenied",
     "RankedRow",
     "RerankError",
+    "RerankReport",
     "Reranked",
+    "Retrieved",
+    "RetrievedRow",
     "UnknownColumn",
     "Worker",
     "WorkerError",
     "rerank",
     "rerank_async",
+    "retrieve",
+    "retrieve_async",
 ]

@@ -11,7 +11,7 @@ from . import lines
 from .errors import InvalidArgument, LimitExceeded, PermissionDenied
 from .links import AsyncLink, BlockingLink, Link
 from .results import Reranked
-from .statements import Statement, as_json, fetch, fetch_async
+from .statements import Statement, as_json, check_options, fetch, fetch_async
 from .worker import Worker
 
 PREPARE = """
@@ -94,8 +94,7 @@ class _Call:
         candidates: Iterable[Any] | None,
         options: Options,
     ) -> None:
-        if unknown := options.keys() - Options.__optional_keys__:
-            raise TypeError(f"unknown option: {min(unknown)}")
+        check_options(options, Options.__optional_keys__)
         if isinstance(candidates, str | bytes):
             raise TypeError("candidates must be a list of keys, not one string")
         self.timeout = options.get("timeout", 10)

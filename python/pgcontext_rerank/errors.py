@@ -14,8 +14,10 @@ class WorkerError(Exception):
 class RerankError(Exception):
     sqlstate: ClassVar[str]
 
-    def __init__(self, message: str, hint: str | None = None) -> None:
+    def __init__(self, message: str, hint: str | None = None, *, by_reranker: bool = False) -> None:
         super().__init__(message)
+        #: The reranker failed; the call itself was in order.
+        self.by_reranker = by_reranker
         self.hint = hint
         if hint:
             self.add_note(hint)
@@ -78,6 +80,7 @@ def translated() -> Iterator[None]:
     except psycopg.Error as error:
         if error.sqlstate not in BY_SQLSTATE:
             raise
-        raise BY_SQLSTATE[error.sqlstate](
-            primary_message(error), error.diag.message_hint
+        kind, by_reranker = BY_SQLSTATE[error.sqlstate], error.diag.constraint_name == "reranker"
+        raise kind(
+            primary_message(error), error.diag.message_hint, by_reranker=by_reranker
         ) from error

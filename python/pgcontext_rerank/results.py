@@ -1,7 +1,7 @@
 """What the client returns."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -44,3 +44,46 @@ class Reranked:
     @property
     def keys(self) -> list[str]:
         return [row.source_key for row in self.results]
+
+
+@dataclass(frozen=True)
+class RetrievedRow:
+    key: str
+    rank: int
+    score: float
+    score_kind: Literal["reranker", "fused"]
+    source_version: int | None
+    contributions: list[Contribution]
+    columns: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class BranchReport:
+    name: str
+    status: Literal["completed", "failed", "skipped"]
+    reason: str | None
+    candidates: int
+    millis: float
+
+
+@dataclass(frozen=True)
+class RerankReport:
+    applied: bool
+    reason: str | None
+    reranker: str | None
+    model: str | None
+    model_revision: int | None
+    candidates: int
+    millis: float
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    """A retriever's rows, best first, with what each branch and the reranker did."""
+
+    retriever: str
+    revision: int
+    trace_id: str
+    rows: list[RetrievedRow]
+    branches: list[BranchReport]
+    rerank: RerankReport

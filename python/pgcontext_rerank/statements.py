@@ -4,6 +4,8 @@ Outside a transaction, the statement commits. Inside one it has a savepoint, so 
 failure aborts nothing else. The caller's cursor and row factories are bypassed.
 """
 
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -20,12 +22,24 @@ def as_json(value: object, field: str) -> str | None:
     if value is None:
         return None
     try:
-        text = msgspec.json.encode(value).decode()
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
+        text.encode()
     except (TypeError, ValueError, RecursionError):
         raise InvalidArgument(f"{field} cannot be written as JSON") from None
     if "\\u0000" in text.replace("\\\\", ""):
         raise InvalidArgument(f"{field} holds a NUL character")
     return text
+
+
+def _plain(value: Any) -> object:
+    """UUIDs, dates and decimals become strings, and NumPy's values lists or numbers."""
+    return value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value)
+
+
+def check_options(options: Mapping[str, object], known: Iterable[str]) -> None:
+    """A misspelt filter must not pass for none."""
+    if unknown := options.keys() - known:
+        raise TypeError(f"unknown option: {min(unknown)}")
 
 
 def _check_text(arguments: dict[str, Any]) -> None:

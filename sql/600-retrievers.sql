@@ -1,0 +1,91 @@
+-- What a retriever does: its definition without the prose, and what that refers to.
+CREATE OR REPLACE FUNCTION pgcontext._behaviour(definition jsonb) RETURNS jsonb
+LANGUAGE sql STABLE STRICT
+RETURN jsonb_build_array(
+    definition - ARRAY['description', 'synonyms', 'tags', 'params'],
+    (SELECT jsonb_object_agg(param ->> 'name', param - 'description')
+     FROM jsonb_array_elements(definition -> 'params') param),
+    (SELECT jsonb_build_array(c.table_schema, c.table_name, s.text_columns, s.max_text_chars)
+     FROM pgcontext._collections c JOIN pgcontext._sources s ON s.collection = c.name
+     WHERE c.name = definition ->> 'collection' AND s.name = definition ->> 'source'),
+    (SELECT jsonb_build_array(model, model_revision) FROM pgcontext._rerankers
+     WHERE name = definition #>> '{rerank,reranker}'));
+COMMENT ON FUNCTION pgcontext._behaviour IS 'Internal. What a certification vouches for.';
+
+CREATE OR REPLACE FUNCTION pgcontext._retriever_problem(definition jsonb) RETURNS text
+LANGUAGE plpython3u STABLE AS @python(retrievers.problem);
+COMMENT ON FUNCTION pgcontext._retriever_problem IS 'Internal. Why a retriever is unusable, or NULL.';
+
+CREATE OR REPLACE VIEW pgcontext.retrievers AS
+SELECT name, revision,
+       CASE WHEN certification = 'CERTIFIED' AND certified_behaviour <> pgcontext._behaviour(definition)
+            THEN 'STALE' ELSE certification END AS status,
+       certification, certification_by, certification_at,
+       coalesce(definition ->> 'description', '') AS description,
+       ARRAY(SELECT jsonb_array_elements_text(definition -> 'synonyms')) AS synonyms,
+       ARRAY(SELECT jsonb_array_elements_text(definition -> 'tags')) AS tags,
+       coalesce(definition -> 'params', '[]') AS params,
+       definition ? 'rerank' AND NOT definition @> '{"rerank": {"enabled": false}}' AS reranks,
+       problem IS NULL AS usable, problem, definition
+FROM pgcontext._retrievers, pgcontext._retriever_problem(definition) problem
+WHERE pgcontext._has_any_role(allowed_roles) IS NOT FALSE;
+COMMENT ON VIEW pgcontext.retrievers IS 'Each retriever that the caller may run, with its effective status.';
+
+CREATE OR REPLACE FUNCTION pgcontext.search_retrievers(query text = NULL)
+RETURNS SETOF pgcontext.retrievers LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT r.*
+    FROM pgcontext.retrievers r,
+         concat_ws(' ', r.name, translate(r.name, '_-.', '   '), array_to_string(r.synonyms || r.tags, ' ')) names,
+         LATERAL (SELECT setweight(to_tsvector('english', names), 'A')
+                         || to_tsvector('english', r.description)) document (words),
+         pgcontext.any_words('english', coalesce(query, '')) wanted
+    WHERE words @@ wanted
+       OR strpos(lower(names || ' ' || r.description), lower(trim(coalesce(query, '')))) > 0
+    ORDER BY r.name = query DESC, ts_rank(words, wanted) DESC, r.name
+$$;
+COMMENT ON FUNCTION pgcontext.search_retrievers IS
+    'The retrievers whose name, description, synonyms or tags match, best first. With no query, all.';
+
+CREATE OR REPLACE FUNCTION pgcontext.describe_retriever(retriever text)
+RETURNS jsonb LANGUAGE plpython3u STABLE AS @python(retrievers.describe);
+COMMENT ON FUNCTION pgcontext.describe_retriever IS 'One row of the view pgcontext.retrievers, as JSON.';
+
+CREATE OR REPLACE FUNCTION pgcontext._register_retriever(text, jsonb)
+RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(retrievers.register);
+COMMENT ON FUNCTION pgcontext._register_retriever IS 'Internal. See register_retriever.';
+
+CREATE OR REPLACE FUNCTION pgcontext.register_retriever(retriever text, definition jsonb)
+RETURNS bigint LANGUAGE sql VOLATILE
+RETURN pgcontext._register_retriever(retriever, pgcontext._bounded(definition, 'definition'));
+COMMENT ON FUNCTION pgcontext.register_retriever IS
+    'Creates or replaces a named search, and returns its revision. Its SQL will run as each caller.';
+
+CREATE OR REPLACE FUNCTION pgcontext.drop_retriever(retriever text)
+RETURNS boolean LANGUAGE plpython3u VOLATILE AS @python(retrievers.drop);
+COMMENT ON FUNCTION pgcontext.drop_retriever IS
+    'Drops a retriever. False if there was none. Needs EXECUTE on register_retriever.';
+
+CREATE OR REPLACE FUNCTION pgcontext.certify_retriever(
+    retriever text, status text = 'CERTIFIED', revision bigint = NULL)
+RETURNS void LANGUAGE plpython3u VOLATILE AS @python(retrievers.certify);
+COMMENT ON FUNCTION pgcontext.certify_retriever IS
+    'Marks a retriever CERTIFIED or DEPRECATED. With a revision, only if that is still the current one.';
+
+CREATE OR REPLACE FUNCTION pgcontext.decertify_retriever(retriever text)
+RETURNS void LANGUAGE plpython3u VOLATILE AS @python(retrievers.decertify);
+COMMENT ON FUNCTION pgcontext.decertify_retriever IS 'Makes a retriever a DRAFT again.';
+
+CREATE OR REPLACE FUNCTION pgcontext._retrieve(
+    text, jsonb, integer, jsonb, integer, bigint, boolean, integer, boolean)
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(retrieve.retrieve);
+COMMENT ON FUNCTION pgcontext._retrieve IS 'Internal. See retrieve.';
+
+CREATE OR REPLACE FUNCTION pgcontext.retrieve(
+    retriever text, args jsonb = NULL, max_rows integer = NULL, filter jsonb = NULL,
+    timeout_millis integer = NULL, revision bigint = NULL, rerank boolean = true,
+    rerank_depth integer = NULL, require_row_security boolean = false)
+RETURNS jsonb LANGUAGE sql VOLATILE
+RETURN pgcontext._retrieve(
+    retriever, pgcontext._bounded(args, 'args'), max_rows, pgcontext._bounded(filter, 'filter'),
+    timeout_millis, revision, rerank, rerank_depth, require_row_security);
+COMMENT ON FUNCTION pgcontext.retrieve IS 'Runs a retriever as the caller: its branches, fusion, then reranking.';

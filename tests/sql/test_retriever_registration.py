@@ -1,0 +1,274 @@
+import copy
+import json
+from importlib.resources import files
+
+import jsonschema
+import psycopg
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.retrievers import DEFINITION, KEYWORD, branch, define, definition, retrieve
+from support.sql import call, column, one, refused, register
+
+SCHEMA = jsonschema.Draft202012Validator(
+    json.loads(files("pgcontext_rerank").joinpath("schemas/retriever.json").read_text())
+)
+pytestmark = pytest.mark.usefixtures("puppet")
+
+
+def only(sql, **more):
+    return {"branches": [branch(sql, **more)]}
+
+
+def with_param(**param):
+    return {"params": [*DEFINITION["params"], param]}
+
+
+def status(connection):
+    return call(connection, "describe_retriever", retriever="help")["status"]
+
+
+BAD_DEFINITIONS = [
+    ({"colour": "red"}, "22023", "unknown field"),
+    ({"branches": []}, "22023", "branches"),
+    ({"branches": [KEYWORD, KEYWORD]}, "22023", "repeats"),
+    ({"collection": "nope"}, "42704", "collection"),
+    ({"columns": ["nope"]}, "42703", "nope"),
+    ({"allowed_roles": ["nope"]}, "42704", "role"),
+    ({"query_param": "k"}, "22023", "query_param"),
+    ({"query_param": None}, "22023", "query_param"),
+    ({"max_rows": 101}, "54000", "100 rows"),
+    ({"max_rows": 5, "default_rows": 6}, "22023", "default_rows"),
+    ({"rerank": {"reranker": "nope"}}, "42704", "reranker"),
+    ({"rerank": {"reranker": "r", "max_candidates": 513}}, "22023", "max_candidates"),
+    ({"rerank": {"reranker": "r", "max_candidates": 5, "top_n": 6}}, "22023", "top_n"),
+    (with_param(name="x", type="IDENT", values=["a"], default="b"), "22023", "default"),
+    (
+        with_param(name="x", type="IDENT", values=["id"]) | only("SELECT ${x} FROM docs"),
+        "22023",
+        "identifier",
+    ),
+    (only("SELECT ${nope}"), "22023", "${nope}"),
+    (only("SELECT 1; SELECT 2"), "22023", "more than one"),
+    (only("SELECT 1) a, (SELECT 2"), "22023", "partner"),
+    (only("SELECT 'open"), "22023", "partner"),
+    (only("SELECT 1 /* a /* nested */"), "22023", "partner"),
+    (only("SELECT $a$ open"), "22023", "partner"),
+    (only("SELECT id FROM docs WHERE body LIKE '%${q}%'"), "22023", "inside quotes"),
+    (only("SELECT $1"), "22023", "numbered"),
+    (only("DELETE FROM docs RETURNING id", optional=True), "22023", "does not parse"),
+    (
+        only("WITH gone AS (DELETE FROM docs RETURNING id) TABLE gone", optional=True),
+        "22023",
+        "does not parse",
+    ),
+    (only("SELECT typo FROM docs"), "22023", "typo"),
+]
+
+
+def test_bad_definitions(admin, subtests):
+    for index, (changes, sqlstate, mentioning) in enumerate(BAD_DEFINITIONS):
+        with subtests.test(index=index), refused(sqlstate, mentioning):
+            define(admin, **changes)
+    for name in ("search", "a/b", "", None):
+        with refused("22023", "name"):
+            define(admin, name)
+    assert column(admin, "SELECT name FROM pgcontext.retrievers") == []
+
+
+def test_quotes_and_comments_may_hold_anything(admin, north):
+    sql = r"""SELECT id AS a$1 /* ; ${no} /* ) */ */ FROM docs "x;("
+        WHERE ';)' || E'\';' || $a$ '; $$ $a$ <> ${q} LIMIT${k}; -- ${no} ;"""
+    define(admin, **only(sql))
+    assert len(retrieve(north)["rows"]) == 3
+
+
+def test_ceilings_and_egress_of_the_reranker(admin, owner, puppet):
+    register(admin, puppet.address, max_candidates=10)
+    with refused("54000"):
+        define(admin)
+    puppet.model["external"] = True
+    register(admin, puppet.address, allowed_roles=["readers"])
+    with refused("42501", "external"):
+        define(admin)
+    owner.execute(
+        "SELECT pgcontext.register_semantic_rerank_source('docs', 'body', 'body', allow_external => true)"
+    )
+    assert define(admin) == 1
+
+
+FULL = definition(
+    tags=["a"],
+    allowed_roles=["readers"],
+    default_rows=1,
+    max_rows=50,
+    params=[
+        {"name": "q", "type": "STRING", "required": True, "description": "x"},
+        {"name": "k", "type": "INT", "default": 5},
+        {"name": "v", "type": "VECTOR", "dimensions": 1, "default": [1]},
+        {"name": "c", "type": "IDENT", "values": ["a", "b"]},
+    ],
+    branches=[KEYWORD | {"weight": 1, "optional": False}],
+    rerank={
+        "reranker": "r",
+        "enabled": True,
+        "top_n": 1,
+        "max_candidates": 9,
+        "failure_policy": "require_reranker",
+        "timeout_millis": 9,
+        "min_score": 0,
+    },
+)
+REMOVE = object()
+VALUES = [
+    REMOVE,
+    None,
+    True,
+    False,
+    -1,
+    0,
+    1,
+    2.0,
+    1.5,
+    10**7,
+    "",
+    " ",
+    "a",
+    "BOOL",
+    [],
+    [1],
+    ["a"],
+    ["a", "a"],
+    {},
+]
+# What a schema cannot know: the database's objects, and how the parts refer to each other.
+BEYOND_THE_SCHEMA = ("not exist", "has no", "not parse", "not declared", "not a STRING parameter")
+
+
+def places(value, path=()):
+    yield (*path, "surplus") if isinstance(value, dict) else path
+    members = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, list)
+        else ()
+    )
+    for key, member in members:
+        yield (*path, key)
+        yield from places(member, (*path, key))
+
+
+@settings(max_examples=600)
+@given(place=st.sampled_from(list(dict.fromkeys(places(FULL)))), value=st.sampled_from(VALUES))
+def test_the_server_and_the_schema_agree(admin, place, value):
+    document = parent = copy.deepcopy(FULL)
+    for step in place[:-1]:
+        parent = parent[step]
+    if value is not REMOVE:
+        parent[place[-1]] = value
+    elif place[-1] != "surplus":
+        del parent[place[-1]]
+    try:
+        call(admin, "register_retriever", retriever="help", definition=document)
+    except psycopg.Error as error:
+        assert error.sqlstate in ("22023", "54000", "42703", "42704")
+        assert not SCHEMA.is_valid(document) or any(
+            each in str(error) for each in BEYOND_THE_SCHEMA
+        )
+    else:
+        SCHEMA.validate(document)
+
+
+def test_revisions_and_dropping(admin, north):
+    assert [define(admin), define(admin), define(admin, description="new")] == [1, 1, 2]
+    assert retrieve(north, revision=2)["revision"] == 2
+    with refused("55000", "revision"):
+        retrieve(north, revision=1)
+    assert [call(admin, "drop_retriever", retriever="help") for _ in range(2)] == [True, False]
+    with refused("42704"):
+        retrieve(north)
+
+
+def test_search_and_allowed_roles(admin, north, connect):
+    define(admin)
+    define(
+        admin,
+        "billing_faq",
+        description="Invoices and support for payments",
+        synonyms=[],
+        tags=["money"],
+    )
+    define(admin, "southern", allowed_roles=["south"])
+
+    def search(query, connection=north):
+        return column(connection, "SELECT name FROM pgcontext.search_retrievers(%s)", query)
+
+    assert search(None) == search(" ") == ["billing_faq", "help"]
+    assert search("where are my invoices?") == search("faq") == search("mon") == ["billing_faq"]
+    assert search("support") == ["help", "billing_faq"]
+    assert search("%") == search("southern") == []
+    assert search("southern", connect("south")) == ["southern"]
+    for function in ("describe_retriever", "retrieve"):
+        with refused("42501"):
+            call(north, function, retriever="southern")
+
+
+def test_editing_and_certifying_are_granted_apart(admin, owner, north):
+    admin.execute(
+        """GRANT EXECUTE ON FUNCTION pgcontext.register_retriever TO owner;
+        GRANT EXECUTE ON FUNCTION pgcontext.certify_retriever, pgcontext.decertify_retriever TO north"""
+    )
+    define(owner)
+    for connection, statement in (
+        (owner, "certify_retriever('help')"),
+        (owner, "decertify_retriever('help')"),
+        (north, "register_retriever('x', '{}')"),
+        (north, "_register_retriever('x', '{}')"),
+        (north, "drop_retriever('help')"),
+    ):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            connection.execute(f"SELECT pgcontext.{statement}")
+    assert status(north) == "DRAFT"
+    with refused("55000"):
+        call(north, "certify_retriever", retriever="help", revision=2)
+    call(north, "certify_retriever", retriever="help", status="DEPRECATED")
+    define(owner, columns=[])
+    assert status(north) == "DEPRECATED"
+    call(north, "decertify_retriever", retriever="help")
+    assert status(north) == "DRAFT"
+    assert (
+        one(
+            north,
+            "SELECT certification_by FROM pgcontext.retrievers WHERE certification_at > now() - interval '1 min'",
+        )
+        == "north"
+    )
+
+
+def test_only_a_change_of_behaviour_makes_it_stale(admin, owner, puppet):
+    define(admin)
+    for change in (
+        lambda: define(admin, **only("SELECT 1")),
+        lambda: define(admin, rerank={"reranker": "r", "top_n": 1}),
+        lambda: register(admin, puppet.address, model="fixture", model_revision=8),
+        lambda: owner.execute(
+            "SELECT pgcontext.register_semantic_rerank_source('docs', 'body', 'title')"
+        ),
+    ):
+        define(admin)
+        call(admin, "certify_retriever", retriever="help")
+        described = [each | {"description": "new"} for each in DEFINITION["params"]]
+        define(admin, description="new", synonyms=["new"], tags=["new"], params=described)
+        assert status(admin) == "CERTIFIED"
+        change()
+        assert status(admin) == "STALE"
+
+
+def test_the_view_says_why_one_is_unusable(admin, north):
+    define(admin)
+    admin.execute("ALTER TABLE docs DROP title")
+    assert "title" in one(north, "SELECT problem FROM pgcontext.retrievers WHERE NOT usable")
+    with refused("55000", "title"):
+        retrieve(north)
