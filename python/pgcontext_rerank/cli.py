@@ -1,6 +1,7 @@
 """The `pgcontext-rerank` command."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from .doctor import examine
 from .errors import RerankError, describe
 from .statements import fetch
 
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 dsn_option = click.option(
     "--dsn", default="", help="A connection string. By default, libpq's PG* variables apply."
 )
@@ -67,6 +69,39 @@ def finalize(dsn: str) -> None:
                 if connection.broken:
                     break
     sys.exit(int(failed))
+
+
+@main.command("eval")
+@click.argument("retriever")
+@click.argument("judgments", type=click.Path(exists=True, path_type=Path))
+@click.option("--queries", type=FILE, help="The queries, unless JUDGMENTS holds their text.")
+@click.option("--split", default="test", help="Which judgments of a BEIR folder.")
+@click.option("--encoding", default="utf-8-sig", show_default="UTF-8", help="Of the files.")
+@click.option("--role", help="Search as this role.")
+@click.option("--args", default="{}", help="The retriever's other arguments, as JSON.")
+@click.option("--query-args", type=FILE, help="JSON lines of arguments for each query, by _id.")
+@click.option(
+    "--depth",
+    "depths",
+    type=click.IntRange(1),
+    multiple=True,
+    help="Candidates to rerank. Repeatable.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option(
+    "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML page."
+)
+@dsn_option
+def evaluate(dsn: str, **options: Any) -> None:
+    """Compare a retriever with reranking off and on.
+
+    JUDGMENTS is a BEIR folder, a TREC qrels file, or a CSV file with the columns query (or
+    query_id), key and relevance.
+    """
+    from .evaluation.command import run
+
+    with connect(dsn) as connection:
+        run(connection, **options)
 
 
 @main.command()

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
 # A spreadsheet may have a title and notes above its header.
@@ -82,6 +83,11 @@ def load(
     return list(found.values())
 
 
+def load_arguments(path: Path, encoding: str = "utf-8-sig") -> dict[str, dict[str, Any]]:
+    """More arguments for each query, such as its embedding: JSON lines, each with an _id."""
+    return {name: entry for _, name, entry in _json_lines(path, _read(path, encoding))}
+
+
 def _read_queries(path: Path, encoding: str) -> dict[str, str]:
     content = _read(path, encoding)
     rows = _json_rows(path, content) if content.lstrip().startswith("{") else None
@@ -130,14 +136,22 @@ def _lines(path: Path, content: str) -> Iterator[tuple[str, str]]:
             yield f"{path}, line {number}", line.strip()
 
 
-def _json_rows(path: Path, content: str) -> list[tuple[str, Row]]:
-    rows = []
+def _json_lines(path: Path, content: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
     for place, line in _lines(path, content):
         try:
             entry = json.loads(line)
-            rows.append((place, {"id": str(entry["_id"]), "text": entry["text"].strip()}))
+            name = str(entry.pop("_id"))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise BadDataset(f"{place}: expected one JSON object with _id and text") from None
+            raise BadDataset(f"{place}: expected one JSON object with an _id") from None
+        yield place, name, entry
+
+
+def _json_rows(path: Path, content: str) -> list[tuple[str, Row]]:
+    rows = []
+    for place, name, entry in _json_lines(path, content):
+        if not isinstance(entry.get("text"), str):
+            raise BadDataset(f"{place}: the query has no text")
+        rows.append((place, {"id": name, "text": entry["text"].strip()}))
     return rows
 
 

@@ -1,0 +1,150 @@
+"""What `pgcontext-rerank eval` does, from its files to its output."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+import psycopg
+from psycopg import sql
+from rich.console import Console
+from rich.progress import track
+
+from ..statements import fetch
+from . import datasets, metrics, reports, runs
+from .datasets import BadDataset, Query
+
+Connection = psycopg.Connection[Any]
+
+REPORT_DEPTHS = (10, 20, 50, 100)
+# 12.0, 1,234 and 1.2E+11: what a spreadsheet makes of an integer.
+MANGLED_NUMBER = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,.'\s]\d{3})+")
+
+
+def run(
+    connection: Connection,
+    *,
+    retriever: str,
+    judgments: Path,
+    queries: Path | None,
+    split: str,
+    encoding: str,
+    role: str | None,
+    args: str,
+    query_args: Path | None,
+    depths: tuple[int, ...],
+    as_json: bool,
+    report: Path | None,
+) -> None:
+    if report and not report.parent.is_dir():
+        raise click.BadParameter("its folder does not exist", param_hint="--report")
+    if role:
+        connection.execute(sql.SQL("SET ROLE {}").format(sql.Identifier(role)))
+    described = fetch(
+        connection, ("SELECT pgcontext.describe_retriever(%(name)s)", {"name": retriever})
+    )
+    definition = described["definition"]
+    try:
+        judged = datasets.load(judgments, queries, split, encoding)
+        by_query = datasets.load_arguments(query_args) if query_args else None
+        arguments = _arguments(definition, judged, args, by_query)
+        notes = _check_keys(connection, definition, judged)
+    except BadDataset as error:
+        raise click.ClickException(str(error)) from None
+
+    ceilings = [
+        fetch(connection, ("SELECT max_rows FROM pgcontext.settings", {})),
+        definition.get("max_rows"),
+    ]
+    rows = min(filter(None, [metrics.CUTOFF, *ceilings, definition.get("rerank", {}).get("top_n")]))
+    if rows < metrics.CUTOFF:
+        notes.append(f"The retriever returns at most {rows} rows, which lowers every figure.")
+    trials: dict[int, list[runs.Trial]] = {
+        depth: [] for depth in _depths(described, depths, bool(report))
+    }
+    runs.try_query(connection, described, arguments[0], 0, rows)  # A first call is slower.
+    for each in track(arguments, "Evaluating", console=Console(stderr=True), transient=True):
+        for depth, found in trials.items():
+            found.append(runs.try_query(connection, described, each, depth, rows))
+
+    evaluation = runs.sum_up(
+        described, fetch(connection, ("SELECT current_user", {})), judged, trials, notes
+    )
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(evaluation), indent=2))
+    else:
+        reports.print_table(evaluation)
+    if report:
+        try:
+            report.write_text(reports.page(evaluation), encoding="utf-8")
+        except OSError as error:
+            raise click.FileError(str(report), error.strerror) from None
+    if evaluation.counted_apart == evaluation.queries:
+        raise click.ClickException("Every answer was degraded. Run `pgcontext-rerank doctor`.")
+
+
+def _depths(described: dict[str, Any], asked: tuple[int, ...], for_report: bool) -> list[int]:
+    if not described["reranks"]:
+        return [0]
+    configured = int(described["definition"]["rerank"].get("max_candidates", 50))
+    shallower = [depth for depth in REPORT_DEPTHS if for_report and depth < configured]
+    return sorted({0, *(asked or [*shallower, configured])})
+
+
+def _arguments(
+    definition: dict[str, Any],
+    queries: list[Query],
+    args: str,
+    by_query: dict[str, dict[str, Any]] | None,
+) -> list[dict[str, Any]]:
+    try:
+        shared = {**json.loads(args)}
+    except (ValueError, TypeError):
+        raise click.BadParameter("it must be a JSON object", param_hint="--args") from None
+    if "query_param" not in definition:
+        raise click.ClickException("The retriever has no query_param to give each query to.")
+    if by_query is not None and (missing := sum(query.id not in by_query for query in queries)):
+        raise BadDataset(f"--query-args lacks {missing} of the queries")
+    return [
+        shared | (by_query or {}).get(each.id, {}) | {definition["query_param"]: each.text}
+        for each in queries
+    ]
+
+
+def _check_keys(
+    connection: Connection, definition: dict[str, Any], queries: list[Query]
+) -> list[str]:
+    """Judgments of keys that the table does not have would pass for poor ranking."""
+    listed = "SELECT table_schema, table_name, key_column FROM pgcontext.collections WHERE collection = %s"
+    found = connection.execute(listed, [definition["collection"]]).fetchone()
+    if found is None:
+        return []  # The first search will say so.
+    key = sql.SQL("pgcontext._text({})").format(sql.Identifier(found[2]))
+    table = sql.Identifier(*found[:2])
+    judged = {key for query in queries for key in query.grades}
+    # Compared as text, because a failed cast would quote the key in the server's log.
+    select = sql.SQL("SELECT key FROM (SELECT {} FROM {}) keys (key) WHERE key = ANY ($1)").format(
+        key, table
+    )
+    wanted = list(judged | {key.lower() for key in judged})
+    present = {key for (key,) in psycopg.RawCursor(connection).execute(select, [wanted])}
+    # A UUID may be written in capitals.
+    spelling = {
+        key: key if key in present or key.lower() not in present else key.lower() for key in judged
+    }
+    for query in queries:
+        query.grades = {spelling[key]: grade for key, grade in query.grades.items()}
+    absent = set(spelling.values()) - present
+    if any(map(MANGLED_NUMBER.fullmatch, absent)):
+        raise BadDataset(
+            "A spreadsheet has reformatted some keys as numbers. Format that column as text."
+        )
+    if len(absent) == len(judged):
+        raise BadDataset("None of the judged keys is a row that this role can see.")
+    return (
+        [f"{len(absent)} of {len(judged)} judged keys are not rows that this role can see."]
+        if absent
+        else []
+    )
