@@ -28,8 +28,8 @@ $(UPGRADES): $(SCRIPT)
 .PHONY: demo test test-torch lint bench
 
 demo:
-	@tools/setup.sh $(VENV)
-	@$(VENV)/bin/python -m demo
+	@tools/setup.sh $(VENV) $(if $(CONSOLE),server)
+	@$(VENV)/bin/python -m demo $(if $(CONSOLE),--console)
 
 test:
 	@tools/setup.sh $(VENV) test

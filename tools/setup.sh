@@ -69,6 +69,8 @@ python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "Python 3.
 
 if [[ $extras == *test* ]]; then
     command -v git >/dev/null || apt_install git
+    # Ubuntu's is a snap, which this script does not install; the console's tests then skip.
+    command -v chromium >/dev/null || ! grep -qx ID=debian /etc/os-release || apt_install chromium
     if ! PATH=$PATH:/usr/sbin command -v pgbouncer >/dev/null; then
         # Unpacked, not installed: the package would start a service.
         [ -e "$venv/pgbouncer/usr/sbin/pgbouncer" ] || unpack_pgbouncer

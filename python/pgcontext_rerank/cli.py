@@ -1,5 +1,7 @@
 """The `pgcontext-rerank` command."""
 
+import importlib.util
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -118,3 +120,52 @@ def doctor(dsn: str) -> None:
             else:
                 click.echo(f"ok    {finding.subject}")
     sys.exit(int(failed))
+
+
+def _require_server_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("fastapi", "jwt", "mcp", "psycopg_pool", "uvicorn"))):
+        raise click.ClickException("This needs the package's extra, as in: pip install '.[server]'")
+
+
+def _require_extension(dsn: str) -> None:
+    with connect(dsn) as connection:
+        if not fetch(connection, ("SELECT pg_catalog.to_regclass('pgcontext.retrievers')", {})):
+            raise click.ClickException(
+                "The database lacks the extension. Run `pgcontext-rerank doctor`."
+            )
+
+
+@main.command()
+@click.option("--role", help="Search as this role, instead of the one that logs in.")
+@dsn_option
+def mcp(dsn: str, role: str | None) -> None:
+    """Offer the retrievers as MCP tools, on standard input and output."""
+    _require_server_extra()
+    from .server import commands
+
+    if role == "none":  # SET ROLE takes it for the role that logs in.
+        raise click.BadParameter("it names no role", param_hint="--role")
+    _require_extension(dsn)
+    commands.serve_stdio(dsn, role)
+
+
+@main.command()
+@click.option("--host", default="127.0.0.1", help="Beyond loopback, put TLS in front.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000)
+@click.option("--pool-size", type=click.IntRange(1), default=10, help="Database connections.")
+@click.option("--jwks", metavar="FILE_OR_URL", help="Public keys, instead of PGCONTEXT_JWT_SECRET.")
+@click.option("--jwt-audience", help="Accept only tokens with this aud claim.")
+@dsn_option
+def serve(
+    dsn: str, host: str, port: int, pool_size: int, jwks: str | None, jwt_audience: str | None
+) -> None:
+    """Serve the HTTP API, MCP at /mcp, and the console at /.
+
+    Each request needs a JWT whose role claim names a role granted to the one that logs in.
+    """
+    _require_server_extra()
+    from .server import commands
+
+    tokens = commands.verifier(os.environ.get("PGCONTEXT_JWT_SECRET"), jwks, jwt_audience)
+    _require_extension(dsn)
+    commands.serve_http(dsn, tokens, host, port, pool_size)

@@ -1,0 +1,253 @@
+import asyncio
+import json
+import os
+import subprocess
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import httpx
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from pgcontext_rerank.server.tokens import BadKey, BadToken, Verifier
+from support.retrievers import branch, define, definition, found
+from support.sql import QUERY, SENTINEL, one
+from support.tokens import SECRET, bearer, token
+from support.worker import wait_until
+from tools.front import COMMAND
+
+INVOKE = "/retrievers/help/invoke"
+POOL = "FROM pg_stat_activity WHERE usename = 'app' AND datname = current_database()"
+ASK = {"args": {"q": QUERY}}
+
+
+def test_it_will_not_start_without_a_sound_key(cluster, database):
+    for secret in ("", SENTINEL):
+        command = [COMMAND, "serve", "--dsn", cluster.dsn(database, "app"), "--port", "0"]
+        done = subprocess.run(
+            command,
+            env=os.environ | {"PGCONTEXT_JWT_SECRET": secret},
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        assert (
+            done.returncode == 2
+            and "PGCONTEXT_JWT_SECRET" in done.stderr
+            and SENTINEL not in done.stderr
+        )
+
+
+def test_tokens(front, api):
+    assert front.startswith("http://127.0.0.1:")
+    bad = [
+        {},
+        {"Authorization": "Bearer"},
+        {"Authorization": f"Bearer {SENTINEL}"},
+        {"Authorization": f"Basic {token('north')}"},
+        bearer("north", exp=1),
+        bearer("north", nbf=2**40),
+        bearer("north", None, "none"),
+        bearer("north", "another " * 8),
+        bearer("north", SECRET, "HS512"),
+        bearer("north", sub="\0"),
+        *map(bearer, (None, "", "none", 5, "n" * 64)),
+    ]
+    for headers in bad:
+        for url in (INVOKE, f"{front}/mcp"):
+            answer = api.post(url, json=ASK, headers=headers)
+            assert (answer.status_code, answer.headers["WWW-Authenticate"]) == (401, "Bearer")
+    assert [
+        api.post(INVOKE, json=ASK, headers=bearer(role)).status_code
+        for role in ("postgres", "absent", "north")
+    ] == [403, 403, 200]
+
+
+@pytest.mark.parametrize("source", ["file", "url", "secret"])
+def test_jwks(tmp_path, source):
+    ours, theirs = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    text = json.dumps(
+        {
+            "keys": [
+                jwt.algorithms.ECAlgorithm.to_jwk(ours.public_key(), as_dict=True) | {"kid": "1"}
+            ]
+        }
+    )
+    (tmp_path / "keys").write_text(text)
+
+    def role(key, algorithm, audience="search"):
+        signed = jwt.encode(
+            {"role": "north", "aud": audience}, key, algorithm, headers={"kid": "1"}
+        )
+        return asyncio.run(verifier.identify(signed)).role
+
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as issuer:
+        threading.Thread(target=issuer.serve_forever, args=[0.01]).start()
+        try:
+            place = {
+                "file": str(tmp_path / "keys"),
+                "url": f"http://127.0.0.1:{issuer.server_port}/keys",
+            }
+            verifier = Verifier(text if source == "secret" else None, place.get(source), "search")
+            assert role(ours, "ES256") == "north"
+            for forged in (
+                (theirs, "ES256"),
+                (SECRET, "HS256"),
+                (None, "none"),
+                (ours, "ES256", "elsewhere"),
+            ):
+                with pytest.raises(BadToken):
+                    role(*forged)
+        finally:
+            issuer.shutdown()
+    with pytest.raises(BadKey):
+        Verifier(None, str(tmp_path / "absent"), None)
+
+
+def test_a_retrievers_life(api):
+    def status(answer):
+        assert answer.status_code == 200, answer.text
+        return answer.json()["status"]
+
+    def names(path):
+        return [each["name"] for each in api.get(path, headers=north).json()["retrievers"]]
+
+    editor, certifier, north = map(bearer, ("owner", "south", "north"))
+    body = {"name": "faq", "definition": definition(description="Billing questions")}
+    assert api.post("/retrievers", json=body, headers=north).status_code == 403
+    assert status(api.post("/retrievers", json=body, headers=editor)) == "DRAFT"
+    assert (names("/retrievers"), names(f"/retrievers/search?q=billing+{SENTINEL}")) == (
+        ["faq", "help"],
+        ["faq"],
+    )
+    assert api.post("/retrievers/faq/certify", headers=editor).status_code == 403
+    assert (
+        api.post("/retrievers/faq/certify", json={"revision": 9}, headers=certifier).status_code
+        == 409
+    )
+    assert status(api.post("/retrievers/faq/certify", headers=certifier)) == "CERTIFIED"
+    api.post("/retrievers", json=body | {"definition": definition(columns=[])}, headers=editor)
+    assert status(api.get("/retrievers/faq", headers=north)) == "STALE"
+    assert status(api.post("/retrievers/faq/decertify", headers=certifier)) == "DRAFT"
+    assert [
+        api.delete("/retrievers/faq", headers=who).status_code for who in (north, editor, editor)
+    ] == [403, 204, 404]
+
+
+def test_statuses(api, worker, subtests):
+    headers = bearer("north") | {"Content-Type": "application/json"}
+    for path, content, status in (
+        (INVOKE, json.dumps({"args": {"q": 5}}), 400),
+        (INVOKE, json.dumps({"args": {"q": f"{SENTINEL}\0"}}), 400),
+        (INVOKE, json.dumps({"args": SENTINEL}), 400),
+        (INVOKE, json.dumps(ASK | {SENTINEL: "south"}), 400),
+        (INVOKE, json.dumps(ASK | {"max_rows": 101}), 400),
+        (INVOKE, json.dumps(ASK | {"max_rows": 2**40}), 400),
+        (INVOKE, '{"args": {"q": "x", "k": NaN}}', 400),
+        (INVOKE, "{" + SENTINEL, 400),
+        (INVOKE, "[" * 100_000, 400),
+        (INVOKE, " " * 1_100_000, 413),
+        (INVOKE, iter([b" " * 100_000] * 11), 413),
+        ("/retrievers/a%00/invoke", "{}", 400),
+        ("/retrievers/absent/invoke", "{}", 404),
+    ):
+        with subtests.test(str(content)[:30]):
+            answer = api.post(path, content=content, headers=headers)
+            assert (answer.status_code, list(answer.json())) == (
+                status,
+                ["code", "message", "hint"],
+            )
+            assert SENTINEL not in answer.text
+    escaping = api.post(INVOKE, json=ASK, headers=bearer("owner"))
+    assert escaping.status_code == 403 and "FORCE ROW LEVEL SECURITY" in escaping.json()["hint"]
+    worker.process.kill()
+    worker.process.wait()
+    assert api.post(INVOKE, json=ASK, headers=headers).status_code == 502
+    assert found(api.post(INVOKE, json=ASK | {"rerank": False}, headers=headers).json()) == [
+        "3",
+        "2",
+    ]
+
+
+def test_openapi_document(front, api):
+    document = api.get(f"{front}/openapi.json").json()
+    assert len(document["paths"]) == 6
+    assert all(
+        operation["security"] for path in document["paths"].values() for operation in path.values()
+    )
+
+
+MCP_CALL = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "tools/call",
+    "params": {"name": "invoke_retriever", "arguments": {"name": "help"} | ASK},
+}
+
+
+def test_a_client_that_leaves_cancels_its_query(front, api, admin):
+    define(admin, branches=[branch("SELECT 1 FROM pg_sleep(600)")])
+    sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+    headers = bearer("north") | {"Accept": "application/json, text/event-stream"}
+
+    async def leave(url, body):
+        async with httpx.AsyncClient(trust_env=False, timeout=None) as client:
+            asking = asyncio.create_task(client.post(url, json=body, headers=headers))
+            await asyncio.to_thread(wait_until, lambda: one(admin, sleeping))
+            asking.cancel()
+
+    for url, body in ((f"{front}/api/v1{INVOKE}", ASK), (f"{front}/mcp", MCP_CALL)):
+        asyncio.run(leave(url, body))
+        wait_until(lambda: not one(admin, sleeping))
+    define(admin)
+    assert found(api.post(INVOKE, json=ASK, headers=headers).json()) == ["2", "3"]
+
+
+def test_it_outlives_its_database_connections(api, admin):
+    for _ in range(2):
+        assert api.post(INVOKE, json=ASK, headers=bearer("north")).status_code == 200
+        admin.execute(f"SELECT pg_terminate_backend(pid, 5000) {POOL}")
+
+
+def test_no_row_crosses_between_tenants_on_a_small_pool(front, admin):
+    """32 clients make 5,000 calls on 4 connections, told apart both by role and by claim."""
+    admin.execute(
+        "ALTER POLICY own_tenant ON docs USING (tenant = current_user"
+        " AND tenant = current_setting('request.jwt.claims')::json ->> 'sub')"
+    )
+    define(admin, branches=[branch("SELECT generate_series(1, 5)")], columns=["tenant"])
+    calls, answered = iter(range(5000)), []
+
+    async def client(tenant, expected):
+        async with httpx.AsyncClient(
+            base_url=f"{front}/api/v1",
+            headers=bearer(tenant, sub=tenant),
+            trust_env=False,
+            verify=False,
+            timeout=60,
+        ) as own:
+            for number in calls:
+                if number % 20 == 0:  # A failed transaction must leave nothing behind either.
+                    assert (await own.post(INVOKE, json={"args": {}})).status_code == 400
+                rows = (await own.post(INVOKE, json=ASK)).json()["rows"]
+                assert [(row["key"], row["columns"]["tenant"]) for row in rows] == [
+                    (key, tenant) for key in expected
+                ]
+                answered.append(tenant)
+
+    async def everyone():
+        await asyncio.gather(*(client(*who) for who in [("north", "231"), ("south", "45")] * 16))
+
+    asyncio.run(everyone())
+    assert len(answered) == 5000 and set(answered) == {"north", "south"}
+    assert (
+        one(
+            admin,
+            f"SELECT count(*) {POOL}",
+        )
+        <= 4
+    )
