@@ -1,0 +1,1 @@
+"""`make demo`: two tenants, one real model, a throwaway cluster."""
