@@ -25,7 +25,7 @@ $(SCRIPT): $(wildcard extension/*.py extension/pgcontext/*.py sql/*.sql sql/upgr
 	$(PYTHON) extension/build.py build
 $(UPGRADES): $(SCRIPT)
 
-.PHONY: demo test test-torch lint bench
+.PHONY: demo test test-17 test-18 test-image test-promise test-torch lint bench
 
 demo:
 	@tools/setup.sh $(VENV) $(if $(CONSOLE),server)
@@ -35,6 +35,21 @@ test:
 	@tools/setup.sh $(VENV) test
 	@$(MAKE) --no-print-directory lint
 	$(VENV)/bin/pytest -n 2 $(PYTEST_ARGS)
+
+# With pgvector, and with an older server for pg_upgrade to start from.
+test-17:
+	tools/in-debian.sh trixie 'make test' postgresql-plpython3-17 postgresql-17-pgvector \
+	    postgresql-plpython3-15/bookworm
+
+test-18:
+	tools/in-debian.sh forky 'make test' postgresql-plpython3-18 postgresql-18-pgvector
+
+test-image:
+	@$(MAKE) --no-print-directory test PYTEST_ARGS=--image
+
+test-promise:
+	@tools/setup.sh $(VENV) test
+	PROMISE_STEPS=100000 $(VENV)/bin/pytest -s tests/trust/test_promise.py
 
 # These two need PyTorch, which is too large for the usual environment.
 test-torch:

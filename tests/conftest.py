@@ -1,17 +1,18 @@
 import itertools
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import ExitStack, nullcontext
 
 import pytest
 import trustme
 from hypothesis import HealthCheck, settings
 from pytest_postgresql.janitor import DatabaseJanitor
 
+from support.clusters import seeded
+from support.image import image_installation
 from support.puppet import puppet_at
 from support.sql import register
 from support.worker import Served
 from tools import models
-from tools.cluster import private_folder, throwaway
+from tools.cluster import private_folder
 
 settings.register_profile(
     "seeded",
@@ -22,22 +23,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-ROLES = """
-    CREATE ROLE owner LOGIN; CREATE ROLE stranger LOGIN; CREATE ROLE readers;
-    CREATE ROLE north LOGIN IN ROLE readers; CREATE ROLE south LOGIN IN ROLE readers;
-    CREATE ROLE nowhere LOGIN IN ROLE readers;
-    CREATE ROLE app LOGIN NOINHERIT IN ROLE north, south, nowhere, owner, stranger"""
 numbers = itertools.count()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--image", action="store_true", help="run the server from deploy/Dockerfile")
+
+
 @pytest.fixture(scope="session")
-def cluster():
-    with throwaway() as server:
-        with server.connect() as admin:
-            admin.execute(ROLES)
-            admin.execute("CREATE DATABASE seed")
-        with server.connect("seed") as admin:
-            admin.execute((Path(__file__).parent / "support/schema.sql").read_text())
+def cluster(request):
+    programs = image_installation() if request.config.getoption("image") else nullcontext()
+    with programs as installation, seeded(installation) as server:
         yield server
 
 

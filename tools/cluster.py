@@ -65,6 +65,21 @@ class Installation:
         subprocess.run([sys.executable, ROOT / "extension/build.py", self.extensions], check=True)
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
 
+    def execute(
+        self, program: str, arguments: list[str], environment: dict[str, str], folder: Path
+    ) -> tuple[int, str]:
+        """Its exit status and its output."""
+        done = subprocess.run(
+            [self.bin / program, *arguments],
+            env=environment | {"PATH": os.defpath},
+            cwd=folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **as_server_account(),
+        )
+        return done.returncode, done.stdout
+
 
 class Cluster:
     """A server that listens only on a Unix socket in its own folder."""
@@ -75,22 +90,18 @@ class Cluster:
         self.data = folder / "data"
         self.log = folder / "server.log"
 
-    def run(self, program: str | Path, *arguments: object) -> str:
+    def run(self, program: str, *arguments: object) -> str:
         """Run one of PostgreSQL's programs as the server's account, aimed at this cluster."""
-        done = subprocess.run(
-            [self.installation.bin / program, *map(str, arguments)],
-            env={"PATH": os.defpath, "PGHOST": str(self.folder), "PGUSER": "postgres"},
-            cwd=self.folder,
-            capture_output=True,
-            text=True,
-            **as_server_account(),
+        environment = {"PGHOST": str(self.folder), "PGUSER": "postgres"}
+        status, output = self.installation.execute(
+            program, [*map(str, arguments)], environment, self.folder
         )
-        if done.returncode:
-            raise RuntimeError(f"{program} failed:\n{done.stdout}{done.stderr}")
-        return str(done.stdout)
+        if status:
+            raise RuntimeError(f"{program} failed:\n{output}")
+        return output
 
     def create(self) -> None:
-        options = "--username=postgres --auth=trust --encoding=UTF8 --locale=C.UTF-8 --no-sync"
+        options = "--username=postgres --auth=trust --encoding=UTF8 --locale=C.UTF-8 --no-sync -k"
         self.run("initdb", self.data, *options.split())
 
     def start(self) -> None:

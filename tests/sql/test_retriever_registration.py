@@ -1,4 +1,3 @@
-import copy
 import json
 from importlib.resources import files
 
@@ -8,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.documents import REMOVE, places, replaced
 from support.retrievers import DEFINITION, KEYWORD, branch, define, definition, retrieve
 from support.sql import call, column, one, refused, register
 
@@ -120,7 +120,6 @@ FULL = definition(
         "min_score": 0,
     },
 )
-REMOVE = object()
 VALUES = [
     REMOVE,
     None,
@@ -146,30 +145,10 @@ VALUES = [
 BEYOND_THE_SCHEMA = ("not exist", "has no", "not parse", "not declared", "not a STRING parameter")
 
 
-def places(value, path=()):
-    yield (*path, "surplus") if isinstance(value, dict) else path
-    members = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value)
-        if isinstance(value, list)
-        else ()
-    )
-    for key, member in members:
-        yield (*path, key)
-        yield from places(member, (*path, key))
-
-
 @settings(max_examples=600)
-@given(place=st.sampled_from(list(dict.fromkeys(places(FULL)))), value=st.sampled_from(VALUES))
+@given(place=st.sampled_from(places(FULL)), value=st.sampled_from(VALUES))
 def test_the_server_and_the_schema_agree(admin, place, value):
-    document = parent = copy.deepcopy(FULL)
-    for step in place[:-1]:
-        parent = parent[step]
-    if value is not REMOVE:
-        parent[place[-1]] = value
-    elif place[-1] != "surplus":
-        del parent[place[-1]]
+    document = replaced(FULL, place, value)
     try:
         call(admin, "register_retriever", retriever="help", definition=document)
     except psycopg.Error as error:

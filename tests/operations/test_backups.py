@@ -1,0 +1,132 @@
+import pytest
+
+from support.clusters import ROLES, registrations
+from support.retrievers import define, found, retrieve
+from support.sql import (
+    call,
+    column,
+    finalize,
+    make_collection,
+    one,
+    order,
+    prepare,
+    refused,
+    register,
+    rerank,
+)
+from tools.cluster import throwaway
+
+
+@pytest.fixture
+def original(admin, owner, north, worker):
+    """One of each registration, on a table whose attnums a restore will change."""
+    owner.execute("ALTER TABLE docs DROP title; ALTER TABLE docs ADD title varchar(100)")
+    make_collection(owner, "notes", "id uuid PRIMARY KEY, body text")
+    register(admin, worker.address, allowed_roles=["north"])
+    define(admin, allowed_roles=["readers"])
+    admin.execute(
+        "SELECT pgcontext.certify_retriever('help'), pgcontext.configure(max_rows => 50);"
+        " GRANT EXECUTE ON FUNCTION pgcontext.register_retriever TO owner"
+    )
+    prepare(north)
+    return registrations(admin)
+
+
+@pytest.fixture(scope="module")
+def other_cluster(cluster):
+    with throwaway(cluster.installation) as server:
+        with server.connect() as admin:
+            admin.execute(ROLES)
+        yield server
+
+
+@pytest.fixture
+def restore(cluster, other_cluster, database, shared_folder):
+    """Dumps the database, restores it into another cluster, and connects to that as a role."""
+    with other_cluster.connect() as admin:
+        admin.execute(f"CREATE DATABASE {database}")
+
+    def run(form, dump_options=(), restore_options=()):
+        dump = shared_folder / "dump"
+        cluster.run("pg_dump", f"--format={form}", f"--file={dump}", *dump_options, database)
+        if form == "plain":
+            other_cluster.run("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", dump, database)
+        else:
+            other_cluster.run(
+                "pg_restore", "--exit-on-error", "-d", database, *restore_options, dump
+            )
+        return lambda role: other_cluster.connect(database, role)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("form", "dump_options", "restore_options"),
+    [
+        ("plain", [], []),
+        ("custom", [], []),
+        ("directory", ["-j4"], ["-j4"]),
+        ("custom", [], ["--no-owner"]),
+        ("custom", ["-U", "owner"], []),
+    ],
+    ids=["plain", "custom", "parallel", "no_owner", "dumped_by_the_database_owner"],
+)
+def test_registrations_come_back_and_requests_do_not(
+    original, restore, admin, database, form, dump_options, restore_options
+):
+    admin.execute(f"ALTER DATABASE {database} OWNER TO owner")
+    connect = restore(form, dump_options, restore_options)
+    with connect("postgres") as restored, connect("north") as north:
+        assert registrations(restored) == original
+        assert one(restored, "SELECT count(*) FROM pgcontext._requests") == 0
+        assert one(
+            restored,
+            "SELECT has_function_privilege('owner', 'pgcontext.register_retriever'::regproc, 'EXECUTE')",
+        )
+        assert not one(
+            north,
+            "SELECT has_function_privilege('pgcontext.register_reranker'::regproc, 'EXECUTE')",
+        )
+        assert finalize(north, prepare(north))["status"] == "reranked"
+        assert (order(rerank(north, range(1, 6))), found(retrieve(north))) == (
+            [2, 3, 1],
+            ["2", "3"],
+        )
+        assert call(restored, "create_collection", collection="new", source_table="docs") > 6
+
+
+def test_after_a_restore_names_and_types_bind_until_a_refresh(original, restore):
+    connect = restore("custom")
+    replace = "ALTER TABLE docs DROP body; ALTER TABLE docs ADD body {}"
+    with connect("owner") as owner, connect("north") as north:
+        owner.execute(
+            "SELECT pgcontext.create_collection('docs', 'docs'),"
+            " pgcontext.register_semantic_rerank_source('docs', 'body', 'body', 'version')"
+        )
+        assert registrations(north) == original
+        in_flight = prepare(north)
+        owner.execute(replace.format("varchar"))
+        with refused("55000"):
+            prepare(north)
+        owner.execute(replace.format("text"))
+        assert prepare(north)
+        with refused("55000"):
+            finalize(north, in_flight)
+        call(owner, "refresh_collection", collection="docs")
+        assert column(north, "SELECT collection FROM pgcontext.collections WHERE restored") == [
+            "notes"
+        ]
+        owner.execute(replace.format("text"))
+        with refused("55000"):
+            prepare(north)
+
+
+def test_a_source_table_left_out(original, restore):
+    connect = restore("custom", ["--exclude-table=notes"])
+    with connect("postgres") as admin, connect("north") as north:
+        assert column(north, "SELECT collection FROM pgcontext.collections WHERE NOT usable") == [
+            "notes"
+        ]
+        with refused("55000", "no longer exists"):
+            prepare(north, collection="notes")
+        assert prepare(north) and call(admin, "drop_collection", collection="notes")

@@ -1,0 +1,176 @@
+"""Every kind of role against every object in the schema. The catalog lists the objects, so a
+new one fails here until it is given its place."""
+
+import psycopg
+import pytest
+
+from support.retrievers import define
+from support.sql import column, one, prepare
+
+ANYONE, READER, OWNER, GRANTED, NOBODY = "anyone", "reader", "owner", "granted", "nobody"
+PREPARE = "'docs', 'body', 'q', '[1]', 'm', 1, 99, 'require_reranker', NULL, false"
+DEFINITION = """'x', '{"collection": "docs", "source": "body", "branches": [{"name": "b", "sql": "SELECT 1"}]}'"""
+# Who may call each function, with these arguments.
+CALLS = {
+    ANYONE: {
+        "_base_type": "23",
+        "_behaviour": "'{}'",
+        "_bounded": "'{}', 'x'",
+        "_describe": "'docs'",
+        "_fuse": "NULL, NULL, 1",
+        "_fuse_keys": "NULL, NULL, 1, 1, 1",
+        "_has_any_role": "'{}'",
+        "_load": "",
+        "_problem": "'docs', NULL, NULL",
+        "_retriever_problem": "'{}'",
+        "_source": "'gate'",
+        "_table": "1259",
+        "_text": "1",
+        "any_words": "'simple', 'x'",
+        "check_reranker": "'r'",
+        "cleanup_semantic_rerank_requests": "",
+        "describe_retriever": "'help'",
+        "fuse": "NULL",
+        "fuse_keys": "ARRAY[1], NULL",
+        "rerank_texts": "'q', '{x}', 'r'",
+        "search_retrievers": "",
+    },
+    READER: {
+        "_prepare": PREPARE,
+        "prepare_semantic_rerank": PREPARE,
+        "_rerank": "'docs', 'body', 'q', '{1}', 'r', 1, 0, NULL, 'require_reranker', 9999",
+        "rerank": "'docs', 'body', 'q', ARRAY[1], 'r'",
+        "_retrieve": """'help', '{"q": "x"}', 1, NULL, NULL, NULL, true, NULL, false""",
+        "retrieve": """'help', '{"q": "x"}'""",
+    },
+    OWNER: {
+        "create_collection": "'x', 'docs'",
+        "drop_collection": "'docs'",
+        "drop_filter": "'docs', 'lang'",
+        "drop_semantic_rerank_source": "'docs', 'body'",
+        "refresh_collection": "'docs'",
+        "register_filter_column": "'docs', 'x', 'lang'",
+        "register_jsonb_path": "'docs', 'x', 'attrs', '{x}'",
+        "register_semantic_rerank_source": "'docs', 'x', 'title'",
+    },
+    GRANTED: {
+        "_register_retriever": DEFINITION,
+        "register_retriever": DEFINITION,
+        "certify_retriever": "'help'",
+        "configure": "false",
+        "decertify_retriever": "'help'",
+        "drop_reranker": "'r'",
+        "drop_retriever": "'help'",
+        "register_reranker": "'x', (SELECT addresses[1] FROM pgcontext.rerankers)",
+        "set_reranker_enabled": "'r', false",
+    },
+    # Here the request is another role's, or the function is not for calling.
+    NOBODY: {
+        "_finalize": "{id}, NULL, 'crash'",
+        "finalize_semantic_rerank": "{id}, NULL, 'crash'",
+        "_finalize_line": "jsonb_build_object('request_id', {id})",
+        "finalize_worker_line": "jsonb_build_object('request_id', {id})",
+        "_gate": "",
+        "_refuse_direct_write": "",
+    },
+}
+GRANTABLE = "configure register_reranker register_retriever certify_retriever decertify_retriever"
+IN_SCHEMA = "= 'pgcontext'::regnamespace"
+
+
+def succeeds(connection, statement):
+    try:
+        with connection.transaction(force_rollback=True):
+            connection.execute(statement)
+    except psycopg.Error as error:
+        assert error.sqlstate in ("42501", "42704", "0A000", "55000"), f"{statement}: {error}"
+        return False
+    return True
+
+
+@pytest.fixture
+def roles(admin, connect, new_role, puppet):
+    """A connection for each kind of role, with the classes that it belongs to."""
+    define(admin)
+    admin.execute("CREATE POLICY everyone ON docs USING (id = 1)")
+    granted = new_role()
+    for function in GRANTABLE.split():
+        admin.execute(f"GRANT EXECUTE ON FUNCTION pgcontext.{function} TO {granted}")
+    database_owner = new_role()
+    admin.execute(f"ALTER DATABASE {admin.info.dbname} OWNER TO {database_owner}")
+    kinds = {
+        "stranger": set(),
+        "app": set(),
+        database_owner: set(),
+        "north": {READER},
+        new_role("IN ROLE pg_read_all_data, pg_write_all_data, pg_monitor"): {READER},
+        "owner": {READER, OWNER},
+        granted: {GRANTED},
+    }
+    return [(connect(name), classes | {ANYONE}) for name, classes in kinds.items()]
+
+
+def test_functions(admin, connect, roles):
+    listed = {name for calls in CALLS.values() for name in calls}
+    assert (
+        set(column(admin, f"SELECT proname FROM pg_proc WHERE pronamespace {IN_SCHEMA}")) == listed
+    )
+    assert column(
+        admin, f"SELECT proname FROM pg_proc WHERE pronamespace {IN_SCHEMA} AND prosecdef"
+    ) == ["_gate"]
+    request_id = prepare(connect("south"), [4], failure_policy="allow_fused_fallback")["request_id"]
+    for connection, classes in roles:
+        for needed, calls in CALLS.items():
+            for name, arguments in calls.items():
+                statement = f"SELECT pgcontext.{name}({arguments.replace('{id}', str(request_id))})"
+                assert succeeds(connection, statement) == (needed in classes), (
+                    connection.info.user,
+                    name,
+                )
+
+
+def test_relations(admin, north, roles):
+    prepare(north)
+    relations = admin.execute(
+        f"""SELECT relname, relkind, attname FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum = 1
+        WHERE relnamespace {IN_SCHEMA} AND relkind IN ('r', 'v')"""
+    ).fetchall()
+    assert len(relations) > 10
+    for connection, _ in roles:
+        assert not succeeds(connection, "CREATE TABLE pgcontext.mine ()")
+        for name, _, first in relations:
+            table = f"pgcontext.{name}"
+            assert not succeeds(connection, f"INSERT INTO {table} DEFAULT VALUES")
+            assert not succeeds(connection, f"COMMENT ON COLUMN {table}.{first} IS ''")
+            if name == "_requests":
+                for statement in (f"TABLE {table}", f"DELETE FROM {table}"):
+                    assert (
+                        not succeeds(connection, statement)
+                        or connection.execute(statement).rowcount == 0
+                    )
+            else:
+                assert succeeds(connection, f"TABLE {table}")
+                assert not succeeds(connection, f"DELETE FROM {table}")
+                assert not succeeds(connection, f"UPDATE {table} SET {first} = {first}")
+    assert one(admin, "SELECT count(*) FROM pgcontext._requests") == 1
+
+
+def test_the_installers_default_privileges_grant_nothing(admin):
+    privileges = f"""SELECT relname, relacl::text[] FROM pg_class WHERE relnamespace {IN_SCHEMA}
+        UNION ALL SELECT proname, proacl::text[] FROM pg_proc WHERE pronamespace {IN_SCHEMA}
+        UNION ALL SELECT nspname, nspacl::text[] FROM pg_namespace WHERE oid {IN_SCHEMA}"""
+
+    def granted():
+        return {
+            (name, item)
+            for name, acl in admin.execute(privileges)
+            for item in acl or []
+            if not item.startswith("postgres=")
+        }
+
+    before = granted()
+    admin.execute("DROP EXTENSION pgcontext_rerank")
+    for kind in ("TABLES", "SEQUENCES", "FUNCTIONS", "SCHEMAS"):
+        admin.execute(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO PUBLIC, stranger")
+    admin.execute("CREATE EXTENSION pgcontext_rerank")
+    assert granted() == before
