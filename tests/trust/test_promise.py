@@ -7,7 +7,6 @@ the same role, in the same session. `make test-promise` runs 100,000 steps.
 import os
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 import psycopg
 from hypothesis import seed, settings
@@ -18,11 +17,7 @@ from support.clusters import SCHEMA
 from support.sql import column, finalize, keys, prepare, rerank
 
 STEPS = int(os.environ.get("PROMISE_STEPS", 1500))
-SCHEMA = (
-    (Path(__file__).parent.parent / "support/schema.sql")
-    .read_text()
-    .partition("SET ROLE owner;")[2]
-)
+TABLES = SCHEMA.partition("SET ROLE owner;")[2]
 ENGLISH = {"must": [{"key": "lang", "match": "en"}]}
 FALLBACK = "allow_fused_fallback"
 
