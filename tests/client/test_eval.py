@@ -51,6 +51,7 @@ CLEAN = 'query_id,query,key,relevance\n1,"Où, ""ça""?",7,2\n1,"Où, ""ça""?",
 SAVED = {
     "clean": CLEAN,
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "formatted": CLEAN.replace(" ", "\xa0", 1).replace(",2\n", ",2.00E+00\n"),
     "old_mac": CLEAN.replace("\n", "\r"),
     "title_and_gaps": "Judgments,,,\n,,,\n" + CLEAN.replace("\n2", "\n,,,\n\n2") + ",,,\n",
     "semicolons": "sep=;\nQuery ID;Question;Doc ID;Grade;Notes;\n"

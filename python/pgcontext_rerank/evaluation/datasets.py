@@ -74,6 +74,7 @@ def load(
             raise BadDataset(
                 f"{place}: {'the key is empty' if text else 'its query is empty or unknown'}"
             )
+        name, text = (" ".join(each.split()) for each in (name, text))  # No-break spaces too.
         query = found.setdefault(name, Query(name, text))
         grade = _grade(row.get("grade", "1"), place)
         if query.grades.setdefault(row["key"], grade) != grade or query.text != text:
@@ -224,6 +225,6 @@ def _pick(cells: list[str], columns: dict[str, int], width: int, place: str) -> 
 def _grade(text: str, place: str) -> float:
     if text.lower() in WORD_GRADES:
         return WORD_GRADES[text.lower()]
-    if not re.fullmatch(r"[-+]?\d{1,3}([.,]\d+)?", text):
+    if not re.fullmatch(r"[-+]?\d{1,3}([.,]\d+)?([eE][-+]?0?0)?", text):
         raise BadDataset(f"{place}: the relevance is not a number from -999 to 999")
     return float(text.replace(",", "."))

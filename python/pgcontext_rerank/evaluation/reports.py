@@ -19,12 +19,12 @@ def label(run: Run) -> str:
 
 def figures(run: Run) -> dict[str, str]:
     found = {
-        title: f"{run.quality[name]:.3f}" if run.quality else "–"
+        title: f"{run.quality[name]:.3f}" if run.quality else "-"
         for name, title in QUALITIES.items()
     }
     found |= {"Empty": f"{run.empty_share:.1%}", "Degraded": f"{run.degraded_share:.1%}"}
     for title, millis in (("p50", run.p50_millis), ("p95", run.p95_millis)):
-        found[f"Latency {title}"] = "–" if millis is None else f"{millis:,.0f} ms"
+        found[f"Latency {title}"] = "-" if millis is None else f"{millis:,.0f} ms"
     return found
 
 
