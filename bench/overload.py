@@ -62,8 +62,9 @@ def main(folder: Path, calls: int) -> None:
     click.echo(
         f"At {LOAD:.0%} of capacity, {1 - len(failures) / len(work):.0%} of {len(work)} calls succeeded."
     )
-    click.echo(
-        f"Failures took {p50:.2f}× (p50) and {p95:.2f}× (p95) the {alone:.2f} s of a call alone."
+    fast = sum(seconds < alone / 4 for seconds in failures)
+    click.echo(f"{fast} of {len(failures)} failures came within a quarter of a call's time.")
+    click.echo(f"Failures took {p50:.2f}× (p50) and {p95:.2f}× (p95) the {alone:.2f} s of a call alone."
     )
 
 

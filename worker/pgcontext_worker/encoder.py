@@ -44,7 +44,8 @@ class Vocabulary:
         return np.array(self.encode(text).ids, dtype=np.int64)
 
     def embed(self, tokens: Tokens) -> Vectors:
-        return self._words[tokens].astype(np.float32, copy=False)
+        vectors: Vectors = self._words[tokens].astype(np.float32, copy=False)
+        return vectors
 
     def pair(self, query: Tokens, text: Tokens) -> Vectors:
         """The graph's input for a pair that fits."""

@@ -17,7 +17,7 @@ from .supervisor import Outcome, Supervisor, seconds_left
 # How much one measurement moves the estimate of the model's speed.
 SMOOTHING = 0.25
 # Estimates err, so admission leaves this much room.
-MARGIN = 1.1
+MARGIN = 1.2
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from . import Adapter, sigmoid
 from .threads import run_on_threads
 
 CHARS_PER_TOKEN = 4.5
-# Processors round differently. One that saturates int8 sums is off by far more.
+# Processors round differently. One whose int8 sums overflow is off by far more.
 PROBE_TOLERANCE = 0.25
 
 

@@ -41,7 +41,7 @@ class Graph:
                     layer, first, self._attend_first(layer, first, state), exact
                 )
         pooled = node("Tanh", self._affine(state.value, state.absorb(checkpoint.pooler)))
-        self._logit = self._affine(pooled, checkpoint.classifier)
+        self._logit = products.finish(self._affine(pooled, checkpoint.classifier))
 
     def serialize(self, more_outputs: list[str]) -> bytes:
         return self._node.serialize("pair", self._model.width, [self._logit, *more_outputs])
