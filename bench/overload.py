@@ -64,7 +64,8 @@ def main(folder: Path, calls: int) -> None:
     )
     fast = sum(seconds < alone / 4 for seconds in failures)
     click.echo(f"{fast} of {len(failures)} failures came within a quarter of a call's time.")
-    click.echo(f"Failures took {p50:.2f}× (p50) and {p95:.2f}× (p95) the {alone:.2f} s of a call alone."
+    click.echo(
+        f"Failures took {p50:.2f}× (p50) and {p95:.2f}× (p95) the {alone:.2f} s of a call alone."
     )
 
 

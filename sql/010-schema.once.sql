@@ -33,7 +33,7 @@ COMMENT ON TABLE pgcontext._installation IS
 CREATE SEQUENCE pgcontext._ids;
 COMMENT ON SEQUENCE pgcontext._ids IS 'Internal. Tells a registration from a dropped namesake.';
 
--- Each `columns` maps a column's name to its attnum, type, typmod and collation.
+-- Each `columns` maps a column's name to its attnum, type (by name and OID), typmod and collation.
 CREATE TABLE pgcontext._collections (
     name         text PRIMARY KEY,
     id           bigint NOT NULL DEFAULT nextval('pgcontext._ids'),
@@ -78,10 +78,16 @@ CREATE TABLE pgcontext._requests (
     expires_at    timestamptz NOT NULL,
     answer_digest bytea,
     was_late      boolean,
-    state         text NOT NULL
+    state_key     bytea NOT NULL,
+    sealed_state  bytea NOT NULL
 );
--- The state is mostly digests, which do not compress.
-ALTER TABLE pgcontext._requests ALTER state SET STORAGE EXTERNAL;
+-- pg_read_all_data can read TOAST tables and statistics, which no policy covers. So the
+-- state is sealed with a key that stays in the row, and no values are sampled.
+ALTER TABLE pgcontext._requests
+    ALTER sealed_state SET STORAGE EXTERNAL, ALTER state_key SET STORAGE PLAIN,
+    ALTER answer_digest SET STORAGE PLAIN,
+    ALTER id SET STATISTICS 0, ALTER owner SET STATISTICS 0, ALTER answer_digest SET STATISTICS 0,
+    ALTER state_key SET STATISTICS 0, ALTER sealed_state SET STATISTICS 0;
 -- Lets each prepare find the oldest requests to sweep.
 CREATE INDEX ON pgcontext._requests (expires_at);
 -- With no policy, this also keeps out pg_read_all_data and pg_write_all_data.
@@ -112,6 +118,7 @@ CREATE TABLE pgcontext._retrievers (
     revision            bigint NOT NULL DEFAULT 1,
     definition          jsonb NOT NULL,
     allowed_roles       text[],
+    columns             jsonb NOT NULL,
     certification       text NOT NULL DEFAULT 'DRAFT',
     certified_behaviour jsonb,
     certification_by    text,

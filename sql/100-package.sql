@@ -38,7 +38,9 @@ BEGIN
     IF pg_column_size(document) <= max_bytes AND NOT document @? 'strict $.**{65}' THEN
         SELECT bool_or(is_absurd), sum(length(n::text)) FILTER (WHERE NOT is_absurd)
         INTO absurd, digits
-        FROM (SELECT jsonb_path_query(document, 'strict $.** ? (@.type() == "number")')::numeric) numbers (n),
+        -- jsonb_path_query() would take quadratic time.
+        FROM jsonb_array_elements(jsonb_path_query_array(document, 'strict $.** ? (@.type() == "number")')) number,
+             LATERAL (SELECT number::numeric) numbers (n),
              LATERAL (SELECT abs(n) >= 1e1000 OR scale(n) > 1000) verdict (is_absurd);
         IF absurd THEN
             RAISE invalid_parameter_value USING

@@ -89,7 +89,10 @@ COMMENT ON FUNCTION pgcontext._describe IS 'Internal. A collection''s registrati
 CREATE OR REPLACE VIEW pgcontext._stamps AS
 SELECT c.name, concat(
     c.xmin, c.ctid, n.xmin, n.ctid, t.xmin, t.ctid,
-    ARRAY(SELECT concat(xmin, ctid, atttypid::regtype, attcollation::regcollation)
+    ARRAY(SELECT concat(  -- Only what users made can be renamed.
+              xmin, ctid,
+              CASE WHEN atttypid >= 16384 THEN pg_identify_object('pg_type'::regclass, atttypid, 0) END,
+              CASE WHEN attcollation >= 16384 THEN pg_identify_object('pg_collation'::regclass, attcollation, 0) END)
           FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0),
     ARRAY(SELECT oid FROM pg_constraint WHERE conrelid = t.oid AND contype = 'p'),
     ARRAY(SELECT concat(xmin, ctid) FROM pgcontext._sources WHERE collection = c.name),

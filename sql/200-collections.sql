@@ -49,7 +49,7 @@ RETURNS boolean LANGUAGE plpython3u VOLATILE AS @python(registration.drop_filter
 COMMENT ON FUNCTION pgcontext.drop_filter IS 'Drops a filter key. False if there was none.';
 
 CREATE OR REPLACE FUNCTION pgcontext._problem(collection text, source_name text, filter_key text)
-RETURNS text LANGUAGE plpython3u STABLE AS @python(listing.problem);
+RETURNS text LANGUAGE plpython3u STABLE AS @python(catalog.problem);
 COMMENT ON FUNCTION pgcontext._problem IS 'Internal. Why a registration is unusable, or NULL.';
 
 CREATE OR REPLACE VIEW pgcontext.collections AS

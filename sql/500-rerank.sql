@@ -58,7 +58,9 @@ DECLARE
         pgcontext._text(first)::text[], pgcontext._text(second)::text[], first_weight, second_weight, k);
 BEGIN
     first := first[:] || second[:];
-    RETURN ARRAY(SELECT first[place] FROM unnest(places) place);
+    RETURN ARRAY(
+        SELECT key FROM (SELECT unnest(first), generate_subscripts(first, 1)) given (key, place)
+        JOIN unnest(places) WITH ORDINALITY fused (place, rank) USING (place) ORDER BY rank);
 END
 $$;
 COMMENT ON FUNCTION pgcontext.fuse_keys IS 'Weighted reciprocal-rank fusion of two key arrays, as keys for rerank.';

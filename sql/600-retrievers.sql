@@ -12,7 +12,7 @@ RETURN jsonb_build_array(
      WHERE name = definition #>> '{rerank,reranker}'));
 COMMENT ON FUNCTION pgcontext._behaviour IS 'Internal. What a certification vouches for.';
 
-CREATE OR REPLACE FUNCTION pgcontext._retriever_problem(definition jsonb) RETURNS text
+CREATE OR REPLACE FUNCTION pgcontext._retriever_problem(definition jsonb, columns jsonb) RETURNS text
 LANGUAGE plpython3u STABLE AS @python(retrievers.problem);
 COMMENT ON FUNCTION pgcontext._retriever_problem IS 'Internal. Why a retriever is unusable, or NULL.';
 
@@ -27,7 +27,7 @@ SELECT name, revision,
        coalesce(definition -> 'params', '[]') AS params,
        definition ? 'rerank' AND NOT definition @> '{"rerank": {"enabled": false}}' AS reranks,
        problem IS NULL AS usable, problem, definition
-FROM pgcontext._retrievers, pgcontext._retriever_problem(definition) problem
+FROM pgcontext._retrievers, pgcontext._retriever_problem(definition, columns) problem
 WHERE pgcontext._has_any_role(allowed_roles) IS NOT FALSE;
 COMMENT ON VIEW pgcontext.retrievers IS 'Each retriever that the caller may run, with its effective status.';
 

@@ -8,10 +8,15 @@ from .hints import Record
 
 
 class Binding:
-    def __init__(self, collection: catalog.Collection, source_name: object) -> None:
+    def __init__(
+        self, collection: catalog.Collection, source_name: object, returned: Record | None = None
+    ) -> None:
+        """`returned` pins the further columns that a retriever gives back."""
         self.collection = collection
         self.source = collection.source(values.name(source_name, "source_name"))
+        self._returned = {"columns": returned or {}}
         self._require_usable(self.source)
+        self._require_usable(self._returned)
         assert collection.table is not None and collection.table.key is not None
         self.table = collection.table
         self.key_column = collection.table.key
@@ -49,6 +54,7 @@ class Binding:
         if collection is self.collection:
             return
         current = rebind(collection, self.source["name"], list(self.filters))
+        current._require_usable(self._returned)
         if current.frozen() != self.frozen():
             raise changed()
 

@@ -148,4 +148,10 @@ def _user_id() -> str:
     if not isinstance(claims, dict):
         raise invalid("request.jwt.claims must be a JSON object", "Set it to a token's claims.")
     subject = claims.get("sub")
-    return str(row["role"]) if subject is None else values.scalar_text(subject, "the sub claim")
+    user = str(row["role"]) if subject is None else values.scalar_text(subject, "the sub claim")
+    # PostgreSQL would cut the text at a NUL, and so make it another user's.
+    if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in user):
+        raise invalid(
+            "the sub claim is not valid text", "It may hold no NUL and no lone surrogate."
+        )
+    return user

@@ -9,7 +9,7 @@ from .hints import Record
 VARCHAR = "character varying"
 STAMP = "SELECT stamp FROM pgcontext._stamps WHERE name OPERATOR(pg_catalog.=) $1"
 MAX_KNOWN = 256
-PINNED_FIELDS = ("attnum", "type", "typmod", "collation")
+PINNED_FIELDS = ("attnum", "type", "type_oid", "typmod", "collation")
 
 
 _known: dict[str, tuple[str, Collection]] = {}
@@ -93,7 +93,10 @@ class Collection:
         widened = live["type"] == VARCHAR and (
             live["typmod"] == -1 or -1 < pin["typmod"] < live["typmod"]
         )
-        if pin["type"] != live["type"] or (pin["typmod"] != live["typmod"] and not widened):
+        same_type = pin["type"] == live["type"] and (
+            pin["type_oid"] == live["type_oid"] or not self.is_pinned
+        )
+        if not same_type or (pin["typmod"] != live["typmod"] and not widened):
             return "has another type"
         if pin["collation"] != live["collation"]:
             return "has another collation"
@@ -131,3 +134,11 @@ def collection(name: object) -> Collection:
 def table(oid: int) -> Table | None:
     described = db.value("SELECT pgcontext._table($1)", "oid", oid)
     return None if described is None else Table(values.loads(described))
+
+
+def problem(name: str, source_name: str | None, filter_key: str | None) -> str | None:
+    """For the listing views."""
+    found = collection(name)
+    return found.problem(
+        found.sources.get(source_name or "") or found.filters.get(filter_key or "")
+    )

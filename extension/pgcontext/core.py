@@ -31,7 +31,7 @@ def release(reader: Reader, candidates: list[Candidate], *, strict: bool) -> lis
             )
         if row["version"] is None or row["version"] < 1:
             raise bad_state(
-                f"the version of {_field(candidate)} is not positive",
+                f"the version of {_field(candidate) if strict else 'a row'} is not positive",
                 "The version column must hold 1 or more in every row.",
             )
         if candidate.metadata and not _metadata_matches(candidate, row):
@@ -41,8 +41,9 @@ def release(reader: Reader, candidates: list[Candidate], *, strict: bool) -> lis
             )
         candidate.key, candidate.version = row["key"], row["version"]
         candidate.digest = row["digest"].hex()
-        candidate.text = row["text"][:max_chars]
-        candidate.truncated = len(candidate.text) < len(row["text"])
+        text = row["text"].decode(errors="ignore")
+        candidate.text = text[:max_chars]
+        candidate.truncated = len(candidate.text) < len(text)
         if cut(candidate, limits.TEXT_BYTES) and strict and max_chars is None:
             raise too_large(
                 f"the text of {_field(candidate)} is longer than {limits.TEXT_BYTES} bytes",
@@ -95,7 +96,9 @@ class Recheck:
 
 
 def _metadata_matches(candidate: Candidate, row: Record) -> bool:
-    return all(row["metadata"][pair["key"]] == pair["value"] for pair in candidate.metadata)
+    return all(
+        row["metadata"][pair["key"]] == pair["value"].encode() for pair in candidate.metadata
+    )
 
 
 def _field(candidate: Candidate) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import plpy
 
 from . import db, limits
-from .errors import CANCELLED, invalid
+from .errors import CANCELLED, invalid, without_content
 from .hints import Callable, Sequence
 
 FIRST_USER_OID = 16384
@@ -49,18 +49,25 @@ class DataType:
             "Give a value of the column's type.",
         )
 
+    def check_comparable(self, field: str) -> None:
+        sample = self.compare("NULL", "<", f"ANY (NULL::{self.name}[])")
+        if not (self.is_text or self.is_integer or self._runs(db.Statement(), f"SELECT {sample}")):
+            raise invalid(f"{field} cannot compare type {self.name}", "Filter on another column.")
+
     def _reads(self, texts: Sequence[str]) -> bool:
         if self.is_integer:
             return all(map(is_bigint, texts))
         statement = db.Statement()
-        items = statement.bind(texts, "text[]")
+        items = f"pg_catalog.unnest({statement.bind(texts, 'text[]')})"
+        return self._runs(statement, f"SELECT pg_catalog.count(v::{self.name}) FROM {items} v")
+
+    def _runs(self, statement: db.Statement, sql: str) -> bool:
         try:
-            statement.run(
-                f"SELECT pg_catalog.count(v::{self.name}) FROM pg_catalog.unnest({items}) v"
-            )
+            statement.run(sql)
         except plpy.SPIError as error:
             if error.sqlstate in (CANCELLED, "42501"):
-                raise
+                hint = "The role needs USAGE on that type's schema."
+                raise without_content(error, f"using type {self.name}", hint) from None
             return False
         return True
 

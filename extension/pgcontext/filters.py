@@ -39,7 +39,7 @@ class Compiler:
 
     def filter(self, document: object, field: str = "filter") -> str:
         """A condition that is true or false, never NULL, so that NOT keeps unknown rows."""
-        given = values.record(document, field, optional=CLAUSES)
+        given = values.record(document, field, optional=CLAUSES, nulls=False)
         parts = []
         for clause, entries in given.items():
             members = [
@@ -59,7 +59,7 @@ class Compiler:
     def _member(self, entry: object, field: str) -> str:
         if isinstance(entry, dict) and not entry.keys().isdisjoint(CLAUSES):
             return self.filter(entry, field)
-        given = values.record(entry, field, ("key",), TESTS)
+        given = values.record(entry, field, ("key",), TESTS, nulls=False)
         subject = Subject(self._binding, self._statement, given.pop("key"), f"{field}.key")
         if len(given) != 1:
             raise invalid(f"{field} needs exactly one test", f"Use one of: {', '.join(TESTS)}.")
@@ -74,7 +74,8 @@ class Compiler:
         """An array passes when one of its elements does."""
         compile_test = self._match if test == "match" else self._range
         if subject.is_json:
-            elements = f"pg_catalog.jsonb_path_query({subject.sql}, 'lax $[*]')"
+            as_array = f"pg_catalog.jsonb_path_query_array({subject.sql}, 'lax $[*]')"
+            elements = f"pg_catalog.jsonb_array_elements({as_array})"
             holds = compile_test("e.v", subject.type, argument, field)
             holds += f" AND NOT pg_catalog.jsonb_typeof(e.v) {EQUALS} 'null'"
         elif subject.type.element:
@@ -82,12 +83,12 @@ class Compiler:
             holds = compile_test("e.v", subject.type.element, argument, field)
         else:
             return compile_test(subject.sql, subject.type, argument, field)
-        return f"EXISTS (SELECT FROM {elements} e(v) WHERE {holds})"
+        return f"EXISTS (SELECT FROM (SELECT {elements}) e(v) WHERE {holds})"
 
     def _match(self, column: str, kind: datatypes.DataType, argument: object, field: str) -> str:
         form, wanted = "value", argument
         if isinstance(argument, dict):
-            given = values.record(argument, field, optional=("value", "any", "except"))
+            given = values.record(argument, field, optional=("value", "any", "except"), nulls=False)
             if len(given) != 1:
                 raise invalid(f"{field} needs exactly one field", "Use value, any or except.")
             ((form, wanted),) = given.items()
@@ -100,7 +101,7 @@ class Compiler:
         return f"{'NOT ' if form == 'except' else ''}({kind.compare(column, '=', operand)})"
 
     def _range(self, column: str, kind: datatypes.DataType, argument: object, field: str) -> str:
-        given: Record = values.record(argument, field, optional=tuple(BOUNDS))
+        given: Record = values.record(argument, field, optional=tuple(BOUNDS), nulls=False)
         if not given:
             raise invalid(f"{field} is empty", f"Give at least one of: {', '.join(BOUNDS)}.")
         parts = []
@@ -127,6 +128,7 @@ def _operands(items: list[object], kind: datatypes.DataType, field: str) -> tupl
     if kind.is_integer and any(isinstance(item, float) for item in items):
         kind = datatypes.lookup(NUMERIC_OID)
     kind.check(texts, lambda _: field)
+    kind.check_comparable(field)
     return texts, kind.input_name
 
 

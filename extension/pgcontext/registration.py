@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import plpy
 
-from . import catalog, datatypes, db, gate, limits, values
+from . import catalog, datatypes, db, gate, limits, ownership, values
 from .catalog import Collection, Table
-from .errors import Refusal, bad_column, bad_state, denied, invalid
+from .errors import Refusal, bad_column, bad_state, invalid
 from .hints import Record
 
 # Each upsert leaves an unchanged row alone, so that migrations can rerun.
@@ -34,6 +34,12 @@ SAVE_FILTER = """
     ON CONFLICT (collection, name) DO UPDATE
     SET (column_name, jsonb_path, columns, revision) = ($3, $4, $5, old.revision + 1)
     WHERE (old.column_name, old.jsonb_path, old.columns) IS DISTINCT FROM ($3, $4, $5)"""
+REPIN_RETRIEVERS = """
+    UPDATE pgcontext._retrievers
+    SET columns = (SELECT jsonb_object_agg(key, coalesce($2 -> key, value)) FROM jsonb_each(columns))
+    WHERE definition ->> 'collection' = $1 AND columns <> '{}'"""
+# A transaction whose snapshot misses a new source must fail, not leave it behind.
+TOUCH_COLLECTION = "UPDATE pgcontext._collections SET name = name WHERE name = $1"
 DROP_COLLECTION = """
     WITH sources AS (DELETE FROM pgcontext._sources WHERE collection = $1),
          filters AS (DELETE FROM pgcontext._filters WHERE collection = $1)
@@ -43,11 +49,11 @@ DROP_COLLECTION = """
 def create_collection(name: str | None, source_table: str | None) -> int:
     name = _lock(name)
     table = _keyed_table(int(db.value("SELECT $1::pg_catalog.oid", "regclass", source_table) or 0))
-    _require_owner(table)
+    ownership.require_owner(table)
     existing = catalog.find(name)
     if existing is None:
         _save_collection(name, table)
-    elif not _may_manage(existing):
+    elif not ownership.may_manage(existing):
         raise Refusal("42710", f'collection "{name}" belongs to another role', "Pick another name.")
     elif existing.problem() or existing.oid_by_name != table.oid:
         _move(existing, table)
@@ -64,7 +70,7 @@ def refresh_collection(name: str | None) -> None:
             "Point it at another table with create_collection(), or drop it.",
         )
     table = _keyed_table(oid)
-    _require_owner(table)
+    ownership.require_owner(table)
     _move(collection, table)
 
 
@@ -72,8 +78,8 @@ def drop_collection(name: str | None) -> bool:
     collection = catalog.find(_lock(name))
     if collection is None:
         return False
-    if not (_table_is_gone(collection) and _owns_database()):
-        _require_manager(collection)
+    if not (ownership.table_is_gone(collection) and ownership.owns_database()):
+        ownership.require_manager(collection)
     gate.run(DROP_COLLECTION, "text", name)
     return True
 
@@ -219,6 +225,8 @@ def _save_collection(name: str, table: Table) -> None:
     gate.run(
         SAVE_COLLECTION, "text text text oid jsonb", name, table.schema, table.name, table.oid, pins
     )
+    every_pin = values.dumps({column: table.pin(column) for column in table.columns})
+    gate.run(REPIN_RETRIEVERS, "text jsonb", name, every_pin)
 
 
 def _save_source(collection: Collection, entry: Record, pins: Record) -> None:
@@ -255,7 +263,7 @@ def _lock(name: str | None) -> str:
 
 def _owned(name: str | None) -> Collection:
     collection = catalog.collection(_lock(name))
-    _require_manager(collection)
+    ownership.require_manager(collection)
     return collection
 
 
@@ -265,36 +273,5 @@ def _usable(name: str | None) -> tuple[Collection, Table]:
         raise bad_state(
             f'collection "{name}" has drifted: {problem}', "Call refresh_collection() first."
         )
+    gate.run(TOUCH_COLLECTION, "text", name)
     return collection, collection.table
-
-
-def _table_is_gone(collection: Collection) -> bool:
-    table = collection.table
-    return table is None or (
-        collection.is_pinned and table.oid != int(collection.stored["table_oid"])
-    )
-
-
-def _may_manage(collection: Collection) -> bool:
-    return _has_role(collection.table.owner) if collection.table else _owns_database()
-
-
-def _require_manager(collection: Collection) -> None:
-    if not _may_manage(collection):
-        raise denied(
-            f'must be owner of collection "{collection.name}"',
-            "It belongs to the owner of its table, or of the database once the table is gone.",
-        )
-
-
-def _require_owner(table: Table) -> None:
-    if not _has_role(table.owner):
-        raise denied(f"must be owner of table {table.sql}", "Run this as the table's owner.")
-
-
-def _has_role(role: int) -> bool:
-    return bool(db.value("SELECT pg_catalog.pg_has_role($1, 'USAGE')", "oid", role))
-
-
-def _owns_database() -> bool:
-    return bool(db.value("SELECT pg_catalog.pg_has_role('pg_database_owner', 'USAGE')"))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
+
 from . import answers, candidates, catalog, core, db, gate, limits, values, wire
 from .binding import Binding, changed, rebind
 from .candidates import Candidate
@@ -19,12 +22,13 @@ STORE = f"""
             WHERE expires_at < statement_timestamp() - {GRACE}
               AND current_setting('transaction_isolation') = 'read committed'
             ORDER BY expires_at LIMIT 16 FOR UPDATE SKIP LOCKED)))
-    INSERT INTO pgcontext._requests (id, owner, expires_at, state)
-    VALUES ($1, $2, clock_timestamp() + $3 * interval '1 millisecond', $4)
+    INSERT INTO pgcontext._requests (id, owner, expires_at, state_key, sealed_state)
+    VALUES ($1, $2, clock_timestamp() + $3 * interval '1 millisecond', $4, $5)
     RETURNING (extract(epoch FROM expires_at) * 1000000)::bigint AS expires_at_micros"""
 # An open request that is due for sweeping counts as gone, or claiming it could wait.
 LOAD = f"""
-    SELECT state, answer_digest, coalesce(was_late, clock_timestamp() > expires_at) AS late
+    SELECT state_key, sealed_state, answer_digest,
+           coalesce(was_late, clock_timestamp() > expires_at) AS late
     FROM pgcontext._requests
     WHERE id = $1 AND owner = $2
       AND (answer_digest IS NOT NULL OR expires_at > clock_timestamp() - {GRACE})"""
@@ -80,10 +84,17 @@ def prepare(
         "allow_partial": allow_partial,
         "candidates": [each.freeze() for each in released],
     }
-    row = envelope.request_id, db.current_role(), ttl_millis, values.dumps(state)
+    key = os.urandom(32)
+    row = (
+        envelope.request_id,
+        db.current_role(),
+        ttl_millis,
+        key,
+        _toggle_seal(values.dumps(state).encode(), key),
+    )
     # A line that is too large raises, which takes the stored row with it.
     return envelope.checked_line(
-        gate.run(STORE, "int8 oid int4 text", *row)[0]["expires_at_micros"]
+        gate.run(STORE, "int8 oid int4 bytea bytea", *row)[0]["expires_at_micros"]
     )
 
 
@@ -114,7 +125,7 @@ def cleanup(max_requests: int | None) -> int:
 
 def _finalize(request_id: int, validate: Callable[[wire.Envelope], answers.Answer]) -> str:
     stored = _load(request_id)
-    state = values.loads(stored["state"])
+    state = values.loads(_toggle_seal(stored["sealed_state"], stored["state_key"]))
     released = [Candidate.thaw(frozen) for frozen in state["candidates"]]
     answer = validate(
         wire.Envelope(request_id, state["model"], state["model_revision"], "", released)
@@ -162,6 +173,13 @@ def _finalize(request_id: int, validate: Callable[[wire.Envelope], answers.Answe
     )
 
 
+def _toggle_seal(content: bytes, key: bytes) -> bytes:
+    """Seal or unseal, with SHAKE-256 as a stream cipher. Each key is used once."""
+    stream = hashlib.shake_256(key).digest(len(content))
+    mixed = int.from_bytes(content, "little") ^ int.from_bytes(stream, "little")
+    return mixed.to_bytes(len(content), "little")
+
+
 def _load(request_id: int) -> Record:
     rows = gate.run(LOAD, "int8 oid", request_id, db.current_role())
     if not rows:
@@ -190,4 +208,4 @@ def _reader(binding: Binding, filter_json: str | None, named: list[Candidate]) -
         for index, pair in enumerate(each.metadata):
             if pair["key"] not in metadata:
                 metadata[pair["key"]] = f"candidates[{each.position - 1}].metadata[{index}].key"
-    return Reader(binding, values.parse(filter_json, "filter", limits.FILTER_JSON), metadata)
+    return Reader(binding, filter_json, metadata)

@@ -69,7 +69,7 @@ def rerank(
     db.require_execute("rerank")
     call = Call(query, reranker, top_n, min_score, failure_policy, timeout_millis)
     binding = Binding(catalog.collection(collection), source_name)
-    reader = Reader(binding, values.parse(filter_json, "filter", limits.FILTER_JSON))
+    reader = Reader(binding, filter_json)
     positions = values.first_positions(keys, "keys")
     call.reranker.admit(len(positions))
     candidates = [Candidate(position, key) for key, position in positions.items()]

@@ -55,7 +55,7 @@ class Reranker:
         )
 
         def talk(attempt: Attempt) -> Waiting[answers.Answer | None]:
-            envelope.format_entries()  # While the worker is accepting the connection.
+            envelope.work_ahead()  # While the worker is accepting the connection.
             yield from attempt.read_greeting()
             model = self.served_by(attempt)
             if model is None:

@@ -42,7 +42,7 @@ def retrieve(
     arguments = read_arguments(
         definition.parameters, values.parse(args_json, "args", limits.LARGE_JSON)
     )
-    search = Search(definition, values.parse(filter_json, "filter", limits.FILTER_JSON), max_rows)
+    search = Search(definition, values.loads(stored["columns"]), filter_json, max_rows)
     if values.boolean(require_row_security, "require_row_security"):
         search.require_row_security()
     reranking = Reranking(
@@ -74,16 +74,13 @@ def retrieve(
 class Search:
     """The first stage, and the table behind it."""
 
-    def __init__(self, definition: Definition, row_filter: object, max_rows: int | None) -> None:
+    def __init__(
+        self, definition: Definition, pins: Record, filter_json: str | None, max_rows: int | None
+    ) -> None:
         self.definition = definition
         self.rows = _row_count(definition, max_rows)
-        binding = Binding(catalog.collection(definition.collection), definition.source)
-        for column in definition.columns:
-            if column not in binding.table.columns:
-                raise bad_state(
-                    f'column "{column}" no longer exists', "Register the retriever again."
-                )
-        self.reader = Reader(binding, row_filter)
+        binding = Binding(catalog.collection(definition.collection), definition.source, pins)
+        self.reader = Reader(binding, filter_json)
 
     def require_row_security(self) -> None:
         table = self.reader.binding.table

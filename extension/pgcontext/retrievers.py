@@ -15,12 +15,14 @@ from .rerankers import Reranker
 NAME = re.compile(r"(?!search$)[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 SAVE = """
-    INSERT INTO pgcontext._retrievers AS old (name, definition, allowed_roles) VALUES ($1, $2, $3)
+    INSERT INTO pgcontext._retrievers AS old (name, definition, allowed_roles, columns)
+    VALUES ($1, $2, $3, $4)
     ON CONFLICT (name) DO UPDATE
-    SET (definition, allowed_roles, revision) = ($2, $3, old.revision + (old.definition <> $2)::int)
+    SET (definition, allowed_roles, columns, revision)
+        = ($2, $3, $4, old.revision + (old.definition <> $2)::int)
     RETURNING revision"""
 LOAD = """
-    SELECT revision, definition, pgcontext._has_any_role(allowed_roles) AS caller_is_listed
+    SELECT revision, definition, columns, pgcontext._has_any_role(allowed_roles) AS caller_is_listed
     FROM pgcontext._retrievers WHERE name OPERATOR(pg_catalog.=) $1"""
 DESCRIBE = """
     SELECT pg_catalog.to_jsonb(r) FROM pgcontext.retrievers r WHERE name OPERATOR(pg_catalog.=) $1"""
@@ -40,7 +42,8 @@ def register(name: str | None, text: str | None) -> int:
         )
     definition = Definition(text)
     db.require_roles(definition.allowed_roles or [], "allowed_roles")
-    binding = check_references(definition)
+    binding = check_references(definition, {})
+    pins = values.dumps({column: binding.table.pin(column) for column in definition.columns})
     ceiling = database_max_rows()
     if max(definition.max_rows or 0, definition.default_rows or 0) > ceiling:
         raise too_large(
@@ -49,16 +52,13 @@ def register(name: str | None, text: str | None) -> int:
         )
     for branch in definition.branches:
         branches.check(definition, branch, binding.key_type)
-    return int(
-        gate.run(SAVE, "text jsonb text[]", name, text, definition.allowed_roles)[0]["revision"]
-    )
+    (saved,) = gate.run(SAVE, "text jsonb text[] jsonb", name, text, definition.allowed_roles, pins)
+    return int(saved["revision"])
 
 
-def check_references(definition: Definition) -> Binding:
+def check_references(definition: Definition, pins: Record) -> Binding:
     """Fail unless all that a definition names exists, and may be used together."""
-    binding = Binding(catalog.collection(definition.collection), definition.source)
-    for column in definition.columns:
-        binding.table.column(column)
+    binding = Binding(catalog.collection(definition.collection), definition.source, pins)
     if definition.rerank:
         reranker = Reranker(definition.rerank.reranker)
         reranker.check_size(definition.rerank.max_candidates)
@@ -69,9 +69,9 @@ def check_references(definition: Definition) -> Binding:
     return binding
 
 
-def problem(text: str | None) -> str | None:
+def problem(text: str, pins: str) -> str | None:
     try:
-        check_references(Definition(text))
+        check_references(Definition(text), values.loads(pins))
     except Refusal as refusal:
         return str(refusal)
     return None

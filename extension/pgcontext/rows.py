@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import plpy
 
-from . import db, limits
+from . import db, limits, values
 from .binding import Binding
 from .errors import CANCELLED, bad_state, without_content
 from .hints import Record, Sequence
@@ -14,18 +14,19 @@ class Reader:
     """Reads named rows of one source, through one filter."""
 
     def __init__(
-        self, binding: Binding, row_filter: object = None, metadata: Record | None = None
+        self, binding: Binding, filter_json: str | None = None, metadata: Record | None = None
     ) -> None:
         """`metadata` maps each filter key to read to the field that asked for it."""
         self.binding = binding
         self._shared = db.Statement()
         self._condition = "true"
         self._metadata: dict[str, str] = {}
-        if row_filter is not None or metadata:
+        if filter_json is not None or metadata:
             from .filters import Compiler, Subject
 
-            if row_filter is not None:
-                self._condition = Compiler(binding, self._shared).filter(row_filter)
+            if filter_json is not None:
+                document = values.parse(filter_json, "filter", limits.FILTER_JSON)
+                self._condition = Compiler(binding, self._shared).filter(document)
             for key, field in (metadata or {}).items():
                 self._metadata[key] = Subject(binding, self._shared, key, field).as_text()
 
@@ -39,11 +40,9 @@ class Reader:
     ) -> list[Record | None]:
         """For each key, its row, or None where the caller sees none.
 
-        A row has `key` and `version`, and as asked `digest`, `text`, `metadata` (by
-        filter key) and `columns` (as JSON text).
+        A row has `key` and `version`, and as asked `digest`, `text` and `metadata` (by
+        filter key), both in UTF-8, and `columns` (as JSON text).
         """
-        if not keys:
-            return []
         statement = self._shared.copy()
         sql = self._select(statement, keys, digest, text, columns)
         with db.RolledBack():
@@ -82,12 +81,11 @@ class Reader:
             whole = f"COALESCE({parts[0]}, '')"
         outputs = ["k.n", f"{binding.key_type.as_text(key)} AS key", f"{version} AS version"]
         if digest:
-            outputs.append(f"pg_catalog.sha256(pg_catalog.convert_to({whole}, 'UTF8')) AS digest")
+            outputs.append(f"pg_catalog.sha256({_utf8(whole)}) AS digest")
         if text:
-            outputs.append(f"{_bounded(whole, limits.TEXT_BYTES)} AS text")
+            outputs.append(f"{_start_of(whole, limits.TEXT_BYTES)} AS text")
         if self._metadata:
-            items = (_bounded(sql, limits.METADATA_VALUE_BYTES) for sql in self._metadata.values())
-            items = (f'({item}) COLLATE pg_catalog."C"' for item in items)
+            items = (_start_of(sql, limits.METADATA_VALUE_BYTES) for sql in self._metadata.values())
             outputs.append(f"ARRAY[{', '.join(items)}] AS metadata")
         if columns:
             pairs = (f"{statement.bind(name)}, {binding.column_sql(name)}" for name in columns)
@@ -113,9 +111,10 @@ class Reader:
         )
 
 
-def _bounded(text: str, max_bytes: int) -> str:
-    """Enough of a text to tell whether it passes a limit. left() is slow, so it is spared."""
-    return (
-        f"CASE WHEN pg_catalog.octet_length({text}) OPERATOR(pg_catalog.<=) {max_bytes}"
-        f" THEN {text} ELSE pg_catalog.left({text}, {max_bytes + 1}) END"
-    )
+def _utf8(text: str) -> str:
+    return f"pg_catalog.convert_to({text}, 'UTF8')"
+
+
+def _start_of(text: str, max_bytes: int) -> str:
+    """Enough bytes of a text to tell whether it passes a limit, even less a torn character."""
+    return f"pg_catalog.substr({_utf8(text)}, 1, {max_bytes + 4})"

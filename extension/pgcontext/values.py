@@ -105,7 +105,7 @@ def array(value: object, field: str, at_most: int | None = None) -> list[Any]:
 def integer(value: object, field: str, low: int = 1, high: int = limits.INT64) -> int:
     if type(value) is Decimal:
         whole, _, fraction = value.digits.partition(".")
-        if fraction and not fraction.strip("0"):
+        if fraction and not fraction.strip("0") and len(whole) <= 20:
             value = int(whole)
     if type(value) is not int or not low <= value <= high:
         raise invalid(f"{field} must be an integer in range", f"Give one from {low} to {high}.")

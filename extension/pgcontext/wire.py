@@ -58,8 +58,12 @@ class Envelope:
         self.candidates = candidates
         self._entries = ""
 
-    def format_entries(self) -> str:
-        """The slow part of the line, which can be done ahead."""
+    def work_ahead(self) -> None:
+        """Do the slow part of the line, unless its texts may yet be cut."""
+        if sum(len(each.text) for each in self.candidates) < limits.MIB:
+            self._format_entries()
+
+    def _format_entries(self) -> str:
         self._entries = self._entries or f"[{', '.join(map(_entry, self.candidates))}]"
         return self._entries
 
@@ -72,7 +76,7 @@ class Envelope:
             "expires_at_micros": expires_at_micros,
             "query": self.query,
         }
-        return values.dumps_with(head, "candidates", self.format_entries())
+        return values.dumps_with(head, "candidates", self._format_entries())
 
     def content_bytes(self) -> int:
         """The query, the texts, and the strings of the provenance and metadata."""
@@ -108,7 +112,9 @@ class Envelope:
                     return line
                 # Escapes made it too long. Each took up to six bytes for one.
                 excess = max((len(line) - limits.LINE_BYTES) // 6, 64 * limits.KIB)
+            db.check_for_interrupts()
             self._shed(excess)
+            db.check_for_interrupts()
 
     def _shed(self, excess: int) -> None:
         sizes = sorted(values.size(each.text) for each in self.candidates)

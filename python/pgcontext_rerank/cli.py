@@ -13,9 +13,12 @@ from . import install as installer
 from . import lines
 from .doctor import examine
 from .errors import RerankError, describe
-from .statements import fetch
+from .statements import fetch, role_name
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+role_option = click.option(
+    "--role", type=role_name, metavar="ROLE", help="Search as this role, not the one that logs in."
+)
 dsn_option = click.option(
     "--dsn", default="", help="A connection string. By default, libpq's PG* variables apply."
 )
@@ -79,7 +82,7 @@ def finalize(dsn: str) -> None:
 @click.option("--queries", type=FILE, help="The queries, unless JUDGMENTS holds their text.")
 @click.option("--split", default="test", help="Which judgments of a BEIR folder.")
 @click.option("--encoding", default="utf-8-sig", show_default="UTF-8", help="Of the files.")
-@click.option("--role", help="Search as this role.")
+@role_option
 @click.option("--args", default="{}", help="The retriever's other arguments, as JSON.")
 @click.option("--query-args", type=FILE, help="JSON lines of arguments for each query, by _id.")
 @click.option(
@@ -136,15 +139,13 @@ def _require_extension(dsn: str) -> None:
 
 
 @main.command()
-@click.option("--role", help="Search as this role, instead of the one that logs in.")
+@role_option
 @dsn_option
 def mcp(dsn: str, role: str | None) -> None:
     """Offer the retrievers as MCP tools, on standard input and output."""
     _require_server_extra()
     from .server import commands
 
-    if role == "none":  # SET ROLE takes it for the role that logs in.
-        raise click.BadParameter("it names no role", param_hint="--role")
     _require_extension(dsn)
     commands.serve_stdio(dsn, role)
 

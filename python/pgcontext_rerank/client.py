@@ -7,6 +7,8 @@ from typing import Any, Literal, TypedDict, Unpack
 import msgspec
 import psycopg
 
+from pgcontext_worker import frames
+
 from . import lines
 from .errors import InvalidArgument, LimitExceeded, PermissionDenied
 from .links import AsyncLink, BlockingLink, Link
@@ -57,7 +59,7 @@ def rerank(
             return Reranked()
         if link.model and link.model.external:
             _require_egress(fetch(connection, (ALLOWS_EXTERNAL, call.arguments)))
-        link.ask(envelope.encode())
+        link.ask(_within_limits(link, envelope))
     return msgspec.json.decode(fetch(connection, _finalize(link, envelope)), type=Reranked)
 
 
@@ -79,7 +81,7 @@ async def rerank_async(
             return Reranked()
         if link.model and link.model.external:
             _require_egress(await fetch_async(connection, (ALLOWS_EXTERNAL, call.arguments)))
-        await link.ask(envelope.encode())
+        await link.ask(_within_limits(link, envelope))
     return msgspec.json.decode(
         await fetch_async(connection, _finalize(link, envelope)), type=Reranked
     )
@@ -100,12 +102,11 @@ class _Call:
         self.timeout = options.get("timeout", 10)
         if not 0 < self.timeout <= 60:
             raise InvalidArgument("timeout must be above 0 and at most 60 seconds")
-        self._candidates = [] if candidates is None else list(candidates)
         self.arguments = {
             "collection": collection,
             "source": source,
             "query": query,
-            "candidates": as_json(self._candidates, "candidates"),
+            "candidates": as_json([] if candidates is None else list(candidates), "candidates"),
             "ttl_millis": math.ceil(self.timeout * 1000),
             "failure_policy": options.get("failure_policy", "require_reranker"),
             "filter": as_json(options.get("filter"), "filter"),
@@ -114,8 +115,6 @@ class _Call:
 
     def prepare(self, link: Link) -> Statement:
         """With no worker there is still a request, because a fallback is rechecked too."""
-        if link.model and len(self._candidates) > link.model.max_candidates:
-            raise LimitExceeded(f"the model takes at most {link.model.max_candidates} candidates")
         named = link.model or link.worker
         identity = {"model": named.model or "unknown", "model_revision": named.model_revision or 1}
         return PREPARE, self.arguments | identity
@@ -127,6 +126,18 @@ def _require_egress(allowed: bool | None) -> None:
             "the model is external, and the source does not allow that",
             "The table's owner can register the source with allow_external => true.",
         )
+
+
+def _within_limits(link: Link, envelope: str) -> bytes:
+    """The worker would only hang up, which looks like a crash."""
+    line = envelope.encode()
+    if model := link.model:
+        parsed, content_bytes = frames.parse(line)
+        if len(parsed.candidates) > model.max_candidates or content_bytes > model.max_request_bytes:
+            raise LimitExceeded(
+                f"the model takes at most {model.max_candidates} candidates and {model.max_request_bytes} bytes"
+            )
+    return line
 
 
 def _finalize(link: Link, envelope: str) -> Statement:

@@ -24,12 +24,16 @@ def read_lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
 def finalize_line(line: bytes, request_id: int | None = None) -> Statement:
     """With `request_id`, the line must answer that request and no other of the same role."""
     if len(line) > MAX_LINE_BYTES:
-        raise InvalidArgument(f"the worker's line is longer than {MAX_LINE_BYTES} bytes")
+        raise InvalidArgument(
+            f"the worker's line is longer than {MAX_LINE_BYTES} bytes", by_reranker=True
+        )
     try:
         document = msgspec.json.decode(line.decode("utf-8-sig"), type=dict)
     except (ValueError, RecursionError):
-        raise InvalidArgument("the worker's line is not one JSON object in UTF-8") from None
+        raise InvalidArgument(
+            "the worker's line is not one JSON object in UTF-8", by_reranker=True
+        ) from None
     if request_id and document.get("request_id") != request_id:
-        raise InvalidArgument("the worker answered another request")
+        raise InvalidArgument("the worker answered another request", by_reranker=True)
     sql = "SELECT pgcontext.finalize_worker_line(%(line)s)::pg_catalog.text"
     return sql, {"line": as_json(document, "the worker's line")}

@@ -20,6 +20,7 @@ class ServedModel:
     model_revision: int
     external: bool
     max_candidates: int
+    max_request_bytes: int
 
 
 @dataclass(frozen=True)

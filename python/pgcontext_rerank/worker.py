@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgcontext_worker.listeners import Address, is_loopback
+from pgcontext_worker.addresses import Address, is_loopback
 
 from .errors import WorkerError
 

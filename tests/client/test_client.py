@@ -148,3 +148,37 @@ def test_cancelling_the_task_hangs_up_on_the_worker(puppet, cluster, database):
 
     assert asyncio.run(cancelled()) == (True, TransactionStatus.IDLE)
     assert puppet.hung_up.wait(30)
+
+
+@pytest.mark.parametrize("autocommit", [True, False])
+def test_calls_may_share_a_connection(worker, cluster, database, autocommit):
+    async def together():
+        async with await psycopg.AsyncConnection.connect(
+            cluster.dsn(database, "north"), autocommit=autocommit
+        ) as shared:
+            calls = [
+                client.rerank_async(shared, Worker(worker.address), "docs", "body", QUERY, [key])
+                for key in (1, 2, 3)
+            ]
+            return [
+                each.keys for each in await asyncio.gather(*calls)
+            ], shared.info.transaction_status
+
+    assert asyncio.run(together()) == ([["1"], ["2"], ["3"]], TransactionStatus.IDLE)
+
+
+def test_other_client_encodings(worker, north):
+    north.execute("SET client_encoding = SQL_ASCII")
+    assert client.rerank(
+        north, Worker(worker.address), "docs", "body", "refunds 환불", [1]
+    ).keys == ["1"]
+    north.execute("SET client_encoding = LATIN1")
+    with pytest.raises(client.InvalidArgument, match="encoding"):
+        client.rerank(north, Worker(worker.address), "docs", "body", "환불", [1])
+
+
+@pytest.mark.parametrize("limit", [{"max_candidates": 2}, {"max_request_bytes": 50}])
+def test_the_models_own_limits_are_named(rerank, puppet, limit):
+    puppet.model |= limit
+    with pytest.raises(client.LimitExceeded):
+        rerank(Worker(puppet.address), **FALLBACK)

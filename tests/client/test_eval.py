@@ -43,7 +43,7 @@ def test_the_interval_agrees_with_scipy(shift, verdict):
     assert (found.low, found.high) == pytest.approx(
         stats.ttest_1samp(differences, 0).confidence_interval(), abs=0.002
     )
-    assert metrics.compare([0.5] * 5).verdict == "no evident difference"
+    assert metrics.compare([0.5] * 5 + [0] * 50).verdict == "no evident difference"
 
 
 EXPECTED = [Query("1", 'Où, "ça"?', {"7": 2, "8": 0}), Query("2", "b", {"7": 1})]
@@ -52,6 +52,7 @@ SAVED = {
     "clean": CLEAN,
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "formatted": CLEAN.replace(" ", "\xa0", 1).replace(",2\n", ",2.00E+00\n"),
+    "more_columns": CLEAN.replace("\n", ",x,y\n").replace("x,y", "doc_id,topic", 1),
     "old_mac": CLEAN.replace("\n", "\r"),
     "title_and_gaps": "Judgments,,,\n,,,\n" + CLEAN.replace("\n2", "\n,,,\n\n2") + ",,,\n",
     "semicolons": "sep=;\nQuery ID;Question;Doc ID;Grade;Notes;\n"
@@ -88,6 +89,7 @@ def test_beir_and_trec(tmp_path):
         (CLEAN.encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
         (b"", "no judgments"),
+        (b'query,key,relevance,notes\na,7,1,"see\nb,7,1,\n', "never closed"),
         (b"1 0 7 1\n", "--queries"),
         (f"a,b\n{SENTINEL},1".encode(), "line 1: .* header"),
         (f"query,key,relevance\n{SENTINEL},7,high".encode(), "line 2: the relevance"),
@@ -186,3 +188,8 @@ def test_a_worker_that_always_fails_is_an_error(evaluate, puppet):
     puppet.reply = failure("crash")
     done = evaluate(1)
     assert done.exit_code == 1 and "10 of 10" in done.stdout and "doctor" in done.stderr
+
+
+@pytest.mark.parametrize("role", ["", "none"])
+def test_a_role_that_set_role_would_ignore_is_refused(evaluate, role):
+    assert evaluate(1, "--role", role).exit_code == 2

@@ -148,4 +148,7 @@ def test_a_database_that_is_not_utf8(cluster, admin, serve, manifest, encoding, 
             )
             == text
         )
+        other.execute("RESET ROLE")
+        other.execute("UPDATE docs SET body = repeat(%s, 9000) WHERE id = 1", [text])
+        assert rerank(other, [1], query=text)[0].truncated
         assert column(other, "SELECT usable FROM pgcontext.sources") == [True]

@@ -52,6 +52,7 @@ def test_which_models_are_external(tmp_path, arguments, external):
         (["tei", f"--base-url=https://me:{SENTINEL}@models.invalid"], "password"),
         (["tei", f"--base-url=https://models.invalid?key={SENTINEL}"], "query"),
         (["tei", "--base-url=localhost:8080"], "http"),
+        (["tei", "--base-url=http://127.0.0.1:99999"], "PORT"),
         (["cohere", "--instruction", "x"], "ignore"),
         (["voyage", "--instruction", "x"], "ignore"),
         (["tei", "--max-tokens", "512"], "max_tokens"),

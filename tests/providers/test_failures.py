@@ -147,3 +147,18 @@ def test_a_missing_or_mangled_key_stops_the_start(remote, monkeypatch, key):
     _, scorer = remote()
     message = scorer.stop()
     assert scorer.process.returncode == 78 and "PROVIDER_KEY" in message and SENTINEL not in message
+
+
+def test_a_stalled_base_url_leaves_time_for_the_next(connected):
+    with provider_server("tei") as stalled, provider_server("tei") as healthy:
+        stalled.always = STALL
+        with scoring(connected("tei", stalled.url, healthy.url)) as scorer:
+            assert scores(scorer.ask(" ")) and scores(scorer.ask(ttl=3)) == scores(scorer.ask())
+            assert "failed_over" in scorer.stop()
+        assert (len(stalled.requests), len(healthy.requests)) == (1, 2)
+
+
+def test_a_missing_authority_file_stops_the_start(remote, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent"))
+    _, scorer = remote()
+    assert "SSL_CERT_FILE" in scorer.stop() and scorer.process.returncode == 78

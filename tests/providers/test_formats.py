@@ -31,7 +31,7 @@ def test_the_largest_envelopes_fit_every_providers_limits(remote, provider):
 
 
 def test_batches_respect_the_limit_on_kept_alive_connections(remote):
-    server, scorer = remote("tei", concurrency=1)
+    server, scorer = remote("tei")
     texts = [f"text {n}" for n in range(70)]
     texts[66] = "the answer"
     found = scorer.score(QUERY, texts)

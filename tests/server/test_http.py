@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -208,8 +209,12 @@ def test_a_client_that_leaves_cancels_its_query(front, api, admin):
 
 
 def test_it_outlives_its_database_connections(api, admin):
+    def status(_):
+        return api.post(INVOKE, json=ASK, headers=bearer("north")).status_code
+
     for _ in range(2):
-        assert api.post(INVOKE, json=ASK, headers=bearer("north")).status_code == 200
+        with ThreadPoolExecutor(8) as clients:
+            assert set(clients.map(status, range(40))) == {200}
         admin.execute(f"SELECT pg_terminate_backend(pid, 5000) {POOL}")
 
 

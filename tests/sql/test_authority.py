@@ -11,6 +11,7 @@ from support.sql import (
     one,
     prepare,
     refused,
+    respond,
     texts,
 )
 
@@ -147,7 +148,7 @@ def test_all_data_roles_reach_no_request_or_registration(connect, north, new_rol
     auditor = connect(new_role("IN ROLE pg_read_all_data, pg_write_all_data"))
     assert one(auditor, "SELECT count(*) FROM pgcontext._requests") == 0
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
-        auditor.execute("INSERT INTO pgcontext._requests VALUES (1, 1, now(), NULL, NULL, '')")
+        auditor.execute("INSERT INTO pgcontext._requests VALUES (1, 1, now(), NULL, NULL, '', '')")
     with refused("42501"):
         auditor.execute("UPDATE pgcontext._sources SET allow_external = true")
 
@@ -167,3 +168,31 @@ def test_revoke_execute_also_closes_the_inner_function(admin, north, public, inn
     admin.execute(f"REVOKE EXECUTE ON FUNCTION pgcontext.{public} FROM PUBLIC")
     with refused("42501", public):
         north.execute(f"SELECT pgcontext.{inner}")
+
+
+def test_toast_and_statistics_give_no_request_away(admin, connect, north, new_role):
+    for repeats in (1, 1, 1000):
+        prepare(north, filter={"must_not": [{"key": "lang", "match": SENTINEL * repeats}]})
+    admin.execute("ANALYZE pgcontext._requests")
+    auditor, requests = (
+        connect(new_role("IN ROLE pg_read_all_data")),
+        "'pgcontext._requests'::regclass",
+    )
+    toast = one(auditor, f"SELECT reltoastrelid::regclass FROM pg_class WHERE oid = {requests}")
+    chunks = b"".join(column(auditor, f"SELECT chunk_data FROM {toast}"))
+    assert len(chunks) > 8000 and SENTINEL.encode() not in chunks
+    assert not any(
+        key in chunks for key in column(admin, "SELECT state_key FROM pgcontext._requests")
+    )
+    sampled = "SELECT attname FROM pg_statistic JOIN pg_attribute ON (attrelid, attnum) = (starelid, staattnum)"
+    assert set(column(auditor, f"{sampled} WHERE starelid = {requests}")) == {
+        "expires_at",
+        "was_late",
+    }
+
+
+def test_a_lost_privilege_counts_even_with_no_row_to_return(owner, north):
+    envelope = prepare(north, allow_partial=True)
+    owner.execute("REVOKE SELECT ON docs FROM readers")
+    with refused("42501"):
+        finalize(north, envelope, response=respond(envelope, {}))

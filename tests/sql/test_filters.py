@@ -20,7 +20,10 @@ BAD_FILTERS = [
     ({SENTINEL: []}, "22023", "unknown field"),
     (condition(SENTINEL, match="x"), "42703", "filter.must[0].key"),
     (condition("lang"), "22023", "exactly one"),
-    (condition("lang", match=None), "22023", "exactly one"),
+    (condition("lang", match=None), "22023", "null"),
+    (condition("lang", range={"gt": None, "lt": "z"}), "22023", "null"),
+    (Raw("null"), "22023", "filter"),
+    (condition("raw", match=1), "22023", "cannot compare"),
     (condition("lang", match="en", is_null=True), "22023", "exactly one"),
     (condition("lang", match=["en"]), "22023", "match"),
     (condition("lang", match={"any": []}), "22023", "match.any"),
@@ -38,7 +41,9 @@ BAD_FILTERS = [
 
 def test_bad_filters(owner, north, subtests):
     owner.execute(
-        """ALTER TABLE docs ADD day date; SELECT pgcontext.register_filter_column('docs', 'day', 'day'),
+        """ALTER TABLE docs ADD day date, ADD raw json;
+        SELECT pgcontext.register_filter_column('docs', 'raw', 'raw'),
+        pgcontext.register_filter_column('docs', 'day', 'day'),
         pgcontext.register_filter_column('docs', 'version', 'version')"""
     )
     for index, (bad, sqlstate, mentioning) in enumerate(BAD_FILTERS):

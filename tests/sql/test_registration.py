@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 
 from support.sql import call, column, finalize, make_collection, one, prepare, refused, texts
@@ -179,3 +180,30 @@ def test_database_owner_drops_a_collection_whose_table_is_gone(admin, owner, nor
     with refused("42501"):
         call(owner, "drop_collection", collection="docs")
     assert call(north, "drop_collection", collection="docs")
+
+
+def test_a_drop_cannot_leave_behind_a_source_that_it_did_not_see(owner, connect):
+    dropping = connect("owner")
+    dropping.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    owner.execute("SELECT pgcontext.register_semantic_rerank_source('docs', 'late', 'title')")
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        call(dropping, "drop_collection", collection="docs")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "CREATE SCHEMA moved; ALTER DOMAIN prose SET SCHEMA moved",
+        "ALTER DOMAIN prose RENAME TO old; CREATE DOMAIN prose AS text; ALTER TABLE docs ALTER body TYPE prose",
+    ],
+)
+def test_a_change_to_a_type_is_drift_on_a_warm_connection(admin, north, change):
+    admin.execute(
+        "CREATE DOMAIN prose AS text; ALTER TABLE docs ALTER body TYPE prose;"
+        " SELECT pgcontext.refresh_collection('docs')"
+    )
+    north.execute("SET search_path = public, moved")
+    assert prepare(north)
+    admin.execute(change)
+    with refused("55000", "another type"):
+        prepare(north)

@@ -176,6 +176,9 @@ def test_garbage_is_an_error_under_either_policy(puppet, north, subtests):
         lambda envelope: respond(envelope) | {"model": SENTINEL},
         lambda envelope: respond(envelope) | {"request_id": 1},
         lambda envelope: line(respond(envelope)).replace(b'"fixture"', b'"\\ud800\\u0000"'),
+        lambda envelope: line(respond(envelope)).replace(
+            b'"version": 3', b'"version": ' + b"9" * 5000 + b".0"
+        ),
         failure("cancelled"),
     ]
     for index, puppet.reply in enumerate(replies):

@@ -296,3 +296,23 @@ def test_python_client(worker, admin, north, cluster, database):
             return await client.retrieve_async(connection, "help", {"q": QUERY}, rerank=False)
 
     assert [row.key for row in asyncio.run(in_a_task()).rows] == ["3", "2"]
+
+
+@pytest.mark.parametrize("subject", ["ada\\u0000more", "\\ud800"])
+def test_a_subject_that_postgresql_would_alter_is_refused(admin, north, subject):
+    define(admin, rerank=None, branches=[branch("SELECT 1 WHERE ${user.id} = 'ada'")])
+    north.execute("SELECT set_config('request.jwt.claims', %s, false)", [f'{{"sub": "{subject}"}}'])
+    with refused("22023", "sub"):
+        retrieve(north)
+
+
+def test_a_returned_column_that_is_replaced_is_drift(puppet, admin, owner, north):
+    define(admin)
+    puppet.meanwhile(
+        lambda: owner.execute("ALTER TABLE docs DROP title; ALTER TABLE docs RENAME lang TO title")
+    )
+    for rerank in (True, False):
+        with refused("55000", '"title"'):
+            retrieve(north, rerank=rerank)
+    call(owner, "refresh_collection", collection="docs")
+    assert retrieve(north, rerank=False)["rows"][0]["columns"]["title"] == "de"

@@ -1,11 +1,10 @@
+import itertools
 import json
 from importlib.resources import files
 
 import jsonschema
 import psycopg
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from support.documents import REMOVE, places, replaced
 from support.retrievers import DEFINITION, KEYWORD, branch, define, definition, retrieve
@@ -142,22 +141,27 @@ VALUES = [
     {},
 ]
 # What a schema cannot know: the database's objects, and how the parts refer to each other.
-BEYOND_THE_SCHEMA = ("not exist", "has no", "not parse", "not declared", "not a STRING parameter")
+BEYOND_THE_SCHEMA = (
+    "not exist",
+    "has no",
+    "not parse",
+    "not declared",
+    "not a STRING parameter",
+    "not a valid vector",
+)
 
 
-@settings(max_examples=600)
-@given(place=st.sampled_from(places(FULL)), value=st.sampled_from(VALUES))
-def test_the_server_and_the_schema_agree(admin, place, value):
-    document = replaced(FULL, place, value)
-    try:
-        call(admin, "register_retriever", retriever="help", definition=document)
-    except psycopg.Error as error:
-        assert error.sqlstate in ("22023", "54000", "42703", "42704")
-        assert not SCHEMA.is_valid(document) or any(
-            each in str(error) for each in BEYOND_THE_SCHEMA
-        )
-    else:
-        SCHEMA.validate(document)
+def test_the_server_and_the_schema_agree(admin):
+    for place, value in itertools.product(places(FULL), VALUES):
+        document = replaced(FULL, place, value)
+        try:
+            call(admin, "register_retriever", retriever="help", definition=document)
+        except psycopg.Error as error:
+            assert error.sqlstate in ("22023", "54000", "42703", "42704")
+            is_beyond = any(each in str(error) for each in BEYOND_THE_SCHEMA)
+            assert is_beyond or not SCHEMA.is_valid(document), (place, value)
+        else:
+            SCHEMA.validate(document)
 
 
 def test_revisions_and_dropping(admin, north):

@@ -22,7 +22,7 @@ CALLS = {
         "_has_any_role": "'{}'",
         "_load": "",
         "_problem": "'docs', NULL, NULL",
-        "_retriever_problem": "'{}'",
+        "_retriever_problem": "'{}', '{}'",
         "_source": "'gate'",
         "_table": "1259",
         "_text": "1",

@@ -1,6 +1,7 @@
 import codecs
 import json
 import math
+import os
 import subprocess
 import sys
 
@@ -134,3 +135,24 @@ print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "pgcontext_worker.adapters.onnx" in loaded
     assert not [name for name in loaded if name.startswith(("psycopg", "pgcontext_rerank"))]
+
+
+@pytest.mark.parametrize("redirection", ["<&-", ">&-", "0>/dev/null"])
+def test_unusable_standard_streams_are_exit_74(manifest, redirection):
+    command = [
+        "sh",
+        "-c",
+        f'exec "$@" {redirection}',
+        "-",
+        *models.WORKER,
+        "score",
+        "--manifest",
+        manifest,
+    ]
+    done = subprocess.run(command, input=b"", capture_output=True, timeout=60)
+    assert done.returncode == 74 and b"Traceback" not in done.stderr
+
+
+def test_a_pause_on_a_non_blocking_pipe_is_not_the_end(manifest):
+    with scoring(manifest, preexec_fn=lambda: os.set_blocking(0, False)) as scorer:
+        assert scores(scorer.ask()) == scores(scorer.ask())

@@ -166,3 +166,10 @@ def test_sigterm_drains(serve, minilm):
     assert len(scores(working.receive())) == 20
     assert served.process.wait(30) == 0
     assert not Path(served.address.removeprefix("unix:")).exists()
+
+
+def test_a_second_signal_ends_the_drain(busy):
+    busy.process.terminate()
+    wait_until(lambda: busy.events("draining"))
+    wait_until(lambda: busy.process.terminate() or busy.process.poll())
+    assert busy.process.returncode == -signal.SIGTERM

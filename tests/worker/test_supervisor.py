@@ -20,7 +20,7 @@ class Scripted(Adapter):
     def __init__(self, *steps):
         self.steps = list(steps)
 
-    async def score(self, query, texts):
+    async def score(self, query, texts, deadline):
         step = self.steps.pop(0)
         if step == STALL:
             await asyncio.sleep(60)

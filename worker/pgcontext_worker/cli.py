@@ -13,8 +13,9 @@ from typing import Any, NoReturn
 import click
 
 from . import logs, manifest, pipe
+from .addresses import Address
 from .errors import BadManifest, ImportFailure, InvalidRequest
-from .listeners import Address, CannotListen, listening, server_tls
+from .listeners import CannotListen, listening, server_tls
 from .providers import PROVIDERS
 from .scheduler import Scheduler
 from .service import Service
@@ -37,11 +38,15 @@ def commands() -> None:
 @click.option("--manifest", "path", type=PATH, required=True, help="The model's manifest.")
 def score(path: Path) -> None:
     """Answer each envelope on standard input with one line."""
+    if not (sys.stdin and sys.stdout):
+        _fail(os.EX_IOERR, "standard input or output is closed")
     supervisor = _load(path)
     try:
         _run(pipe.run(supervisor))
     except InvalidRequest as error:
         _fail(os.EX_DATAERR, f"invalid_request: {error}")
+    except OSError as error:
+        _fail(os.EX_IOERR, f"cannot read standard input: {error.strerror}")
 
 
 @commands.command()
@@ -162,8 +167,14 @@ def import_(source: str, out: Path, name: str | None, model_revision: int, **opt
     "--listwise", is_flag=True, help="Its scores depend on the batch, so never split one."
 )
 @click.option("--instruction", help="For vllm, ollama and Voyage's rerank-2.5.")
-@click.option("--max-batch", type=int, help="Documents a call, if not the provider's default.")
-@click.option("--max-tokens", type=int, help="The model's context, for vllm, llamacpp and ollama.")
+@click.option(
+    "--max-batch", type=click.IntRange(1), help="Documents a call, if not the provider's default."
+)
+@click.option(
+    "--max-tokens",
+    type=click.IntRange(1),
+    help="The model's context, for vllm, llamacpp and ollama.",
+)
 @click.option("--model-revision", type=REVISION, default=1)
 def connect(
     provider: str,

@@ -1,17 +1,17 @@
 """Prometheus metrics for `serve`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from prometheus_client import Counter, Gauge, Histogram, start_http_server
 
-from .listeners import Address, CannotListen
+from .addresses import Address
+from .listeners import CannotListen
 from .scheduler import Scheduler
+from .service import Observer
 
 PREFIX = "pgcontext_worker"
 LABELS = ("model", "model_revision")
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
-
-Observer = Callable[[tuple[str, int], str, float], None]
 
 
 def start(address: Address, schedulers: Iterable[Scheduler]) -> Observer:

@@ -23,6 +23,11 @@ async def run(supervisor: Supervisor) -> None:
         except OSError:
             os._exit(os.EX_IOERR)  # Nobody is left to answer.
 
+    for descriptor in (
+        0,
+        1,
+    ):  # A parent may leave them otherwise, and a pause would look like the end.
+        os.set_blocking(descriptor, True)
     backlog = Backlog(answer, at_once=1)
     number = 0
     try:
@@ -45,16 +50,23 @@ async def run(supervisor: Supervisor) -> None:
 async def _input_lines() -> AsyncIterator[bytes]:
     """Standard input may be a file, which asyncio cannot watch, so a thread reads it."""
     loop = asyncio.get_running_loop()
-    lines: asyncio.Queue[bytes] = asyncio.Queue(1)
+    lines: asyncio.Queue[bytes | OSError] = asyncio.Queue(1)
 
     def read() -> None:
         # Python takes the lock of sys.stdin at exit, when this thread may still be reading.
         stream = os.fdopen(0, "rb", closefd=False)
         with suppress(RuntimeError, CancelledError):  # The loop has ended.
-            for line in iter(lambda: stream.readline(frames.READ_LIMIT), b""):
+            while True:
+                try:
+                    line: bytes | OSError = stream.readline(frames.READ_LIMIT)
+                except OSError as error:
+                    line = error
                 asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
-            asyncio.run_coroutine_threadsafe(lines.put(b""), loop).result()
+                if not line or isinstance(line, OSError):
+                    return
 
     threading.Thread(target=read, daemon=True).start()
     while line := await lines.get():
+        if isinstance(line, OSError):
+            raise line
         yield line

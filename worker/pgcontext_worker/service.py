@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import frames
+from .addresses import Address
 from .backlog import Backlog
 from .errors import InvalidRequest
-from .listeners import BACKLOG, Address
+from .listeners import BACKLOG
 from .logs import log, note
 from .scheduler import Scheduler
 from .supervisor import admit, answer_line
@@ -21,16 +22,20 @@ REQUESTS_PER_CONNECTION = 8
 # Below the usual limit of 1,024 open files.
 MAX_CONNECTIONS = 900
 SLOW_PEER_SECONDS = 10
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # At SIGTERM, a client that was just greeted may have its envelope on the way.
 DRAIN_GRACE_SECONDS = 0.25
+
+
+# Is told each request's model, outcome and seconds.
+Observer = Callable[[tuple[str, int], str, float], None]
 
 
 class Service:
     def __init__(self, schedulers: list[Scheduler]) -> None:
         self.schedulers = {each.supervisor.identity: each for each in schedulers}
         self.supervisors = {key: each.supervisor for key, each in self.schedulers.items()}
-        #: Each is told a request's model, outcome and seconds.
-        self.observers: list[Callable[[tuple[str, int], str, float], None]] = []
+        self.observers: list[Observer] = []
         self._connections: dict[Connection, asyncio.Task[None]] = {}
         self._models = [
             {"external": each.adapter.external}
@@ -40,11 +45,13 @@ class Service:
 
     async def run(self, listeners: list[socket.socket], tls: ssl.SSLContext | None) -> None:
         stopping = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         servers = [await self._listen(listener, tls) for listener in listeners]
         await stopping.wait()
         note("draining", connections=len(self._connections))
+        for number in STOP_SIGNALS:  # A second one means now.
+            signal.signal(number, signal.SIG_DFL)
         for server in servers:
             server.close()
         if self._connections:

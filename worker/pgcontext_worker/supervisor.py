@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import random
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 
 from . import adapters, frames
 from .breaker import Breaker
@@ -55,6 +55,9 @@ class Supervisor:
             return scores
         except TimeoutError:
             if allowed < self.max_seconds:  # The caller's own deadline is not the model's fault.
+                self._log_failure(
+                    "the request expired while it was scored: the model is slow or stalled"
+                )
                 return "expired"
             healthy = False
             self._log_failure("scoring took longer than max_elapsed_micros")
@@ -73,7 +76,8 @@ class Supervisor:
         texts = envelope.texts_to_score
         batches = self.adapter.batches(envelope.query, texts) if texts else []
         async with asyncio.timeout(seconds):
-            found = await _all([self._retry(envelope.query, batch, deadline) for batch in batches])
+            # In turn, so that a request holds one of the model's slots and never waits for more.
+            found = [await self._retry(envelope.query, batch, deadline) for batch in batches]
         if time.monotonic() > deadline:  # An adapter that never yields cannot be interrupted.
             raise TimeoutError
         scores = dict(zip(texts, itertools.chain(*found), strict=True))
@@ -82,7 +86,7 @@ class Supervisor:
     async def _retry(self, query: str, texts: list[str], deadline: float) -> list[float]:
         for retries in itertools.count():
             try:
-                return await self._attempt(query, texts)
+                return await self._attempt(query, texts, deadline)
             except ScoringFailure as failure:
                 self._log_failure(failure.cause)
                 backoff = min(FIRST_BACKOFF_SECONDS * 2**retries, MAX_BACKOFF_SECONDS)
@@ -93,9 +97,9 @@ class Supervisor:
             await asyncio.sleep(pause)
         raise AssertionError("unreachable")
 
-    async def _attempt(self, query: str, texts: list[str]) -> list[float]:
+    async def _attempt(self, query: str, texts: list[str], deadline: float) -> list[float]:
         try:
-            scores = await self.adapter.score(query, texts)
+            scores = await self.adapter.score(query, texts, deadline)
         except ScoringFailure:
             raise
         except Exception as error:  # Its message could quote the input.
@@ -109,18 +113,6 @@ class Supervisor:
 
     def _log_failure(self, cause: str) -> None:
         log("scoring_failed", model=self.identity[0], cause=cause)
-
-
-async def _all(batches: list[Coroutine[None, None, list[float]]]) -> list[list[float]]:
-    """Run them side by side. The first failure cancels the rest."""
-    if len(batches) == 1:
-        return [await batches[0]]
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(batch) for batch in batches]
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    return [task.result() for task in tasks]
 
 
 def seconds_left(envelope: Envelope) -> float:

@@ -48,7 +48,7 @@ def run(
     definition = described["definition"]
     try:
         judged = datasets.load(judgments, queries, split, encoding)
-        by_query = datasets.load_arguments(query_args) if query_args else None
+        by_query = datasets.load_arguments(query_args, encoding) if query_args else None
         arguments = _arguments(definition, judged, args, by_query)
         notes = _check_keys(connection, definition, judged)
     except BadDataset as error:

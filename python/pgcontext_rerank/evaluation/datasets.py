@@ -16,9 +16,9 @@ ROWS_BEFORE_HEADER = 20
 DELIMITERS = "\t,;|"
 
 # Header names, without case, spaces or punctuation, most telling first.
-QUERY_ID = ("queryid", "qid", "questionid", "topic", "topicid")
+QUERY_ID = ("queryid", "qid", "questionid", "topicid")
 QUERY_TEXT = ("query", "querytext", "question", "text")
-KEY = ("corpusid", "docid", "documentid", "key", "sourcekey", "docno", "doc", "document", "id")
+KEY = ("key", "sourcekey", "corpusid", "docid", "documentid", "docno", "doc", "document", "id")
 GRADE = (
     "relevance",
     "score",
@@ -180,36 +180,40 @@ def _table_rows(
     path: Path, content: str, names: dict[str, tuple[str, ...]], needed: set[str]
 ) -> list[tuple[str, Row]] | None:
     """The rows under the first header that has the needed columns, if there is one."""
-    for delimiter in DELIMITERS:
-        reader = csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for cells in itertools.islice(reader, ROWS_BEFORE_HEADER):
-                header = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-                columns = {
-                    role: header.index(matches[0])
-                    for role, aliases in names.items()
-                    if (matches := [alias for alias in aliases if alias in header])
-                }
-                if columns.keys() >= needed:
-                    if (
-                        "key" in columns
-                        and "grade" not in columns
-                        and sum(map(bool, header)) > len(columns)
-                    ):
-                        raise BadDataset(
-                            f"{path}, line {reader.line_num}: name the grades' column relevance"
-                        )
-                    return [
-                        (
-                            place := f"{path}, line {reader.line_num}",
-                            _pick(row, columns, len(header), place),
-                        )
-                        for row in reader
-                        if "".join(row).strip() and row != cells
-                    ]
-        except csv.Error:
-            raise BadDataset(f"{path}, line {reader.line_num}: a quote is never closed") from None
-    return None
+    lines = content.split("\n", ROWS_BEFORE_HEADER)
+    for delimiter, above in itertools.product(
+        DELIMITERS, range(min(len(lines), ROWS_BEFORE_HEADER))
+    ):
+        header = [re.sub(r"[\W_]", "", cell).lower() for cell in lines[above].split(delimiter)]
+        columns = {
+            role: header.index(matches[0])
+            for role, aliases in names.items()
+            if (matches := [alias for alias in aliases if alias in header])
+        }
+        if columns.keys() >= needed:
+            break
+    else:
+        return None
+    if "key" in columns and "grade" not in columns and sum(map(bool, header)) > len(columns):
+        raise BadDataset(f"{path}, line {above + 1}: name the grades' column relevance")
+    reader = csv.reader(
+        io.StringIO("\n".join(lines[above:])),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        strict=True,
+    )
+    rows = []
+    try:
+        titles = next(reader)
+        for cells in reader:
+            if "".join(cells).strip() and cells != titles:
+                place = f"{path}, line {above + reader.line_num}"
+                rows.append((place, _pick(cells, columns, len(header), place)))
+    except csv.Error:
+        raise BadDataset(
+            f"{path}, by line {above + reader.line_num}: a quote is out of place or never closed"
+        ) from None
+    return rows
 
 
 def _pick(cells: list[str], columns: dict[str, int], width: int, place: str) -> Row:

@@ -8,7 +8,7 @@ import numpy as np
 
 CUTOFF = 10
 RESAMPLES = 10_000
-# Five pairs all agree by chance more than one time in twenty.
+# Five changes all agree by chance more than one time in twenty.
 FEWEST_PAIRS = 6
 
 Grades = Mapping[str, float]
@@ -56,4 +56,6 @@ def compare(differences: Sequence[float]) -> Comparison:
     means = [values[generator.integers(count, size=count)].mean() for _ in range(RESAMPLES)]
     low, high = map(float, np.percentile(means, [2.5, 97.5]))
     verdict = "better" if low > 0 else "worse" if high < 0 else "no evident difference"
+    if np.count_nonzero(values) < FEWEST_PAIRS:
+        verdict = "no evident difference"
     return Comparison(count, mean, low, high, verdict)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
+import psycopg
 from psycopg_pool import AsyncConnectionPool
 
 from .. import retrievers
@@ -12,6 +13,7 @@ from ..errors import Cancelled, InvalidArgument, NotFound, PermissionDenied
 from ..statements import Statement, as_json, fetch_async
 from .tokens import Identity
 
+WAIT_SECONDS = 15
 BECOME = """
     SELECT pg_catalog.set_config('role', %(role)s, true),
            pg_catalog.set_config('request.jwt.claims', %(claims)s, true)"""
@@ -24,12 +26,13 @@ DESCRIBE = "SELECT pgcontext.describe_retriever(%(name)s)::pg_catalog.text"
 
 class Database:
     def __init__(self, dsn: str, pool_size: int) -> None:
-        self._pool = AsyncConnectionPool(
+        self._pool: AsyncConnectionPool = AsyncConnectionPool(
             dsn,
             min_size=1,
             max_size=pool_size,
             open=False,
-            check=AsyncConnectionPool.check_connection,
+            check=self._check,
+            timeout=WAIT_SECONDS,
             # Without prepared statements, any pooler may stand in between.
             kwargs={"autocommit": True, "client_encoding": "utf8", "prepare_threshold": None},
         )
@@ -71,6 +74,14 @@ class Database:
     async def drop(self, who: Identity, name: str) -> None:
         if not await self._run(who, ("SELECT pgcontext.drop_retriever(%(name)s)", {"name": name})):
             raise NotFound("the retriever does not exist")
+
+    async def _check(self, connection: psycopg.AsyncConnection[Any]) -> None:
+        try:
+            await self._pool.check_connection(connection)
+        except psycopg.OperationalError:
+            # After a restart they are all dead, and the pool backs off after each one.
+            await self._pool.check()
+            raise
 
     async def _change(self, who: Identity, name: str, statement: Statement) -> str:
         """Answers with the new state, or just the name if the caller may no longer see it."""

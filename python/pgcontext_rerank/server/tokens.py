@@ -9,13 +9,12 @@ from urllib.parse import urlsplit
 
 import jwt
 
-from pgcontext_worker.listeners import is_loopback
+from pgcontext_worker.addresses import is_loopback
 
 from ..errors import InvalidArgument
-from ..statements import as_json
+from ..statements import as_json, role_name
 
 SHORTEST_SECRET = 32
-LONGEST_ROLE_BYTES = 63
 
 
 class BadKey(Exception):
@@ -73,14 +72,10 @@ class Verifier:
             raise BadToken("the token has expired") from None
         except (jwt.PyJWTError, InvalidArgument, ValueError, RecursionError):
             raise BadToken("the token is not valid") from None
-        # SET ROLE takes "none" for the pool's own login role, and cuts a long name short.
-        if (
-            not isinstance(role, str)
-            or role in ("", "none")
-            or len(role.encode()) > LONGEST_ROLE_BYTES
-        ):
-            raise BadToken("the token's role claim names no role")
-        return Identity(role, as_text or "")
+        try:
+            return Identity(role_name(role), as_text or "")
+        except ValueError:
+            raise BadToken("the token's role claim names no role") from None
 
     async def _verify(self, token: str) -> dict[str, Any]:
         checks: dict[str, Any] = {

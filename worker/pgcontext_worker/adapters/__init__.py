@@ -35,8 +35,9 @@ class Adapter(ABC):
         return [texts]
 
     @abstractmethod
-    async def score(self, query: str, texts: list[str]) -> list[float]:
-        """A score in [0, 1] for each text. When cancelled, stop working before raising."""
+    async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
+        """A score in [0, 1] for each text. It is cancelled at the monotonic `deadline`, if not
+        before, and must stop working before it raises."""
 
     async def close(self) -> None:  # noqa: B027
         """Release threads and connections."""

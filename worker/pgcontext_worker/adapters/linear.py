@@ -38,7 +38,7 @@ class LinearPair(Adapter):
             if could_pass and len(tokens(text)) > self._max_text_tokens:
                 raise InvalidRequest(f"candidates[{index}].text passes max_document_tokens")
 
-    async def score(self, query: str, texts: list[str]) -> list[float]:
+    async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
         bias, overlap_weight, phrase_weight, brevity_weight = self._weights
         wanted = set(tokens(query))
         scores = []

@@ -43,7 +43,7 @@ class OnnxCrossEncoder(Adapter):
         ]
         return max(sum(costs) / self.threads, *costs)
 
-    async def score(self, query: str, texts: list[str]) -> list[float]:
+    async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
         query_tokens = self._encoder.vocabulary.tokens(query)
         # Longest first, so that the threads finish together.
         waiting = deque(sorted(range(len(texts)), key=lambda index: -len(texts[index])))

@@ -1,12 +1,14 @@
 """remote_v1: every provider, over one HTTP path."""
 
 import asyncio
+import time
 
 import httpx
 import msgspec
 
-from ..errors import ScoringFailure
-from ..listeners import is_loopback
+from ..addresses import is_loopback
+from ..errors import BadManifest, ScoringFailure
+from ..logs import log
 from ..manifest import Manifest
 from ..providers import PROVIDERS, rules
 from ..providers.replies import Reply, malformed
@@ -28,7 +30,6 @@ class Remote(Adapter):
         self._preferred = 0
         self.external = rules.is_external(manifest, self._urls)
         self.concurrency = manifest["concurrency"]
-        self._in_flight = asyncio.Semaphore(self.concurrency)
         # Compression is declined, because it would get round the bound on a reply's size.
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if name := manifest.get("credential"):
@@ -36,15 +37,20 @@ class Remote(Adapter):
         is_remote_tls = all(
             url.scheme == "https" and not is_loopback(url.host) for url in self._urls
         )
-        self._client = httpx.AsyncClient(
-            headers=headers,
-            timeout=httpx.Timeout(None, connect=manifest["connect_timeout_micros"] / 1e6),
-            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
-            follow_redirects=False,
-            verify=httpx.create_ssl_context(),
-            # A proxy may carry only what it cannot read, and what leaves anyway.
-            trust_env=self.external and is_remote_tls,
-        )
+        try:
+            self._client = httpx.AsyncClient(
+                headers=headers,
+                timeout=httpx.Timeout(None, connect=manifest["connect_timeout_micros"] / 1e6),
+                limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
+                follow_redirects=False,
+                verify=httpx.create_ssl_context(),
+                # A proxy may carry only what it cannot read, and what leaves anyway.
+                trust_env=self.external and is_remote_tls,
+            )
+        except (OSError, ValueError, ImportError):  # A proxy's URL may hold a password.
+            raise BadManifest(
+                "SSL_CERT_FILE, HTTPS_PROXY or ALL_PROXY is set to something unusable"
+            ) from None
 
     def batches(self, query: str, texts: list[str]) -> list[list[str]]:
         if self._manifest.get("listwise"):  # Its scores mean nothing across batches.
@@ -60,9 +66,9 @@ class Remote(Adapter):
             room -= size
         return batches
 
-    async def score(self, query: str, texts: list[str]) -> list[float]:
+    async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
         budget = self._provider.byte_budget(self._manifest) if self._provider.byte_budget else None
-        scores = await self._score_cut(query, texts, budget)
+        scores = await self._score_cut(query, texts, budget, deadline)
         if self._manifest["scores"] == "logit":
             return [sigmoid(score) for score in scores]
         if not all(0 <= score <= 1 for score in scores):
@@ -72,13 +78,15 @@ class Remote(Adapter):
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def _score_cut(self, query: str, texts: list[str], budget: int | None) -> list[float]:
+    async def _score_cut(
+        self, query: str, texts: list[str], budget: int | None, deadline: float
+    ) -> list[float]:
         sent_query, sent = query, texts
         if budget:
             sent_query = _cut(query, budget // 3)
             sent = [_cut(text, budget - _size(sent_query)) for text in texts]
         body = msgspec.json.encode(self._provider.body(self._manifest, sent_query, sent))
-        reply = await self._post_anywhere(body)
+        reply = await self._post_anywhere(body, deadline)
         if reply.status == 200:
             return self._provider.read(reply, len(texts))
         if not (budget and self._says_too_long(reply)):
@@ -86,39 +94,40 @@ class Remote(Adapter):
         # Some text had more tokens than its bytes suggested. Only that one is cut further.
         if len(texts) > 1 and not self._manifest.get("listwise"):
             middle = len(texts) // 2
-            first = await self._score_cut(query, texts[:middle], budget)
-            return first + await self._score_cut(query, texts[middle:], budget)
+            first = await self._score_cut(query, texts[:middle], budget, deadline)
+            return first + await self._score_cut(query, texts[middle:], budget, deadline)
         always_fits = self._manifest["max_tokens"] - SPECIAL_TOKENS
         if budget <= always_fits:
             cause = "the server takes fewer tokens than the manifest's max_tokens"
             raise ScoringFailure("unavailable", cause, input_at_fault=True)
-        return await self._score_cut(query, texts, max(budget // 2, always_fits))
+        return await self._score_cut(query, texts, max(budget // 2, always_fits), deadline)
 
     def _says_too_long(self, reply: Reply) -> bool:
         return self._provider.too_long is not None and self._provider.too_long in reply.body
 
-    async def _post_anywhere(self, body: bytes) -> Reply:
-        """Try each URL once, starting with the last that worked."""
+    async def _post_anywhere(self, body: bytes, deadline: float) -> Reply:
+        """Try each URL once, from the last that worked, leaving the others their share of time."""
         failures = []
-        async with self._in_flight:
-            first = self._preferred
-            for step in range(len(self._urls)):
-                index = (first + step) % len(self._urls)
-                try:
+        first, count = self._preferred, len(self._urls)
+        for step in range(count):
+            index = (first + step) % count
+            share = (deadline - time.monotonic()) / (count - step) if step < count - 1 else None
+            try:
+                async with asyncio.timeout(share):
                     reply = await self._post(self._urls[index], body)
-                except httpx.TransportError as error:  # Its message can quote the reply.
-                    cause = (
-                        f"{type(error).__name__}: the provider is down, or TLS or the URL is wrong"
-                    )
-                    failures.append(ScoringFailure("unavailable", cause, retryable=True))
-                    continue
-                except asyncio.CancelledError:
-                    self._preferred = index + 1  # It may have stalled.
-                    raise
-                if not reply.failure().retryable or self._says_too_long(reply):
-                    self._preferred = index
-                    return reply
-                failures.append(reply.failure())
+            except (
+                httpx.TransportError,
+                TimeoutError,
+            ) as error:  # Its message can quote the reply.
+                cause = f"{type(error).__name__}: the provider is down, or TLS or the URL is wrong"
+                failures.append(ScoringFailure("unavailable", cause, retryable=True))
+                continue
+            if not reply.failure().retryable or self._says_too_long(reply):
+                if failures:
+                    log("failed_over", base_url=index, cause=failures[0].cause)
+                self._preferred = index
+                return reply
+            failures.append(reply.failure())
         raise min(failures, key=lambda failure: failure.retry_after)
 
     async def _post(self, url: httpx.URL, body: bytes) -> Reply:

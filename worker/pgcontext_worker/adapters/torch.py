@@ -77,7 +77,7 @@ class SentenceTransformer(Adapter):
         self._windows = Windows(self._embed, room, manifest["max_windows"])
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="scorer")
 
-    async def score(self, query: str, texts: list[str]) -> list[float]:
+    async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
         stopped = threading.Event()
         logits: list[list[float]] = [[] for _ in texts]
 

@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 
+from ..addresses import is_loopback
 from ..errors import BadManifest
-from ..listeners import is_loopback
 from ..manifest import Manifest
 from . import PROVIDERS, provider_model
 
@@ -45,7 +46,8 @@ def endpoints(manifest: Manifest) -> list[httpx.URL]:
 def _endpoint(base: str, path: str, has_secret: bool) -> httpx.URL:
     try:
         url = httpx.URL(base)
-    except httpx.InvalidURL:
+        urlsplit(base).port  # noqa: B018  It checks the range.
+    except (httpx.InvalidURL, ValueError):
         url = httpx.URL()
     if (
         url.scheme not in ("http", "https")
