@@ -10,6 +10,10 @@ SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 AS @python(gate.enter);
 COMMENT ON FUNCTION pgcontext._gate IS 'Internal. Runs the one statement that a public function left for it.';
 
+CREATE OR REPLACE FUNCTION pgcontext._roll_back() RETURNS void
+LANGUAGE plpython3u VOLATILE AS @python(rollback.enter);
+COMMENT ON FUNCTION pgcontext._roll_back IS 'Internal. Runs the step that a public function left for it, then undoes it.';
+
 -- Row-level security would break a database owner's pg_dump, so a trigger keeps
 -- pg_write_all_data out of the registrations.
 CREATE OR REPLACE FUNCTION pgcontext._refuse_direct_write() RETURNS trigger

@@ -10,8 +10,9 @@ import plpy
 from . import db, limits, values
 from .datatypes import DataType
 from .definition import Branch, Definition
-from .errors import CANCELLED, Refusal, bad_state, invalid, without_content
+from .errors import CANCELLED, Refusal, bad_state, invalid, sqlstate_of, without_content
 from .hints import Record
+from .rollback import rolled_back
 
 SQL_TYPES = {"STRING": "text", "INT": "int8", "NUMBER": "float8", "BOOL": "bool"}
 VECTOR_TYPE = """
@@ -67,13 +68,13 @@ def check(definition: Definition, branch: Branch, key_type: DataType) -> None:
     try:
         db.prepare(sql, statement.types)
     except plpy.SPIError as error:
-        if error.sqlstate == CANCELLED:
+        if sqlstate_of(error) == CANCELLED:
             raise
         message = f'branch "{branch.name}" does not parse: {error}'
         hint = "It must be one SELECT that returns keys, and optionally a score."
         # Its callers may have rights that its editor lacks, and an optional one may fail.
-        is_malformed = error.sqlstate in ("42601", "0A000")
-        if is_malformed or not (branch.optional or error.sqlstate == "42501"):
+        is_malformed = sqlstate_of(error) in ("42601", "0A000")
+        if is_malformed or not (branch.optional or sqlstate_of(error) == "42501"):
             raise invalid(message, hint) from None
         plpy.warning(message, hint=hint)
 
@@ -85,12 +86,11 @@ def millis_since(started: float) -> float:
 def _fetch(
     branch: Branch, statement: db.Statement, sql: str, key_type: DataType
 ) -> dict[str, float | None]:
-    with db.RolledBack():
-        try:
-            rows = statement.run(READ_ONLY + sql)
-        except plpy.SPIError as error:
-            hint = "Run its SQL by hand, as this role, to see the cause."
-            raise without_content(error, f'branch "{branch.name}"', hint) from None
+    try:
+        rows = rolled_back(lambda: statement.run(READ_ONLY + sql))
+    except plpy.SPIError as error:
+        hint = "Run its SQL by hand, as this role, to see the cause."
+        raise without_content(error, f'branch "{branch.name}"', hint) from None
     keys: dict[str, float | None] = {}
     for row in rows:
         if row["key"] is not None:

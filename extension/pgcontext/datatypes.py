@@ -5,7 +5,7 @@ from __future__ import annotations
 import plpy
 
 from . import db, limits
-from .errors import CANCELLED, invalid, without_content
+from .errors import CANCELLED, invalid, sqlstate_of, without_content
 from .hints import Callable, Sequence
 
 FIRST_USER_OID = 16384
@@ -65,7 +65,7 @@ class DataType:
         try:
             statement.run(sql)
         except plpy.SPIError as error:
-            if error.sqlstate in (CANCELLED, "42501"):
+            if sqlstate_of(error) in (CANCELLED, "42501"):
                 hint = "The role needs USAGE on that type's schema."
                 raise without_content(error, f"using type {self.name}", hint) from None
             return False

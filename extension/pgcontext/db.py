@@ -52,17 +52,6 @@ class Statement:
         return prepare(sql, self.types).execute(self.arguments)
 
 
-class RolledBack:
-    """A subtransaction that always rolls back, which gives up the locks taken inside."""
-
-    def __enter__(self) -> None:
-        self._subtransaction = plpy.subtransaction()
-        self._subtransaction.enter()
-
-    def __exit__(self, *_: object) -> None:
-        self._subtransaction.exit(Exception, None, None)
-
-
 def identifier(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 

@@ -48,14 +48,19 @@ def bad_state(message: str, hint: str) -> Refusal:
     return Refusal("55000", message, hint)
 
 
+def sqlstate_of(error: plpy.SPIError) -> str:
+    """Only the codes that PostgreSQL itself defines get an attribute, so it is unpacked."""
+    return "".join(chr(ord("0") + (error.spidata[0] >> shift & 63)) for shift in range(0, 30, 6))
+
+
 def without_content(error: plpy.SPIError, doing: str, hint: str) -> Exception:
     """The same SQLSTATE without PostgreSQL's message, which may quote a row or a value."""
-    if error.sqlstate == CANCELLED:
+    if sqlstate_of(error) == CANCELLED:
         return error
     cause = "".join(f" {c.lower()}" if c.isupper() else c for c in type(error).__name__)
     if type(error) is plpy.SPIError:
-        cause = f" SQLSTATE {error.sqlstate}"
-    return Refusal(error.sqlstate, f"{doing} failed:{cause}", hint)
+        cause = f" SQLSTATE {sqlstate_of(error)}"
+    return Refusal(sqlstate_of(error), f"{doing} failed:{cause}", hint)
 
 
 def internal_error(error: Exception) -> Refusal:

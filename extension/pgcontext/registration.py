@@ -6,7 +6,7 @@ import plpy
 
 from . import catalog, datatypes, db, gate, limits, ownership, values
 from .catalog import Collection, Table
-from .errors import Refusal, bad_column, bad_state, invalid
+from .errors import Refusal, bad_column, bad_state, invalid, sqlstate_of
 from .hints import Record
 
 # Each upsert leaves an unchanged row alone, so that migrations can rerun.
@@ -151,7 +151,7 @@ def _text_columns(given: str | list[str] | None, table: Table) -> list[str]:
         try:
             given = db.value("SELECT $1::pg_catalog.text[]", "text", given)
         except plpy.SPIError as error:
-            if error.sqlstate != "22P02":  # Not an array after all, so an unknown column.
+            if sqlstate_of(error) != "22P02":  # Not an array after all, so an unknown column.
                 raise
     if given == []:
         raise invalid("text_columns is empty", "Name at least one column.")

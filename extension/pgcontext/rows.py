@@ -6,8 +6,9 @@ import plpy
 
 from . import db, limits, values
 from .binding import Binding
-from .errors import CANCELLED, bad_state, without_content
+from .errors import CANCELLED, bad_state, sqlstate_of, without_content
 from .hints import Record, Sequence
+from .rollback import rolled_back
 
 
 class Reader:
@@ -45,13 +46,7 @@ class Reader:
         """
         statement = self._shared.copy()
         sql = self._select(statement, keys, digest, text, columns)
-        with db.RolledBack():
-            try:
-                found = statement.run(sql)
-            except plpy.SPIError as error:
-                raise self._explain(error) from None
-            # The table is locked now, so the catalog is the one that the query saw.
-            self.binding.confirm()
+        found = rolled_back(lambda: self._fetch(statement, sql))
         rows: list[Record | None] = [None] * len(keys)
         for row in found:
             if rows[row["n"] - 1] is not None:
@@ -101,14 +96,17 @@ class Reader:
             f" ON {binding.key_type.compare(key, '=', 'k.key')} WHERE {self._condition}"
         )
 
-    def _explain(self, error: plpy.SPIError) -> Exception:
-        if error.sqlstate != CANCELLED:
-            self.binding.confirm()  # A migration may have broken the query.
-        return without_content(
-            error,
-            f"reading table {self.binding.table.sql}",
-            "Run a plain SELECT of the registered columns, as this role, to see the cause.",
-        )
+    def _fetch(self, statement: db.Statement, sql: str) -> Sequence[Record]:
+        try:
+            found = statement.run(sql)
+        except plpy.SPIError as error:
+            if sqlstate_of(error) != CANCELLED:
+                self.binding.confirm()  # A migration may have broken the query.
+            hint = "Run a plain SELECT of the registered columns, as this role, to see the cause."
+            raise without_content(error, f"reading table {self.binding.table.sql}", hint) from None
+        # The table is locked now, so the catalog is the one that the query saw.
+        self.binding.confirm()
+        return found
 
 
 def _utf8(text: str) -> str:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 
 from support.clusters import seeded
+from support.retrievers import define, retrieve
 from support.sql import (
     call,
     finalize,
@@ -119,3 +120,17 @@ def test_a_changed_artifact_reaches_no_worker(serve, manifest):
     assert (
         run_worker("serve", "--manifest", manifest, "--listen", "tcp:127.0.0.1:0").returncode == 78
     )
+
+
+def test_calls_leave_no_python_objects_behind(worker, admin):
+    define(admin)
+    admin.execute(
+        "CREATE FUNCTION objects() RETURNS int LANGUAGE plpython3u"
+        " AS 'import gc, sys; gc.collect(); return sys.getallocatedblocks()'"
+    )
+    counts = []
+    for _ in range(3):
+        for _ in range(100):
+            assert rerank(admin) and retrieve(admin) and finalize(admin, prepare(admin))
+        counts.append(one(admin, "SELECT objects()"))
+    assert counts[2] - counts[1] < 50

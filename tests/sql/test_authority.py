@@ -196,3 +196,13 @@ def test_a_lost_privilege_counts_even_with_no_row_to_return(owner, north):
     owner.execute("REVOKE SELECT ON docs FROM readers")
     with refused("42501"):
         finalize(north, envelope, response=respond(envelope, {}))
+
+
+def test_a_policys_own_sqlstate_is_kept_without_its_message(owner, north):
+    owner.execute(
+        f"""CREATE FUNCTION alarm() RETURNS boolean LANGUAGE plpgsql
+            AS $$ BEGIN RAISE '%', reverse('{SENTINEL[::-1]}') USING ERRCODE = 'AB123'; END $$;
+        ALTER POLICY own_tenant ON docs USING (alarm())"""
+    )
+    with refused("AB123", "reading table"):
+        prepare(north)

@@ -71,6 +71,7 @@ CALLS = {
         "_finalize_line": "jsonb_build_object('request_id', {id})",
         "finalize_worker_line": "jsonb_build_object('request_id', {id})",
         "_gate": "",
+        "_roll_back": "",
         "_refuse_direct_write": "",
     },
 }
