@@ -13,7 +13,8 @@ if [ ! -e "$root/ready" ]; then
     echo "Making a Debian $release root in $root"
     command -v debootstrap >/dev/null || { apt-get update -qq && apt-get install -y -qq debootstrap; }
     mkdir -p "$root"
-    debootstrap --variant=minbase --include=make,ca-certificates "$release" "$root" >/dev/null
+    # Every release uses the script of sid, which even an older debootstrap has.
+    debootstrap --variant=minbase --include=make,ca-certificates "$release" "$root" "" sid >/dev/null
     # No package may start a service.
     printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d"
     chmod +x "$root/usr/sbin/policy-rc.d"
