@@ -1,6 +1,7 @@
 import psycopg
 import pytest
 
+from support.retrievers import branch, define, found, retrieve
 from support.sql import (
     SENTINEL,
     call,
@@ -9,8 +10,10 @@ from support.sql import (
     keys,
     make_collection,
     one,
+    order,
     prepare,
     refused,
+    rerank,
     respond,
     texts,
 )
@@ -91,7 +94,11 @@ def test_a_policy_does_not_cost_the_key_its_index(owner, north, kind):
     assert finalize(north, envelope)["status"] == "reranked"
 
 
-def test_callers_objects_never_stand_in_for_built_in_ones(admin, north):
+def test_callers_objects_never_stand_in_for_built_in_ones(puppet, admin, north):
+    define(
+        admin,
+        branches=[branch("SELECT pg_catalog.length(${q}) FROM pg_catalog.unnest(${user.roles})")],
+    )
     admin.execute("CREATE SCHEMA mine AUTHORIZATION north")
     north.execute(
         """CREATE FUNCTION mine.trap() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RAISE ''trapped''; END';
@@ -131,6 +138,10 @@ def test_callers_objects_never_stand_in_for_built_in_ones(admin, north):
     assert keys(finalize(north, envelope)) == ["2"]
     assert call(north, "cleanup_semantic_rerank_requests") == 1
     assert column(north, "SELECT usable FROM pgcontext.sources") == [True]
+    assert order(rerank(north, filter={"must": conditions})) == [2, 1]
+    assert found(retrieve(north, {"q": "xx"}, require_row_security=True)) == ["2"]
+    assert one(north, "SELECT pgcontext.fuse_keys(ARRAY['a', 'b'], ARRAY['b'])") == ["b", "a"]
+    assert column(north, "SELECT name FROM pgcontext.search_retrievers('support')") == ["help"]
 
 
 def test_the_gate_does_nothing_for_a_direct_caller(north):
