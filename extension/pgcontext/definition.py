@@ -38,7 +38,7 @@ class Branch:
         self.placeholders = self.parts[1::2]
 
 
-class Reranking:
+class RerankSettings:
     def __init__(self, document: object) -> None:
         optional = (
             "enabled",
@@ -92,7 +92,7 @@ class Definition:
         for index, branch in enumerate(self.branches):
             self._check_placeholders(branch, f"branches[{index}].sql")
 
-        self.rerank = Reranking(given["rerank"]) if "rerank" in given else None
+        self.rerank = RerankSettings(given["rerank"]) if "rerank" in given else None
         self.query_param = ""
         if self.rerank or "query_param" in given:
             self.query_param = identifier(given.get("query_param"), "query_param")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _socket as socket  # The module around it costs each connection 2 ms.
 import errno
+import os
 import select
 
 from . import limits
@@ -75,9 +76,7 @@ class Link:
             if not status:
                 break
         else:
-            from os import strerror
-
-            raise OSError(status, strerror(status))
+            raise OSError(status, os.strerror(status))
         if self._port:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._tls:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from operator import itemgetter
 
 from . import db, limits, values
@@ -135,6 +136,4 @@ class Envelope:
 
 
 def new_request_id() -> int:
-    from os import urandom
-
-    return int.from_bytes(urandom(8), "big") % (limits.EXACT_IN_JAVASCRIPT - 1) + 1
+    return int.from_bytes(os.urandom(8), "big") % (limits.EXACT_IN_JAVASCRIPT - 1) + 1
