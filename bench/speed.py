@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
@@ -45,10 +46,13 @@ def int8_operations_per_second() -> float:
     )
     session = open_session(node.serialize("x", width, [product]))
     inputs = {"x": np.ones((rows, width), np.float32)}
-    started = time.perf_counter()
     with ThreadPoolExecutor(peers.CORES) as pool:
-        list(pool.map(lambda _: session.run(None, inputs) and None, range(repeats)))
-    return 2 * rows * width**2 * repeats / (time.perf_counter() - started)
+
+        def trial() -> None:
+            list(pool.map(lambda _: session.run(None, inputs) and None, range(repeats)))
+
+        # The best of several: a low figure would flatter every engine's share.
+        return 2 * rows * width**2 * repeats / min(timeit.repeat(trial, number=1, repeat=5))
 
 
 def tuned(name: str, query: str, texts: list[str]) -> tuple[str, ...]:

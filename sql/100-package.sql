@@ -10,9 +10,9 @@ SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 AS @python(gate.enter);
 COMMENT ON FUNCTION pgcontext._gate IS 'Internal. Runs the one statement that a public function left for it.';
 
-CREATE OR REPLACE FUNCTION pgcontext._roll_back() RETURNS void
+CREATE OR REPLACE FUNCTION pgcontext._roll_back() RETURNS integer
 LANGUAGE plpython3u VOLATILE AS @python(rollback.enter);
-COMMENT ON FUNCTION pgcontext._roll_back IS 'Internal. Runs the step that a public function left for it, then undoes it.';
+COMMENT ON FUNCTION pgcontext._roll_back IS 'Internal. Runs the step that a public function left for it, to be rolled back.';
 
 -- Row-level security would break a database owner's pg_dump, so a trigger keeps
 -- pg_write_all_data out of the registrations.
@@ -40,6 +40,10 @@ DECLARE
 BEGIN
     document := document #> '{}';  -- Decompresses it.
     IF pg_column_size(document) <= max_bytes AND NOT document @? 'strict $.**{65}' THEN
+        -- A number of ordinary size prints about as long as it was written.
+        IF NOT document @? 'strict $.** ? (@.type() == "number").abs() ? (@ > 1e17 || @ < 1e-17)' THEN
+            RETURN document;
+        END IF;
         SELECT bool_or(is_absurd), sum(length(n::text)) FILTER (WHERE NOT is_absurd)
         INTO absurd, digits
         -- jsonb_path_query() would take quadratic time.

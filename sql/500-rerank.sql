@@ -15,14 +15,22 @@ CREATE OR REPLACE FUNCTION pgcontext.rerank(
 RETURNS TABLE (key anycompatible, rank integer, score float8, input_rank integer,
                truncated boolean, model text, status text, degraded_reason text)
 LANGUAGE plpgsql VOLATILE ROWS 20 AS $$
+DECLARE
+    texts pg_catalog.text[];
 BEGIN
     keys := keys[:];  -- Subscripts now start at 1.
+    -- These are int4[], int8[], text[] and uuid[], whose text no setting changes.
+    IF pg_catalog.pg_typeof(keys)::pg_catalog.oid OPERATOR(pg_catalog.=) ANY ('{1007,1016,1009,2951}') THEN
+        texts := keys;
+    ELSE
+        texts := pgcontext._text(keys);
+    END IF;
     RETURN QUERY
     SELECT keys[r.input_ranks[n]], n, r.scores[n], r.input_ranks[n], r.truncated[n],
            r.model, r.status, r.degraded_reason
     FROM pgcontext._rerank(
-        collection, source_name, query, pgcontext._text(keys)::pg_catalog.text[], reranker, top_n,
-        min_score, pgcontext._bounded(filter, 'filter'), failure_policy, timeout_millis) r,
+        collection, source_name, query, texts, reranker, top_n, min_score,
+        pgcontext._bounded(filter, 'filter'), failure_policy, timeout_millis) r,
         pg_catalog.generate_subscripts(r.input_ranks, 1) n;
 END
 $$;

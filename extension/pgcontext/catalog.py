@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import plpy
+
 from . import datatypes, db, values
 from .errors import bad_column, not_found
 from .hints import Record
 
 VARCHAR = "character varying"
-STAMP = "SELECT stamp FROM pgcontext._stamps WHERE name OPERATOR(pg_catalog.=) $1"
+STAMP = "SELECT stamp FROM pgcontext._stamps WHERE name OPERATOR(pg_catalog.=) "
 MAX_KNOWN = 256
 PINNED_FIELDS = ("attnum", "type", "type_oid", "typmod", "collation")
 
 
-_known: dict[str, tuple[str, Collection]] = {}
+_known: dict[str, tuple[plpy.Plan, str, Collection]] = {}
 
 
 class Table:
@@ -106,10 +108,13 @@ class Collection:
 def find(name: object) -> Collection | None:
     """The collection as it is now: the same object, for as long as nothing changes."""
     name = values.name(name, "collection")
-    rows = db.query(STAMP, "text", name)
+    known = _known.get(name)
+    # With a parameter, the first five runs would each be planned anew.
+    plan = known[0] if known else db.prepare(STAMP + plpy.quote_literal(name), [])
+    rows = plan.execute([])
     stamp = rows[0]["stamp"] if rows else None
-    if name in _known and _known[name][0] == stamp:
-        return _known[name][1]
+    if known and known[1] == stamp:
+        return known[2]
     description = db.value("SELECT pgcontext._describe($1)", "text", name)
     if description is None:
         return None
@@ -117,7 +122,7 @@ def find(name: object) -> Collection | None:
     if stamp and not found.problem():
         if len(_known) >= MAX_KNOWN:
             _known.clear()
-        _known[name] = stamp, found
+        _known[name] = plan, stamp, found
     return found
 
 

@@ -1,7 +1,7 @@
 """Running a step in a subtransaction that rolls back, which gives up the locks it took.
 
 plpy.subtransaction() would do, but leaks an object each time. So the step runs inside
-pgcontext._roll_back(), which then fails on purpose.
+a statement that then fails on purpose, in the cheapest way.
 """
 
 from __future__ import annotations
@@ -9,10 +9,10 @@ from __future__ import annotations
 import plpy
 
 from . import db
-from .errors import Refusal, denied, sqlstate_of
+from .errors import denied, sqlstate_of
 from .hints import Any, Callable
 
-FINISHED = "P0999"
+DIVISION_BY_ZERO = "22012"
 
 _step: Callable[[], None] | None = None
 
@@ -30,9 +30,9 @@ def rolled_back(work: Callable[[], Any]) -> Any:
 
     _step = step
     try:
-        db.query("SELECT pgcontext._roll_back()")
+        db.query("SELECT 1 OPERATOR(pg_catalog./) pgcontext._roll_back()")
     except plpy.SPIError as error:
-        if sqlstate_of(error) != FINISHED:
+        if sqlstate_of(error) != DIVISION_BY_ZERO:
             raise
     finally:
         _step = None
@@ -41,10 +41,10 @@ def rolled_back(work: Callable[[], Any]) -> Any:
     return outcome[0]
 
 
-def enter() -> None:
+def enter() -> int:
     global _step
     step, _step = _step, None
     if step is None:
         raise denied("pgcontext._roll_back() is internal", "Call the extension's public functions.")
     step()
-    raise Refusal(FINISHED, "finished", "")
+    return 0
