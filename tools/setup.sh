@@ -71,6 +71,8 @@ if [[ $extras == *test* ]]; then
     command -v git >/dev/null || apt_install git
     # Ubuntu's is a snap, which this script does not install; the console's tests then skip.
     command -v chromium >/dev/null || ! grep -qx ID=debian /etc/os-release || apt_install chromium
+    # Playwright's driver needs it.
+    [ ! -e /etc/debian_version ] || dpkg -s libatomic1 >/dev/null 2>&1 || apt_install libatomic1
     if ! PATH=$PATH:/usr/sbin command -v pgbouncer >/dev/null; then
         # Unpacked, not installed: the package would start a service.
         [ -e "$venv/pgbouncer/usr/sbin/pgbouncer" ] || unpack_pgbouncer
