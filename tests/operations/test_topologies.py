@@ -78,4 +78,5 @@ def test_new_connections_share_one_model_and_stay_small(serve, minilm, admin, co
         assert order(rerank(north, query="how long until I get my money back", top_n=1)) == [2]
         memory = psutil.Process(north.info.backend_pid).memory_info()
         assert memory.rss - memory.shared < 20e6
-    assert (len(served.events("listening")), len(served.events("request"))) == (1, 20)
+    wait_until(lambda: len(served.events("request")) == 20)
+    assert len(served.events("listening")) == 1

@@ -123,6 +123,7 @@ def test_queue_is_bounded_and_a_vanished_client_frees_it(busy):
     assert Client(busy.address).ask()["error"] == "unavailable"
     busy.occupant.close()
     assert scores(queued.receive())
+    wait_until(lambda: len(busy.events("request")) == 4)  # The answer goes out before its log line.
     assert sorted(each["outcome"] for each in busy.events("request")) == [
         "cancelled",
         "cancelled",
