@@ -31,7 +31,7 @@ def cut(candidate: Candidate, max_bytes: int) -> bool:
 
 
 def _entry(each: Candidate) -> str:
-    """Formatted by hand, because json takes three times as long over the digests."""
+    """Formatted by hand, because json is slow over the 32 integers of each digest."""
     digest = sha256(each.text) if each.truncated or not each.digest else bytes.fromhex(each.digest)
     return (
         f'{{"occurrence_id": {each.occurrence_id}, "point_id": {each.point_id}, '
