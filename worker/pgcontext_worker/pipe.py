@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 from collections.abc import AsyncIterator
-from concurrent.futures import CancelledError
 from contextlib import suppress
 
 from . import frames
@@ -50,23 +49,26 @@ async def run(supervisor: Supervisor) -> None:
 async def _input_lines() -> AsyncIterator[bytes]:
     """Standard input may be a file, which asyncio cannot watch, so a thread reads it."""
     loop = asyncio.get_running_loop()
-    lines: asyncio.Queue[bytes | OSError] = asyncio.Queue(1)
+    lines: asyncio.Queue[bytes | OSError] = asyncio.Queue()
+    room = threading.Semaphore()  # For one line at a time.
 
     def read() -> None:
         # Python takes the lock of sys.stdin at exit, when this thread may still be reading.
         stream = os.fdopen(0, "rb", closefd=False)
-        with suppress(RuntimeError, CancelledError):  # The loop has ended.
+        with suppress(RuntimeError):  # The loop has ended.
             while True:
                 try:
                     line: bytes | OSError = stream.readline(frames.READ_LIMIT)
                 except OSError as error:
                     line = error
-                asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
+                room.acquire()
+                loop.call_soon_threadsafe(lines.put_nowait, line)
                 if not line or isinstance(line, OSError):
                     return
 
     threading.Thread(target=read, daemon=True).start()
     while line := await lines.get():
+        room.release()
         if isinstance(line, OSError):
             raise line
         yield line
