@@ -21,7 +21,7 @@ install:
 	@exit 1
 endif
 
-$(SCRIPT): $(wildcard extension/*.py extension/pgcontext/*.py sql/*.sql sql/upgrades/*.sql)
+$(SCRIPT): $(shell find engine extension sql -name '*.py' -o -name '*.sql')
 	$(PYTHON) extension/build.py build
 $(UPGRADES): $(SCRIPT)
 

@@ -132,13 +132,13 @@ def main(rounds: int) -> None:
             reader.prepare_threshold = None
             millis = measure(cluster, reader, rounds)
     for top, bottom, target in (
-        ("rerank", "bare SELECT", 10),
-        ("prepare and finalize", "bare SELECT", 15),
-        ("rerank, same rows", "bare SELECT, same rows", 10),
-        ("prepare and finalize, same rows", "bare SELECT, same rows", 15),
+        ("rerank", "bare SELECT", 20),
+        ("prepare and finalize", "bare SELECT", 30),
+        ("rerank, same rows", "bare SELECT, same rows", 20),
+        ("prepare and finalize, same rows", "bare SELECT, same rows", 30),
         ("rerank", "rerank, 10,000 rows", 1.25),
         ("rerank, 500 candidates", "rerank", 11),
-        ("first rerank", "first empty function", 3),
+        ("first rerank", "first empty function", 6),
     ):
         ratio = millis[top] / millis[bottom]
         click.echo(

@@ -10,7 +10,7 @@ SELECT pgcontext.register_retriever('help', $${
   "params": [{"name": "q", "type": "STRING", "required": true, "description": "The customer's question"},
              {"name": "k", "type": "INT", "default": 20, "description": "Candidates"}],
   "query_param": "q",
-  "branches": [{"name": "keyword", "sql": "SELECT id, ts_rank(words, query, 1)\nFROM public.articles, pgcontext.any_words('english', ${q}) query\nWHERE words @@ query ORDER BY 2 DESC LIMIT ${k}"}],
+  "branches": [{"name": "keyword", "sql": "SELECT id, ts_rank(words, query, 1)\nFROM public.articles, pgcontext.any_words('english', ${q}) query\nWHERE words @@ query AND ${filter} ORDER BY 2 DESC LIMIT ${k}"}],
   "rerank": {"reranker": "minilm", "max_candidates": 20, "failure_policy": "allow_fused_fallback"}
 }$$);
 SELECT pgcontext.certify_retriever('help');

@@ -1,4 +1,4 @@
-"""Join the SQL files and the Python package into the extension's scripts.
+"""Join the SQL files and the Python packages into the extension's scripts.
 
 Usage: python3 extension/build.py OUTPUT_FOLDER
 """
@@ -14,32 +14,29 @@ ROOT = Path(__file__).resolve().parent.parent
 
 PSQL_GUARD = f'\\echo Use "CREATE EXTENSION {NAME} CASCADE" to load this file. \\quit\n'
 
+# The folder of each package that the script embeds.
+PACKAGES = ("engine/pgcontext_engine", "extension/pgcontext_extension")
+
 # What `AS @python(module.function)` stands for. PL/Python puts the arguments in `args`.
 FUNCTION_BODY = """$python$
 import sys
-if {package!r} not in sys.modules:
+if {entry!r} not in sys.modules:
     plpy.execute("SELECT pgcontext._load()")
-return sys.modules[{package!r}].call({module!r}, {function!r}, args)
+return sys.modules[{entry!r}].call({module!r}, {function!r}, args)
 $python$"""
 
-# What `@package;` stands for. Compiling once, in the server's own Python, spares every
-# new connection that work. PL/Python re-indents multi-line strings, hence the reprs.
+# What `@package;` stands for.
 CREATE_LOADER = """CREATE OR REPLACE FUNCTION pgcontext._source(module text) RETURNS text
-LANGUAGE plpython3u AS $package$ return {sources!a}.get(module) $package$;
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $package$
+BEGIN RETURN CASE module
+{sources}END; END
+$package$;
 
-DO LANGUAGE plpython3u $package$
-import binascii, marshal, sys, zlib
-compiled = {{}}
-for name in {names!r}:
-    source = plpy.execute(f"SELECT pgcontext._source('{{name}}')")[0]["_source"]
-    code = marshal.dumps(compile(source, name, "exec", optimize=2))
-    compiled[name] = binascii.b2a_base64(zlib.compress(code))
-arguments = {package!r}, sys.implementation.cache_tag, compiled
-plpy.execute(
-    "CREATE OR REPLACE FUNCTION pgcontext._load() RETURNS void LANGUAGE plpython3u AS "
-    + plpy.quote_literal({loader!a} + "install" + ascii(arguments))
-)
+CREATE OR REPLACE FUNCTION pgcontext._load() RETURNS void LANGUAGE plpython3u AS $package$
+{loader}
+install({entry!r}, {paths!r})
 $package$;"""
+MODULE = "WHEN '{path}' THEN $module${source}$module$\n"
 
 
 def version(root: Path = ROOT) -> str:
@@ -48,36 +45,52 @@ def version(root: Path = ROOT) -> str:
 
 
 def render(files: list[Path], root: Path) -> str:
-    """The text of one script, with the package embedded."""
+    """The text of one script, with the packages embedded."""
     loader = (root / "extension/loader.py").read_text(encoding="utf-8")
     sources = {
-        path.stem: path.read_text(encoding="utf-8")
-        for path in sorted((root / "extension/pgcontext").glob("*.py"))
+        path.relative_to((root / folder).parent).as_posix(): path.read_text(encoding="utf-8")
+        for folder in PACKAGES
+        for path in sorted((root / folder).rglob("*.py"))
     }
-    # A new name for new code makes open connections load it after an update.
-    package = "pgcontext_" + hashlib.sha256(ascii((loader, sources)).encode()).hexdigest()[:16]
+    # New names for new code make open connections load it after an update. They also keep it
+    # apart from any copy of the engine that is installed for the server's Python.
+    digest = hashlib.sha256(ascii((loader, sources)).encode()).hexdigest()[:16]
+
+    def renamed(text: str) -> str:
+        return re.sub(r"\bpgcontext_(engine|extension)\b", rf"\g<0>_{digest}", text)
+
+    entry = renamed("pgcontext_extension.entry")
     script = "\n".join(path.read_text(encoding="utf-8") for path in files)
     script = re.sub(
-        r"@python\((\w+)\.(\w+)\)",
-        lambda found: FUNCTION_BODY.format(package=package, module=found[1], function=found[2]),
+        r"@python\(([\w.]+)\.(\w+)\)",
+        lambda found: FUNCTION_BODY.format(entry=entry, module=found[1], function=found[2]),
         script,
     )
     embedded = CREATE_LOADER.format(
-        loader=loader, sources=sources, names=list(sources), package=package
+        sources="".join(
+            MODULE.format(path=path, source=renamed(source)) for path, source in sources.items()
+        ),
+        loader=loader,
+        entry=entry,
+        paths={renamed(_module_name(path)): path for path in sources},
     )
     return PSQL_GUARD + "\n" + script.replace("@package;", embedded)
+
+
+def _module_name(path: str) -> str:
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
 def build(output: Path, root: Path = ROOT) -> None:
     """Write the control file, the install script and one script per upgrade step."""
     current = version(root)
     topics = sorted((root / "sql").glob("*.sql"))
-    replaceable = [path for path in topics if not path.name.endswith(".once.sql")]
     scripts = {current: render(topics, root)}
     for step in (root / "sql/upgrades").glob("*--*.sql"):
         # PostgreSQL chains the steps, so only the last needs today's functions.
+        in_place_of_tables = [step if path.name.endswith(".once.sql") else path for path in topics]
         is_last = step.stem.endswith(f"--{current}")
-        scripts[step.stem] = render([step, *replaceable] if is_last else [step], root)
+        scripts[step.stem] = render(in_place_of_tables if is_last else [step], root)
     output.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(root / "extension" / f"{NAME}.control", output / f"{NAME}.control")
     for versions, script in scripts.items():

@@ -1,5 +1,3 @@
--- Files named *.once.sql run at installation only. The rest run again at each update.
-
 -- Whoever can create objects in the schema could plant an overload for us to call.
 DO $$
 DECLARE
@@ -25,24 +23,34 @@ COMMENT ON SCHEMA pgcontext IS 'Reranking under row-level security. Names that s
 -- Registrations are like catalogs: readable by all, and free of secrets. They have no
 -- foreign keys, which break parallel restores, and no seeded rows, which break any.
 
-CREATE TABLE pgcontext._installation (marker uuid NOT NULL);
-INSERT INTO pgcontext._installation VALUES (gen_random_uuid());
-COMMENT ON TABLE pgcontext._installation IS
-    'Internal. Never dumped, so that it tells a restored registration from a native one.';
+-- A dump of an earlier version is restored straight into these tables, so a column that was
+-- added since must default to what that version meant.
+
+-- It is a view because neither a dump nor logical replication carries one's rows.
+DO $$
+BEGIN
+    EXECUTE format('CREATE VIEW pgcontext._installation AS SELECT %L::uuid AS marker', gen_random_uuid());
+END
+$$;
+COMMENT ON VIEW pgcontext._installation IS 'Internal. Tells a registration that was made here from a copied one.';
 
 CREATE SEQUENCE pgcontext._ids;
 COMMENT ON SEQUENCE pgcontext._ids IS 'Internal. Tells a registration from a dropped namesake.';
 
 -- Each `columns` maps a column's name to its attnum, type (by name and OID), typmod and collation.
 CREATE TABLE pgcontext._collections (
-    name         text PRIMARY KEY,
-    id           bigint NOT NULL DEFAULT nextval('pgcontext._ids'),
-    revision     bigint NOT NULL DEFAULT 1,
-    table_schema text NOT NULL,
-    table_name   text NOT NULL,
-    table_oid    oid NOT NULL,
-    installation uuid NOT NULL,
-    columns      jsonb NOT NULL
+    name           text PRIMARY KEY,
+    id             bigint NOT NULL DEFAULT nextval('pgcontext._ids'),
+    revision       bigint NOT NULL DEFAULT 1,
+    table_schema   text NOT NULL,
+    table_name     text NOT NULL,
+    table_oid      oid NOT NULL,
+    installation   uuid NOT NULL,
+    columns        jsonb NOT NULL,
+    key_columns    text[],  -- In the key's order. NULL stands for the only one in `columns`.
+    key_is_primary boolean NOT NULL DEFAULT true,
+    views          jsonb NOT NULL DEFAULT '[]',
+    view_changes   integer NOT NULL DEFAULT 0  -- How many its owner has accepted.
 );
 COMMENT ON TABLE pgcontext._collections IS 'Internal. See the view pgcontext.collections.';
 
@@ -72,27 +80,32 @@ CREATE TABLE pgcontext._filters (
 );
 COMMENT ON TABLE pgcontext._filters IS 'Internal. See the view pgcontext.filters.';
 
+-- Row-level security with no policy keeps out even pg_read_all_data and pg_write_all_data. It
+-- does not cover TOAST tables and statistics, so no value goes to the one or is sampled.
 CREATE TABLE pgcontext._requests (
     id            bigint PRIMARY KEY,
     owner         oid NOT NULL,
     expires_at    timestamptz NOT NULL,
     answer_digest bytea,
     was_late      boolean,
-    state_key     bytea NOT NULL,
-    sealed_state  bytea NOT NULL
+    installation  uuid NOT NULL
 );
--- pg_read_all_data can read TOAST tables and statistics, which no policy covers. So the
--- state is sealed with a key that stays in the row, and no values are sampled.
-ALTER TABLE pgcontext._requests
-    ALTER sealed_state SET STORAGE EXTERNAL, ALTER state_key SET STORAGE PLAIN,
-    ALTER answer_digest SET STORAGE PLAIN,
+ALTER TABLE pgcontext._requests ALTER answer_digest SET STORAGE PLAIN,
     ALTER id SET STATISTICS 0, ALTER owner SET STATISTICS 0, ALTER answer_digest SET STATISTICS 0,
-    ALTER state_key SET STATISTICS 0, ALTER sealed_state SET STATISTICS 0;
+    ENABLE ROW LEVEL SECURITY;
 -- Lets each prepare find the oldest requests to sweep.
 CREATE INDEX ON pgcontext._requests (expires_at);
--- With no policy, this also keeps out pg_read_all_data and pg_write_all_data.
-ALTER TABLE pgcontext._requests ENABLE ROW LEVEL SECURITY;
 COMMENT ON TABLE pgcontext._requests IS 'Internal. Prepared requests, without their text or query.';
+
+CREATE TABLE pgcontext._request_parts (
+    request_id bigint,
+    n          integer,
+    content    bytea NOT NULL,
+    PRIMARY KEY (request_id, n)
+);
+ALTER TABLE pgcontext._request_parts ALTER content SET STORAGE PLAIN,
+    ALTER request_id SET STATISTICS 0, ALTER content SET STATISTICS 0, ENABLE ROW LEVEL SECURITY;
+COMMENT ON TABLE pgcontext._request_parts IS 'Internal. What each request keeps, which is no text and no query.';
 
 CREATE TABLE pgcontext._rerankers (
     name               text PRIMARY KEY,
@@ -122,6 +135,8 @@ CREATE TABLE pgcontext._retrievers (
     certification       text NOT NULL DEFAULT 'DRAFT',
     certified_behaviour jsonb,
     certification_by    text,
-    certification_at    timestamptz
+    certification_at    timestamptz,
+    -- Once its collection is dropped: the role that owned that, or '' if this is not known.
+    orphaned_by         text
 );
 COMMENT ON TABLE pgcontext._retrievers IS 'Internal. See the view pgcontext.retrievers.';

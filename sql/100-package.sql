@@ -1,8 +1,8 @@
 @package;
-COMMENT ON FUNCTION pgcontext._source IS 'Internal. The source of one module of the embedded package.';
-COMMENT ON FUNCTION pgcontext._load IS 'Internal. Loads the embedded Python package.';
+COMMENT ON FUNCTION pgcontext._source IS 'Internal. The source of one module of the embedded packages.';
+COMMENT ON FUNCTION pgcontext._load IS 'Internal. Loads the embedded Python packages.';
 
--- The request table is tiny whenever it was just swept. A plan made then must still
+-- The request tables are tiny whenever they were just swept. A plan made then must still
 -- use the indexes later.
 CREATE OR REPLACE FUNCTION pgcontext._gate() RETURNS void
 LANGUAGE plpython3u VOLATILE SECURITY DEFINER
@@ -11,7 +11,7 @@ AS @python(gate.enter);
 COMMENT ON FUNCTION pgcontext._gate IS 'Internal. Runs the one statement that a public function left for it.';
 
 CREATE OR REPLACE FUNCTION pgcontext._roll_back() RETURNS integer
-LANGUAGE plpython3u VOLATILE AS @python(rollback.enter);
+LANGUAGE plpython3u VOLATILE AS @python(session.run_step);
 COMMENT ON FUNCTION pgcontext._roll_back IS 'Internal. Runs the step that a public function left for it, to be rolled back.';
 
 -- Row-level security would break a database owner's pg_dump, so a trigger keeps

@@ -5,7 +5,7 @@ CREATE OR REPLACE FUNCTION pgcontext._rerank(
     text, text, text, text[], text, integer, float8, jsonb, text, integer,
     OUT scores float8[], OUT input_ranks integer[], OUT truncated boolean[],
     OUT model text, OUT status text, OUT degraded_reason text)
-LANGUAGE plpython3u VOLATILE AS @python(rerank.rerank);
+LANGUAGE plpython3u VOLATILE AS @python(reranking.rerank);
 COMMENT ON FUNCTION pgcontext._rerank IS 'Internal. See rerank.';
 
 CREATE OR REPLACE FUNCTION pgcontext.rerank(
@@ -23,6 +23,7 @@ BEGIN
     IF pg_catalog.pg_typeof(keys)::pg_catalog.oid OPERATOR(pg_catalog.=) ANY ('{1007,1016,1009,2951}') THEN
         texts := keys;
     ELSE
+        PERFORM pgcontext._bounded(pg_catalog.to_jsonb(keys), 'keys');
         texts := pgcontext._text(keys);
     END IF;
     RETURN QUERY
@@ -41,11 +42,11 @@ CREATE OR REPLACE FUNCTION pgcontext.rerank_texts(
     query text, documents text[], reranker text, top_n integer = NULL, min_score float8 = NULL,
     failure_policy text = 'require_reranker', timeout_millis integer = 10000)
 RETURNS TABLE (original_index integer, document text, score float8)
-LANGUAGE plpython3u VOLATILE ROWS 20 AS @python(rerank.rerank_texts);
+LANGUAGE plpython3u VOLATILE ROWS 20 AS @python(reranking.rerank_texts);
 COMMENT ON FUNCTION pgcontext.rerank_texts IS 'Has a worker score the given texts, and returns them best first.';
 
 CREATE OR REPLACE FUNCTION pgcontext._fuse(jsonb, jsonb, integer)
-RETURNS jsonb LANGUAGE plpython3u IMMUTABLE AS @python(fusion.fuse_json);
+RETURNS jsonb LANGUAGE plpython3u IMMUTABLE AS @python(searching.fuse);
 COMMENT ON FUNCTION pgcontext._fuse IS 'Internal. See fuse.';
 
 CREATE OR REPLACE FUNCTION pgcontext.fuse(rankings jsonb, weights jsonb = NULL, k integer = 60)
@@ -54,7 +55,7 @@ RETURN pgcontext._fuse(pgcontext._bounded(rankings, 'rankings'), pgcontext._boun
 COMMENT ON FUNCTION pgcontext.fuse IS 'Weighted reciprocal-rank fusion of named key lists, as candidates for prepare.';
 
 CREATE OR REPLACE FUNCTION pgcontext._fuse_keys(text[], text[], float8, float8, integer)
-RETURNS integer[] LANGUAGE plpython3u IMMUTABLE AS @python(fusion.fuse_positions);
+RETURNS integer[] LANGUAGE plpython3u IMMUTABLE AS @python(searching.fuse_keys);
 COMMENT ON FUNCTION pgcontext._fuse_keys IS 'Internal. See fuse_keys.';
 
 CREATE OR REPLACE FUNCTION pgcontext.fuse_keys(
@@ -62,10 +63,20 @@ CREATE OR REPLACE FUNCTION pgcontext.fuse_keys(
     first_weight float8 = 1, second_weight float8 = 1, k integer = 60)
 RETURNS anycompatiblearray LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    places CONSTANT integer[] := pgcontext._fuse_keys(
-        pgcontext._text(first)::text[], pgcontext._text(second)::text[], first_weight, second_weight, k);
+    boundary CONSTANT integer := coalesce(cardinality(first), 0);
+    texts text[];
+    places integer[];
 BEGIN
+    IF array_ndims(first) > 1 OR array_ndims(second) > 1 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'pgcontext: first or second has more than one dimension', HINT = 'Give flat arrays.';
+    END IF;
     first := first[:] || second[:];
+    -- Keys that their type finds equal, such as 1.0 and 1.00, get the text of the earliest.
+    texts := ARRAY(
+        SELECT pgcontext._text(first_value(key) OVER (PARTITION BY key ORDER BY place))
+        FROM (SELECT unnest(first), generate_subscripts(first, 1)) given (key, place) ORDER BY place);
+    places := pgcontext._fuse_keys(texts[:boundary], texts[boundary + 1:], first_weight, second_weight, k);
     RETURN ARRAY(
         SELECT key FROM (SELECT unnest(first), generate_subscripts(first, 1)) given (key, place)
         JOIN unnest(places) WITH ORDINALITY fused (place, rank) USING (place) ORDER BY rank);

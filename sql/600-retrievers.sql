@@ -1,4 +1,5 @@
 -- What a retriever does: its definition without the prose, and what that refers to.
+-- Certifications store this value, so it must stay the same for whatever an earlier version allowed.
 CREATE OR REPLACE FUNCTION pgcontext._behaviour(definition jsonb) RETURNS jsonb
 LANGUAGE sql STABLE STRICT
 RETURN jsonb_build_array(
@@ -6,16 +7,18 @@ RETURN jsonb_build_array(
     (SELECT jsonb_object_agg(param ->> 'name', param - 'description')
      FROM jsonb_array_elements(definition -> 'params') param),
     (SELECT jsonb_build_array(c.table_schema, c.table_name, s.text_columns, s.max_text_chars)
+            || CASE WHEN c.view_changes > 0 THEN to_jsonb(c.view_changes) ELSE '[]' END
      FROM pgcontext._collections c JOIN pgcontext._sources s ON s.collection = c.name
      WHERE c.name = definition ->> 'collection' AND s.name = definition ->> 'source'),
     (SELECT jsonb_build_array(model, model_revision) FROM pgcontext._rerankers
      WHERE name = definition #>> '{rerank,reranker}'));
 COMMENT ON FUNCTION pgcontext._behaviour IS 'Internal. What a certification vouches for.';
 
-CREATE OR REPLACE FUNCTION pgcontext._retriever_problem(definition jsonb, columns jsonb) RETURNS text
-LANGUAGE plpython3u STABLE AS @python(retrievers.problem);
-COMMENT ON FUNCTION pgcontext._retriever_problem IS 'Internal. Why a retriever is unusable, or NULL.';
+CREATE OR REPLACE FUNCTION pgcontext._health(retriever text, OUT usable boolean, OUT problem text)
+LANGUAGE plpython3u STABLE AS @python(listings.retriever_health);
+COMMENT ON FUNCTION pgcontext._health IS 'Internal. Whether a retriever is usable, and what is wrong with it.';
 
+-- Health takes milliseconds to find. In this subquery it is found only where a query uses it.
 CREATE OR REPLACE VIEW pgcontext.retrievers AS
 SELECT name, revision,
        CASE WHEN certification = 'CERTIFIED' AND certified_behaviour <> pgcontext._behaviour(definition)
@@ -26,13 +29,15 @@ SELECT name, revision,
        ARRAY(SELECT jsonb_array_elements_text(definition -> 'tags')) AS tags,
        coalesce(definition -> 'params', '[]') AS params,
        definition ? 'rerank' AND NOT definition @> '{"rerank": {"enabled": false}}' AS reranks,
-       problem IS NULL AS usable, problem, definition
-FROM pgcontext._retrievers, pgcontext._retriever_problem(definition, columns) problem
+       (health).usable, (health).problem, definition
+FROM pgcontext._retrievers, LATERAL (SELECT pgcontext._health(name) AS health OFFSET 0) checked
 WHERE pgcontext._has_any_role(allowed_roles) IS NOT FALSE;
 COMMENT ON VIEW pgcontext.retrievers IS 'Each retriever that the caller may run, with its effective status.';
 
+-- A branch is parsed under the caller's search_path, so these pin none. Their bodies are bound now.
 CREATE OR REPLACE FUNCTION pgcontext.search_retrievers(query text = NULL)
-RETURNS SETOF pgcontext.retrievers LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+RETURNS SETOF pgcontext.retrievers LANGUAGE sql STABLE
+BEGIN ATOMIC
     SELECT r.*
     FROM pgcontext.retrievers r,
          concat_ws(' ', r.name, translate(r.name, '_-.', '   '), array_to_string(r.synonyms || r.tags, ' ')) names,
@@ -41,17 +46,28 @@ RETURNS SETOF pgcontext.retrievers LANGUAGE sql STABLE SET search_path = pg_cata
          pgcontext.any_words('english', coalesce(query, '')) wanted
     WHERE words @@ wanted
        OR strpos(lower(names || ' ' || r.description), lower(trim(coalesce(query, '')))) > 0
-    ORDER BY r.name = query DESC, ts_rank(words, wanted) DESC, r.name
-$$;
+    ORDER BY r.name = query DESC, ts_rank(words, wanted) DESC, r.name;
+END;
 COMMENT ON FUNCTION pgcontext.search_retrievers IS
     'The retrievers whose name, description, synonyms or tags match, best first. With no query, all.';
 
+CREATE OR REPLACE FUNCTION pgcontext.list_retrievers(query text = NULL, max_rows bigint = 100, skip bigint = 0)
+RETURNS SETOF pgcontext.retrievers LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.*
+    FROM unnest(ARRAY(SELECT name FROM pgcontext.search_retrievers(query) LIMIT max_rows OFFSET skip))
+             WITH ORDINALITY page (name, place),
+         LATERAL (SELECT * FROM pgcontext.retrievers r WHERE r.name = page.name OFFSET 0) r
+    ORDER BY place;
+END;
+COMMENT ON FUNCTION pgcontext.list_retrievers IS 'One page of search_retrievers, in a time that grows with the page.';
+
 CREATE OR REPLACE FUNCTION pgcontext.describe_retriever(retriever text)
-RETURNS jsonb LANGUAGE plpython3u STABLE AS @python(retrievers.describe);
+RETURNS jsonb LANGUAGE plpython3u STABLE AS @python(listings.describe_retriever);
 COMMENT ON FUNCTION pgcontext.describe_retriever IS 'One row of the view pgcontext.retrievers, as JSON.';
 
 CREATE OR REPLACE FUNCTION pgcontext._register_retriever(text, jsonb)
-RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(retrievers.register);
+RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(setup.retrievers.register);
 COMMENT ON FUNCTION pgcontext._register_retriever IS 'Internal. See register_retriever.';
 
 CREATE OR REPLACE FUNCTION pgcontext.register_retriever(retriever text, definition jsonb)
@@ -61,23 +77,23 @@ COMMENT ON FUNCTION pgcontext.register_retriever IS
     'Creates or replaces a named search, and returns its revision. Its SQL will run as each caller.';
 
 CREATE OR REPLACE FUNCTION pgcontext.drop_retriever(retriever text)
-RETURNS boolean LANGUAGE plpython3u VOLATILE AS @python(retrievers.drop);
+RETURNS boolean LANGUAGE plpython3u VOLATILE AS @python(setup.retrievers.drop);
 COMMENT ON FUNCTION pgcontext.drop_retriever IS
     'Drops a retriever. False if there was none. Needs EXECUTE on register_retriever.';
 
 CREATE OR REPLACE FUNCTION pgcontext.certify_retriever(
     retriever text, status text = 'CERTIFIED', revision bigint = NULL)
-RETURNS void LANGUAGE plpython3u VOLATILE AS @python(retrievers.certify);
+RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.retrievers.certify);
 COMMENT ON FUNCTION pgcontext.certify_retriever IS
     'Marks a retriever CERTIFIED or DEPRECATED. With a revision, only if that is still the current one.';
 
 CREATE OR REPLACE FUNCTION pgcontext.decertify_retriever(retriever text)
-RETURNS void LANGUAGE plpython3u VOLATILE AS @python(retrievers.decertify);
+RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.retrievers.decertify);
 COMMENT ON FUNCTION pgcontext.decertify_retriever IS 'Makes a retriever a DRAFT again.';
 
 CREATE OR REPLACE FUNCTION pgcontext._retrieve(
     text, jsonb, integer, jsonb, integer, bigint, boolean, integer, boolean)
-RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(retrieve.retrieve);
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(searching.retrieve);
 COMMENT ON FUNCTION pgcontext._retrieve IS 'Internal. See retrieve.';
 
 CREATE OR REPLACE FUNCTION pgcontext.retrieve(

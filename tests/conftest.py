@@ -6,6 +6,7 @@ import trustme
 from hypothesis import HealthCheck, settings
 from pytest_postgresql.janitor import DatabaseJanitor
 
+from support import hosts
 from support.clusters import seeded
 from support.image import image_installation
 from support.puppet import puppet_at
@@ -47,14 +48,37 @@ def database(cluster):
 
 
 @pytest.fixture
+def server_log(cluster):
+    """Reads what the server has logged since the test began."""
+    start = cluster.log.stat().st_size
+    return lambda: cluster.log.read_bytes()[start:].decode(errors="replace")
+
+
+@pytest.fixture
 def connect(cluster, database):
     with ExitStack() as stack:
         yield lambda role: stack.enter_context(cluster.connect(database, role))
 
 
+@pytest.fixture(params=["extension", "psycopg"])
+def host(request):
+    """Runs a test twice: with the engine in the server, and with it in this process."""
+    if request.param == "psycopg":
+        hosts.IN_THIS_PROCESS.update(hosts.FUNCTIONS)
+    yield request.param
+    hosts.IN_THIS_PROCESS.clear()
+
+
 @pytest.fixture
 def admin(connect):
     return connect("postgres")
+
+
+@pytest.fixture
+def pgvector(cluster, admin):
+    if not (cluster.installation.extensions / "vector.control").exists():
+        pytest.skip("pgvector is not installed; `make test-17` has it")
+    admin.execute("CREATE EXTENSION vector")
 
 
 @pytest.fixture

@@ -1,76 +1,30 @@
 """The manual's examples, as a reader would run them, with the real model."""
 
 import json
-import os
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+import sqlalchemy
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from pgcontext_worker.cli import serve as serve_command
+from support.manual import reading
 from support.sql import call, column, one
-from tools.cluster import ROOT, throwaway
+from tools.cluster import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These install things, start servers or need a GPU. Other tests do as they do.
-NOT_RUN = (
-    "make ",
-    "apt-get ",
-    "useradd ",
-    " serve ",
-    "--device cuda",
-    "import cross-encoder/ms-marco-MiniLM",
-)
-
-
-def blocks(page):
-    path = ROOT / page if page == "README.md" else ROOT / "docs" / page
-    return re.findall(r"^```(sql|sh|python)\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
-
-
-class Reader:
-    def __init__(self, server, folder, places):
-        self.connection = server.connect()
-        self.has_pgvector = (server.installation.extensions / "vector.control").exists()
-        self.folder, self.places, self.names = folder, places, {}
-        self.results, self.output = [], ""
-
-    def follow(self, page):
-        self.results, self.output = [], ""
-        for language, code in blocks(page):
-            for written, real in self.places.items():
-                code = code.replace(written, str(real))
-            if language == "python":
-                exec(code, self.names)
-            elif language == "sh" and not any(each in code for each in NOT_RUN):
-                self.output += subprocess.check_output(
-                    ["bash", "-eo", "pipefail", "-c", code], cwd=self.folder, text=True
-                )
-            elif language == "sql" and (self.has_pgvector or "nearest(" not in code):
-                cursor = self.connection.execute(code)
-                self.results += [cursor.fetchall() for _ in cursor.results() if cursor.description]
-        return self
 
 
 @pytest.fixture
 def reader(serve, minilm, tmp_path, monkeypatch):
-    """Someone who has followed the README."""
-    with throwaway() as server:
-        monkeypatch.setenv("PGHOST", str(server.folder))
-        monkeypatch.setenv("PGUSER", "postgres")
-        monkeypatch.setenv(
-            "PATH", f"{Path(sys.executable).parent}:{server.installation.bin}:{os.environ['PATH']}"
-        )
-        places = {
-            "unix:/run/pgcontext/worker.sock": serve(minilm).address,
-            "/opt/pgcontext/models/minilm/manifest.json": minilm,
-        }
-        someone = Reader(server, tmp_path, places)
-        with someone.connection:
-            yield someone.follow("README.md")
+    places = {
+        "unix:/run/pgcontext/worker.sock": serve(minilm).address,
+        "/opt/pgcontext/models/minilm/manifest.json": minilm,
+    }
+    with reading(ROOT, tmp_path, places, monkeypatch) as someone:
+        yield someone
 
 
 def test_readme_and_the_pages_that_build_on_it(reader):
@@ -99,7 +53,7 @@ def test_readme_and_the_pages_that_build_on_it(reader):
 
 def test_recipes(reader):
     searches = reader.follow("recipes.md").results[3:]
-    assert len(searches) == (3 if reader.has_pgvector else 1)
+    assert len(searches) == (4 if reader.has_pgvector else 2)
     for rows in searches:
         assert [row[1] for row in rows] == [
             "Refunds are paid within five days.",
@@ -133,11 +87,29 @@ def test_pgvector_recipe_fills_its_limit_and_works_in_a_retriever(reader):
         < 41
     )
     assert len(one(connection, "SELECT nearest('[1,2,3]', 100)")) == 100
+    assert one(connection, "SELECT pgcontext.fuse_keys(nearest(NULL, 100), '{}')") == []
     assert (
         one(connection, "SHOW hnsw.ef_search"),
         one(connection, "SHOW hnsw.iterative_scan"),
     ) == ("40", "off")
     assert len(call(connection, "retrieve", retriever="dense", args={"v": [1, 2, 3]})["rows"]) == 3
+
+
+def test_alembic_leaves_the_extensions_tables_alone(reader):
+    include_name = reader.follow("operations.md").names["include_name"]
+
+    def dropped(**options):
+        with sqlalchemy.create_engine(
+            "postgresql+psycopg://", poolclass=sqlalchemy.NullPool
+        ).connect() as connection:
+            context = MigrationContext.configure(
+                connection, opts={"include_schemas": True} | options
+            )
+            changes = compare_metadata(context, sqlalchemy.MetaData())
+        return {change[1].name for change in changes if change[0] == "remove_table"}
+
+    assert dropped() > {"faq", "_collections"}
+    assert dropped(include_name=include_name) == {"faq"}
 
 
 def test_serve_lines_have_real_options():

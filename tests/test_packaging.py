@@ -12,7 +12,11 @@ import pytest
 from support.sql import column, keys, refused
 from tools.cluster import ROOT, default_pg_config, throwaway
 
-FILES = ["pgcontext_rerank--0.1.0.sql", "pgcontext_rerank.control"]
+FILES = [
+    "pgcontext_rerank--0.1.0--0.2.0.sql",
+    "pgcontext_rerank--0.2.0.sql",
+    "pgcontext_rerank.control",
+]
 PIPELINE = """set -o pipefail
 psql -XqAt -c "SELECT pgcontext.prepare_semantic_rerank('faq', 'body', 'refunds', '[1, 2]', 'fixture', 7, 60000)" \
   | pgcontext-worker score --manifest "$1" | pgcontext-rerank finalize"""

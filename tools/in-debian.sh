@@ -30,6 +30,7 @@ cp /etc/ssl/certs/ca-certificates.crt "$root/usr/local/share/ca-certificates/hos
 chroot "$root" update-ca-certificates >/dev/null 2>&1
 find "$root/project" -mindepth 1 -maxdepth 1 ! -name .venv ! -name .cache -exec rm -rf {} +
 git ls-files -z --cached --others --exclude-standard | tar -c --null -T - --ignore-failed-read | tar -x -C "$root/project"
+cp -r .git "$root/project/"  # The upgrade's tests build an earlier release from it.
 
 [ $# = 0 ] || command="apt-get update -qq && apt-get install -y -qq --no-install-recommends $* >/dev/null && $command"
 # The mounts live in a namespace of their own, and end with it.

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +106,7 @@ def evaluate(dsn: str, **options: Any) -> None:
     """
     from .evaluation.command import run
 
+    _require_extension(dsn)
     with connect(dsn) as connection:
         run(connection, **options)
 
@@ -131,11 +133,12 @@ def _require_server_extra() -> None:
 
 
 def _require_extension(dsn: str) -> None:
+    sql = "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pgcontext_rerank'"
     with connect(dsn) as connection:
-        if not fetch(connection, ("SELECT pg_catalog.to_regclass('pgcontext.retrievers')", {})):
-            raise click.ClickException(
-                "The database lacks the extension. Run `pgcontext-rerank doctor`."
-            )
+        installed = fetch(connection, (sql, {}))
+    if installed != (ours := version("pgcontext-rerank")):
+        problem = f"has extension {installed}, not {ours}" if installed else "lacks the extension"
+        raise click.ClickException(f"The database {problem}. Run `pgcontext-rerank doctor`.")
 
 
 @main.command()

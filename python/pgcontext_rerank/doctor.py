@@ -38,7 +38,8 @@ def examine(connection: Connection) -> Iterator[Finding]:
             subject, problem, f"As the table's owner, {refresh}; or register it again, or drop it."
         )
     yield from _rerankers(connection)
-    for name, problem in connection.execute("SELECT name, problem FROM pgcontext.retrievers"):
+    listed = "SELECT name, problem FROM pgcontext.retrievers ORDER BY name"
+    for name, problem in connection.execute(listed):
         yield Finding(f"retriever {name}", problem, "Mend what it names, or register it again.")
 
 

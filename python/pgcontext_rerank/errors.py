@@ -6,6 +6,8 @@ from typing import ClassVar
 
 import psycopg
 
+from pgcontext_engine.errors import Refusal
+
 
 class WorkerError(Exception):
     """A worker could not be started, or serves no single model that was asked for."""
@@ -77,6 +79,9 @@ def describe(error: RerankError | psycopg.Error) -> str:
 def translated() -> Iterator[None]:
     try:
         yield
+    except Refusal as refusal:
+        kind = BY_SQLSTATE[refusal.sqlstate]
+        raise kind(str(refusal), refusal.hint, by_reranker=refusal.by_reranker) from None
     except psycopg.Error as error:
         if error.sqlstate not in BY_SQLSTATE:
             raise

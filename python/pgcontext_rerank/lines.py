@@ -5,27 +5,26 @@ from typing import BinaryIO
 
 import msgspec
 
+from pgcontext_engine.limits import ANSWER_BYTES
+
 from .errors import InvalidArgument
 from .statements import Statement, as_json
-
-MAX_LINE_BYTES = 256 * 1024
 
 
 def read_lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
     """Numbered lines that are not blank. One that is too long is the last."""
-    for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
-        if len(line) > MAX_LINE_BYTES:
+    for number, line in enumerate(iter(lambda: stream.readline(ANSWER_BYTES + 1), b""), 1):
+        if len(line) > ANSWER_BYTES:
             yield number, line
             return
         if line.decode("utf-8-sig", errors="replace").strip():
             yield number, line
 
 
-def finalize_line(line: bytes, request_id: int | None = None) -> Statement:
-    """With `request_id`, the line must answer that request and no other of the same role."""
-    if len(line) > MAX_LINE_BYTES:
+def finalize_line(line: bytes) -> Statement:
+    if len(line) > ANSWER_BYTES:
         raise InvalidArgument(
-            f"the worker's line is longer than {MAX_LINE_BYTES} bytes", by_reranker=True
+            f"the worker's line is longer than {ANSWER_BYTES} bytes", by_reranker=True
         )
     try:
         document = msgspec.json.decode(line.decode("utf-8-sig"), type=dict)
@@ -33,7 +32,5 @@ def finalize_line(line: bytes, request_id: int | None = None) -> Statement:
         raise InvalidArgument(
             "the worker's line is not one JSON object in UTF-8", by_reranker=True
         ) from None
-    if request_id and document.get("request_id") != request_id:
-        raise InvalidArgument("the worker answered another request", by_reranker=True)
     sql = "SELECT pgcontext.finalize_worker_line(%(line)s)::pg_catalog.text"
     return sql, {"line": as_json(document, "the worker's line")}

@@ -1,144 +1,70 @@
-"""One connection to a worker, blocking or not. A failure is noted, for finalize to judge."""
+"""Waiting on the engine's link to a worker, in a thread or in an event loop."""
 
 import asyncio
-import socket
+import select
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-import msgspec
+from pgcontext_engine.workers import link as links
+from pgcontext_engine.workers.addresses import Address
+from pgcontext_engine.workers.failover import TIMED_OUT
+from pgcontext_engine.workers.frames import Answer
+from pgcontext_engine.workers.link import Link, Result, Waiting
 
-from .errors import WorkerError
-from .lines import MAX_LINE_BYTES
 from .worker import Worker
 
 
-@dataclass(frozen=True)
-class ServedModel:
-    model: str
-    model_revision: int
-    external: bool
-    max_candidates: int
-    max_request_bytes: int
+class Conversation:
+    """One connection, within one deadline. A failure is noted, for finalize to judge."""
 
-
-@dataclass(frozen=True)
-class Greeting:
-    models: list[ServedModel]
-
-
-class Link:
     def __init__(self, worker: Worker, seconds: float) -> None:
-        self.worker = worker
-        self.model: ServedModel | None = None
-        self.answer = b""
-        self.failure: str | None = None
+        self.link = Link(Address.parse(worker.address), worker.tls)
+        self.failure: Answer = TIMED_OUT
         self._deadline = time.monotonic() + seconds
 
-    def _seconds_left(self) -> float:
-        return max(self._deadline - time.monotonic(), 1e-6)
+    def close(self) -> None:
+        self.link.close()
 
-    def _read_greeting(self, line: bytes) -> None:
-        try:
-            models = msgspec.json.decode(line, type=Greeting).models
-        except (ValueError, RecursionError):
-            raise ConnectionError from None
-        matches = [
-            each
-            for each in models
-            if self.worker.model in (None, each.model)
-            and self.worker.model_revision in (None, each.model_revision)
-        ]
-        if len(matches) != 1:
-            raise WorkerError(f"{len(matches)} of the worker's models match; name exactly one")
-        self.model = matches[0]
+    def wait(self, steps: Waiting[Result]) -> Result | None:
+        """What the steps return, or None if they failed."""
+        with self._noting_failure():
+            while (seconds := self._deadline - time.monotonic()) > 0:
+                try:
+                    event = next(steps)
+                except StopIteration as end:
+                    return end.value  # type: ignore[no-any-return]
+                links.wait([(self.link, event)], seconds)
+        return None
 
-    @contextmanager
-    def _noting(self, failure: str) -> Iterator[None]:
-        try:
-            yield
-        except TimeoutError:
-            self.failure = "timeout"
-        except (OSError, EOFError):
-            self.failure = failure
-
-
-class BlockingLink(Link):
-    _socket: socket.socket | None = None
+    async def wait_async(self, steps: Waiting[Result]) -> Result | None:
+        with self._noting_failure():
+            while (seconds := self._deadline - time.monotonic()) > 0:
+                try:
+                    event = next(steps)
+                except StopIteration as end:
+                    return end.value  # type: ignore[no-any-return]
+                await _until(self.link.fileno(), event, seconds)
+        return None
 
     @contextmanager
-    def greeted(self) -> Iterator[None]:
+    def _noting_failure(self) -> Iterator[None]:
         try:
-            with self._noting("unavailable"):
-                self._read_greeting(self._receive(self._connect()))
             yield
-        finally:
-            if self._socket:
-                self._socket.close()
-
-    def ask(self, envelope: bytes) -> None:
-        if self._socket and self.model:
-            with self._noting("crash"):
-                self._socket.settimeout(self._seconds_left())
-                self._socket.sendall(envelope + b"\n")
-                self.answer = self._receive(self._socket)
-
-    def _connect(self) -> socket.socket:
-        place = self.worker.place
-        if isinstance(place, str):
-            self._socket = socket.socket(socket.AF_UNIX)
-            self._socket.settimeout(self._seconds_left())
-            self._socket.connect(place)
-        else:
-            self._socket = socket.create_connection(place, self._seconds_left())
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if self.worker.tls:
-                self._socket = self.worker.tls.wrap_socket(self._socket, server_hostname=place[0])
-        return self._socket
-
-    def _receive(self, connection: socket.socket) -> bytes:
-        line = b""
-        while b"\n" not in line and len(line) <= MAX_LINE_BYTES:
-            connection.settimeout(self._seconds_left())
-            if not (chunk := connection.recv(65536)):
-                raise EOFError
-            line += chunk
-        return line
+        except OSError as error:
+            self.failure = self.link.failure(error)
 
 
-class AsyncLink(Link):
-    _writer: asyncio.StreamWriter | None = None
-
-    @asynccontextmanager
-    async def greeted(self) -> AsyncIterator[None]:
-        try:
-            with self._noting("unavailable"):
-                async with asyncio.timeout(self._seconds_left()):
-                    await self._connect()
-                    self._read_greeting(await self._receive())
-            yield
-        finally:
-            if self._writer:
-                self._writer.transport.abort()
-
-    async def ask(self, envelope: bytes) -> None:
-        if self._writer and self.model:
-            with self._noting("crash"):
-                async with asyncio.timeout(self._seconds_left()):
-                    self._writer.write(envelope + b"\n")
-                    self.answer = await self._receive()
-
-    async def _connect(self) -> None:
-        place = self.worker.place
-        if isinstance(place, str):
-            opening = asyncio.open_unix_connection(place, limit=MAX_LINE_BYTES)
-        else:
-            opening = asyncio.open_connection(*place, ssl=self.worker.tls, limit=MAX_LINE_BYTES)
-        self._reader, self._writer = await opening
-
-    async def _receive(self) -> bytes:
-        try:
-            return await self._reader.readuntil()
-        except asyncio.LimitOverrunError:
-            return b""  # Malformed, as the caller will find.
+async def _until(descriptor: int, event: int, seconds: float) -> None:
+    if not event:
+        await asyncio.sleep(links.SHORTLY_SECONDS)
+        return
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    is_read = event == select.POLLIN
+    (loop.add_reader if is_read else loop.add_writer)(descriptor, woken.set)
+    timer = loop.call_later(seconds, woken.set)
+    try:
+        await woken.wait()
+    finally:
+        timer.cancel()
+        (loop.remove_reader if is_read else loop.remove_writer)(descriptor)

@@ -52,6 +52,8 @@ class RetrievedRow:
     rank: int
     score: float
     score_kind: Literal["reranker", "fused"]
+    #: Whether the reranker saw only the start of the row's text.
+    truncated: bool
     source_version: int | None
     contributions: list[Contribution]
     columns: dict[str, Any]
@@ -85,5 +87,8 @@ class Retrieved:
     revision: int
     trace_id: str
     rows: list[RetrievedRow]
+    #: False whenever rows that match may be missing. Then `incomplete_reason` says why.
+    complete: bool
+    incomplete_reason: str | None
     branches: list[BranchReport]
     rerank: RerankReport

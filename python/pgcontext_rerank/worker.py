@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgcontext_worker.addresses import Address, is_loopback
+from pgcontext_engine.workers.addresses import Address
 
 from .errors import WorkerError
 
@@ -39,15 +39,8 @@ class Worker:
     tls: ssl.SSLContext | None = None
 
     def __post_init__(self) -> None:
-        place = self.place
-        if not isinstance(place, str) and not self.tls and not is_loopback(place[0]):
+        if not (Address.parse(self.address).is_local or self.tls):
             raise ValueError("an address beyond loopback needs tls")
-
-    @property
-    def place(self) -> str | tuple[str, int]:
-        """A path, or a host and a port."""
-        address = Address.parse(self.address)
-        return address.place if address.port is None else (address.place, address.port)
 
     @classmethod
     @contextmanager

@@ -8,6 +8,7 @@ from psycopg.pq import TransactionStatus
 
 import pgcontext_rerank as client
 from pgcontext_rerank import Worker
+from support.puppet import failure
 from support.sql import QUERY, SENTINEL, one, prepare, respond
 from support.worker import wait_until
 
@@ -66,7 +67,7 @@ def test_a_worker_that_cannot_start(tmp_path):
         pass
 
 
-def test_exceptions_by_sqlstate(rerank, puppet, cluster):
+def test_exceptions_by_sqlstate(rerank, puppet, server_log):
     for arguments, kind in (
         ({"candidates": [4]}, client.PermissionDenied),
         ({"candidates": [SENTINEL + "\0"]}, client.InvalidArgument),
@@ -80,7 +81,7 @@ def test_exceptions_by_sqlstate(rerank, puppet, cluster):
         rerank(Worker(puppet.address), fliter={})
     with pytest.raises(client.WorkerError):
         rerank(Worker(puppet.address, model="other"))
-    assert SENTINEL not in cluster.log.read_text()
+    assert SENTINEL not in server_log()
 
 
 def test_worker_failures_follow_the_policy(rerank, puppet, north):
@@ -93,9 +94,17 @@ def test_worker_failures_follow_the_policy(rerank, puppet, north):
     puppet.stall()
     assert rerank(worker, timeout=0.2, **FALLBACK).degraded_reason == "timeout"
     someone_elses = respond(prepare(north))
-    for puppet.reply in (lambda _: b"garbage\n", lambda _: b"x" * 300_000, lambda _: someone_elses):
-        with pytest.raises(client.InvalidArgument):
+    for puppet.reply in (
+        lambda _: b"garbage\n",
+        lambda _: b"x" * 300_000,
+        lambda _: someone_elses,
+        lambda envelope: respond(envelope, {9: 1}),
+        lambda envelope: respond(envelope) | {"model": "other"},
+        failure("cancelled"),
+    ):
+        with pytest.raises(client.InvalidArgument) as caught:
             rerank(worker, **FALLBACK)
+        assert caught.value.by_reranker
 
 
 def test_allow_external_is_honoured(rerank, puppet, owner):

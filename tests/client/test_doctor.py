@@ -1,6 +1,7 @@
 from click.testing import CliRunner
 
 from pgcontext_rerank.cli import main
+from support.retrievers import branch, define
 from tools.cluster import throwaway
 
 
@@ -37,3 +38,9 @@ def test_each_missing_piece_of_an_installation():
         assert "pgcontext-rerank install" in doctor(cluster.dsn())
         (extensions / "plpython3u.control").unlink()
         assert "postgresql-plpython3-1" in doctor(cluster.dsn())
+
+
+def test_a_branch_whose_column_was_renamed(cluster, database, admin):
+    define(admin, rerank=None, branches=[branch("SELECT id FROM docs ORDER BY title")], columns=[])
+    admin.execute("ALTER TABLE docs RENAME title TO heading")
+    assert 'FAIL  retriever help: branch "only"' in doctor(cluster.dsn(database, "stranger"))

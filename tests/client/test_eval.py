@@ -12,6 +12,7 @@ from sklearn.metrics import label_ranking_average_precision_score, ndcg_score, r
 from pgcontext_rerank.cli import main
 from pgcontext_rerank.evaluation import datasets, metrics
 from pgcontext_rerank.evaluation.datasets import BadDataset, Query
+from support import chunks
 from support.puppet import failure
 from support.retrievers import branch, define
 from support.sql import SENTINEL, respond
@@ -193,3 +194,24 @@ def test_a_worker_that_always_fails_is_an_error(evaluate, puppet):
 @pytest.mark.parametrize("role", ["", "none"])
 def test_a_role_that_set_role_would_ignore_is_refused(evaluate, role):
     assert evaluate(1, "--role", role).exit_code == 2
+
+
+def test_keys_of_several_columns(cluster, database, tmp_path, worker, admin, owner):
+    owner.execute(chunks.SCHEMA)
+    every = branch("SELECT tenant, document, chunk FROM passages ORDER BY 1, 2, 3")
+    define(admin, collection="passages", columns=[], branches=[every])
+
+    def evaluate(*lines):
+        (tmp_path / "j.csv").write_text("\n".join(["query,key,relevance", *lines]))
+        place = "--role", "north", "--dsn", cluster.dsn(database, "app")
+        return CliRunner().invoke(main, ["eval", "help", str(tmp_path / "j.csv"), "--json", *place])
+
+    five_days = 'five days,"[""north"", 7, 2]",1'
+    others = 'parcels,"[""north"",""8"",""1""]",1', 'parcels,"[""south"", 7, 1]",0'
+    result = json.loads(evaluate(five_days, *others).stdout)
+    assert [run["quality"]["mrr"] for run in result["runs"]] == pytest.approx(
+        [(1 / 2 + 1 / 3) / 2, 1]
+    )
+    assert result["notes"] == ["1 of 3 judged keys are not rows that this role can see."]
+    assert "tenant, document, chunk" in evaluate("five days,7,1").stderr
+    assert "two grades" in evaluate(five_days, 'five days,"[""north"",7,""2""]",0').stderr

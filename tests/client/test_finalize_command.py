@@ -8,7 +8,7 @@ from support.sql import SENTINEL, keys, prepare, respond
 from support.worker import line
 
 
-def test_bad_lines_do_not_stop_the_rest_or_reach_the_log(cluster, database, north):
+def test_bad_lines_do_not_stop_the_rest_or_reach_the_log(cluster, database, north, server_log):
     first, last = (line(respond(prepare(north))) for _ in range(2))
     bad = [f"{{{SENTINEL}\n".encode(), line({"model": f"{SENTINEL}\0"}), line({"request_id": 5})]
     stdin = codecs.BOM_UTF8 + first.replace(b"\n", b"\r\n") + b"\n" + b"".join(bad) + last.strip()
@@ -19,7 +19,7 @@ def test_bad_lines_do_not_stop_the_rest_or_reach_the_log(cluster, database, nort
     assert [keys(json.loads(each)) for each in done.stdout.splitlines()] == [["3", "2", "1"]] * 2
     assert [each[:7] for each in done.stderr.splitlines()] == ["Line 3:", "Line 4:", "Line 5:"]
     assert "42704" in done.stderr
-    assert SENTINEL not in done.stderr + cluster.log.read_text()
+    assert SENTINEL not in done.stderr + server_log()
 
 
 def test_a_mistyped_dsn_is_not_echoed():

@@ -1,5 +1,6 @@
 import pytest
 
+from support import chunks
 from support.clusters import ROLES, registrations
 from support.retrievers import define, found, retrieve
 from support.sql import (
@@ -22,6 +23,7 @@ def original(admin, owner, north, worker):
     """One of each registration, on a table whose attnums a restore will change."""
     owner.execute("ALTER TABLE docs DROP title; ALTER TABLE docs ADD title varchar(100)")
     make_collection(owner, "notes", "id uuid PRIMARY KEY, body text")
+    owner.execute(chunks.SCHEMA)
     register(admin, worker.address, allowed_roles=["north"])
     define(admin, allowed_roles=["readers"])
     admin.execute(
@@ -92,6 +94,7 @@ def test_registrations_come_back_and_requests_do_not(
             [2, 3, 1],
             ["2", "3"],
         )
+        assert len(chunks.rerank_chunks(north)) == 3
         assert call(restored, "create_collection", collection="new", source_table="docs") > 6
 
 
@@ -113,9 +116,8 @@ def test_after_a_restore_names_and_types_bind_until_a_refresh(original, restore)
         with refused("55000"):
             finalize(north, in_flight)
         call(owner, "refresh_collection", collection="docs")
-        assert column(north, "SELECT collection FROM pgcontext.collections WHERE restored") == [
-            "notes"
-        ]
+        restored = column(north, "SELECT collection FROM pgcontext.collections WHERE restored")
+        assert sorted(restored) == ["chunks", "notes", "passages"]
         owner.execute(replace.format("text"))
         with refused("55000"):
             prepare(north)
@@ -130,3 +132,19 @@ def test_a_source_table_left_out(original, restore):
         with refused("55000", "no longer exists"):
             prepare(north, collection="notes")
         assert prepare(north) and call(admin, "drop_collection", collection="notes")
+
+
+def test_after_a_restore_a_views_options_bind_until_a_refresh(original, restore):
+    connect = restore("custom")
+    redefine = """CREATE OR REPLACE VIEW passages WITH (security_invoker) AS
+        SELECT tenant, document, chunk, '{}' AS title, body, lang FROM chunks"""
+    with connect("owner") as owner, connect("north") as north:
+        with owner.transaction(force_rollback=True), refused("55000"):
+            owner.execute("ALTER VIEW passages SET (security_barrier)")
+            chunks.rerank_chunks(owner)
+        owner.execute(redefine.format("one"))
+        assert chunks.rerank_chunks(north)
+        call(owner, "refresh_collection", collection="passages")
+        owner.execute(redefine.format("two"))
+        with refused("55000"):
+            chunks.rerank_chunks(north)

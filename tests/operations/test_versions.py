@@ -6,7 +6,8 @@ from importlib.metadata import version
 
 import pytest
 
-from support.clusters import SCHEMA, registrations, seeded
+from support import chunks
+from support.clusters import SCHEMA, catalog, registrations, seeded
 from support.retrievers import define, found, retrieve
 from support.sql import (
     Raw,
@@ -23,21 +24,10 @@ from support.sql import (
 )
 from tools.cluster import ROOT, Installation, installed_servers, throwaway
 
-SNAPSHOT = """
-    SELECT 'member', pg_describe_object(classid, objid, 0)
-        || coalesce(obj_description(objid, classid::regclass::name), '')
-    FROM pg_depend WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pgcontext_rerank')
-    UNION ALL SELECT proname, concat(proacl, CASE WHEN proname <> '_load' THEN pg_get_functiondef(oid) END)
-    FROM pg_proc WHERE pronamespace = 'pgcontext'::regnamespace
-    UNION ALL SELECT relname, concat_ws(' ', relacl, relrowsecurity, pg_get_viewdef(c.oid),
-        attnum, attname, atttypid::regtype, attnotnull)
-    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE relnamespace = 'pgcontext'::regnamespace
-    UNION ALL SELECT extversion, extconfig::regclass[]::text FROM pg_extension WHERE extname = 'pgcontext_rerank'
-    ORDER BY 1, 2"""
-
 
 def fill(server, worker):
     with server.connect("seed") as admin:
+        admin.execute(f"SET ROLE owner; {chunks.SCHEMA}; RESET ROLE")
         register(admin, worker.address)
         define(admin)
         admin.execute("SELECT pgcontext.certify_retriever('help')")
@@ -60,6 +50,7 @@ def test_pg_upgrade(serve, manifest, shared_folder):
             assert registrations(admin) == before
             assert (order(rerank(north)), found(retrieve(north))) == ([2, 3, 1], ["2", "3"])
             assert finalize(north, prepare(north))["status"] == "reranked"
+            assert len(chunks.rerank_chunks(north)) == 3
             admin.execute("ALTER TABLE docs DROP body; ALTER TABLE docs ADD body text")
             with refused("55000"):
                 prepare(north)
@@ -67,13 +58,17 @@ def test_pg_upgrade(serve, manifest, shared_folder):
 
 def build_a_next_version(folder, extensions):
     """A release after this one, with a new column, changed Python and a step to get there."""
-    for name in ("extension", "sql"):
+    for name in ("engine", "extension", "sql"):
         shutil.copytree(ROOT / name, folder / name)
     current = version("pgcontext-rerank")
     step = "ALTER TABLE pgcontext._sources ADD note text;\n"
     for path, old, new in (
         ("extension/pgcontext_rerank.control", current, "99.0.0"),
-        ("extension/pgcontext/values.py", "must not be blank", "is blank, says the next version"),
+        (
+            "engine/pgcontext_engine/values.py",
+            "must not be blank",
+            "is blank, says the next version",
+        ),
         (
             "sql/010-schema.once.sql",
             "CREATE TABLE pgcontext._filters",
@@ -81,7 +76,6 @@ def build_a_next_version(folder, extensions):
         ),
     ):
         (folder / path).write_text((folder / path).read_text().replace(old, new))
-    (folder / "sql/upgrades").mkdir(exist_ok=True)
     (folder / f"sql/upgrades/{current}--99.0.0.sql").write_text(step)
     subprocess.run([sys.executable, folder / "extension/build.py", extensions], check=True)
 
@@ -108,17 +102,7 @@ def test_an_updated_database_equals_a_fresh_one(serve, manifest, tmp_path):
         admin.execute("CREATE DATABASE fresh")
         with server.connect("fresh") as fresh:
             fresh.execute("CREATE EXTENSION pgcontext_rerank CASCADE")
-            assert admin.execute(SNAPSHOT).fetchall() == fresh.execute(SNAPSHOT).fetchall()
-
-
-def test_a_server_with_another_python_compiles_the_source(admin, north):
-    # As after an operating system's upgrade: the stored bytecode is of no use.
-    admin.execute(
-        r"""UPDATE pg_proc
-        SET prosrc = regexp_replace(replace(prosrc, '''cpython-', '''other-'), ': b''', ': b''AAAA', 'g')
-        WHERE oid = 'pgcontext._load'::regproc"""
-    )
-    assert finalize(north, prepare(north))["status"] == "reranked"
+            assert catalog(admin) == catalog(fresh)
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_a_local_model_opens_no_connection(minilm):
         assert psutil.Process(scorer.process.pid).net_connections("inet") == []
 
 
-def test_egress_end_to_end(connected, serve, admin, owner, north, cluster):
+def test_egress_end_to_end(connected, serve, admin, owner, north, server_log):
     owner.execute(f"UPDATE docs SET body = 'the answer {SENTINEL}' WHERE id = 3")
     allow = "SELECT pgcontext.register_semantic_rerank_source('docs', 'body', 'body', allow_external => %s)"
     with provider_server("cohere") as server:
@@ -109,4 +109,4 @@ def test_egress_end_to_end(connected, serve, admin, owner, north, cluster):
         server.always = (500,)
         with refused("55000"):
             rerank(north, query=SENTINEL)
-    assert SENTINEL not in served.log.read_text() + cluster.log.read_text()
+    assert SENTINEL not in served.log.read_text() + server_log()

@@ -256,3 +256,16 @@ def test_no_row_crosses_between_tenants_on_a_small_pool(front, admin):
         )
         <= 4
     )
+
+
+def test_listings_come_in_pages(api, admin):
+    admin.execute(
+        """INSERT INTO pgcontext._retrievers (name, definition, columns)
+        SELECT 'r' || n, definition, columns FROM pgcontext._retrievers, generate_series(101, 220) n"""
+    )
+    first = api.get("/retrievers", headers=bearer("north")).json()
+    last = api.get(
+        f"/retrievers/search?q=support&skip={first['next_skip']}", headers=bearer("north")
+    ).json()
+    names = [each["name"] for each in first["retrievers"] + last["retrievers"]]
+    assert (names, last["next_skip"]) == (["help", *(f"r{n}" for n in range(101, 221))], None)

@@ -1,3 +1,5 @@
+import hashlib
+
 import psycopg
 import pytest
 
@@ -157,9 +159,13 @@ def test_the_gate_does_nothing_for_a_direct_caller(north):
 def test_all_data_roles_reach_no_request_or_registration(connect, north, new_role):
     prepare(north)
     auditor = connect(new_role("IN ROLE pg_read_all_data, pg_write_all_data"))
-    assert one(auditor, "SELECT count(*) FROM pgcontext._requests") == 0
-    with pytest.raises(psycopg.errors.InsufficientPrivilege):
-        auditor.execute("INSERT INTO pgcontext._requests VALUES (1, 1, now(), NULL, NULL, '', '')")
+    for table, row in (
+        ("_requests", "1, 1, now(), NULL, NULL, gen_random_uuid()"),
+        ("_request_parts", "1, 1, ''"),
+    ):
+        assert one(auditor, f"SELECT count(*) FROM pgcontext.{table}") == 0
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            auditor.execute(f"INSERT INTO pgcontext.{table} VALUES ({row})")
     with refused("42501"):
         auditor.execute("UPDATE pgcontext._sources SET allow_external = true")
 
@@ -182,23 +188,24 @@ def test_revoke_execute_also_closes_the_inner_function(admin, north, public, inn
 
 
 def test_toast_and_statistics_give_no_request_away(admin, connect, north, new_role):
-    for repeats in (1, 1, 1000):
-        prepare(north, filter={"must_not": [{"key": "lang", "match": SENTINEL * repeats}]})
-    admin.execute("ANALYZE pgcontext._requests")
-    auditor, requests = (
-        connect(new_role("IN ROLE pg_read_all_data")),
-        "'pgcontext._requests'::regclass",
+    noise = "".join(hashlib.sha256(bytes([n])).hexdigest() for n in range(256))
+    for value in (SENTINEL, SENTINEL, SENTINEL * 1000, SENTINEL + noise):
+        envelope = prepare(north, filter={"must_not": [{"key": "lang", "match": value}]})
+        assert keys(finalize(north, envelope)) == ["3", "2", "1"]
+    admin.execute("VACUUM FULL ANALYZE pgcontext._requests, pgcontext._request_parts")
+    auditor = connect(new_role("IN ROLE pg_read_all_data"))
+    tables = "ANY ('{pgcontext._requests, pgcontext._request_parts}'::regclass[])"
+    toasts = (
+        f"SELECT reltoastrelid::regclass FROM pg_class WHERE oid = {tables} AND reltoastrelid > 0"
     )
-    toast = one(auditor, f"SELECT reltoastrelid::regclass FROM pg_class WHERE oid = {requests}")
-    chunks = b"".join(column(auditor, f"SELECT chunk_data FROM {toast}"))
-    assert len(chunks) > 8000 and SENTINEL.encode() not in chunks
-    assert not any(
-        key in chunks for key in column(admin, "SELECT state_key FROM pgcontext._requests")
-    )
+    for toast in column(auditor, toasts):
+        assert one(auditor, f"SELECT count(*) FROM {toast}") == 0
     sampled = "SELECT attname FROM pg_statistic JOIN pg_attribute ON (attrelid, attnum) = (starelid, staattnum)"
-    assert set(column(auditor, f"{sampled} WHERE starelid = {requests}")) == {
+    assert set(column(auditor, f"{sampled} WHERE starelid = {tables}")) == {
         "expires_at",
         "was_late",
+        "installation",
+        "n",
     }
 
 
@@ -217,3 +224,17 @@ def test_a_policys_own_sqlstate_is_kept_without_its_message(owner, north):
     )
     with refused("AB123", "reading table"):
         prepare(north)
+
+
+def test_a_policy_that_logs_each_read_fails_the_call_rather_than_lose_the_log(puppet, owner, north):
+    owner.execute(
+        """CREATE TABLE reads (id bigint); GRANT INSERT ON reads TO readers;
+        CREATE FUNCTION logged(id bigint) RETURNS boolean LANGUAGE sql
+            AS 'INSERT INTO public.reads VALUES (id) RETURNING true';
+        ALTER POLICY own_tenant ON docs USING (logged(id))"""
+    )
+    for release in (prepare, rerank):
+        with refused("25006") as caught:
+            release(north)
+        assert "policy" in caught.value.diag.message_hint
+    assert puppet.envelopes == []

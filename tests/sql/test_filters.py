@@ -212,3 +212,43 @@ def test_compiled_filter_agrees_with_a_plain_evaluator(grid, north, node):
         expected = [key for key, row in enumerate(ROWS, 1) if evaluate(node, row) == wanted]
         envelope = prepare(north, expected, collection="grid", filter={clause: [node]})
         assert len(envelope["candidates"] if envelope else []) == len(expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "test", "later"),
+    [
+        (
+            "timestamptz",
+            "'2030-01-02 03:00+00'",
+            {"match": "2030-01-02 03:00"},
+            "TimeZone = 'Asia/Tokyo'",
+        ),
+        (
+            "timestamptz[]",
+            "'{2030-01-02 03:00+00}'",
+            {"range": {"gte": "2030-01-02", "lt": "2030-01-02 04:00"}},
+            "TimeZone = -9",
+        ),
+        ("date", "'2030-01-02'", {"match": "01/02/2030"}, "DateStyle = 'ISO, DMY'"),
+        ("interval", "'-1 day +2 hours'", {"match": "-1 2:00:00"}, "IntervalStyle = sql_standard"),
+        (
+            "timestamptz",
+            "now()",
+            {"range": {"gt": "now"}},
+            "TimeZone = 'UTC'",
+        ),
+    ],
+)
+def test_a_filter_means_one_thing_for_a_requests_whole_life(
+    owner, north, kind, stored, test, later
+):
+    make_collection(owner, "events", f"id int PRIMARY KEY, body text, at {kind}")
+    call(owner, "register_filter_column", collection="events", filter_key="at", column_name="at")
+    north.execute("SET TimeZone = 'UTC'")
+    with north.transaction():
+        owner.execute(f"INSERT INTO events VALUES (1, 'x', {stored})")
+        envelope = prepare(north, [1], collection="events", filter=condition("at", **test))
+    north.execute(f"SET {later}")
+    assert keys(finalize(north, envelope)) == ["1"]
+    with refused("42501"):  # The same words now mean something else.
+        prepare(north, [1], collection="events", filter=condition("at", **test))

@@ -208,7 +208,7 @@ def test_malformed_answers_leave_the_request_open(north, policy, subtests):
 def test_replay(north, admin):
     envelope = prepare(north, failure_policy=FALLBACK)
     result = finalize(north, envelope)
-    age_requests(admin, "1 hour")
+    age_requests(admin, "4 minutes")
     assert finalize(north, envelope) == result
     for different in (
         {"response": respond(envelope, {1: 1, 2: 1, 3: 1})},
@@ -217,6 +217,14 @@ def test_replay(north, admin):
         with refused("22023", "different"):
             finalize(north, envelope, **different)
     assert call(north, "cleanup_semantic_rerank_requests") == 1
+    with refused("42704"):
+        finalize(north, envelope)
+
+
+def test_a_finalized_request_is_gone_once_it_is_due_for_sweeping(north, admin):
+    envelope = prepare(north)
+    finalize(north, envelope)
+    age_requests(admin, "1 day")
     with refused("42704"):
         finalize(north, envelope)
 
@@ -302,4 +310,5 @@ def test_prepare_sweeps_old_requests_and_nothing_waits(connect, north, admin):
         with refused("42704"):
             finalize(north, old)
     prepare(strict)
-    assert one(admin, "SELECT count(*) FROM pgcontext._requests") == 2
+    for table in ("_requests", "_request_parts"):
+        assert one(admin, f"SELECT count(*) FROM pgcontext.{table}") == 2

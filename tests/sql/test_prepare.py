@@ -1,6 +1,5 @@
 import hashlib
 import json
-import operator
 import time
 
 import jsonschema
@@ -221,10 +220,7 @@ def test_version_must_be_positive(owner, north, version):
 
 def test_request_holds_no_text_and_obeys_rollback(north, admin):
     prepare(north, query=SENTINEL)
-    key, sealed = admin.execute(
-        "SELECT state_key, sealed_state FROM pgcontext._requests"
-    ).fetchone()
-    stored = bytes(map(operator.xor, sealed, hashlib.shake_256(key).digest(len(sealed)))).decode()
+    stored = one(admin, "SELECT content FROM pgcontext._request_parts").decode()
     assert "fixture" in stored and SENTINEL not in stored and "Refunds" not in stored
     with north.transaction(force_rollback=True):
         envelope = prepare(north)

@@ -105,7 +105,7 @@ def test_repeating_set_up_changes_nothing(owner):
 BAD_SET_UP = [
     ("create_collection('x', 'a_view')", "22023"),
     ("create_collection('x', 'no_key')", "22023"),
-    ("create_collection('x', 'two_keys')", "22023"),
+    ("create_collection('x', 'nine_keys')", "22023"),
     ("create_collection('x', 'passing')", "22023"),
     ("create_collection('x', NULL)", "22023"),
     ("create_collection('', 'docs')", "22023"),
@@ -128,8 +128,10 @@ BAD_SET_UP = [
 
 def test_bad_set_up_is_refused(owner, subtests):
     owner.execute(
-        """CREATE VIEW a_view AS TABLE docs; CREATE TABLE no_key (a int);
-        CREATE TABLE two_keys (a int, b int, PRIMARY KEY (a, b)); CREATE TEMP TABLE passing (a int PRIMARY KEY)"""
+        """CREATE VIEW a_view WITH (security_invoker) AS TABLE docs; CREATE TABLE no_key (a int);
+        CREATE TABLE nine_keys AS SELECT 1 a, 1 b, 1 c, 1 d, 1 e, 1 f, 1 g, 1 h, 1 i;
+        ALTER TABLE nine_keys ADD PRIMARY KEY (a, b, c, d, e, f, g, h, i);
+        CREATE TEMP TABLE passing (a int PRIMARY KEY)"""
     )
     before = state(owner)
     for statement, sqlstate in BAD_SET_UP:

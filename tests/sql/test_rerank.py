@@ -17,6 +17,7 @@ from support.sql import (
 )
 from tools import models
 
+pytestmark = pytest.mark.usefixtures("host")
 FALLBACK = {"failure_policy": "allow_fused_fallback"}
 
 

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import psycopg
 import pytest
@@ -22,6 +23,7 @@ from support.sql import (
 from support.worker import line, wait_until
 from tools import models
 
+pytestmark = pytest.mark.usefixtures("host")
 FALLBACK = {"failure_policy": "allow_fused_fallback"}
 PINNED = {"model": "fixture", "model_revision": 7}
 
@@ -216,7 +218,9 @@ def test_a_slow_address_may_still_answer_after_the_next_was_tried(
 
 
 @pytest.mark.parametrize("how", ["cancel", "statement_timeout"])
-def test_cancellation_never_becomes_a_fallback(puppet, north, how):
+def test_cancellation_never_becomes_a_fallback(host, puppet, north, how):
+    if host == "psycopg":
+        pytest.skip("the server runs no statement while the client waits")
     puppet.stall()
     if how == "statement_timeout":
         north.execute("SET statement_timeout = 500")
@@ -255,3 +259,40 @@ def test_tls_checks_both_sides(serve, manifest, certificates, admin, owner, nort
         }
         register(admin, f"tcp:{host}:{port}", **PINNED | files)
         assert reason(north, keys=range(101, 201)) == expected
+
+
+@pytest.mark.parametrize("first", ["stalls", "dies", "never_greets"])
+@pytest.mark.parametrize(
+    ("change", "sent"),
+    [
+        ("REVOKE SELECT ON docs FROM readers", None),
+        ("UPDATE pgcontext._rerankers SET allowed_roles = '{south}'", None),
+        ("UPDATE docs SET tenant = 'south' WHERE id = 2", [[1, 3]]),
+        ("UPDATE docs SET body = 'redacted' WHERE id = 2", [[1, 3]]),
+        ("DELETE FROM docs", []),
+        ("SELECT pgcontext.set_reranker_enabled('r', false)", []),
+    ],
+    ids=["revoked", "unlisted", "hidden", "edited", "all_gone", "switched_off"],
+)
+def test_rows_are_read_again_before_a_later_send(
+    puppet, admin, north, shared_folder, first, change, sent
+):
+    step, behaviour, _ = FAULTS[first]
+    with puppet_at(shared_folder / "second") as second:
+        register(admin, puppet.address, more_addresses=[second.address])
+        setattr(puppet, step, lambda *given: admin.execute(change) and behaviour(*given))
+        with refused("42501") if sent is None else nullcontext():
+            rerank(north, timeout_millis=600, **FALLBACK)
+        named = [[each["point_id"] for each in got["candidates"]] for got in second.envelopes]
+        assert named == (sent or [])
+
+
+def test_rows_are_read_again_after_a_late_greeting(puppet, admin, north):
+    greet = puppet.greet
+    puppet.greet = lambda: (
+        admin.execute("DELETE FROM docs WHERE id = 2; SELECT pg_sleep(0.05)") and greet()
+    )
+    assert [(row.key, row.status) for row in rerank(north)] == [
+        (key, "partial_reranked") for key in (3, 1)
+    ]
+    assert [each["point_id"] for each in puppet.envelopes[0]["candidates"]] == [1, 3]

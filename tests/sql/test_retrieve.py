@@ -6,8 +6,9 @@ import pytest
 import pgcontext_rerank as client
 from support.puppet import failure
 from support.retrievers import DEFINITION, KEYWORD, branch, define, found, retrieve
-from support.sql import QUERY, SENTINEL, call, one, refused
+from support.sql import QUERY, SENTINEL, call, one, refused, respond
 
+pytestmark = pytest.mark.usefixtures("host")
 EVERYTHING = branch("SELECT generate_series(5, 1, -1)", "everything")
 LENIENT = {"reranker": "r", "failure_policy": "allow_fused_fallback"}
 
@@ -17,12 +18,14 @@ def test_the_answer_says_what_happened(worker, admin, north):
     north.execute("BEGIN READ ONLY")
     answer = retrieve(north)
     assert one(north, "SELECT pg_current_xact_id_if_assigned()") is None
+    assert (answer["complete"], answer["incomplete_reason"]) == (True, None)
     assert found(answer) == ["2", "3"] and len(answer["trace_id"]) == 32
     assert answer["rows"][0] | {"score": 0} == {
         "key": "2",
         "rank": 1,
         "score": 0,
         "score_kind": "reranker",
+        "truncated": False,
         "source_version": 1,
         "contributions": [
             {
@@ -316,3 +319,31 @@ def test_a_returned_column_that_is_replaced_is_drift(puppet, admin, owner, north
             retrieve(north, rerank=rerank)
     call(owner, "refresh_collection", collection="docs")
     assert retrieve(north, rerank=False)["rows"][0]["columns"]["title"] == "de"
+
+
+def test_a_role_that_only_administers_another_does_not_have_it(admin, connect, new_role):
+    if admin.info.server_version < 160000:
+        pytest.skip("before PostgreSQL 16, every member may become the role")
+    hr, usable, manager = new_role(), new_role(), new_role("CREATEROLE IN ROLE readers")
+    admin.execute(
+        f"""GRANT {hr} TO {manager} WITH ADMIN true, INHERIT false, SET false;
+        GRANT {usable} TO {manager} WITH INHERIT false; UPDATE docs SET tenant = '{manager}'"""
+    )
+    sql = f"SELECT array_position('{{{hr}, {usable}}}', role) FROM unnest(${{user.roles}}) role"
+    define(admin, rerank=None, branches=[branch(sql)])
+    assert found(retrieve(connect(manager))) == ["2"]
+
+
+def test_columns_are_read_only_for_the_rows_returned(puppet, admin, owner, north):
+    owner.execute(
+        """CREATE VIEW v WITH (security_invoker) AS SELECT id, body, 1 / (id / 2 - id / 3) AS costly FROM docs;
+        GRANT SELECT ON v TO readers; SELECT pgcontext.create_collection('v', 'v', '{id}');
+        SELECT pgcontext.register_semantic_rerank_source('v', 'body', 'body')"""
+    )
+    # Reading the column of row 1 or 3 would divide by zero.
+    define(admin, collection="v", columns=["costly"], branches=[branch("VALUES (2), (1), (3)")])
+    puppet.reply = lambda envelope: respond(envelope, {1: 1, 2: 0, 3: 0})
+    for rerank in (True, False):
+        assert found(retrieve(north, max_rows=1, rerank=rerank)) == ["2"]
+    with refused("22012"):
+        retrieve(north, max_rows=2)

@@ -255,3 +255,83 @@ def test_the_view_says_why_one_is_unusable(admin, north):
     assert "title" in one(north, "SELECT problem FROM pgcontext.retrievers WHERE NOT usable")
     with refused("55000", "title"):
         retrieve(north)
+
+
+def health(connection):
+    return connection.execute(
+        "SELECT usable, problem FROM pgcontext.search_retrievers()"
+    ).fetchone()
+
+
+@pytest.mark.parametrize("table_goes_too", [False, True])
+def test_a_stranger_who_takes_a_dropped_collections_name_gets_no_retriever(
+    admin, owner, north, connect, table_goes_too
+):
+    define(admin, **only("SELECT 1"), columns=[])
+    if table_goes_too:
+        owner.execute("DROP TABLE docs")
+    call(admin, "drop_collection", collection="docs")
+    admin.execute("GRANT CREATE ON SCHEMA public TO stranger")
+    stranger = connect("stranger")
+    stranger.execute(
+        "CREATE TABLE bait AS SELECT 1 AS id, 'x' AS body; ALTER TABLE bait ADD PRIMARY KEY (id)"
+    )
+    take = """SELECT pgcontext.drop_collection('docs'); SELECT pgcontext.create_collection('docs', 'bait');
+        SELECT pgcontext.register_semantic_rerank_source('docs', 'body', 'body'); GRANT SELECT ON bait TO north"""
+    for _ in range(2):
+        stranger.execute(take)
+        with refused("55000", "registered on"):
+            retrieve(north)
+        assert not health(north)[0]
+    define(admin, **only("SELECT 1"), columns=[])
+    assert len(retrieve(north)["rows"]) == 1
+
+
+def test_a_migration_may_drop_its_own_collection_and_make_it_again(admin, owner, north):
+    define(admin)
+    owner.execute(
+        """SELECT pgcontext.drop_collection('docs'); SELECT pgcontext.create_collection('docs', 'docs');
+        SELECT pgcontext.register_semantic_rerank_source('docs', 'body', 'body')"""
+    )
+    assert len(retrieve(north)["rows"]) == 2
+
+
+def test_a_refresh_names_the_retriever_whose_column_was_renamed(admin, owner, north):
+    define(admin)
+    warnings = []
+    owner.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    owner.execute(
+        "ALTER TABLE docs RENAME title TO heading; SELECT pgcontext.refresh_collection('docs')"
+    )
+    assert len(warnings) == 1 and 'retriever "help"' in warnings[0] and '"title"' in warnings[0]
+    with refused("55000", '"title"') as caught:
+        retrieve(north)
+    assert "register the retriever again" in caught.value.diag.message_hint
+
+
+@pytest.mark.parametrize("optional", [False, True])
+def test_a_branch_that_no_longer_parses_is_a_problem(admin, owner, north, connect, optional):
+    define(
+        admin, branches=[KEYWORD, branch("SELECT id FROM docs ORDER BY lang", optional=optional)]
+    )
+    assert health(north) == health(connect("stranger")) == (True, None)
+    with owner.transaction():
+        owner.execute("ALTER TABLE docs RENAME lang TO language")
+        assert health(north) == (True, None)  # It does not wait for the lock.
+    usable, problem = health(north)
+    assert usable == optional and 'branch "only"' in problem and '"lang"' in problem
+
+
+def test_a_page_examines_only_its_own_retrievers(admin, north):
+    define(admin)
+    admin.execute(
+        """INSERT INTO pgcontext._retrievers (name, definition, columns)
+        SELECT 'r' || n, definition, columns FROM pgcontext._retrievers, generate_series(1001, 3000) n;
+        BEGIN; SET track_functions = 'all'"""
+    )
+    page = "SELECT name FROM pgcontext.list_retrievers(max_rows => %s::int8, skip => %s::int2) WHERE usable"
+    assert column(admin, page, 3, 1500) == ["r2500", "r2501", "r2502"]
+    assert one(admin, "SELECT count(name) FROM pgcontext.retrievers") == 2001
+    assert (
+        one(admin, "SELECT calls FROM pg_stat_xact_user_functions WHERE funcname = '_health'") == 3
+    )

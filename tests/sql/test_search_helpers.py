@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.sql import call, finalize, keys, one, prepare, refused
+from support.sql import Raw, call, finalize, keys, one, prepare, refused
 
 
 def test_fuse_gives_candidates_for_prepare(north):
@@ -107,3 +107,17 @@ def test_any_words_finds_a_natural_question(north):
 )
 def test_any_words_takes_any_punctuation(north, question):
     assert matches(north, "english", question, question)
+
+
+def test_keys_that_their_type_finds_equal_are_one(admin):
+    admin.execute("CREATE EXTENSION citext")
+    for first, second, expected in (
+        ("'{2, 1.0}'::numeric[]", "'{1.00}'", "{1.0,2}"),
+        ("'{x, Ab}'::citext[]", "'{ab}'", "{Ab,x}"),
+        ("'{x, Ab}'::text[]", "'{ab}'", "{x,ab,Ab}"),
+    ):
+        assert one(admin, f"SELECT pgcontext.fuse_keys({first}, {second})::text") == expected
+    fused = call(admin, "fuse", rankings=Raw('{"a": [2, 1.0], "b": [1.00, 1]}'))
+    assert [each["source_key"] for each in fused] == ["1.0", "2"]
+    with refused("22023", "dimension"):
+        admin.execute("SELECT pgcontext.fuse_keys('{{1}}'::int[], '{1}')")

@@ -30,3 +30,34 @@ def registrations(connection):
     views = ("collections", "sources", "filters", "rerankers", "retrievers", "settings")
     rows = "SELECT to_jsonb(v) - 'restored' FROM pgcontext.{} v ORDER BY v::text"
     return {view: [row for (row,) in connection.execute(rows.format(view))] for view in views}
+
+
+CATALOG = """
+    WITH members AS (
+        SELECT classid, objid FROM pg_depend
+        WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pgcontext_rerank')),
+    relations AS (SELECT * FROM pg_class WHERE relnamespace = 'pgcontext'::regnamespace)
+    SELECT pg_describe_object(classid, objid, 0), concat(
+        obj_description(objid, classid::regclass::name),
+        (SELECT initprivs FROM pg_init_privs WHERE (classoid, objoid) = (classid, objid)
+           AND initprivs <> acldefault('r', 'postgres'::regrole)))
+    FROM members
+    UNION ALL SELECT proname, concat(proacl, pg_get_functiondef(oid))
+    FROM pg_proc WHERE pronamespace = 'pgcontext'::regnamespace
+    UNION ALL SELECT nspname, nspacl::text FROM pg_namespace WHERE nspname = 'pgcontext'
+    UNION ALL SELECT relname, concat_ws(' ', relkind, coalesce(relacl, acldefault('r', relowner)),
+        relrowsecurity, pg_get_indexdef(c.oid),
+        CASE WHEN relname <> '_installation' THEN pg_get_viewdef(c.oid) END,
+        ARRAY(SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid = c.oid),
+        ARRAY(SELECT (attname, atttypid::regtype, attnotnull, attstorage, attstattarget, pg_get_expr(adbin, adrelid))
+              FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+              WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum))
+    FROM relations c
+    UNION ALL SELECT extversion, ARRAY(SELECT unnest(extconfig)::regclass::text ORDER BY 1)::text
+    FROM pg_extension WHERE extname = 'pgcontext_rerank'
+    ORDER BY 1, 2"""
+
+
+def catalog(connection):
+    """Every object of the extension, with its definition and its privileges."""
+    return connection.execute(CATALOG).fetchall()

@@ -6,6 +6,8 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
+from .hosts import IN_THIS_PROCESS
+
 QUERY = "refunds take"
 SENTINEL = "s3ntinel"
 JSON_ARGUMENTS = {
@@ -44,10 +46,14 @@ def invocation(function, arguments):
 
 
 def call(connection, function, /, **arguments):
+    if function in IN_THIS_PROCESS:
+        return IN_THIS_PROCESS[function](connection, **arguments)
     return connection.execute(*invocation(function, arguments)).fetchone()[0]
 
 
 def call_rows(connection, function, /, **arguments):
+    if function in IN_THIS_PROCESS:
+        return IN_THIS_PROCESS[function](connection, **arguments)
     with connection.cursor(row_factory=psycopg.rows.namedtuple_row) as cursor:
         return cursor.execute(*invocation(function, arguments)).fetchall()
 

@@ -92,14 +92,14 @@ SQL_READERS = {
 
 
 @pytest.fixture
-def caller(cluster, admin, north, puppet):
+def caller(server_log, admin, north, puppet):
     define(admin, branches=[{"name": "b", "sql": "SELECT 1 WHERE ${k} > 0"}])
     admin.execute(
         "GRANT EXECUTE ON FUNCTION pgcontext.register_retriever TO north;"
         " SELECT pgcontext.register_filter_column('docs', 'version', 'version')"
     )
     yield north
-    assert SENTINEL not in cluster.log.read_text()
+    assert SENTINEL not in server_log()
 
 
 @pytest.mark.parametrize("reader", SQL_READERS)

@@ -20,10 +20,11 @@ CALLS = {
         "_fuse": "NULL, NULL, 1",
         "_fuse_keys": "NULL, NULL, 1, 1, 1",
         "_has_any_role": "'{}'",
+        "_health": "'help'",
         "_load": "",
         "_problem": "'docs', NULL, NULL",
         "_retriever_problem": "'{}', '{}'",
-        "_source": "'gate'",
+        "_source": "'x'",
         "_table": "1259",
         "_text": "1",
         "any_words": "'simple', 'x'",
@@ -32,6 +33,7 @@ CALLS = {
         "describe_retriever": "'help'",
         "fuse": "NULL",
         "fuse_keys": "ARRAY[1], NULL",
+        "list_retrievers": "",
         "rerank_texts": "'q', '{x}', 'r'",
         "search_retrievers": "",
     },
@@ -143,7 +145,7 @@ def test_relations(admin, north, roles):
             table = f"pgcontext.{name}"
             assert not succeeds(connection, f"INSERT INTO {table} DEFAULT VALUES")
             assert not succeeds(connection, f"COMMENT ON COLUMN {table}.{first} IS ''")
-            if name == "_requests":
+            if name in ("_requests", "_request_parts"):
                 for statement in (f"TABLE {table}", f"DELETE FROM {table}"):
                     assert (
                         not succeeds(connection, statement)

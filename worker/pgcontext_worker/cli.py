@@ -12,8 +12,9 @@ from typing import Any, NoReturn
 
 import click
 
+from pgcontext_engine.workers.addresses import Address
+
 from . import logs, manifest, pipe
-from .addresses import Address
 from .errors import BadManifest, ImportFailure, InvalidRequest
 from .listeners import CannotListen, listening, server_tls
 from .providers import PROVIDERS

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .addresses import Address
+from pgcontext_engine.workers.addresses import Address
 
 BACKLOG = 1024
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from prometheus_client import Counter, Gauge, Histogram, start_http_server
 
-from .addresses import Address
+from pgcontext_engine.workers.addresses import Address
+
 from .listeners import CannotListen
 from .scheduler import Scheduler
 from .service import Observer

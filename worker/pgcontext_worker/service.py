@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from pgcontext_engine.workers.addresses import Address
+
 from . import frames
-from .addresses import Address
 from .backlog import Backlog
 from .errors import InvalidRequest
 from .listeners import BACKLOG

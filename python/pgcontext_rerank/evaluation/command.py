@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,15 @@ from psycopg import sql
 from rich.console import Console
 from rich.progress import track
 
+from pgcontext_engine.search.definition import DEFAULT_CANDIDATES
+
 from ..statements import fetch
-from . import datasets, metrics, reports, runs
+from . import datasets, judged_keys, metrics, reports, runs
 from .datasets import BadDataset, Query
 
 Connection = psycopg.Connection[Any]
 
 REPORT_DEPTHS = (10, 20, 50, 100)
-# 12.0, 1,234 and 1.2E+11: what a spreadsheet makes of an integer.
-MANGLED_NUMBER = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,.'\s]\d{3})+")
 
 
 def run(
@@ -50,7 +49,7 @@ def run(
         judged = datasets.load(judgments, queries, split, encoding)
         by_query = datasets.load_arguments(query_args, encoding) if query_args else None
         arguments = _arguments(definition, judged, args, by_query)
-        notes = _check_keys(connection, definition, judged)
+        notes = judged_keys.match(connection, definition["collection"], judged)
     except BadDataset as error:
         raise click.ClickException(str(error)) from None
 
@@ -88,7 +87,7 @@ def run(
 def _depths(described: dict[str, Any], asked: tuple[int, ...], for_report: bool) -> list[int]:
     if not described["reranks"]:
         return [0]
-    configured = int(described["definition"]["rerank"].get("max_candidates", 50))
+    configured = int(described["definition"]["rerank"].get("max_candidates", DEFAULT_CANDIDATES))
     shallower = [depth for depth in REPORT_DEPTHS if for_report and depth < configured]
     return sorted({0, *(asked or [*shallower, configured])})
 
@@ -111,40 +110,3 @@ def _arguments(
         shared | (by_query or {}).get(each.id, {}) | {definition["query_param"]: each.text}
         for each in queries
     ]
-
-
-def _check_keys(
-    connection: Connection, definition: dict[str, Any], queries: list[Query]
-) -> list[str]:
-    """Judgments of keys that the table does not have would pass for poor ranking."""
-    listed = "SELECT table_schema, table_name, key_column FROM pgcontext.collections WHERE collection = %s"
-    found = connection.execute(listed, [definition["collection"]]).fetchone()
-    if found is None:
-        return []  # The first search will say so.
-    key = sql.SQL("pgcontext._text({})").format(sql.Identifier(found[2]))
-    table = sql.Identifier(*found[:2])
-    judged = {key for query in queries for key in query.grades}
-    # Compared as text, because a failed cast would quote the key in the server's log.
-    select = sql.SQL("SELECT key FROM (SELECT {} FROM {}) keys (key) WHERE key = ANY ($1)").format(
-        key, table
-    )
-    wanted = list(judged | {key.lower() for key in judged})
-    present = {key for (key,) in psycopg.RawCursor(connection).execute(select, [wanted])}
-    # A UUID may be written in capitals.
-    spelling = {
-        key: key if key in present or key.lower() not in present else key.lower() for key in judged
-    }
-    for query in queries:
-        query.grades = {spelling[key]: grade for key, grade in query.grades.items()}
-    absent = set(spelling.values()) - present
-    if any(map(MANGLED_NUMBER.fullmatch, absent)):
-        raise BadDataset(
-            "A spreadsheet has reformatted some keys as numbers. Format that column as text."
-        )
-    if len(absent) == len(judged):
-        raise BadDataset("None of the judged keys is a row that this role can see.")
-    return (
-        [f"{len(absent)} of {len(judged)} judged keys are not rows that this role can see."]
-        if absent
-        else []
-    )

@@ -26,6 +26,7 @@ from .shapes import (
     Listing,
     Problem,
     Registration,
+    Skip,
     name_the_fields,
 )
 from .tokens import Identity, Verifier
@@ -36,6 +37,7 @@ STATUSES = {
     "42704": 404,
     "42703": 400,
     "55000": 409,
+    "55P03": 503,
     "57014": 504,
     "22": 400,
     "54": 400,
@@ -82,12 +84,12 @@ def _routes(database: Database) -> APIRouter:
     router = APIRouter(prefix="/api/v1/retrievers", responses=errors)
 
     @router.get("", response_model=Listing)
-    async def list_retrievers(who: Who) -> Response:
-        return _json(await database.search(who, None))
+    async def list_retrievers(who: Who, skip: Skip = 0) -> Response:
+        return _json(await database.search(who, None, skip))
 
     @router.get("/search", response_model=Listing)
-    async def search_retrievers(who: Who, q: str = "") -> Response:
-        return _json(await database.search(who, q))
+    async def search_retrievers(who: Who, q: str = "", skip: Skip = 0) -> Response:
+        return _json(await database.search(who, q, skip))
 
     @router.post("", response_model=Description)
     async def create_or_replace_retriever(who: Who, body: Registration) -> Response:

@@ -17,10 +17,16 @@ WAIT_SECONDS = 15
 BECOME = """
     SELECT pg_catalog.set_config('role', %(role)s, true),
            pg_catalog.set_config('request.jwt.claims', %(claims)s, true)"""
-SEARCH = """
-    SELECT pg_catalog.jsonb_build_object('retrievers', ARRAY(
+PAGE_SIZE = 100
+# One more than a page tells whether there is a next.
+SEARCH = f"""
+    SELECT pg_catalog.jsonb_build_object(
+        'retrievers', found[:{PAGE_SIZE}],
+        'next_skip', CASE WHEN found[{PAGE_SIZE + 1}] IS NOT NULL
+                          THEN %(skip)s::pg_catalog.int8 OPERATOR(pg_catalog.+) {PAGE_SIZE} END)::pg_catalog.text
+    FROM (SELECT ARRAY(
         SELECT pg_catalog.to_jsonb(r) OPERATOR(pg_catalog.-) 'definition'
-        FROM pgcontext.search_retrievers(%(query)s) r))::pg_catalog.text"""
+        FROM pgcontext.list_retrievers(%(query)s, {PAGE_SIZE + 1}, %(skip)s) r) OFFSET 0) page (found)"""
 DESCRIBE = "SELECT pgcontext.describe_retriever(%(name)s)::pg_catalog.text"
 
 
@@ -43,8 +49,8 @@ class Database:
         async with self._pool:
             yield
 
-    async def search(self, who: Identity | None, query: str | None) -> str:
-        return str(await self._run(who, (SEARCH, {"query": query})))
+    async def search(self, who: Identity | None, query: str | None, skip: int) -> str:
+        return str(await self._run(who, (SEARCH, {"query": query, "skip": skip})))
 
     async def describe(self, who: Identity | None, name: str) -> str:
         return str(await self._run(who, (DESCRIBE, {"name": name})))

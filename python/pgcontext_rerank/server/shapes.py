@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 RowCount = Annotated[
     int | None, Field(ge=1, lt=2**31, description="By default, the retriever's own.")
 ]
+Skip = Annotated[int, Field(ge=0, lt=2**31, description="The last page's next_skip.")]
 
 
 @dataclass
@@ -36,6 +37,8 @@ class Description(Summary):
 @dataclass
 class Listing:
     retrievers: list[Summary]
+    #: The `skip` that gives the next page, if there is one.
+    next_skip: int | None
 
 
 @dataclass

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import jwt
 
-from pgcontext_worker.addresses import is_loopback
+from pgcontext_engine.workers.addresses import is_loopback
 
 from ..errors import InvalidArgument
 from ..statements import as_json, role_name

@@ -6,7 +6,8 @@ import time
 import httpx
 import msgspec
 
-from ..addresses import is_loopback
+from pgcontext_engine.workers.addresses import is_loopback
+
 from ..errors import BadManifest, ScoringFailure
 from ..logs import log
 from ..manifest import Manifest

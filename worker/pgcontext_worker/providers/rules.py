@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from ..addresses import is_loopback
+from pgcontext_engine.workers.addresses import is_loopback
+
 from ..errors import BadManifest
 from ..manifest import Manifest
 from . import PROVIDERS, provider_model

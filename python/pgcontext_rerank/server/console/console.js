@@ -106,7 +106,7 @@ async function signIn(token) {
 }
 
 async function refreshList() {
-  const { retrievers } = await api("list", `/search?q=${encodeURIComponent($("search").value)}`);
+  const { retrievers, next_skip } = await api("list", `/search?q=${encodeURIComponent($("search").value)}`);
   const entry = (retriever) => element(
     "button",
     { value: retriever.name, onclick: handled(() => open(retriever.name)) },
@@ -115,7 +115,9 @@ async function refreshList() {
     ...badges(retriever),
   );
   const none = quiet($("search").value ? "No retriever matches." : "No retrievers yet. Choose New to make one.");
-  $("list").replaceChildren(...(retrievers.length ? retrievers.map(entry) : [none]).map((node) => element("li", {}, node)));
+  const entries = retrievers.length ? retrievers.map(entry) : [none];
+  if (next_skip) entries.push(quiet("There are more. Search to find them."));
+  $("list").replaceChildren(...entries.map((node) => element("li", {}, node)));
   markShown();
   return retrievers;
 }
@@ -208,7 +210,9 @@ function order(title, note, rows = []) {
 
 function firstStage(answer, definition) {
   const time = millis(answer.branches.reduce((sum, report) => sum + report.millis, 0));
-  const note = answer.rows.length ? `Fused scores · ${time}` : `Nothing matched · ${time}`;
+  const summary = answer.rows.length ? "Fused scores" : answer.complete ? "Nothing matched" : "Nothing found";
+  const doubt = answer.complete ? "" : ` · rows may be missing: ${answer.incomplete_reason}`;
+  const note = `${summary} · ${time}${doubt}`;
   return order("First stage", note, answer.rows.map((each) => row(each, definition)));
 }
 

@@ -1,0 +1,113 @@
+"""What has been registered, as the engine sees it. Where it is kept is the host's business."""
+
+from typing import NamedTuple, Protocol
+
+
+class Pin(NamedTuple):
+    """What a column was when it was registered, or is now."""
+
+    attnum: int
+    type: str
+    type_oid: str  # As JSON has it.
+    typmod: int
+    collation: str
+
+
+Pins = dict[str, Pin]
+
+
+class ViewPin(NamedTuple):
+    """What a view was when it was registered, or is now."""
+
+    is_materialized: bool
+    is_security_invoker: bool
+    is_security_barrier: bool
+    #: The server's major version. A definition's digest means nothing under another.
+    server: int
+    definition: str
+
+
+class Source(NamedTuple):
+    name: str
+    id: int
+    revision: int
+    text_columns: list[str]
+    version_column: str | None
+    max_text_chars: int | None
+    allow_external: bool
+    pins: Pins
+
+
+class FilterKey(NamedTuple):
+    name: str
+    id: int
+    revision: int
+    column: str
+    path: list[str] | None
+    pins: Pins
+
+
+class Registration(NamedTuple):
+    """A collection, with all that is registered on it."""
+
+    name: str
+    id: int
+    revision: int
+    table_schema: str
+    table_name: str
+    table_oid: int
+    #: False in a database restored from a dump, where OIDs and attnums mean nothing.
+    is_pinned: bool
+    key_columns: list[str]
+    key_is_primary: bool
+    pins: Pins
+    views: list[ViewPin]
+    sources: dict[str, Source]
+    filters: dict[str, FilterKey]
+
+
+class TlsFiles(NamedTuple):
+    authority: str
+    certificate: str
+    key: str | None
+
+
+class Reranker(NamedTuple):
+    name: str
+    addresses: list[str]
+    tls: TlsFiles | None
+    model: str
+    model_revision: int
+    #: What its worker said when it was registered. Each greeting says it again.
+    external: bool | None
+    #: Whether the caller is in its allowed_roles. None if it has no such list.
+    caller_is_listed: bool | None
+    lists_any_role: bool
+    max_candidates: int
+    max_timeout_millis: int
+    #: Why it is switched off, if it is.
+    switched_off: str | None
+
+
+class Retriever(NamedTuple):
+    name: str
+    revision: int
+    definition_json: str
+    #: Of the columns that it returns.
+    pins: Pins
+    #: The collection that it was registered on. None once that has been dropped.
+    collection_id: int | None
+    caller_is_listed: bool | None
+
+
+class Definitions(Protocol):
+    """Each method answers as of now, for the caller."""
+
+    def collection(self, name: str) -> Registration | None: ...
+
+    def reranker(self, name: str) -> Reranker | None: ...
+
+    def retriever(self, name: str) -> Retriever | None: ...
+
+    def max_rows(self) -> int:
+        """The most rows that any retriever may return."""

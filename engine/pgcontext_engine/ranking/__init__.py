@@ -1,0 +1,1 @@
+"""Releasing text, having it scored, and rechecking its rows."""

@@ -1,0 +1,112 @@
+"""Writing the envelope that goes to a worker."""
+
+import hashlib
+import os
+from typing import NamedTuple
+
+from .. import limits, values
+from ..errors import too_large
+from ..session import Session, only_value
+from ..workers.frames import Asked
+from .release import Released
+
+# jsonb writes 1e-300 in full, so a number can take this many more bytes than it does here.
+MAX_NUMBER_GROWTH = 340
+# JSON's longest escape, as in \u0001, for one byte.
+MAX_ESCAPE_BYTES = 6
+AS_JSONB_BYTES = """
+    SELECT pg_catalog.octet_length(pg_catalog.convert_to($1::pg_catalog.jsonb::pg_catalog.text, 'UTF8'))"""
+
+
+class Envelope(NamedTuple):
+    request_id: int
+    model: str
+    model_revision: int
+    query: str
+    released: list[Released]
+
+    @property
+    def asked(self) -> Asked:
+        occurrence_ids = [each.candidate.occurrence_id for each in self.released]
+        return Asked(self.request_id, self.model, self.model_revision, occurrence_ids)
+
+    def line(self, expires_at_micros: int) -> str:
+        return values.dumps(
+            {
+                "version": 3,
+                "request_id": self.request_id,
+                "model": self.model,
+                "model_revision": self.model_revision,
+                "expires_at_micros": expires_at_micros,
+                "query": self.query,
+                "candidates": [_entry(each) for each in self.released],
+            }
+        )
+
+    def content_bytes(self) -> int:
+        """The query, the texts, and the strings of the provenance and metadata."""
+        strings = [self.query]
+        for each in self.released:
+            metadata = each.candidate.metadata
+            strings += [each.text, *metadata, *metadata.values()]
+            strings += [part.profile for part in each.candidate.contributions]
+        return sum(map(values.size, strings))
+
+    def checked_line(self, session: Session, expires_at_micros: int) -> str:
+        """The line, refused unless it also fits once PostgreSQL has printed it as jsonb."""
+        hint = "Send fewer candidates, or register the source with max_text_chars."
+        if self.content_bytes() > limits.CONTENT_BYTES:
+            raise too_large(f"the envelope holds more than {limits.CONTENT_BYTES} bytes", hint)
+        line = self.line(expires_at_micros)
+        numbers = sum(1 + 3 * len(each.candidate.contributions) for each in self.released)
+        if (
+            values.size(line) + numbers * MAX_NUMBER_GROWTH > limits.LINE_BYTES
+            and only_value(session.query(AS_JSONB_BYTES, "jsonb", line)) > limits.LINE_BYTES
+        ):
+            raise too_large(f"the envelope passes {limits.LINE_BYTES} bytes as JSON", hint)
+        return line
+
+    def fitted(
+        self, session: Session, expires_at_micros: int, max_content_bytes: int
+    ) -> tuple["Envelope", bytes]:
+        """The envelope and its line, after cutting the longest texts until it fits."""
+        envelope = self
+        while True:
+            excess = envelope.content_bytes() - min(max_content_bytes, limits.CONTENT_BYTES)
+            if excess <= 0:
+                line = envelope.line(expires_at_micros).encode()
+                if len(line) <= limits.LINE_BYTES:
+                    return envelope, line
+                excess = max((len(line) - limits.LINE_BYTES) // MAX_ESCAPE_BYTES, 64 * limits.KIB)
+            session.check_for_interrupts()
+            envelope = envelope._replace(released=_shed(envelope.released, excess))
+
+
+def new_request_id() -> int:
+    return int.from_bytes(os.urandom(8), "big") % (limits.EXACT_IN_JAVASCRIPT - 1) + 1
+
+
+def _entry(each: Released) -> dict[str, object]:
+    return each.candidate.provenance() | {
+        "point_id": each.point_id,
+        "source_version": each.version,
+        "text": each.text,
+        "content_digest": list(hashlib.sha256(each.text.encode()).digest()),
+    }
+
+
+def _shed(released: list[Released], excess: int) -> list[Released]:
+    """Short texts stay whole, and the others share what is left alike."""
+    sizes = sorted(values.size(each.text) for each in released)
+    budget = sum(sizes) - excess
+    if budget < len(sizes):
+        raise too_large(
+            "the query leaves no room for text within the model's max_request_bytes",
+            "Shorten the query, or raise that limit in the worker's manifest.",
+        )
+    for index, size in enumerate(sizes):
+        fair_share = budget // (len(sizes) - index)
+        if size > fair_share:
+            break
+        budget -= size
+    return [each.cut(fair_share) for each in released]

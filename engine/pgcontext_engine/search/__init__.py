@@ -1,0 +1,1 @@
+"""Retrievers: their definitions, their branches, and running them."""

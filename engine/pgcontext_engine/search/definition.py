@@ -1,0 +1,132 @@
+"""Reading a retriever's definition. It looks at nothing in the database.
+
+The client package ships the same rules as a JSON Schema, and a test holds the two together.
+"""
+
+import re
+
+from .. import limits, values
+from ..errors import invalid
+from ..ranking import answers
+from . import fusion, templates
+from .parameters import Parameter, identifier
+
+USER_PLACEHOLDERS = ("user.id", "user.roles")
+# With an alias, as in ${filter:d}, it names the columns of that table.
+FILTER_PLACEHOLDER = re.compile(r"filter(?::([A-Za-z_][A-Za-z0-9_]*))?")
+DEFAULT_CANDIDATES = 50
+OPTIONAL_FIELDS = (
+    "description",
+    "synonyms",
+    "tags",
+    "allowed_roles",
+    "columns",
+    "params",
+    "query_param",
+    "default_rows",
+    "max_rows",
+    "rerank",
+)
+
+
+class Branch:
+    def __init__(self, document: object, field: str) -> None:
+        given = values.record(document, field, ("name", "sql"), ("weight", "optional"), nulls=False)
+        self.name = values.name(given["name"], f"{field}.name")
+        self.weight = fusion.check_weight(given.get("weight", 1), f"{field}.weight")
+        self.optional = values.boolean(given.get("optional", False), f"{field}.optional")
+        sql = values.words(given["sql"], f"{field}.sql", limits.QUERY_BYTES)
+        self.parts = templates.split(sql, f"{field}.sql")
+        self.placeholders = self.parts[1::2]
+
+
+class RerankSettings:
+    def __init__(self, document: object) -> None:
+        optional = (
+            "enabled",
+            "top_n",
+            "max_candidates",
+            "failure_policy",
+            "timeout_millis",
+            "min_score",
+        )
+        given = values.record(document, "rerank", ("reranker",), optional, nulls=False)
+        self.reranker = values.name(given["reranker"], "rerank.reranker")
+        self.enabled = values.boolean(given.get("enabled", True), "rerank.enabled")
+        self.max_candidates = values.integer(
+            given.get("max_candidates", DEFAULT_CANDIDATES),
+            "rerank.max_candidates",
+            1,
+            limits.CANDIDATES,
+        )
+        self.top_n = None
+        if "top_n" in given:
+            self.top_n = values.integer(given["top_n"], "rerank.top_n", 1, self.max_candidates)
+        self.failure_policy = given.get("failure_policy", "require_reranker")
+        answers.allows_fallback(self.failure_policy)
+        self.timeout_millis = values.timeout(given.get("timeout_millis", 10_000))
+        self.min_score = (
+            values.number(given["min_score"], "rerank.min_score") if "min_score" in given else None
+        )
+
+
+class Definition:
+    def __init__(self, text: str | None) -> None:
+        document = values.parse(text, "definition", limits.DEFINITION_JSON)
+        required = ("collection", "source", "branches")
+        given = values.record(document, "definition", required, OPTIONAL_FIELDS, nulls=False)
+        values.string(given.get("description", ""), "description", limits.PROSE_BYTES)
+        lists = {
+            field: values.names(given[field], field, limits.LIST_ENTRIES)
+            for field in ("synonyms", "tags", "allowed_roles", "columns")
+            if field in given
+        }
+        self.allowed_roles = lists.get("allowed_roles")
+        self.columns = lists.get("columns", [])
+        self.collection = values.name(given["collection"], "collection")
+        self.source = values.name(given["source"], "source")
+
+        declared = values.array(given.get("params", []), "params", limits.LIST_ENTRIES)
+        parameters = [Parameter(each, f"params[{index}]") for index, each in enumerate(declared)]
+        values.names([each.name for each in parameters], "params", limits.LIST_ENTRIES)
+        self.parameters = {each.name: each for each in parameters}
+        listed = values.array(given["branches"], "branches", limits.BRANCHES)
+        self.branches = [Branch(each, f"branches[{index}]") for index, each in enumerate(listed)]
+        if not values.names([each.name for each in self.branches], "branches", limits.BRANCHES):
+            raise invalid("branches is empty", "Give at least one.")
+        for index, branch in enumerate(self.branches):
+            self._check_placeholders(branch, f"branches[{index}].sql")
+
+        self.rerank = RerankSettings(given["rerank"]) if "rerank" in given else None
+        self.query_param = ""
+        if self.rerank or "query_param" in given:
+            self.query_param = identifier(given.get("query_param"), "query_param")
+            if getattr(self.parameters.get(self.query_param), "type", None) != "STRING":
+                raise invalid(
+                    "query_param is not a STRING parameter", "Name the one with the question."
+                )
+
+        self.max_rows: int | None = None
+        if "max_rows" in given:
+            self.max_rows = values.integer(given["max_rows"], "max_rows", 1, limits.BRANCH_ROWS)
+        self.default_rows: int | None = None
+        if "default_rows" in given:
+            highest = self.max_rows or limits.BRANCH_ROWS
+            self.default_rows = values.integer(given["default_rows"], "default_rows", 1, highest)
+
+    def _check_placeholders(self, branch: Branch, field: str) -> None:
+        for name in branch.placeholders:
+            parameter = self.parameters.get(name)
+            if parameter is None:
+                if name in USER_PLACEHOLDERS or FILTER_PLACEHOLDER.fullmatch(name):
+                    continue
+                raise invalid(
+                    f"{field} uses ${{{name[:63]}}}, which is not declared", "Add it to params."
+                )
+            if parameter.type == "IDENT" and not (
+                branch.optional or parameter.required or parameter.default
+            ):
+                raise invalid(
+                    f"{field} needs the identifier ${{{name}}}",
+                    "Make it required, or give it a default.",
+                )

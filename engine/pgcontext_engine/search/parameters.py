@@ -1,0 +1,97 @@
+"""A retriever's typed parameters: their declarations, and the arguments for them."""
+
+import re
+from typing import Any
+
+from .. import limits, values
+from ..errors import invalid
+
+TYPES = ("STRING", "INT", "NUMBER", "BOOL", "VECTOR", "IDENT")
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,62}")
+
+#: A value for each parameter, or None.
+Arguments = dict[str, Any]
+
+
+class Parameter:
+    def __init__(self, document: object, field: str) -> None:
+        optional = ("required", "default", "description", "values", "dimensions")
+        given = values.record(document, field, ("name", "type"), optional, nulls=False)
+        self.name = identifier(given["name"], f"{field}.name")
+        self.type = values.choice(given["type"], f"{field}.type", TYPES)
+        self.required = values.boolean(given.get("required", False), f"{field}.required")
+        values.string(given.get("description", ""), f"{field}.description", limits.PROSE_BYTES)
+        self.values = values.names(given.get("values", []), f"{field}.values", limits.IDENTIFIERS)
+        if ("values" in given or self.type == "IDENT") and not (
+            self.values and self.type == "IDENT"
+        ):
+            raise invalid(
+                f"{field}.values is for an IDENT, which needs some", "List its identifiers."
+            )
+        self.dimensions = None
+        if "dimensions" in given:
+            self.dimensions = values.integer(
+                given["dimensions"], f"{field}.dimensions", 1, limits.DIMENSIONS
+            )
+            if self.type != "VECTOR":
+                raise invalid(f"{field}.dimensions is for a VECTOR", "Leave it out.")
+        self.default = (
+            self.read(given["default"], f"{field}.default") if "default" in given else None
+        )
+        if self.required and self.default is not None:
+            raise invalid(f"{field} is required, yet has a default", "Keep one of the two.")
+
+    def read(self, value: object, field: str) -> Any:
+        if self.type == "STRING":
+            return values.string(value, field, limits.QUERY_BYTES)
+        if self.type == "INT":
+            return values.integer(value, field, -limits.INT64 - 1)
+        if self.type == "NUMBER":
+            return values.number(value, field)
+        if self.type == "BOOL":
+            return values.boolean(value, field)
+        if self.type == "IDENT":
+            return values.choice(value, field, self.values)
+        vector = [
+            values.number(each, f"each of {field}")
+            for each in values.array(value, field, limits.DIMENSIONS)
+        ]
+        if (
+            not vector
+            or len(vector) != (self.dimensions or len(vector))
+            or max(map(abs, vector)) > limits.FLOAT4
+        ):
+            raise invalid(
+                f"{field} is not a valid vector",
+                f"Give {self.dimensions or 'some'} numbers that fit a real.",
+            )
+        return vector
+
+
+def identifier(value: object, field: str) -> str:
+    if not isinstance(value, str) or not NAME.fullmatch(value):
+        raise invalid(
+            f"{field} is not a valid name", "Use up to 63 letters, digits and underscores."
+        )
+    return value
+
+
+def read_arguments(parameters: dict[str, Parameter], document: object) -> Arguments:
+    """A value for each parameter: its argument, else its default, else None."""
+    hint = f"The parameters are: {', '.join(parameters) or 'none'}."
+    given = {} if document is None else document
+    if not isinstance(given, dict):
+        raise invalid("args must be a JSON object", hint)
+    for name in given.keys() - parameters.keys():
+        # What does not look like a name may be a misplaced value.
+        shown = f'argument "{name}"' if NAME.fullmatch(name) else "an argument"
+        raise invalid(f"{shown} is not a parameter of this retriever", hint)
+    arguments = {}
+    for name, parameter in parameters.items():
+        if given.get(name) is not None:
+            arguments[name] = parameter.read(given[name], f'argument "{name}"')
+        elif parameter.required:
+            raise invalid(f'argument "{name}" is required', hint)
+        else:
+            arguments[name] = parameter.default
+    return arguments

@@ -1,0 +1,85 @@
+"""Writing a SQL branch as a statement, with a bound value for each of its placeholders."""
+
+from .. import limits, values
+from ..errors import invalid
+from ..session import Parameters, Session, identifier, only_value
+from ..sources import datatypes
+from ..sources.filters import Filter
+from ..sources.keys import KeyColumns
+from .definition import FILTER_PLACEHOLDER, Branch, Definition
+from .parameters import Arguments
+
+SQL_TYPES = {"STRING": "text", "INT": "int8", "NUMBER": "float8", "BOOL": "bool"}
+# PostgreSQL refuses a real that is nearer to zero than about this.
+SMALLEST_REAL = 1e-37
+
+VECTOR_TYPE = """
+    SELECT pg_catalog.format('%s.vector', extnamespace::pg_catalog.regnamespace)
+    FROM pg_catalog.pg_extension WHERE extname OPERATOR(pg_catalog.=) 'vector'"""
+# From 16 on, a member may be one only to administer a role, with none of its rights.
+ROLES = """
+    SELECT ARRAY(
+        SELECT rolname::pg_catalog.text FROM pg_catalog.pg_roles
+        WHERE pg_catalog.pg_has_role(oid, CASE
+            WHEN pg_catalog.current_setting('server_version_num')::pg_catalog.int4 OPERATOR(pg_catalog.<) 160000
+            THEN 'MEMBER' ELSE 'USAGE, SET' END))"""
+IDENTITY = """
+    SELECT pg_catalog.current_setting('request.jwt.claims', true) AS claims,
+           current_user::pg_catalog.text AS role"""
+
+
+def compose(
+    session: Session,
+    definition: Definition,
+    branch: Branch,
+    arguments: Arguments,
+    row_filter: Filter | None,
+    key: KeyColumns,
+) -> tuple[str, Parameters]:
+    """A statement of the branch's keys, each with its `score`."""
+    parameters = Parameters()
+
+    def sql_for(name: str) -> str:
+        # A parameter of that name comes before ${filter}.
+        if name in definition.parameters:
+            kind = definition.parameters[name].type
+            return _argument(session, parameters, kind, arguments[name])
+        if applied := FILTER_PLACEHOLDER.fullmatch(name):
+            alias = applied[1] and applied[1].lower()
+            return row_filter.sql(parameters, alias) if row_filter else "(true)"
+        if name == "user.roles":
+            return f"({parameters.bind_texts(only_value(session.query(ROLES)))})"
+        return f"({parameters.bind(_user_id(session))})"
+
+    bound = {name: sql_for(name) for name in dict.fromkeys(branch.placeholders)}
+    sql = "".join(bound[part] if index % 2 else part for index, part in enumerate(branch.parts))
+    # The added NULL stands in for a score when the branch gives none.
+    columns = ", ".join([*(f"b.{each}" for each in key.aliases), "b.score::pg_catalog.float8"])
+    select = (
+        f"SELECT {columns} FROM (SELECT b.*, NULL FROM (\n{sql}\n) b)"
+        f" b({', '.join(key.aliases)}, score) LIMIT {limits.BRANCH_ROWS}"
+    )
+    return datatypes.printing(select, [*key.printed, "score"], key.types), parameters
+
+
+def _argument(session: Session, parameters: Parameters, kind: str, argument: object) -> str:
+    if kind == "IDENT":
+        return identifier(str(argument))
+    if kind != "VECTOR":
+        return f"({parameters.bind(argument, f'pg_catalog.{SQL_TYPES[kind]}')})"
+    reals = None
+    if isinstance(argument, list):
+        reals = [each if abs(each) > SMALLEST_REAL else 0.0 for each in argument]
+    # Where pgvector is absent, a vector is a real[].
+    installed = session.query(VECTOR_TYPE)
+    cast = f"::{only_value(installed)}" if installed else ""
+    return f"({parameters.bind(reals, 'pg_catalog.float4[]')}{cast})"
+
+
+def _user_id(session: Session) -> str:
+    (row,) = session.query(IDENTITY)
+    claims = values.parse(row["claims"] or "{}", "request.jwt.claims", limits.LARGE_JSON)
+    if not isinstance(claims, dict):
+        raise invalid("request.jwt.claims must be a JSON object", "Set it to a token's claims.")
+    subject = claims.get("sub")
+    return str(row["role"]) if subject is None else values.scalar_text(subject, "the sub claim")

@@ -1,0 +1,121 @@
+"""Finding a retriever, and checking it against all that it names."""
+
+import time
+from typing import NamedTuple
+
+from .. import values
+from ..definitions import Pins, Retriever
+from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, Refusal, bad_state, denied, not_found
+from ..host import Host
+from ..session import timed_step
+from ..sources import collection as collections
+from ..sources.binding import Binding
+from ..workers import admission
+from . import placeholders
+from .definition import Branch, Definition
+
+# A syntax error, and a statement that is no plain SELECT.
+MALFORMED = ("42601", "0A000")
+
+
+class Problem(NamedTuple):
+    message: str
+    #: False if it only makes an optional branch fail.
+    is_fatal: bool = True
+
+
+def get(host: Host, name: object, revision: int | None = None) -> Retriever:
+    """A retriever that the caller may use, at the revision expected."""
+    found = host.definitions.retriever(values.name(name, "retriever"))
+    if found is None:
+        raise not_found(
+            f'retriever "{name}" does not exist', "The view pgcontext.retrievers lists them."
+        )
+    if found.caller_is_listed is False:
+        raise denied(f'this role may not use retriever "{name}"', "It is not in its allowed_roles.")
+    if revision not in (None, found.revision):
+        raise other_revision(found.name)
+    return found
+
+
+def other_revision(name: str) -> Refusal:
+    return bad_state(
+        f'retriever "{name}" is at another revision', "Describe it again, and review the change."
+    )
+
+
+def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
+    collection = collections.get(host, definition.collection)
+    if collection.registered.id != retriever.collection_id:
+        raise bad_state(
+            f'collection "{collection.name}" is not the one that the retriever was registered on',
+            "That one was dropped. Review the retriever, and register it again.",
+        )
+    return Binding(host, collection, definition.source, retriever.pins)
+
+
+def check_new(host: Host, definition: Definition) -> Pins:
+    """Refuse a definition that could not run. Returns the pins of the columns that it returns."""
+    binding = Binding(host, collections.get(host, definition.collection), definition.source)
+    pins = binding.table.pins(definition.columns)
+    _check_reranker(binding, definition)
+    hint = "It must be one SELECT that returns the key's columns, and optionally a score."
+    for branch in definition.branches:
+        if error := _parse_error(binding, definition, branch, None):
+            message = _does_not_parse(branch, error)
+            # Its callers may have rights that its editor lacks, and an optional one may fail.
+            if error.sqlstate in MALFORMED or not (branch.optional or error.sqlstate == DENIED):
+                raise Refusal("22023", message, hint)
+            host.session.warn(message, hint)
+    return pins
+
+
+def problem(host: Host, retriever: Retriever) -> Problem | None:
+    """What would go wrong if the caller ran it now."""
+    try:
+        definition = Definition(retriever.definition_json)
+        binding = bind(host, retriever, definition)
+        _check_reranker(binding, definition)
+        for branch in sorted(definition.branches, key=lambda each: each.optional):
+            error = _parse_error(binding, definition, branch, time.monotonic())
+            # Neither says anything of the retriever, and a listing waits for no migration.
+            if error and error.sqlstate not in (DENIED, LOCK_TIMEOUT):
+                return Problem(_does_not_parse(branch, error), is_fatal=not branch.optional)
+    except Refusal as refusal:
+        return Problem(str(refusal))
+    return None
+
+
+def _check_reranker(binding: Binding, definition: Definition) -> None:
+    if definition.rerank is None:
+        return
+    reranker = admission.reranker(binding.host.definitions, definition.rerank.reranker)
+    whose = f'reranker "{reranker.name}"'
+    admission.require_at_most(definition.rerank.max_candidates, reranker.max_candidates, whose)
+    if reranker.external:
+        admission.require_egress(
+            reranker.name,
+            source_allows=binding.source.allow_external,
+            role_is_listed=reranker.lists_any_role,
+        )
+
+
+def _parse_error(
+    binding: Binding, definition: Definition, branch: Branch, deadline: float | None
+) -> DatabaseError | None:
+    """No value is bound yet, so its message can quote only the definition."""
+    session = binding.host.session
+    samples = {
+        name: each.values[0] if each.values else None
+        for name, each in definition.parameters.items()
+    }
+    statement = placeholders.compose(session, definition, branch, samples, None, binding.key)
+    try:
+        timed_step(session, deadline, lambda: session.parse(*statement))
+    except DatabaseError as error:
+        return error
+    return None
+
+
+def _does_not_parse(branch: Branch, error: DatabaseError) -> str:
+    return f'branch "{branch.name}" does not parse: {error}'

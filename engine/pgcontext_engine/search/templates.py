@@ -1,0 +1,80 @@
+"""Splitting a branch's SQL at its placeholders, and making sure that it is one statement."""
+
+import re
+
+from ..errors import Refusal, invalid
+
+TOKEN = re.compile(
+    r"""
+      (?P<placeholder> \$\{ [^}]* \}? )
+    | (?P<comment> --[^\n\r]* )
+    | (?P<block> /\* )
+    | (?P<quoted> [eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" )
+    | (?P<dollar> \$ (?:[^\W\d]\w*)? \$ )
+    | (?P<positional> \$\d )
+    | (?P<word> \w (?:\w|\$(?!\{))* )
+    | (?P<space> \s+ )
+    | (?P<other> . )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+COMMENT_EDGE = re.compile(r"/\*|\*/")
+PLACEHOLDER_IN_QUOTES = re.compile(r"\$\{[\w.]+\}")
+
+
+def split(sql: str, field: str) -> list[str]:
+    """SQL and placeholders' names in turn, starting and ending with SQL."""
+
+    def refuse(
+        problem: str, hint: str = "Give one SELECT, with ${name} for each value."
+    ) -> Refusal:
+        return invalid(f"{field} {problem}", hint)
+
+    parts: list[list[str]] = [[]]
+    position = depth = 0
+    ended = False
+    while token := TOKEN.match(sql, position):
+        kind, position = token.lastgroup, token.end()
+        if kind == "block":
+            position = _end_of_comment(sql, position)
+        elif kind == "dollar":
+            closing = sql.find(token[0], position)
+            position = closing + len(token[0]) if closing >= 0 else -1
+        text = sql[token.start() : position]
+        depth += {"(": 1, ")": -1}.get(text, 0)
+        if (
+            position < 0
+            or depth < 0
+            or text in ("'", '"')
+            or (kind == "placeholder" and text[-1] != "}")
+        ):
+            raise refuse("has a quote, comment or bracket without its partner")
+        if kind in ("comment", "block", "space"):
+            parts[-1].append(text)
+        elif text == ";":
+            ended = True
+        elif ended:
+            raise refuse("holds more than one statement")
+        elif kind == "positional":
+            raise refuse("uses a numbered parameter")
+        elif kind == "placeholder":
+            parts += [[text[2:-1]], []]
+        elif kind in ("quoted", "dollar") and PLACEHOLDER_IN_QUOTES.search(text):
+            raise refuse(
+                "has a placeholder inside quotes", "Values are bound: write '%' || ${q} || '%'."
+            )
+        else:
+            parts[-1].append(text)
+    if depth:
+        raise refuse("has a quote, comment or bracket without its partner")
+    return ["".join(part) for part in parts]
+
+
+def _end_of_comment(sql: str, position: int) -> int:
+    """Comments nest. -1 if this one never ends."""
+    depth = 1
+    for edge in COMMENT_EDGE.finditer(sql, position):
+        depth += 1 if edge[0] == "/*" else -1
+        if not depth:
+            return edge.end()
+    return -1

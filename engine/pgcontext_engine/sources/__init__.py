@@ -1,0 +1,1 @@
+"""Reading the rows of a table or a view, as the caller."""

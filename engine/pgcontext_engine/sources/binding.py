@@ -1,0 +1,97 @@
+"""The checked, frozen view of one source that a request reads through."""
+
+from collections.abc import Iterable
+
+from .. import values
+from ..definitions import FilterKey, Pins, Registration, Source
+from ..errors import Refusal, bad_column, bad_state
+from ..host import Host
+from . import collection as collections
+from . import datatypes
+from .collection import Collection
+from .datatypes import DataType
+from .keys import KeyColumns
+
+
+class Binding:
+    def __init__(
+        self, host: Host, collection: Collection, source_name: object, returned: Pins | None = None
+    ) -> None:
+        """`returned` pins the further columns that a retriever gives back."""
+        self.host = host
+        self.collection = collection
+        self.source = collection.source(values.name(source_name, "source_name"))
+        self.table = collection.usable_table(self.source.pins)
+        self.returned = returned or {}
+        if change := collection.column_change(self.returned):
+            raise bad_state(
+                f"a column that the retriever returns has drifted: {change}",
+                "If a column of that name is there, its table's owner can accept it with "
+                "refresh_collection(). If not, register the retriever again.",
+            )
+        names = collection.registered.key_columns
+        self.key = KeyColumns(names, [self.type_of(name) for name in names])
+        self.filters: dict[str, FilterKey] = {}
+
+    def type_of(self, column: str) -> DataType:
+        return datatypes.of_column(self.host.session, self.table.pin(column))
+
+    def use_filter(self, key: object, field: str) -> FilterKey:
+        """Look up a filter key, and make it part of what is frozen."""
+        key = values.name(key, field)
+        if key not in self.filters:
+            registered = self.collection.registered.filters.get(key)
+            if registered is None:
+                raise bad_column(
+                    f"{field} is not a registered filter key",
+                    "The view pgcontext.filters lists them; register_filter_column() adds one.",
+                )
+            self.collection.usable_table(registered.pins)
+            self.filters[key] = registered
+        return self.filters[key]
+
+    def frozen(self) -> str:
+        """Everything that decides what a read means. Equal strings, equal meaning."""
+        filters = [self.filters[key] for key in sorted(self.filters)]
+        parts: list[Registration | Source | FilterKey] = [self.collection.registered, self.source]
+        used = [
+            (each.id, each.revision, self.table.pins(list(each.pins))) for each in parts + filters
+        ]
+        paths = [each.path for each in filters]
+        return values.dumps([self.table.oid, self.table.beneath.pins, used, paths])
+
+    def confirm(self) -> None:
+        """Fail unless the registrations and the catalog still are as they were.
+
+        This is for a step that has called `pin_names`.
+        """
+        current = collections.read(self.host, self.collection.name)
+        if current != self.collection:
+            rebound = rebind(self.host, current, self.source.name, self.filters, self.returned)
+            if rebound.frozen() != self.frozen():
+                raise changed()
+
+
+def rebind(
+    host: Host,
+    collection: Collection | None,
+    source_name: str,
+    filter_keys: Iterable[str],
+    returned: Pins | None = None,
+) -> Binding:
+    """Bind again what a request used. Whatever has gone since then counts as a change."""
+    if collection is None or source_name not in collection.registered.sources:
+        raise changed()
+    binding = Binding(host, collection, source_name, returned)
+    for key in filter_keys:
+        if key not in collection.registered.filters:
+            raise changed()
+        binding.use_filter(key, "filter key")
+    return binding
+
+
+def changed() -> Refusal:
+    return bad_state(
+        "the table or a registration changed while the request was in flight",
+        "Run the search again.",
+    )

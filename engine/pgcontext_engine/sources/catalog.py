@@ -1,0 +1,124 @@
+"""A table or a view as it is now. These statements need `pin_names`, and lock nothing."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..definitions import Pin, Pins
+from ..errors import bad_column
+from ..session import Session, identifier
+from . import views
+from .views import Beneath
+
+TABLE_KINDS = ("r", "p")
+VIEW_KINDS = ("v", "m")
+
+# Names come from pg_identify_object_as_address(), which like the parser sees the latest
+# catalog even when the transaction's snapshot is older.
+DESCRIBE = """
+    SELECT names[1] AS schema, names[2] AS name, relkind::text AS kind, relowner::int8 AS owner,
+           relpersistence = 't' AS is_temporary,
+           (SELECT json_agg(json_build_array(
+                       (pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)).object_names[3],
+                       attnotnull, attnum, format_type(atttypid, -1), atttypid, atttypmod,
+                       attcollation::regcollation))
+            FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped)::text AS columns,
+           (SELECT json_agg(json_build_array(indisprimary, indkey[:indnkeyatts - 1]))
+            FROM pg_index
+            WHERE indrelid = c.oid AND indisunique AND (indisvalid OR indisprimary)
+              AND indpred IS NULL AND indexprs IS NULL)::text AS unique_indexes
+    FROM pg_class c, pg_identify_object_as_address('pg_class'::regclass, $1::oid, 0) identity (type, names)
+    WHERE c.oid = $1::oid AND names IS NOT NULL"""
+OID_BY_NAME = """
+    SELECT oid::int8 FROM pg_class
+    WHERE relname = $2::name AND relnamespace = to_regnamespace(quote_ident($1::text))"""
+
+
+class Table(NamedTuple):
+    """A table, or whatever else a SELECT can read."""
+
+    oid: int
+    schema: str
+    name: str
+    kind: str
+    is_temporary: bool
+    owner: int
+    columns: Pins
+    not_null: set[str]
+    primary_key: list[str]
+    unique_keys: list[list[str]]
+    #: Empty unless it is a view.
+    beneath: Beneath
+
+    @property
+    def sql(self) -> str:
+        return identifier(self.schema, self.name)
+
+    @property
+    def title(self) -> str:
+        return f"{'view' if self.is_view else 'table'} {self.sql}"
+
+    @property
+    def is_view(self) -> bool:
+        return self.kind in VIEW_KINDS
+
+    @property
+    def can_be_a_collection(self) -> bool:
+        return self.kind in (*TABLE_KINDS, *VIEW_KINDS) and not self.is_temporary
+
+    @property
+    def is_partitioned(self) -> bool:
+        return self.kind == "p" or self.beneath.is_partitioned
+
+    def pin(self, name: str) -> Pin:
+        if name not in self.columns:
+            raise bad_column(
+                f'{self.title} has no column "{name}"',
+                "Give the name as it is stored: mind its case, and add no quotes.",
+            )
+        return self.columns[name]
+
+    def pins(self, names: Sequence[str]) -> Pins:
+        return {name: self.pin(name) for name in names}
+
+    def has_unique_index(self, names: Sequence[str]) -> bool:
+        return any(set(key) <= set(names) for key in self.unique_keys)
+
+    def is_keyed_by(self, names: Sequence[str]) -> bool:
+        """A view has no constraints, so each read checks that a key names one row."""
+        return self.is_view or (self.has_unique_index(names) and self.not_null >= set(names))
+
+
+def describe(session: Session, oid: int) -> Table | None:
+    rows = session.query(DESCRIBE, "oid", oid)
+    if not rows:
+        return None
+    (row,) = rows
+    columns, not_null = {}, set()
+    for name, is_not_null, *pin in json.loads(row["columns"] or "[]"):
+        columns[name] = Pin(*pin)
+        if is_not_null:
+            not_null.add(name)
+    names = {pin.attnum: name for name, pin in columns.items()}
+    indexes = [
+        (is_primary, [names.get(attnum, "") for attnum in attnums])
+        for is_primary, attnums in json.loads(row["unique_indexes"] or "[]")
+    ]
+    return Table(
+        oid=oid,
+        schema=row["schema"],
+        name=row["name"],
+        kind=row["kind"],
+        is_temporary=row["is_temporary"],
+        owner=row["owner"],
+        columns=columns,
+        not_null=not_null,
+        primary_key=next((key for is_primary, key in indexes if is_primary), []),
+        unique_keys=[key for _, key in indexes],
+        beneath=views.describe(session, oid) if row["kind"] in VIEW_KINDS else Beneath([]),
+    )
+
+
+def describe_by_name(session: Session, schema: str, name: str) -> Table | None:
+    rows = session.query(OID_BY_NAME, "text name", schema, name)
+    return describe(session, rows[0]["oid"]) if rows else None

@@ -1,0 +1,144 @@
+"""A collection's registration beside its table as it is now, and the drift between them."""
+
+from typing import NamedTuple
+
+from .. import values
+from ..definitions import Pin, Pins, Registration, Source
+from ..errors import Refusal, bad_state, denied, not_found
+from ..host import Host
+from ..session import catalog_step, identifier
+from . import catalog
+from .catalog import Table
+
+VARCHAR = "character varying"
+REFRESH_HINT = "Its owner can accept the change with refresh_collection(), or register again."
+
+
+class Collection(NamedTuple):
+    registered: Registration
+    table: Table | None
+
+    @property
+    def name(self) -> str:
+        return self.registered.name
+
+    def source(self, name: str) -> Source:
+        if name not in self.registered.sources:
+            raise not_found(
+                f'collection "{self.name}" has no source "{name}"',
+                "The view pgcontext.sources lists them.",
+            )
+        return self.registered.sources[name]
+
+    def usable_table(self, pins: Pins | None = None) -> Table:
+        """The table, if it is as it was registered, and so are these columns."""
+        if self.table:
+            require_no_way_past_policies(self.table)
+        if drift := self.drift(pins):
+            raise bad_state(f'collection "{self.name}" has drifted: {drift}', REFRESH_HINT)
+        assert self.table is not None
+        if self.table.beneath.is_outdated:
+            raise bad_state(
+                f"{self.table.title}, or what it reads, changed after this transaction's snapshot",
+                "Run the search again, in a new transaction.",
+            )
+        return self.table
+
+    def problem(self, pins: Pins | None = None) -> str | None:
+        """Why the collection, or a source or a filter key with these pins, cannot be used."""
+        try:
+            self.usable_table(pins)
+        except Refusal as refusal:
+            return self.drift(pins) or str(refusal)
+        return None
+
+    def drift(self, pins: Pins | None = None) -> str | None:
+        table, registered = self.table, self.registered
+        bound = registered.table_schema, registered.table_name
+        if table is None:
+            return f"table {identifier(*bound)} no longer exists"
+        if (table.schema, table.name) != bound:
+            return f"table {identifier(*bound)} was renamed or dropped"
+        if self.table_is_gone or not table.can_be_a_collection:
+            return f"{table.title} was replaced"
+        if self.views_have_changed:
+            return f"the definition or options of {table.title}, or of a view beneath it, changed"
+        if change := self.column_change(registered.pins | (pins or {})):
+            return change
+        if registered.key_is_primary and table.primary_key != registered.key_columns:
+            return f"the primary key of {table.title} changed"
+        if not table.is_keyed_by(registered.key_columns):
+            return f"the key of {table.title} is no longer NOT NULL under a unique index"
+        return None
+
+    @property
+    def table_is_gone(self) -> bool:
+        registered = self.registered
+        return self.table is None or (
+            registered.is_pinned and self.table.oid != registered.table_oid
+        )
+
+    @property
+    def views_have_changed(self) -> bool:
+        pinned, live = self.registered.views, self.table.beneath.pins if self.table else []
+        # A restore and pg_upgrade both store each definition anew, so only options compare.
+        if not self.registered.is_pinned or len({each.server for each in pinned + live}) > 1:
+            pinned, live = (
+                sorted(each._replace(server=0, definition="") for each in pins)
+                for pins in (pinned, live)
+            )
+        return pinned != live
+
+    def column_change(self, pins: Pins) -> str | None:
+        assert self.table is not None
+        for name, pin in pins.items():
+            if change := self._change(pin, self.table.columns.get(name)):
+                return f'column "{name}" of {self.table.title} {change}'
+        return None
+
+    def _change(self, pin: Pin, live: Pin | None) -> str | None:
+        is_pinned = self.registered.is_pinned
+        if live is None:
+            return "was dropped or renamed"
+        if is_pinned and pin.attnum != live.attnum:
+            return "was replaced"
+        widened = live.type == VARCHAR and (live.typmod == -1 or -1 < pin.typmod < live.typmod)
+        same_type = pin.type == live.type and (pin.type_oid == live.type_oid or not is_pinned)
+        if not same_type or (pin.typmod != live.typmod and not widened):
+            return "has another type"
+        if pin.collation != live.collation:
+            return "has another collation"
+        return None
+
+
+def require_no_way_past_policies(table: Table) -> None:
+    if read := table.beneath.read_past_policies:
+        raise denied(
+            f"{table.title} reads table {read.name} past its row-level security",
+            "Give each view that reads that table security_invoker = true. "
+            "No materialized view may read it.",
+        )
+
+
+def read(host: Host, name: str) -> Collection | None:
+    """As `find`, for a step that has called `pin_names`."""
+    registered = host.definitions.collection(name)
+    if registered is None:
+        return None
+    table = catalog.describe(host.session, registered.table_oid) if registered.is_pinned else None
+    bound = registered.table_schema, registered.table_name
+    return Collection(registered, table or catalog.describe_by_name(host.session, *bound))
+
+
+def find(host: Host, name: object) -> Collection | None:
+    return catalog_step(host.session, lambda: read(host, values.name(name, "collection")))
+
+
+def get(host: Host, name: object) -> Collection:
+    found = find(host, name)
+    if found is None:
+        raise not_found(
+            f'collection "{name}" does not exist',
+            "The view pgcontext.collections lists them; create_collection() makes one.",
+        )
+    return found

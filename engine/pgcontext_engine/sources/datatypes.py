@@ -1,0 +1,189 @@
+"""How to cast to, compare and print a column's type, whatever the session's settings."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from .. import limits
+from ..definitions import Pin
+from ..errors import DENIED, DatabaseError, invalid
+from ..session import Parameters, Session, catalog_step
+
+FIRST_USER_OID = 16384
+NUMERIC_OID = 1700
+JSONB_OID = 3802
+JSON = "pg_catalog.json"
+JSONB = "pg_catalog.jsonb"
+INTEGERS = ("pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8")
+UUID = "pg_catalog.uuid"
+LEAKPROOF_STRINGS = (
+    "pg_catalog.text",
+    "pg_catalog.varchar",
+    "pg_catalog.bpchar",
+    "pg_catalog.bytea",
+)
+
+# pg_type's categories.
+ARRAY, BOOLEAN, DATE_OR_TIME, ENUM, RANGE, STRING, TIMESPAN = "ABDERST"
+
+# Anyone can define an = for a type, but only a superuser its operator class.
+DESCRIBE = """
+    SELECT typbasetype::int8 AS base, typnamespace::regnamespace || '.' || quote_ident(typname) AS name,
+           typcategory::text AS category, typelem::int8 AS element,
+           CASE WHEN typnamespace <> 'pg_catalog'::regnamespace THEN (
+               SELECT opcnamespace::regnamespace::text FROM pg_opclass
+               WHERE opcintype = t.oid AND opcdefault
+                 AND opcmethod = (SELECT oid FROM pg_am WHERE amname = 'btree')) END AS operator_schema
+    FROM pg_type t WHERE oid = $1::oid"""
+
+# A policy must meet the caller's own settings, so these take effect only once every row has
+# been found. They end with the step.
+PRINT_UNDER_FIXED_SETTINGS = """
+    WITH found AS MATERIALIZED ({select}),
+    settings AS MATERIALIZED (
+        SELECT pg_catalog.set_config('DateStyle', 'ISO, YMD', true),
+               pg_catalog.set_config('TimeZone', 'UTC', true),
+               pg_catalog.set_config('IntervalStyle', 'iso_8601', true),
+               pg_catalog.set_config('extra_float_digits', '1', true),
+               pg_catalog.set_config('bytea_output', 'hex', true),
+               pg_catalog.set_config('lc_monetary', 'C', true)
+        FROM (SELECT pg_catalog.count(*) FROM found) every_row)
+    SELECT {outputs} FROM found WHERE EXISTS (SELECT FROM settings)"""
+
+
+class DataType(NamedTuple):
+    """A type with its domains and its typmod removed: both would alter values cast to it."""
+
+    name: str
+    category: str
+    element: "DataType | None"
+    operator_schema: str
+
+    @property
+    def is_integer(self) -> bool:
+        return self.name in INTEGERS
+
+    @property
+    def is_text(self) -> bool:
+        return self.category == STRING
+
+    @property
+    def input_name(self) -> str:
+        """Any integer compares with a bigint, so a value out of range merely fails to match."""
+        return "pg_catalog.int8" if self.is_integer else self.name
+
+    @property
+    def prints_plainly(self) -> bool:
+        """Whether no setting changes its text."""
+        return self.is_integer or self.is_text or self.name in (UUID, JSONB)
+
+    @property
+    def is_read_by_settings(self) -> bool:
+        """Whether the session's time zone, its date style or the clock can change what a text means."""
+        return self.category in (DATE_OR_TIME, TIMESPAN, RANGE)
+
+    @property
+    def has_leakproof_equality(self) -> bool:
+        """Only then may an index find a value before a policy has seen the row."""
+        return self.name in (*INTEGERS, *LEAKPROOF_STRINGS, UUID) or self.category in (
+            BOOLEAN,
+            DATE_OR_TIME,
+        )
+
+    def compare(self, column: str, operator: str, operand: str) -> str:
+        return f"{column}::{self.name} OPERATOR({self.operator_schema}.{operator}) {operand}"
+
+    def bind(self, parameters: Parameters, text: str) -> str:
+        """A value in a form that the planner takes for a constant."""
+        if self._casts_late:
+            return parameters.bind(text, self.name)
+        return f"{parameters.bind(text)}::{self.input_name}"
+
+    def bind_all(self, parameters: Parameters, texts: Sequence[str]) -> str:
+        """As `bind`, for an array of values."""
+        if self._casts_late:
+            return parameters.bind(list(texts), f"{self.name}[]")
+        return f"{parameters.bind_texts(texts)}::{self.input_name}[]"
+
+    @property
+    def _casts_late(self) -> bool:
+        """A cast from text to these is not immutable, so the planner would not evaluate it."""
+        return self.is_read_by_settings or self.category == ENUM
+
+    def check(self, session: Session, texts: Sequence[str], field: Callable[[int], str]) -> None:
+        """Refuse text that is no value of this type. A failed cast would quote it."""
+        if self.is_text or self._reads(session, texts):
+            return
+        low, high = 0, len(texts)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if self._reads(session, texts[low:middle]) else (low, middle)
+        raise invalid(
+            f"{field(low)} is not a valid {self.name.removeprefix('pg_catalog.')}",
+            "Give a value of the column's type.",
+        )
+
+    def check_comparable(self, session: Session, field: str) -> None:
+        sample = f"SELECT {self.compare('NULL', '<', f'ANY (NULL::{self.name}[])')}"
+        if not (self.is_text or self.is_integer or self._runs(session, sample, Parameters())):
+            raise invalid(f"{field} cannot compare type {self.name}", "Filter on another column.")
+
+    def spell_out(self, session: Session, texts: Sequence[str]) -> list[str]:
+        """What checked texts mean in this session now, in words that mean so in any."""
+        parameters = Parameters()
+        given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
+        select = f"SELECT given::{self.name} AS value FROM {given} given"
+        sql = printing(select, ["value::pg_catalog.text"], [self])
+        return [row["value"] for row in session.step(lambda: session.run(sql, parameters))]
+
+    def _reads(self, session: Session, texts: Sequence[str]) -> bool:
+        if self.is_integer:
+            return all(map(_is_bigint, texts))
+        parameters = Parameters()
+        given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
+        sql = f"SELECT pg_catalog.count(given::{self.name}) FROM {given} given"
+        return self._runs(session, sql, parameters)
+
+    def _runs(self, session: Session, sql: str, parameters: Parameters) -> bool:
+        try:
+            session.step(lambda: session.run(sql, parameters))
+        except DatabaseError as error:
+            if error.sqlstate == DENIED:
+                hint = "The role needs USAGE on that type's schema."
+                raise error.without_content(f"using type {self.name}", hint) from None
+            return False
+        return True
+
+
+def lookup(session: Session, oid: int) -> DataType:
+    found: DataType | None = session.cache.get((DataType, oid))
+    if found is None:
+        found = catalog_step(session, lambda: _describe(session, oid))
+        if oid < FIRST_USER_OID:  # The others can be renamed or moved at any time.
+            session.cache[DataType, oid] = found
+    return found
+
+
+def of_column(session: Session, column: Pin) -> DataType:
+    return lookup(session, int(column.type_oid))
+
+
+def printing(select: str, outputs: Sequence[str], types: Sequence[DataType]) -> str:
+    """A statement whose outputs cast columns of `select`, of these types, to one fixed text."""
+    if all(each.prints_plainly for each in types):
+        return f"SELECT {', '.join(outputs)} FROM ({select}) found"
+    return PRINT_UNDER_FIXED_SETTINGS.format(select=select, outputs=", ".join(outputs))
+
+
+def _describe(session: Session, oid: int) -> DataType:
+    (row,) = session.query(DESCRIBE, "oid", oid)
+    if row["base"]:
+        return _describe(session, row["base"])
+    element = _describe(session, row["element"]) if row["category"] == ARRAY else None
+    return DataType(row["name"], row["category"], element, row["operator_schema"] or "pg_catalog")
+
+
+def _is_bigint(text: str) -> bool:
+    digits = text.removeprefix("-")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 100):
+        return False
+    return -limits.INT64 - 1 <= int(text) <= limits.INT64

@@ -1,0 +1,211 @@
+"""A filter: read and checked once, then written as SQL wherever it applies.
+
+Every value becomes a parameter. A condition is true or false, never NULL, so that must_not
+keeps the rows of which nothing is known.
+"""
+
+from decimal import Decimal
+from typing import NamedTuple
+
+from .. import limits, values
+from ..errors import invalid
+from ..session import Parameters, identifier
+from . import datatypes
+from .binding import Binding
+from .datatypes import DataType
+
+CLAUSES = ("must", "should", "must_not")
+TESTS = ("match", "range", "is_null", "is_empty")
+BOUNDS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
+EQUALS = "OPERATOR(pg_catalog.=)"
+
+#: By field, what dates and times meant when a filter was first read.
+Meanings = dict[str, list[str]]
+
+
+class Subject(NamedTuple):
+    """What a filter key stands for."""
+
+    column: str
+    #: For JSON, the path within the column, which may be empty. Otherwise None.
+    path: list[str] | None
+    type: DataType
+
+    def sql(self, parameters: Parameters, alias: str | None) -> str:
+        column = identifier(*filter(None, (alias, self.column)))
+        if self.path is None:
+            return column
+        path = parameters.bind_texts(self.path)
+        return f"({column} OPERATOR(pg_catalog.#>) {path})::pg_catalog.jsonb"
+
+    def plain_sql(self, parameters: Parameters, alias: str | None) -> str:
+        """As `sql`, but a JSON string loses its quotes and a JSON null is NULL."""
+        sql = self.sql(parameters, alias)
+        return sql if self.path is None else f"({sql} OPERATOR(pg_catalog.#>>) '{{}}')"
+
+
+class Operand(NamedTuple):
+    """Values as text that is sure to cast to their type. A match has several; a bound has one."""
+
+    operator: str
+    texts: list[str]
+    type: DataType
+
+
+class Comparison(NamedTuple):
+    """A match or a range. An array passes when one of its elements does."""
+
+    subject: Subject
+    operands: list[Operand]
+    is_except: bool = False
+
+    def sql(self, parameters: Parameters, alias: str | None) -> str:
+        subject, kind = self.subject.sql(parameters, alias), self.subject.type
+        if self.subject.path is not None:
+            as_array = f"pg_catalog.jsonb_path_query_array({subject}, 'lax $[*]')"
+            elements = f"pg_catalog.jsonb_array_elements({as_array})"
+            holds = self._holds(parameters, "e.v", kind)
+            holds += f" AND NOT pg_catalog.jsonb_typeof(e.v) {EQUALS} 'null'"
+        elif kind.element:
+            elements = f"pg_catalog.unnest({subject})"
+            holds = self._holds(parameters, "e.v", kind.element)
+        else:
+            # Unlike IS TRUE, this leaves the comparison for an index to use.
+            return f"({self._holds(parameters, subject, kind)} AND {subject} IS DISTINCT FROM NULL)"
+        return f"EXISTS (SELECT FROM (SELECT {elements}) e(v) WHERE {holds})"
+
+    def _holds(self, parameters: Parameters, value: str, kind: DataType) -> str:
+        parts = []
+        for operator, texts, cast in self.operands:
+            if operator == "=":
+                parts.append(kind.compare(value, "=", f"ANY ({cast.bind_all(parameters, texts)})"))
+                continue
+            bound = cast.bind(parameters, texts[0])
+            parts.append(kind.compare(value, operator, bound))
+            if kind.name == datatypes.JSONB:  # It sorts any boolean above any number, and so on.
+                parts.append(
+                    f"pg_catalog.jsonb_typeof({value}) {EQUALS} pg_catalog.jsonb_typeof({bound})"
+                )
+        return f"{'NOT ' if self.is_except else ''}({' AND '.join(parts)})"
+
+
+class Absence(NamedTuple):
+    """is_null, or with `or_empty` is_empty."""
+
+    subject: Subject
+    or_empty: bool
+    wanted: bool
+
+    def sql(self, parameters: Parameters, alias: str | None) -> str:
+        holds = f"{self.subject.plain_sql(parameters, alias)} IS NULL"
+        if self.or_empty and self.subject.path is not None:
+            holds += f" OR {self.subject.sql(parameters, alias)} {EQUALS} '[]'"
+        elif self.or_empty and self.subject.type.element:
+            holds += f" OR pg_catalog.cardinality({self.subject.sql(parameters, alias)}) {EQUALS} 0"
+        return f"{'' if self.wanted else 'NOT '}({holds})"
+
+
+class Group(NamedTuple):
+    must: "list[Condition]"
+    should: "list[Condition]"
+    must_not: "list[Condition]"
+
+    def sql(self, parameters: Parameters, alias: str | None) -> str:
+        parts = [each.sql(parameters, alias) for each in self.must]
+        parts += [f"NOT {each.sql(parameters, alias)}" for each in self.must_not]
+        if self.should:
+            parts.append(f"({' OR '.join(each.sql(parameters, alias) for each in self.should)})")
+        return f"({' AND '.join(parts)})"
+
+
+Condition = Group | Comparison | Absence
+
+
+class Filter:
+    """`meanings` come from an earlier reading of the same filter, perhaps in another session."""
+
+    def __init__(self, binding: Binding, text: str, meanings: Meanings | None = None) -> None:
+        self._binding = binding
+        self.meanings = dict(meanings or {})
+        self._root = self._group(values.parse(text, "filter", limits.FILTER_JSON), "filter")
+
+    def sql(self, parameters: Parameters, alias: str | None) -> str:
+        """The condition, on the columns of the table that has this alias, or on bare names."""
+        return self._root.sql(parameters, alias)
+
+    def _group(self, document: object, field: str) -> Group:
+        given = values.record(document, field, optional=CLAUSES, nulls=False)
+        group = Group(*(self._members(given.get(each, []), f"{field}.{each}") for each in CLAUSES))
+        if "should" in given and not group.should:
+            raise invalid(f"{field}.should is empty", "Add a condition, or leave it out.")
+        if not any(group):
+            raise invalid(f"{field} is empty", "Add a condition, or pass NULL for no filter.")
+        return group
+
+    def _members(self, entries: object, field: str) -> list[Condition]:
+        listed = enumerate(values.array(entries, field))
+        return [self._member(entry, f"{field}[{index}]") for index, entry in listed]
+
+    def _member(self, entry: object, field: str) -> Condition:
+        if isinstance(entry, dict) and not entry.keys().isdisjoint(CLAUSES):
+            return self._group(entry, field)
+        given = values.record(entry, field, ("key",), TESTS, nulls=False)
+        tested = subject(self._binding, given.pop("key"), f"{field}.key")
+        if len(given) != 1:
+            raise invalid(f"{field} needs exactly one test", f"Use one of: {', '.join(TESTS)}.")
+        ((test, argument),) = given.items()
+        field = f"{field}.{test}"
+        if test == "match":
+            return self._match(tested, argument, field)
+        if test == "range":
+            return self._range(tested, argument, field)
+        return Absence(tested, test == "is_empty", values.boolean(argument, field))
+
+    def _match(self, tested: Subject, argument: object, field: str) -> Comparison:
+        form, wanted = "value", argument
+        if isinstance(argument, dict):
+            given = values.record(argument, field, optional=("value", "any", "except"), nulls=False)
+            if len(given) != 1:
+                raise invalid(f"{field} needs exactly one field", "Use value, any or except.")
+            ((form, wanted),) = given.items()
+            field = f"{field}.{form}"
+        items = [wanted] if form == "value" else values.array(wanted, field)
+        if not items:
+            raise invalid(f"{field} is empty", "List at least one value.")
+        return Comparison(tested, [self._operand(tested, "=", items, field)], form == "except")
+
+    def _range(self, tested: Subject, argument: object, field: str) -> Comparison:
+        given = values.record(argument, field, optional=tuple(BOUNDS), nulls=False)
+        if not given:
+            raise invalid(f"{field} is empty", f"Give at least one of: {', '.join(BOUNDS)}.")
+        operands = []
+        for bound, limit in given.items():
+            values.scalar_text(limit, f"{field}.{bound}")
+            operands.append(self._operand(tested, BOUNDS[bound], [limit], f"{field}.{bound}"))
+        return Comparison(tested, operands)
+
+    def _operand(self, tested: Subject, operator: str, items: list[object], field: str) -> Operand:
+        session, kind = self._binding.host.session, tested.type.element or tested.type
+        texts = self.meanings.get(field) or [values.literal_text(item, field) for item in items]
+        if kind.name == datatypes.JSONB:
+            pairs = zip(items, texts, strict=True)
+            as_json = [
+                values.dumps(text) if isinstance(item, str) else text for item, text in pairs
+            ]
+            return Operand(operator, as_json, kind)
+        if kind.is_integer and any(isinstance(item, Decimal) for item in items):
+            kind = datatypes.lookup(session, datatypes.NUMERIC_OID)
+        kind.check(session, texts, lambda _: field)
+        kind.check_comparable(session, field)
+        if kind.is_read_by_settings:
+            texts = self.meanings[field] = kind.spell_out(session, texts)
+        return Operand(operator, texts, kind)
+
+
+def subject(binding: Binding, key: object, field: str) -> Subject:
+    registered = binding.use_filter(key, field)
+    kind = binding.type_of(registered.column)
+    if registered.path or kind.name == datatypes.JSONB:
+        jsonb = datatypes.lookup(binding.host.session, datatypes.JSONB_OID)
+        return Subject(registered.column, registered.path or [], jsonb)
+    return Subject(registered.column, None, kind)

@@ -1,0 +1,76 @@
+"""A row's key: how callers write it, and how SQL reads and prints it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .. import limits, values
+from ..errors import invalid
+from ..session import Session
+from .datatypes import DataType
+
+#: The text of each of its columns, in the key's order.
+Key = tuple[str, ...]
+
+
+class KeyColumns(NamedTuple):
+    names: list[str]
+    types: list[DataType]
+
+    @property
+    def is_one_integer(self) -> bool:
+        return len(self.types) == 1 and self.types[0].is_integer
+
+    @property
+    def aliases(self) -> list[str]:
+        """What statements call the key's columns."""
+        return [f"key{index}" for index in range(len(self.names))]
+
+    @property
+    def printed(self) -> list[str]:
+        """Outputs for `datatypes.printing`, which `from_row` reads."""
+        return [f"{alias}::pg_catalog.text" for alias in self.aliases]
+
+    def from_row(self, row: Mapping[str, Any]) -> Key | None:
+        key = tuple(row[f"key{index}"] for index in range(len(self.names)))
+        return None if None in key else key
+
+    def check(self, session: Session, keys: Sequence[Key], field: Callable[[int], str]) -> None:
+        for index, kind in enumerate(self.types):
+            kind.check(session, [key[index] for key in keys], field)
+
+
+def as_string(key: Key) -> str:
+    """The form that results have. Every call takes it back."""
+    return key[0] if len(key) == 1 else values.dumps(key)
+
+
+def from_json(value: object, width: int, field: str) -> Key:
+    """A key of `width` columns, from a JSON value."""
+    if width == 1:
+        return (values.scalar_text(value, field),)
+    key = _from_array(value, width, field)
+    if key is None:
+        raise invalid(f"{field} is or holds a null", "No row has such a key.")
+    return key
+
+
+def from_text(text: str, width: int, field: str) -> Key | None:
+    """As `from_json`, from the text of a SQL value. None if a part is null."""
+    if width == 1:
+        return (text,)
+    return _from_array(values.parse(text, field, limits.KEY_JSON), width, field)
+
+
+def _from_array(value: object, width: int, field: str) -> Key | None:
+    if isinstance(value, str):
+        value = values.parse(value, field, limits.KEY_JSON)
+    if value is None:
+        return None
+    if not isinstance(value, list) or len(value) != width:
+        raise invalid(
+            f"{field} must be a JSON array of {width} values",
+            "Give the key's columns in order, as jsonb_build_array() does.",
+        )
+    if None in value:
+        return None
+    return tuple(values.literal_text(part, f"each part of {field}") for part in value)

@@ -1,0 +1,81 @@
+"""Finding rows by their keys, in a time that grows with the keys and not with the table."""
+
+from collections.abc import Iterator, Sequence
+
+from ..session import Parameters, identifier
+from . import datatypes
+from .binding import Binding
+from .keys import Key
+
+ALIAS = "t"
+# Planning takes as long as keys times partitions, and each partition takes locks.
+KEYS_PER_PARTITIONED_LOOKUP = 100
+
+
+def column(name: str) -> str:
+    return identifier(ALIAS, name)
+
+
+def batches(binding: Binding, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
+    """At least one, because privileges count even with no row to read."""
+    size = KEYS_PER_PARTITIONED_LOOKUP if binding.table.is_partitioned else len(keys) + 1
+    for start in range(0, len(keys) or 1, size):
+        yield keys[start : start + size]
+
+
+def select(
+    binding: Binding,
+    parameters: Parameters,
+    keys: Sequence[Key],
+    outputs: Sequence[str],
+    condition: str = "true",
+) -> str:
+    """The outputs of each key's row, with the key's own columns and its position, `n`.
+
+    There is room for one row too many, which shows that a key is not unique.
+    """
+    key = binding.key
+    conditions = [condition] if keys else [condition, "false"]
+    own_columns, given, casts = [], [], []
+    for index, (name, kind, alias) in enumerate(
+        zip(key.names, key.types, key.aliases, strict=True)
+    ):
+        texts = [each[index] for each in keys]
+        own_columns.append(f"{column(name)} AS {alias}")
+        conditions.append(kind.compare(column(name), "=", f"k.{alias}"))
+        if texts and binding.table.is_partitioned and not kind.element:
+            conditions.append(_among(parameters, column(name), kind, texts))
+        # The subquery hides how many there are, so that a longer list gets no other plan.
+        given.append(f"pg_catalog.unnest((SELECT {parameters.bind_texts(texts)}))")
+        casts.append(f"{alias}::{kind.input_name}")
+    # A cast is not leakproof: in the join condition, a policy would cost it the index.
+    named = (
+        f"SELECT {', '.join(casts)}, n FROM ROWS FROM ({', '.join(given)})"
+        f" WITH ORDINALITY given({', '.join(key.aliases)}, n) OFFSET 0"
+    )
+    row = (
+        f"SELECT {', '.join([*own_columns, *outputs])} FROM {binding.table.sql} {ALIAS}"
+        f" WHERE {' AND '.join(conditions)}{' OFFSET 0' if _has_usable_index(binding) else ''}"
+    )
+    return f"SELECT k.n, r.* FROM ({named}) k, LATERAL ({row}) r LIMIT {len(keys) + 1}"
+
+
+def _has_usable_index(binding: Binding) -> bool:
+    """If so, OFFSET 0 makes each key one probe of it. Left to choose, the planner would scan
+    all of a large tenant's rows, taking it for an average one."""
+    table, key = binding.table, binding.key
+    return all(kind.has_leakproof_equality for kind in key.types) and (
+        table.has_unique_index(key.names) or table.beneath.seems_to_index(table.pins(key.names))
+    )
+
+
+def _among(parameters: Parameters, value: str, kind: datatypes.DataType, texts: list[str]) -> str:
+    """A condition that spares other partitions from being planned and locked.
+
+    As a plain = ANY it would also go into every probe of the index, and repeat it for each value.
+    """
+    first, *others = dict.fromkeys(texts)
+    parts = [kind.compare(value, "=", kind.bind(parameters, first))]
+    if others:
+        parts.append(kind.compare(value, "=", f"ANY ({kind.bind_all(parameters, others)})"))
+    return f"({' OR '.join(parts)})"

@@ -1,0 +1,181 @@
+"""Reading JSON, and checking arguments and JSON values."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from . import limits
+from .errors import invalid, too_large
+
+
+def dumps(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def dumps_with(fields: Mapping[str, object], key: str, json_text: str) -> str:
+    """An object with one more member, whose value is JSON already."""
+    return f'{dumps(fields)[:-1]}, "{key}": {json_text}}}'
+
+
+def parse(text: str | None, field: str, ceilings: tuple[int, int]) -> Any:
+    """A JSON argument, within its ceilings. SQL's NULL and JSON's null are both None.
+
+    A number with a fraction is a Decimal, because keys and filters need all of its digits.
+    """
+    if text is None:
+        return None
+    max_bytes, max_tokens = ceilings
+    if size(text) > max_bytes:
+        raise too_large(f"{field} is larger than {max_bytes} bytes", "Send less in one call.")
+    try:
+        document = json.loads(text, parse_float=Decimal)
+    except (ValueError, ArithmeticError, RecursionError):
+        raise invalid(f"{field} is not valid JSON", "Send one JSON value.") from None
+    level, tokens = [document], 0
+    for _ in range(limits.JSON_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, (dict, list))]
+        tokens += len(level) + len(containers)
+        level = []
+        for container in containers:
+            if isinstance(container, dict):
+                tokens += len(container)
+                level.extend(container.values())
+            else:
+                level.extend(container)
+        if tokens > max_tokens:
+            raise too_large(f"{field} has more than {max_tokens} tokens", "Send less in one call.")
+        if not containers:
+            return document
+    raise too_large(f"{field} is nested deeper than {limits.JSON_DEPTH} levels", "Flatten it.")
+
+
+def size(text: str) -> int:
+    """Bytes in UTF-8."""
+    return len(text) if text.isascii() else len(text.encode())
+
+
+def record(
+    value: object,
+    field: str,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    *,
+    nulls: bool = True,
+) -> dict[str, Any]:
+    """An object with known fields. Those that are null are left out, or without `nulls` refused."""
+    if not isinstance(value, dict):
+        problem = "must be a JSON object"
+    elif any(key not in required and key not in optional for key in value):
+        problem = "has an unknown field"
+    elif missing := [key for key in required if value.get(key) is None]:
+        problem = f"lacks {missing[0]}"
+    elif not nulls and None in value.values():
+        problem = "has a field that is null"
+    else:
+        return {key: item for key, item in value.items() if item is not None}
+    raise invalid(f"{field} {problem}", f"Its fields are: {', '.join([*required, *optional])}.")
+
+
+def array(value: object, field: str, at_most: int | None = None) -> list[Any]:
+    if not isinstance(value, list):
+        raise invalid(f"{field} must be an array", "Write it in square brackets.")
+    if at_most is not None and len(value) > at_most:
+        raise too_large(f"{field} has more than {at_most} entries", f"Keep at most {at_most}.")
+    return value
+
+
+def integer(value: object, field: str, low: int = 1, high: int = limits.INT64) -> int:
+    if isinstance(value, Decimal) and low <= value <= high and value == int(value):
+        value = int(value)
+    if type(value) is not int or not low <= value <= high:
+        raise invalid(f"{field} must be an integer in range", f"Give one from {low} to {high}.")
+    return value
+
+
+def number(value: object, field: str) -> float:
+    """A value that a double can hold."""
+    if isinstance(value, (float, int, Decimal)) and not isinstance(value, bool):
+        double = float(Decimal(value))  # An int that is too large would raise instead.
+        has_underflowed = double == 0 and value != 0
+        if math.isfinite(double) and not has_underflowed:
+            return double
+    raise invalid(f"{field} must be a finite number", "Give one that fits double precision.")
+
+
+def boolean(value: object, field: str) -> bool:
+    if not isinstance(value, bool):
+        raise invalid(f"{field} must be true or false", "Give a boolean.")
+    return value
+
+
+def string(value: object, field: str, max_bytes: int) -> str:
+    if not isinstance(value, str):
+        raise invalid(f"{field} must be a string", "Give it as text, not as NULL or a number.")
+    if size(value) > max_bytes:
+        raise too_large(f"{field} is longer than {max_bytes} bytes", "Shorten it.")
+    return value
+
+
+def words(value: object, field: str, max_bytes: int) -> str:
+    """A string that is not blank."""
+    text = string(value, field, max_bytes)
+    if not text.strip():
+        raise invalid(f"{field} must not be blank", "Give it some text.")
+    return text
+
+
+def name(value: object, field: str) -> str:
+    return words(value, field, limits.NAME_BYTES)
+
+
+def names(value: object, field: str, at_most: int) -> list[str]:
+    found = [name(each, f"each of {field}") for each in array(value, field, at_most)]
+    if len(set(found)) < len(found):
+        raise invalid(f"{field} repeats a name", "Give each once.")
+    return found
+
+
+def choice(value: object, field: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise invalid(f"{field} is not a known value", f"Use one of: {', '.join(choices)}.")
+    return value
+
+
+def scalar_text(value: object, field: str) -> str:
+    """A JSON string or number, as the text that PostgreSQL would read it from."""
+    if isinstance(value, str):
+        # JSON can spell both, but PostgreSQL's text holds neither.
+        if "\0" in value or value.encode(errors="ignore").decode() != value:
+            raise invalid(f"{field} is not valid text", "It may hold no NUL and no lone surrogate.")
+        return value
+    if isinstance(value, bool) or not isinstance(value, (int, float, Decimal)):
+        raise invalid(f"{field} must be a string or a number", "Give a single value.")
+    number(value, field)
+    return f"{value:f}" if isinstance(value, Decimal) and value else str(value)
+
+
+def literal_text(value: object, field: str) -> str:
+    """As `scalar_text`, but also of true and false."""
+    return dumps(value) if isinstance(value, bool) else scalar_text(value, field)
+
+
+def timeout(value: object, field: str = "timeout_millis") -> int:
+    return integer(value, field, 1, limits.WAIT_MILLIS)
+
+
+def flat(items: list[Any] | None, field: str) -> list[Any]:
+    """A SQL array of one dimension. NULL counts as empty."""
+    if items and isinstance(items[0], list):
+        raise invalid(f"{field} has more than one dimension", "Give a flat array.")
+    return items or []
+
+
+def first_positions(keys: list[Any] | None, field: str) -> dict[str, int]:
+    """Each key that is not NULL, in order, with where it first stands, from 1."""
+    positions: dict[str, int] = {}
+    for position, key in enumerate(flat(keys, field), 1):
+        if key is not None:
+            positions.setdefault(key, position)
+    return positions

@@ -1,0 +1,1 @@
+"""Talking to workers, which are not trusted."""

@@ -1,0 +1,100 @@
+"""Trying several addresses in order, within one deadline, staying cancellable."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from ..definitions import TlsFiles
+from ..session import Session
+from .addresses import Address
+from .frames import Answer, Greeting
+from .link import Link, Waiting, wait
+
+Result = TypeVar("Result")
+
+SLICE_SECONDS = 0.02
+GREETING_PATIENCE_SECONDS = 1.0
+TIMED_OUT = Answer({}, "timeout", "no answer came in time")
+
+
+class Attempt(Generic[Result]):
+    """A conversation with one address. Once the worker has greeted, `talk` leads it."""
+
+    def __init__(self, link: Link, talk: "Talk[Result]") -> None:
+        self.link = link
+        self.started = time.monotonic()
+        self.event = 0
+        self.is_finished = False
+        self.result: Result | None = None
+        #: Why there is no result.
+        self.failure = TIMED_OUT
+        self._steps = self._converse(talk)
+
+    def advance(self) -> None:
+        try:
+            self.event = next(self._steps)
+        except StopIteration as end:
+            self.is_finished, self.result = True, end.value
+        except OSError as error:
+            self.is_finished, self.failure = True, self.link.failure(error)
+
+    def _converse(self, talk: "Talk[Result]") -> Waiting[Result | None]:
+        greeting = yield from self.link.greet()
+        return (yield from talk(self, greeting))
+
+
+#: It returns None to let the next address try.
+Talk = Callable[[Attempt[Result], Greeting], Waiting[Result | None]]
+
+
+def try_addresses(
+    session: Session,
+    addresses: Sequence[str],
+    tls: TlsFiles | None,
+    deadline: float,
+    talk: Talk[Result],
+) -> list[Attempt[Result]]:
+    """The attempts made, ending as soon as one has a result.
+
+    The next address starts when the last has failed, or has used its share of the time.
+    A slow attempt is not abandoned for that: it may still answer first.
+    """
+    attempts: list[Attempt[Result]] = []
+    ready: list[Link] = []
+    next_check = time.monotonic() + SLICE_SECONDS
+    try:
+        while (now := time.monotonic()) < deadline:
+            untried = len(addresses) - len(attempts)
+            if untried and (not attempts or now >= _patience_ends(attempts[-1], deadline, untried)):
+                attempts.append(Attempt(Link(Address.parse(addresses[len(attempts)]), tls), talk))
+                ready.append(attempts[-1].link)
+            for attempt in attempts:
+                if attempt.link in ready:
+                    attempt.advance()
+                    if attempt.result is not None:
+                        return attempts
+            waiting = [(each.link, each.event) for each in attempts if not each.is_finished]
+            if not waiting and len(attempts) == len(addresses):
+                break
+            ready = wait(waiting, min(next_check, deadline) - time.monotonic()) if waiting else []
+            if time.monotonic() >= next_check:
+                session.check_for_interrupts()
+                next_check = time.monotonic() + SLICE_SECONDS
+        return attempts
+    finally:
+        for attempt in attempts:
+            attempt.link.close()
+
+
+def why_none_answered(attempts: Sequence[Attempt[Result]]) -> Answer:
+    if attempts and all(each.is_finished for each in attempts):
+        return attempts[-1].failure
+    return TIMED_OUT
+
+
+def _patience_ends(attempt: Attempt[Result], deadline: float, untried: int) -> float:
+    if attempt.is_finished:
+        return 0
+    share = (deadline - attempt.started) / (untried + 1)
+    has_greeted = attempt.link.greeting is not None
+    return attempt.started + (share if has_greeted else min(share, GREETING_PATIENCE_SECONDS))

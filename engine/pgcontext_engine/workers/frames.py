@@ -1,0 +1,136 @@
+"""Reading what a worker writes: its greeting, and its answers. None of it is trusted."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from .. import limits, values
+from ..errors import CANCELLED, Refusal, invalid
+
+FAILURE_REASONS = ("unavailable", "timeout", "crash", "partial_output", "expired")
+# Only a caller may cancel. A worker that could would end the caller's statement.
+CALLERS_REASONS = (*FAILURE_REASONS, "cancelled")
+RESPONSE_FIELDS = ("version", "request_id", "model", "model_revision", "scores")
+FAILURE_FIELDS = ("version", "request_id", "error", "failure_reason")
+SCORE_FIELDS = ("occurrence_id", "score")
+
+
+class ServedModel(NamedTuple):
+    model: str
+    model_revision: int
+    external: bool
+    max_candidates: int
+    max_request_bytes: int
+
+
+class Greeting(NamedTuple):
+    now_micros: int
+    models: list[ServedModel]
+
+    def matching(self, model: str | None, revision: int | None) -> list[ServedModel]:
+        """None matches any."""
+        return [
+            each
+            for each in self.models
+            if model in (None, each.model) and revision in (None, each.model_revision)
+        ]
+
+
+class Asked(NamedTuple):
+    """What an answer must fit."""
+
+    request_id: int
+    model: str
+    model_revision: int
+    occurrence_ids: Collection[int]
+
+
+class Answer(NamedTuple):
+    """Scores by occurrence, or the wire's word for why there are none."""
+
+    scores: dict[int, float]
+    failure: str | None = None
+    #: The failure's cause, for people.
+    cause: str = ""
+
+
+def read_greeting(line: bytes) -> Greeting | None:
+    """Fields that this version does not know are ignored, so workers can upgrade first."""
+    try:
+        greeting = values.parse(line.decode(), "greeting", limits.LARGE_JSON)
+        values.integer(greeting["version"], "version", 1, 1)
+        models = [
+            ServedModel(
+                values.name(each["model"], "model"),
+                values.integer(each["model_revision"], "model_revision"),
+                values.boolean(each["external"], "external"),
+                values.integer(each["max_candidates"], "max_candidates"),
+                values.integer(each["max_request_bytes"], "max_request_bytes"),
+            )
+            for each in values.array(greeting["models"], "models")
+        ]
+        return Greeting(values.integer(greeting["now_micros"], "now_micros", 0, 2**62), models)
+    except (Refusal, UnicodeError, LookupError, TypeError):
+        return None
+
+
+def read_answer(line: bytes, asked: Asked) -> Answer:
+    """A line that came straight from a worker, which is to blame if it is malformed."""
+    try:
+        return from_line(parse(line.decode(), "it"), asked, FAILURE_REASONS)
+    except UnicodeError:
+        raise malformed("it is not UTF-8") from None
+    except Refusal as refusal:
+        raise malformed(str(refusal)) from None
+
+
+def malformed(problem: str) -> Refusal:
+    message = f"the worker's answer is malformed: {problem}"
+    return invalid(message, "Check what listens at its address.").blame_reranker()
+
+
+def parse(text: str | None, field: str) -> object:
+    return values.parse(text, field, limits.ANSWER_JSON)
+
+
+def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> Answer:
+    if values.choice(reason, "failure_reason", known) == "cancelled":
+        raise Refusal(CANCELLED, "reranking was cancelled", "The request stays open.")
+    return Answer({}, str(reason))
+
+
+def from_response(document: object, asked: Asked) -> Answer:
+    response = values.record(document, "response", RESPONSE_FIELDS)
+    values.integer(response["version"], "response.version", 3, 3)
+    for field in ("request_id", "model_revision"):
+        response[field] = values.integer(response[field], f"response.{field}")
+    for field in ("request_id", "model", "model_revision"):
+        if response[field] != getattr(asked, field):
+            raise invalid(
+                f"response.{field} is not the request's", "Pass the answer to this very envelope."
+            )
+    unanswered, scores = set(asked.occurrence_ids), {}
+    for index, entry in enumerate(values.array(response["scores"], "response.scores")):
+        field = f"response.scores[{index}]"
+        given = values.record(entry, field, SCORE_FIELDS)
+        occurrence = values.integer(given["occurrence_id"], f"{field}.occurrence_id")
+        if occurrence not in unanswered:
+            raise invalid(
+                f"{field}.occurrence_id is unknown or repeated", "Score each candidate once."
+            )
+        unanswered.remove(occurrence)
+        scores[occurrence] = values.number(given["score"], f"{field}.score")
+    return Answer(scores)
+
+
+def from_line(document: object, asked: Asked, known: Sequence[str] = CALLERS_REASONS) -> Answer:
+    """A response or a failure."""
+    if not (isinstance(document, dict) and ("failure_reason" in document or "error" in document)):
+        return from_response(document, asked)
+    line = values.record(document, "line", FAILURE_FIELDS)
+    values.integer(line["version"], "line.version", 1, 1)
+    if values.integer(line["request_id"], "line.request_id") != asked.request_id:
+        raise invalid("line.request_id is not the request's", "Pass the worker's line unchanged.")
+    reason = line["failure_reason"]
+    if line["error"] != reason and (line["error"], reason) != ("circuit_open", "unavailable"):
+        raise invalid("line.error does not go with its reason", "Pass the worker's line unchanged.")
+    return from_reason(reason, known)

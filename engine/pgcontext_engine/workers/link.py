@@ -1,0 +1,171 @@
+"""One connection to a worker, which never blocks.
+
+Methods that may wait are generators. They yield the poll event that they need, or 0 to be
+called again shortly. So one client serves a backend that must stay cancellable, a thread and
+an event loop.
+"""
+
+import errno
+import os
+import select
+import socket
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .. import limits
+from ..definitions import TlsFiles
+from . import frames
+from .addresses import Address, is_loopback
+from .frames import Greeting
+
+if TYPE_CHECKING:
+    import ssl
+
+Result = TypeVar("Result")
+Waiting = Generator[int, None, Result]
+SHORTLY_SECONDS = 0.001
+
+
+class LinkFailure(OSError):
+    """The message holds nothing that was sent or received."""
+
+
+class Link:
+    """Any method may raise OSError. Closing is what cancels the worker's work."""
+
+    def __init__(self, address: Address, tls: "TlsFiles | ssl.SSLContext | None" = None) -> None:
+        self._address = address
+        self._tls = None if address.port is None else tls
+        self._socket: socket.socket | None = None
+        self._received = b""
+        self._wants: dict[type[OSError], int] = {}
+        self.greeting: Greeting | None = None
+
+    def fileno(self) -> int:
+        return self._socket.fileno() if self._socket else -1
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+    def greet(self) -> Waiting[Greeting]:
+        """Connect, and read what the worker says of itself."""
+        yield from self._connect()
+        if self._tls:
+            yield from self._start_tls(self._tls)
+        self.greeting = frames.read_greeting((yield from self._receive_line()))
+        if self.greeting is None:
+            raise LinkFailure("what answered is not a worker of this version")
+        return self.greeting
+
+    def ask(self, line: bytes) -> Waiting[bytes]:
+        assert self._socket is not None
+        unsent = memoryview(line + b"\n")
+        while unsent:
+            unsent = unsent[(yield from self._try(select.POLLOUT, self._socket.send, unsent)) :]
+        return (yield from self._receive_line())
+
+    def failure(self, error: OSError) -> frames.Answer:
+        """What an error of this link counts as."""
+        word = "unavailable" if self.greeting is None else "crash"
+        return frames.Answer({}, word, error.strerror or str(error))
+
+    def _connect(self) -> Waiting[None]:
+        place, port = self._address
+        targets: list[tuple[int, Any]] = [(socket.AF_UNIX, place)]
+        if port is not None:
+            targets = yield from _resolve(place, port)
+            if not self._tls and not all(is_loopback(target[0]) for _, target in targets):
+                raise LinkFailure("beyond loopback, TLS is required")
+        for family, target in targets:
+            self.close()
+            self._socket = socket.socket(family)
+            self._socket.setblocking(False)
+            status = self._socket.connect_ex(target)
+            if status == errno.EINPROGRESS:
+                yield select.POLLOUT
+                status = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+            if not status:
+                if port is not None:
+                    self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return
+        raise OSError(status, os.strerror(status))
+
+    def _start_tls(self, tls: "TlsFiles | ssl.SSLContext") -> Waiting[None]:
+        import ssl  # Most links have no TLS, and each new backend would pay for it.
+
+        if isinstance(tls, TlsFiles):
+            files, tls = tls, ssl.create_default_context(cafile=tls.authority)
+            # With no password given, OpenSSL would ask the server's terminal for one.
+            tls.load_cert_chain(files.certificate, files.key, password="")
+        assert self._socket is not None
+        self._socket = secured = tls.wrap_socket(
+            self._socket, server_hostname=self._address.place, do_handshake_on_connect=False
+        )
+        self._wants = {ssl.SSLWantReadError: select.POLLIN, ssl.SSLWantWriteError: select.POLLOUT}
+        yield from self._try(select.POLLIN, secured.do_handshake)
+
+    def _receive_line(self) -> Waiting[bytes]:
+        """One line. One that passes the limit comes back empty, and so malformed."""
+        assert self._socket is not None
+        while b"\n" not in self._received and len(self._received) <= limits.ANSWER_BYTES:
+            chunk = yield from self._try(select.POLLIN, self._socket.recv, 65536)
+            if not chunk:
+                raise LinkFailure("the worker closed the connection")
+            self._received += chunk
+        line, ending, self._received = self._received.partition(b"\n")
+        return line if ending and len(line) <= limits.ANSWER_BYTES else b""
+
+    def _try(
+        self, event: int, operation: Callable[..., Result], *arguments: object
+    ) -> Waiting[Result]:
+        while True:
+            try:
+                return operation(*arguments)
+            except OSError as error:
+                if not isinstance(error, (BlockingIOError, *self._wants)):
+                    raise
+                event = self._wants.get(type(error), event)
+            yield event
+
+
+def wait(waiting: Sequence[tuple[Link, int]], seconds: float) -> list[Link]:
+    """Block until some of these links have the event that they yielded, or the time is up."""
+    poll = select.poll()
+    for link, event in waiting:
+        if event:
+            poll.register(link, event)
+        else:
+            seconds = min(seconds, SHORTLY_SECONDS)
+    ready = dict(poll.poll(max(seconds, 0) * 1000))
+    return [link for link, event in waiting if not event or link.fileno() in ready]
+
+
+def _resolve(host: str, port: int) -> Waiting[list[tuple[int, Any]]]:
+    found: list[tuple[int, Any]] = []
+
+    def look_up(flags: int) -> None:
+        try:
+            entries = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM, flags=flags)
+        except OSError:
+            return
+        found.extend((entry[0], entry[4]) for entry in entries)
+
+    look_up(0 if host == "localhost" else socket.AI_NUMERICHOST)
+    if not found:
+        import signal
+        import threading
+
+        # A name server can stall past any cancellation, so a thread waits for it. The
+        # thread inherits a mask that leaves PostgreSQL's signals to the backend.
+        thread = threading.Thread(target=look_up, args=[0], daemon=True)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            thread.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        while thread.is_alive():
+            yield 0
+    if not found:
+        raise LinkFailure("the host name does not resolve")
+    return found

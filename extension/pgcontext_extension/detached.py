@@ -1,0 +1,150 @@
+"""Prepare and finalize: reranking in which the caller carries the envelope to a worker."""
+
+from collections.abc import Callable
+
+from pgcontext_engine import limits, values
+from pgcontext_engine.errors import invalid
+from pgcontext_engine.host import Host
+from pgcontext_engine.ranking import answers
+from pgcontext_engine.ranking.candidates import Candidate
+from pgcontext_engine.ranking.envelope import Envelope, new_request_id
+from pgcontext_engine.ranking.recheck import Recheck
+from pgcontext_engine.ranking.release import Released, release
+from pgcontext_engine.sources import collection as collections
+from pgcontext_engine.sources import filters, keys
+from pgcontext_engine.sources.binding import Binding, changed, rebind
+from pgcontext_engine.sources.filters import Filter, Meanings, Subject
+from pgcontext_engine.sources.rows import Reader
+from pgcontext_engine.workers import frames
+from pgcontext_engine.workers.frames import Answer, Asked
+
+from . import given_candidates, roles, stored_requests
+from .stored_requests import Terms
+
+
+def prepare(
+    host: Host,
+    collection: str | None,
+    source_name: str | None,
+    query: str | None,
+    candidates_json: str | None,
+    model: str | None,
+    model_revision: int | None,
+    ttl_millis: int | None,
+    failure_policy: str | None,
+    filter_json: str | None,
+    allow_partial: bool | None,
+) -> str | None:
+    roles.require_execute(host, "prepare_semantic_rerank")
+    query = values.words(query, "query", limits.QUERY_BYTES)
+    model = values.name(model, "model")
+    model_revision = values.integer(model_revision, "model_revision")
+    ttl_millis = values.timeout(ttl_millis, "ttl_millis")
+    fallback = answers.allows_fallback(failure_policy)
+    allow_partial = values.boolean(allow_partial, "allow_partial")
+    document = values.parse(candidates_json, "candidates", limits.LARGE_JSON)
+    binding = Binding(host, collections.get(host, collection), source_name)
+    asked = given_candidates.parse(document, binding.key)
+    reader = _reader(binding, filter_json, {}, asked)
+    if not asked:
+        return None
+    named = [each.key for each in asked]
+    binding.key.check(host.session, named, lambda index: f"the key of candidates[{index}]")
+    released = release(reader, asked, strict=True)
+
+    envelope = Envelope(new_request_id(), model, model_revision, query, released)
+    terms = Terms(
+        collection=binding.collection.name,
+        source_name=binding.source.name,
+        filter_json=filter_json,
+        filter_meanings=reader.filter.meanings if reader.filter else {},
+        filter_keys=list(binding.filters),
+        frozen_binding=binding.frozen(),
+        model=model,
+        model_revision=model_revision,
+        fallback=fallback,
+        allow_partial=allow_partial,
+    )
+    expiry = stored_requests.store(host, envelope.request_id, ttl_millis, terms, released)
+    # A line that is too large raises, which takes the stored request with it.
+    return envelope.checked_line(host.session, expiry)
+
+
+def finalize(
+    host: Host, request_id: int | None, response: str | None, failure_reason: str | None
+) -> str:
+    roles.require_execute(host, "finalize_semantic_rerank")
+    request_id = values.integer(request_id, "request_id", -limits.INT64 - 1)
+    if (response is None) == (failure_reason is None):
+        raise invalid("give exactly one of response and failure_reason", "Leave the other NULL.")
+    if response is None:
+        return _finalize(host, request_id, lambda _: frames.from_reason(failure_reason))
+    document = frames.parse(response, "response")
+    return _finalize(host, request_id, lambda asked: frames.from_response(document, asked))
+
+
+def finalize_line(host: Host, line: str | None) -> str:
+    roles.require_execute(host, "finalize_worker_line")
+    document = frames.parse(line, "line")
+    if not isinstance(document, dict):
+        raise invalid("line must be a JSON object", "Pass one line of the worker's output.")
+    request_id = values.integer(document.get("request_id"), "line.request_id")
+    return _finalize(host, request_id, lambda asked: frames.from_line(document, asked))
+
+
+def _finalize(host: Host, request_id: int, validate: Callable[[Asked], Answer]) -> str:
+    request = stored_requests.load(host, request_id)
+    terms, released = request.terms, request.released
+    answer = validate(Envelope(request_id, terms.model, terms.model_revision, "", released).asked)
+    order = answers.order(
+        released,
+        answer,
+        late=stored_requests.claim(host, request, answer),
+        fallback=terms.fallback,
+        allow_partial=terms.allow_partial,
+    )
+
+    collection = collections.find(host, terms.collection)
+    binding = rebind(host, collection, terms.source_name, terms.filter_keys)
+    if binding.frozen() != terms.frozen_binding:
+        raise changed()
+    named = [each.candidate for each in released]
+    recheck = Recheck(_reader(binding, terms.filter_json, terms.filter_meanings, named), order.rows)
+    if not terms.allow_partial:
+        recheck.require_visible()
+    recheck.require_unedited()
+
+    is_partial = len(recheck.kept) < len(released)
+    return values.dumps(
+        {
+            "request_id": request_id,
+            "status": order.status(is_partial),
+            "completion": "partial" if is_partial else "complete",
+            "degraded_reason": order.degraded_reason,
+            "model": terms.model,
+            "model_revision": terms.model_revision,
+            "source_registration_revision": binding.source.revision,
+            "results": [_result(each, order.score(each)) for each in recheck.kept],
+        }
+    )
+
+
+def _result(row: Released, score: float | None) -> dict[str, object]:
+    return row.candidate.provenance() | {
+        "point_id": row.point_id,
+        "source_key": keys.as_string(row.candidate.key),
+        "score": row.candidate.fused_score if score is None else score,
+        "source_version": row.version,
+    }
+
+
+def _reader(
+    binding: Binding, filter_json: str | None, meanings: Meanings, named: list[Candidate]
+) -> Reader:
+    row_filter = None if filter_json is None else Filter(binding, filter_json, meanings)
+    metadata: dict[str, Subject] = {}
+    for each in named:
+        for index, key in enumerate(each.metadata):
+            if key not in metadata:
+                metadata[key] = filters.subject(binding, key, f"{each.field}.metadata[{index}].key")
+    return Reader(binding, row_filter, metadata)

@@ -1,0 +1,59 @@
+"""Where every PL/Python function of the extension comes in, and every error goes out."""
+
+import importlib
+
+import plpy
+from pgcontext_engine.errors import DatabaseError, Refusal
+from pgcontext_engine.host import Host
+
+from .registry import Registry
+from .session import ServerSession
+
+_session = ServerSession()
+_host = Host(_session, Registry(_session))
+
+
+class Failure(plpy.Error):
+    """PL/Python takes an error's fields from these attributes."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(str(refusal))
+        self.sqlstate = refusal.sqlstate
+        self.hint = refusal.hint
+        if refusal.by_reranker:
+            self.constraint_name = "reranker"
+
+
+# PL/Python starts a message with the exception's name, and its module unless built in.
+Failure.__name__ = "pgcontext"
+Failure.__module__ = "builtins"
+
+
+def call(module: str, function: str, arguments: list[object]) -> object:
+    """Run the function that a SQL declaration names, letting no user data into an error."""
+    failure: BaseException
+    try:
+        return getattr(importlib.import_module(f".{module}", __package__), function)(
+            _host, *arguments
+        )
+    except Refusal as refusal:
+        failure = Failure(refusal)
+    except DatabaseError as error:  # Of a statement on the extension's own tables.
+        failure = error.__cause__ or error
+    except plpy.SPIError as cancellation:
+        failure = cancellation
+    except Exception as error:
+        failure = Failure(_internal_error(error))
+    raise failure.with_traceback(None)
+
+
+def _internal_error(error: Exception) -> Refusal:
+    """Say where a bug struck. Python's own message could quote user data."""
+    place = ""
+    traceback = error.__traceback__
+    while traceback:
+        place = f"{traceback.tb_frame.f_code.co_filename}:{traceback.tb_lineno}"
+        traceback = traceback.tb_next
+    return Refusal(
+        "XX000", f"{type(error).__name__} at {place}", "This is a bug; please report it."
+    )

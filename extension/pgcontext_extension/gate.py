@@ -1,0 +1,36 @@
+"""The only way to write the extension's tables, or to read a request.
+
+The caller's side decides what is allowed, as current_user, and leaves one statement
+here in Python memory. The SECURITY DEFINER function pgcontext._gate() runs it. SQL
+cannot reach this memory, so calling that function directly achieves nothing.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pgcontext_engine.errors import denied
+from pgcontext_engine.host import Host
+from pgcontext_engine.session import Rows
+
+_job: tuple[str, str, tuple[object, ...], list[Mapping[str, Any]]] | None = None
+
+
+def run(host: Host, sql: str, types: str, *arguments: object) -> Rows:
+    """Run one fixed statement as the extension's owner, with a pinned search_path."""
+    global _job
+    rows: list[Mapping[str, Any]] = []
+    _job = sql, types, arguments, rows
+    try:
+        host.session.query("SELECT pgcontext._gate()")
+    finally:
+        _job = None
+    return rows
+
+
+def enter(host: Host) -> None:
+    global _job
+    job, _job = _job, None
+    if job is None:
+        raise denied("pgcontext._gate() is internal", "Call the extension's public functions.")
+    sql, types, arguments, rows = job
+    rows.extend(host.session.query(sql, types, *arguments))

@@ -1,0 +1,31 @@
+"""What the views and describe_retriever() cannot tell in SQL: why something is unusable."""
+
+from pgcontext_engine.host import Host
+from pgcontext_engine.search import retrievers
+from pgcontext_engine.session import only_value
+from pgcontext_engine.sources import collection as collections
+
+DESCRIBE = """
+    SELECT pg_catalog.to_jsonb(r) FROM pgcontext.retrievers r WHERE name OPERATOR(pg_catalog.=) $1"""
+
+
+def collection_problem(
+    host: Host, name: str, source_name: str | None, filter_key: str | None
+) -> str | None:
+    found = collections.find(host, name)
+    if found is None:
+        return "it has just been dropped"
+    registered = found.registered
+    part = registered.sources.get(source_name or "") or registered.filters.get(filter_key or "")
+    return found.problem(part.pins if part else None)
+
+
+def retriever_health(host: Host, name: str) -> tuple[bool, str | None]:
+    """Whether it is usable, and its problem."""
+    problem = retrievers.problem(host, retrievers.get(host, name))
+    return (not problem.is_fatal, problem.message) if problem else (True, None)
+
+
+def describe_retriever(host: Host, name: str | None) -> str:
+    retrievers.get(host, name)
+    return str(only_value(host.session.query(DESCRIBE, "text", name)))

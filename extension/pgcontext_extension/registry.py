@@ -1,0 +1,122 @@
+"""The engine's definitions, read from the extension's tables."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pgcontext_engine import values
+from pgcontext_engine.definitions import (
+    FilterKey,
+    Pin,
+    Pins,
+    Registration,
+    Reranker,
+    Retriever,
+    Source,
+    TlsFiles,
+    ViewPin,
+)
+from pgcontext_engine.session import Session, only_value
+
+COLLECTION = "SELECT pgcontext._describe($1::pg_catalog.text)::pg_catalog.text"
+RERANKER = """
+    SELECT *, pgcontext._has_any_role(allowed_roles) AS caller_is_listed
+    FROM pgcontext.rerankers WHERE reranker OPERATOR(pg_catalog.=) $1::pg_catalog.text"""
+RETRIEVER = """
+    SELECT revision, definition::pg_catalog.text, columns::pg_catalog.text,
+           (SELECT id FROM pgcontext._collections c
+            WHERE c.name OPERATOR(pg_catalog.=) (definition OPERATOR(pg_catalog.->>) 'collection')
+              AND orphaned_by IS NULL) AS collection_id,
+           pgcontext._has_any_role(allowed_roles) AS caller_is_listed
+    FROM pgcontext._retrievers WHERE name OPERATOR(pg_catalog.=) $1::pg_catalog.text"""
+
+
+class Registry:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def collection(self, name: str) -> Registration | None:
+        described = only_value(self._session.query(COLLECTION, "text", name))
+        if described is None:
+            return None
+        row = json.loads(described)
+        return Registration(
+            name=row["name"],
+            id=row["id"],
+            revision=row["revision"],
+            table_schema=row["table_schema"],
+            table_name=row["table_name"],
+            table_oid=int(row["table_oid"]),
+            is_pinned=row["is_pinned"],
+            key_columns=row["key_columns"] or list(row["columns"]),
+            key_is_primary=row["key_is_primary"],
+            pins=_pins(row["columns"]),
+            views=[ViewPin(**each) for each in row["views"]],
+            sources={each["name"]: _source(each) for each in row["sources"] or []},
+            filters={each["name"]: _filter_key(each) for each in row["filters"] or []},
+        )
+
+    def reranker(self, name: str) -> Reranker | None:
+        for row in self._session.query(RERANKER, "text", name):
+            files = row["tls_ca_file"], row["tls_cert_file"], row["tls_key_file"]
+            return Reranker(
+                name=name,
+                addresses=row["addresses"],
+                tls=TlsFiles(*files) if row["tls_ca_file"] else None,
+                model=row["model"],
+                model_revision=row["model_revision"],
+                external=row["external"],
+                caller_is_listed=row["caller_is_listed"],
+                lists_any_role=bool(row["allowed_roles"]),
+                max_candidates=row["max_candidates"],
+                max_timeout_millis=row["max_timeout_millis"],
+                switched_off=row["problem"],
+            )
+        return None
+
+    def retriever(self, name: str) -> Retriever | None:
+        for row in self._session.query(RETRIEVER, "text", name):
+            return Retriever(
+                name=name,
+                revision=row["revision"],
+                definition_json=row["definition"],
+                pins=_pins(json.loads(row["columns"])),
+                collection_id=row["collection_id"],
+                caller_is_listed=row["caller_is_listed"],
+            )
+        return None
+
+    def max_rows(self) -> int:
+        return int(only_value(self._session.query("SELECT max_rows FROM pgcontext.settings")))
+
+
+def pins_json(pins: Pins) -> str:
+    return values.dumps({name: pin._asdict() for name, pin in pins.items()})
+
+
+def _pins(stored: Mapping[str, Any]) -> Pins:
+    return {name: Pin(**pin) for name, pin in stored.items()}
+
+
+def _source(row: Mapping[str, Any]) -> Source:
+    return Source(
+        name=row["name"],
+        id=row["id"],
+        revision=row["revision"],
+        text_columns=row["text_columns"],
+        version_column=row["version_column"],
+        max_text_chars=row["max_text_chars"],
+        allow_external=row["allow_external"],
+        pins=_pins(row["columns"]),
+    )
+
+
+def _filter_key(row: Mapping[str, Any]) -> FilterKey:
+    return FilterKey(
+        name=row["name"],
+        id=row["id"],
+        revision=row["revision"],
+        column=row["column_name"],
+        path=row["jsonb_path"],
+        pins=_pins(row["columns"]),
+    )

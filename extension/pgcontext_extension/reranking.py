@@ -1,0 +1,45 @@
+"""The SQL functions that rerank in one call."""
+
+from typing import Any
+
+from pgcontext_engine.host import Host
+from pgcontext_engine.ranking import rerank as engine
+
+from . import roles
+
+
+def rerank(
+    host: Host,
+    collection: str | None,
+    source_name: str | None,
+    query: str | None,
+    keys: list[Any] | None,
+    reranker: str | None,
+    top_n: int | None,
+    min_score: float | None,
+    filter_json: str | None,
+    failure_policy: str | None,
+    timeout_millis: int | None,
+) -> tuple[object, ...]:
+    roles.require_execute(host, "rerank")
+    options = engine.Options(reranker, top_n, min_score, failure_policy, timeout_millis)
+    reranked = engine.rerank(host, collection, source_name, query, keys, filter_json, options)
+    return (
+        [score for _, score in reranked.rows],
+        [row.candidate.position for row, _ in reranked.rows],
+        [row.truncated for row, _ in reranked.rows],
+        reranked.model,
+        reranked.status,
+        reranked.degraded_reason,
+    )
+
+
+def rerank_texts(
+    host: Host, query: str | None, documents: list[Any] | None, *options: Any
+) -> list[tuple[object, ...]]:
+    reranked = engine.rerank_texts(host, query, documents, engine.Options(*options))
+    by_position = dict(enumerate(documents or [], 1))
+    return [
+        (row.candidate.position, by_position[row.candidate.position], score)
+        for row, score in reranked.rows
+    ]

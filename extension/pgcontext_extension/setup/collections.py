@@ -1,0 +1,165 @@
+"""Creating, refreshing and dropping collections."""
+
+from pgcontext_engine import limits, values
+from pgcontext_engine.errors import Refusal, bad_state, invalid
+from pgcontext_engine.host import Host
+from pgcontext_engine.session import catalog_step, only_value
+from pgcontext_engine.sources import catalog
+from pgcontext_engine.sources import collection as collections
+from pgcontext_engine.sources.catalog import Table
+from pgcontext_engine.sources.collection import Collection
+
+from .. import gate, roles
+from ..registry import pins_json
+from . import ownership, sources
+
+TYPES = "text text text oid jsonb text[] bool jsonb"
+INSERT = """
+    INSERT INTO pgcontext._collections
+        (name, table_schema, table_name, table_oid, columns, key_columns, key_is_primary, views, installation)
+    SELECT $1, $2, $3, $4, $5, $6, $7, $8, marker FROM pgcontext._installation
+    ON CONFLICT (name) DO NOTHING RETURNING id"""
+# It leaves an unchanged row alone, so that migrations can rerun.
+UPDATE = """
+    UPDATE pgcontext._collections
+    SET (table_schema, table_name, table_oid, columns, key_columns, key_is_primary, views, installation,
+         revision, view_changes)
+        = ($2, $3, $4, $5, $6, $7, $8, marker, revision + 1, view_changes + $9::int)
+    FROM pgcontext._installation
+    WHERE name = $1
+      AND (table_schema, table_name, table_oid, columns, coalesce(key_columns, $6), key_is_primary, views,
+           installation) <> ($2, $3, $4, $5, $6, $7, $8, marker)"""
+DELETE = """
+    WITH sources AS (DELETE FROM pgcontext._sources WHERE collection = $1),
+         filters AS (DELETE FROM pgcontext._filters WHERE collection = $1)
+    DELETE FROM pgcontext._collections WHERE name = $1"""
+
+# A retriever must not come to serve a stranger's text because the stranger took a free name.
+ORPHAN_RETRIEVERS = """
+    UPDATE pgcontext._retrievers SET orphaned_by = coalesce(pg_get_userbyid($2), '')
+    WHERE definition ->> 'collection' = $1 AND orphaned_by IS NULL"""
+ADOPT_RETRIEVERS = """
+    UPDATE pgcontext._retrievers SET orphaned_by = nullif(coalesce(orphaned_by, ''), pg_get_userbyid($2)::text)
+    WHERE definition ->> 'collection' = $1"""
+REPIN_RETRIEVERS = """
+    WITH repinned AS (
+        UPDATE pgcontext._retrievers
+        SET columns = (SELECT jsonb_object_agg(key, coalesce($2 -> key, value)) FROM jsonb_each(columns))
+        WHERE definition ->> 'collection' = $1 AND columns <> '{}' RETURNING name, columns)
+    SELECT name, missing FROM repinned, jsonb_object_keys(columns) missing WHERE NOT $2 ? missing"""
+
+
+def create(
+    host: Host, name: str | None, source_table: str | None, key_columns: list[object] | None = None
+) -> int:
+    name = values.name(name, "collection")
+    oid = only_value(host.session.query("SELECT $1::pg_catalog.oid", "regclass", source_table))
+    table = _owned(host, catalog_step(host.session, lambda: catalog.describe(host.session, oid)))
+    given = None
+    if key_columns is not None:
+        given = values.names(key_columns, "key_columns", limits.KEY_COLUMNS)
+    key = _key(table, given)
+    if collections.find(host, name) is None and (
+        inserted := gate.run(host, INSERT, TYPES, name, *_fields(table, key, given is None))
+    ):
+        gate.run(host, ADOPT_RETRIEVERS, "text oid", name, table.owner)
+        _repin_retrievers(host, name, table)
+        return int(inserted[0]["id"])
+    if not ownership.may_manage(host, collections.get(host, name)):
+        raise Refusal("42710", f'collection "{name}" belongs to another role', "Pick another name.")
+    existing = ownership.take(host, name)
+    registered = existing.registered
+    is_same = existing.table and existing.table.oid == table.oid and not existing.drift()
+    if not is_same or (registered.key_columns, registered.key_is_primary) != (key, given is None):
+        _move(host, existing, table, given)
+    return registered.id
+
+
+def create_with_key(
+    host: Host, name: str | None, source_table: str | None, key_columns: list[object] | None
+) -> int:
+    roles.require_execute(host, "create_collection")  # A REVOKE may know only the shorter form.
+    return create(host, name, source_table, key_columns)
+
+
+def refresh(host: Host, name: str | None) -> None:
+    collection = ownership.take(host, name)
+    registered = collection.registered
+    bound = registered.table_schema, registered.table_name
+    # As in any query, the name wins: a migration may have swapped in a new table.
+    table = catalog_step(host.session, lambda: catalog.describe_by_name(host.session, *bound))
+    if not (table or collection.table):
+        raise bad_state(
+            f'collection "{name}" cannot be refreshed: {collection.drift()}',
+            "Point it at another table with create_collection(), or drop it.",
+        )
+    table = _owned(host, table or collection.table)
+    renames = sources.renames(collection, table, registered.pins)
+    key = [renames[each] for each in registered.key_columns]
+    _move(host, collection, table, None if registered.key_is_primary else key)
+
+
+def drop(host: Host, name: str | None) -> bool:
+    def may_drop(collection: Collection | None) -> Collection | None:
+        if collection and not (collection.table_is_gone and roles.owns_database(host)):
+            ownership.require_manager(host, collection)
+        return collection
+
+    found = may_drop(collections.find(host, name))
+    locked = may_drop(ownership.lock(host, found)) if found else None
+    if locked is None:
+        return False
+    owner = locked.table.owner if locked.table and not locked.table_is_gone else None
+    gate.run(host, DELETE, "text", name)
+    gate.run(host, ORPHAN_RETRIEVERS, "text oid", name, owner)
+    return True
+
+
+def _move(host: Host, collection: Collection, table: Table, key_columns: list[str] | None) -> None:
+    """Bind the collection, and all that is registered on it, to `table` as it is now."""
+    fields = _fields(table, _key(table, key_columns), key_columns is None)
+    has_new_view = Collection(collection.registered, table).views_have_changed
+    gate.run(host, UPDATE, f"{TYPES} bool", collection.name, *fields, has_new_view)
+    sources.move(host, collection, collections.get(host, collection.name), table)
+    _repin_retrievers(host, collection.name, table)
+
+
+def _repin_retrievers(host: Host, name: str, table: Table) -> None:
+    for row in gate.run(host, REPIN_RETRIEVERS, "text jsonb", name, pins_json(table.columns)):
+        host.session.warn(
+            f'retriever "{row["name"]}" is unusable: it returns the column "{row["missing"]}", '
+            f"which {table.title} does not have",
+            "Register it again, with the columns that there are now.",
+        )
+
+
+def _fields(table: Table, key: list[str], is_primary: bool) -> tuple[object, ...]:
+    views = values.dumps([each._asdict() for each in table.beneath.pins])
+    return table.schema, table.name, table.oid, pins_json(table.pins(key)), key, is_primary, views
+
+
+def _owned(host: Host, table: Table | None) -> Table:
+    if table is None or not table.can_be_a_collection:
+        raise invalid(
+            "source_table must be a table, a view or a materialized view",
+            "Foreign tables, and whatever is temporary, cannot be collections.",
+        )
+    ownership.require_owner(host, table)
+    collections.require_no_way_past_policies(table)
+    return table
+
+
+def _key(table: Table, given: list[str] | None) -> list[str]:
+    if given is None and not 0 < len(table.primary_key) <= limits.KEY_COLUMNS:
+        raise invalid(
+            f"{table.title} has no primary key of at most {limits.KEY_COLUMNS} columns",
+            "Rows are rechecked by their key, so name its columns in key_columns.",
+        )
+    key = table.primary_key if given is None else given
+    if not (table.pins(key) and table.is_keyed_by(key)):
+        raise invalid(
+            f"key_columns do not identify a row of {table.title}",
+            "Name one or more columns. In a table they must be NOT NULL, under a unique index "
+            "that has no WHERE and no expression.",
+        )
+    return key

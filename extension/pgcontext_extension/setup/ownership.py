@@ -1,0 +1,48 @@
+"""Who may change a collection, and making them take turns. It is whoever owns its table now."""
+
+from pgcontext_engine.errors import denied
+from pgcontext_engine.host import Host
+from pgcontext_engine.sources import collection as collections
+from pgcontext_engine.sources.catalog import Table
+from pgcontext_engine.sources.collection import Collection
+
+from .. import gate, roles
+
+# Unlike an advisory lock, this one can be taken only through the gate. Being an update, it also
+# fails a transaction whose snapshot misses another's change, such as a new source.
+LOCK = "UPDATE pgcontext._collections SET name = name WHERE name = $1"
+
+
+def may_manage(host: Host, collection: Collection) -> bool:
+    if collection.table:
+        return roles.has_rights_of(host, collection.table.owner)
+    return roles.owns_database(host)
+
+
+def require_manager(host: Host, collection: Collection) -> None:
+    if not may_manage(host, collection):
+        raise denied(
+            f'must be owner of collection "{collection.name}"',
+            "It belongs to the owner of its table, or of the database once the table is gone.",
+        )
+
+
+def require_owner(host: Host, table: Table) -> None:
+    if not roles.has_rights_of(host, table.owner):
+        raise denied(f"must be owner of {table.title}", "Run this as its owner.")
+
+
+def lock(host: Host, collection: Collection) -> Collection | None:
+    """Make other set-up calls wait until this transaction ends. Returns the collection as it
+    then is. Check the caller's rights before, so that no stranger can queue, and again after."""
+    gate.run(host, LOCK, "text", collection.name)
+    return collections.find(host, collection.name)
+
+
+def take(host: Host, name: object) -> Collection:
+    """A collection that the caller may change, locked."""
+    collection = collections.get(host, name)
+    require_manager(host, collection)
+    collection = lock(host, collection) or collections.get(host, name)
+    require_manager(host, collection)
+    return collection

@@ -1,0 +1,70 @@
+"""Registering, certifying and dropping retrievers."""
+
+import re
+
+from pgcontext_engine import values
+from pgcontext_engine.errors import invalid, too_large
+from pgcontext_engine.host import Host
+from pgcontext_engine.search import retrievers
+from pgcontext_engine.search.definition import Definition
+from pgcontext_engine.session import only_value
+
+from .. import gate, roles
+from ..registry import pins_json
+
+# It must be safe in a URL, where /search is taken.
+NAME = re.compile(r"(?!search$)[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+
+SAVE = """
+    INSERT INTO pgcontext._retrievers AS old (name, definition, allowed_roles, columns)
+    VALUES ($1, $2, $3, $4)
+    ON CONFLICT (name) DO UPDATE
+    SET (definition, allowed_roles, columns, orphaned_by, revision)
+        = ($2, $3, $4, NULL, old.revision + (old.definition <> $2)::int)
+    RETURNING revision"""
+CERTIFY = """
+    UPDATE pgcontext._retrievers
+    SET (certification, certified_behaviour, certification_by, certification_at)
+        = ($2, pgcontext._behaviour(definition), $3, clock_timestamp())
+    WHERE name = $1 AND revision = $4 RETURNING name"""
+
+
+def register(host: Host, name: str | None, text: str | None) -> int:
+    roles.require_execute(host, "register_retriever")
+    if not NAME.fullmatch(name or ""):
+        raise invalid(
+            "retriever is not a valid name",
+            'Use up to 63 letters, digits and _.- but not "search".',
+        )
+    definition = Definition(text)
+    roles.require_existing(host, definition.allowed_roles or [], "allowed_roles")
+    ceiling = host.definitions.max_rows()
+    if max(definition.max_rows or 0, definition.default_rows or 0) > ceiling:
+        raise too_large(
+            f"the database allows at most {ceiling} rows",
+            "Ask for fewer, or see configure(max_rows).",
+        )
+    row = name, text, definition.allowed_roles, pins_json(retrievers.check_new(host, definition))
+    return int(only_value(gate.run(host, SAVE, "text jsonb text[] jsonb", *row)))
+
+
+def drop(host: Host, name: str | None) -> bool:
+    roles.require_execute(host, "register_retriever")
+    sql = "DELETE FROM pgcontext._retrievers WHERE name = $1 RETURNING name"
+    return bool(gate.run(host, sql, "text", values.name(name, "retriever")))
+
+
+def certify(host: Host, name: str | None, status: str | None, revision: int | None) -> None:
+    status = values.choice(status, "status", ("CERTIFIED", "DEPRECATED"))
+    _set_certification(host, name, status, revision)
+
+
+def decertify(host: Host, name: str | None) -> None:
+    _set_certification(host, name, "DRAFT", None)
+
+
+def _set_certification(host: Host, name: str | None, status: str, revision: int | None) -> None:
+    seen = retrievers.get(host, name, revision)
+    caller = only_value(host.session.query("SELECT current_user"))
+    if not gate.run(host, CERTIFY, "text text text int8", name, status, caller, seen.revision):
+        raise retrievers.other_revision(seen.name)

@@ -1,0 +1,210 @@
+"""Registering and dropping what a collection offers: sources of text, and filter keys."""
+
+from pgcontext_engine import limits, values
+from pgcontext_engine.definitions import FilterKey, Pins, Source
+from pgcontext_engine.errors import DatabaseError, Refusal, bad_column, denied, invalid
+from pgcontext_engine.host import Host
+from pgcontext_engine.session import only_value
+from pgcontext_engine.sources import datatypes
+from pgcontext_engine.sources.catalog import Table
+from pgcontext_engine.sources.collection import Collection
+
+from .. import gate, roles
+from ..registry import pins_json
+from . import ownership
+
+INVALID_TEXT = "22P02"
+
+# Each leaves an unchanged row alone, so that migrations can rerun.
+SAVE_SOURCE = """
+    INSERT INTO pgcontext._sources AS old
+        (collection, name, text_columns, version_column, max_text_chars, allow_external, columns)
+    VALUES ($1, $2, $3, $4, $5, $6, $7)
+    ON CONFLICT (collection, name) DO UPDATE
+    SET (text_columns, version_column, max_text_chars, allow_external, columns, revision)
+        = ($3, $4, $5, $6, $7, old.revision + 1)
+    WHERE (old.text_columns, old.version_column, old.max_text_chars, old.allow_external,
+           old.columns) IS DISTINCT FROM ($3, $4, $5, $6, $7)"""
+SAVE_FILTER = """
+    INSERT INTO pgcontext._filters AS old (collection, name, column_name, jsonb_path, columns)
+    VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (collection, name) DO UPDATE
+    SET (column_name, jsonb_path, columns, revision) = ($3, $4, $5, old.revision + 1)
+    WHERE (old.column_name, old.jsonb_path, old.columns) IS DISTINCT FROM ($3, $4, $5)"""
+SOURCE_ID = "SELECT id FROM pgcontext._sources WHERE collection = $1 AND name = $2"
+
+
+def register_source(
+    host: Host,
+    name: str | None,
+    source_name: str | None,
+    text_columns: str | list[str] | None,
+    version_column: str | None,
+    max_text_chars: int | None,
+    allow_external: bool | None,
+) -> int:
+    collection = ownership.take(host, name)
+    table = collection.usable_table()
+    if max_text_chars is not None:
+        values.integer(max_text_chars, "max_text_chars", 1, 2**31 - 1)
+    if version_column is not None:
+        values.name(version_column, "source_version_column")
+    source = Source(
+        name=values.name(source_name, "source_name"),
+        id=0,
+        revision=0,
+        text_columns=_text_columns(host, text_columns, table),
+        version_column=version_column,
+        max_text_chars=max_text_chars,
+        allow_external=values.boolean(allow_external, "allow_external"),
+        pins={},
+    )
+    _save_source(host, collection, _pinned_source(host, collection, table, source))
+    return int(only_value(gate.run(host, SOURCE_ID, "text text", name, source.name)))
+
+
+def register_filter_column(
+    host: Host, name: str | None, key: str | None, column: str | None
+) -> None:
+    _register_filter(host, name, key, column, None)
+
+
+def register_jsonb_path(
+    host: Host, name: str | None, key: str | None, column: str | None, path: list[object] | None
+) -> None:
+    if not path:
+        raise invalid("jsonb_path must not be empty", "Give the keys, as in ARRAY['a', 'b'].")
+    steps = values.array(path, "jsonb_path", limits.JSON_DEPTH)
+    checked = [values.string(step, "each step of jsonb_path", limits.KIB) for step in steps]
+    _register_filter(host, name, key, column, checked)
+
+
+def drop_source(host: Host, name: str | None, source_name: str | None) -> bool:
+    sql = "DELETE FROM pgcontext._sources WHERE collection = $1 AND name = $2 RETURNING id"
+    return bool(gate.run(host, sql, "text text", ownership.take(host, name).name, source_name))
+
+
+def drop_filter(host: Host, name: str | None, key: str | None) -> bool:
+    sql = "DELETE FROM pgcontext._filters WHERE collection = $1 AND name = $2 RETURNING id"
+    return bool(gate.run(host, sql, "text text", ownership.take(host, name).name, key))
+
+
+def renames(collection: Collection, table: Table, pins: Pins) -> dict[str, str]:
+    """What each pinned column is now called. A column that has the old name wins."""
+    registered = collection.registered
+    is_same_table = registered.is_pinned and table.oid == registered.table_oid
+    by_attnum = {pin.attnum: name for name, pin in table.columns.items() if is_same_table}
+    return {
+        name: name if name in table.columns else by_attnum.get(pin.attnum, name)
+        for name, pin in pins.items()
+    }
+
+
+def move(host: Host, before: Collection, after: Collection, table: Table) -> None:
+    """Pin each source and filter key to the table that their collection has been moved to."""
+
+    def close(kind: str, name: str, pins: Pins, refusal: Refusal) -> Pins:
+        hint = "Register it again, or drop it."
+        host.session.warn(f'{kind} "{name}" is unusable: {refusal}', hint)
+        # No column has attnum 0, so it stays closed until its owner decides.
+        return {column: pin._replace(attnum=0) for column, pin in pins.items()}
+
+    for source in before.registered.sources.values():
+        now = renames(before, table, source.pins)
+        followed = source._replace(
+            text_columns=[now[name] for name in source.text_columns],
+            version_column=source.version_column and now[source.version_column],
+        )
+        try:
+            source = _pinned_source(host, after, table, followed)
+        except Refusal as refusal:
+            source = source._replace(pins=close("source", source.name, source.pins, refusal))
+        _save_source(host, after, source)
+    for key in before.registered.filters.values():
+        column = renames(before, table, key.pins)[key.column]
+        try:
+            key = _pinned_filter(host, after, table, key._replace(column=column))
+        except Refusal as refusal:
+            key = key._replace(pins=close("filter key", key.name, key.pins, refusal))
+        _save_filter(host, after, key)
+
+
+def _register_filter(
+    host: Host, name: str | None, key: str | None, column: str | None, path: list[str] | None
+) -> None:
+    collection = ownership.take(host, name)
+    table = collection.usable_table()
+    key, column = values.name(key, "filter_key"), values.name(column, "column_name")
+    entry = FilterKey(name=key, id=0, revision=0, column=column, path=path, pins={})
+    _save_filter(host, collection, _pinned_filter(host, collection, table, entry))
+
+
+def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> list[str]:
+    if isinstance(given, str) and given not in table.columns and given[:1] + given[-1:] == "{}":
+        # Drivers send a list of strings untyped, and PostgreSQL then picks the text overload.
+        try:
+            given = only_value(host.session.query("SELECT $1::pg_catalog.text[]", "text", given))
+        except DatabaseError as error:
+            if error.sqlstate != INVALID_TEXT:  # Not an array after all, so an unknown column.
+                raise
+    if given == []:
+        raise invalid("text_columns is empty", "Name at least one column.")
+    return values.names(
+        given if isinstance(given, list) else [given], "text_columns", limits.TEXT_COLUMNS
+    )
+
+
+def _pinned_source(host: Host, collection: Collection, table: Table, source: Source) -> Source:
+    names = list(source.text_columns)
+    for name in names:
+        if not datatypes.of_column(host.session, table.pin(name)).is_text:
+            raise bad_column(f'column "{name}" is not of a text type', "Use text or varchar.")
+    if version := source.version_column:
+        if not datatypes.of_column(host.session, table.pin(version)).is_integer:
+            raise bad_column(f'column "{version}" is not of an integer type', "Use a bigint.")
+        names.append(version)
+    for beneath in table.beneath.tables if source.allow_external else []:
+        if not roles.has_rights_of(host, beneath.owner):
+            raise denied(
+                f"must be owner of table {beneath.name} to let its text out",
+                "allow_external is the consent of whoever owns each table that the view reads.",
+            )
+    old = collection.registered.sources.get(source.name)
+    return source._replace(pins=_pins(collection, table, names, old.pins if old else {}))
+
+
+def _pinned_filter(host: Host, collection: Collection, table: Table, key: FilterKey) -> FilterKey:
+    kind = datatypes.of_column(host.session, table.pin(key.column))
+    if key.path and kind.name not in (datatypes.JSON, datatypes.JSONB):
+        raise bad_column(
+            f'column "{key.column}" is not of type jsonb or json', "Use register_filter_column()."
+        )
+    old = collection.registered.filters.get(key.name)
+    return key._replace(pins=_pins(collection, table, [key.column], old.pins if old else {}))
+
+
+def _pins(collection: Collection, table: Table, names: list[str], old: Pins) -> Pins:
+    # Pins that still hold are kept, or a rerun after a restore would count as a change.
+    if old.keys() == set(names) and not collection.column_change(old):
+        return old
+    return table.pins(names)
+
+
+def _save_source(host: Host, collection: Collection, source: Source) -> None:
+    gate.run(
+        host,
+        SAVE_SOURCE,
+        "text text text[] text int4 bool jsonb",
+        collection.name,
+        source.name,
+        source.text_columns,
+        source.version_column,
+        source.max_text_chars,
+        source.allow_external,
+        pins_json(source.pins),
+    )
+
+
+def _save_filter(host: Host, collection: Collection, key: FilterKey) -> None:
+    row = collection.name, key.name, key.column, key.path, pins_json(key.pins)
+    gate.run(host, SAVE_FILTER, "text text text text[] jsonb", *row)

@@ -1,0 +1,8 @@
+-- A new installation runs every file here. An update runs the same ones, but with its own step
+-- from upgrades/ in place of the one named *.once.sql.
+
+-- 900-grants.sql is for new objects only, so note which are there already.
+SELECT set_config('pgcontext.earlier_members', ARRAY(
+    SELECT objid FROM pg_depend
+    WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pgcontext_rerank')
+)::text, true);

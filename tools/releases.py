@@ -1,0 +1,27 @@
+"""Earlier releases, from this repository's history, for the tests and the benchmarks."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .cluster import ROOT, Installation
+
+COMMITS = {"0.1.0": "9db601a"}
+
+
+def checkout(version: str, folder: Path) -> Path:
+    """This needs a clone with its history."""
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", COMMITS[version]])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
+def offer(version: str, installation: Installation) -> None:
+    """Let CREATE EXTENSION ... VERSION install that release."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = checkout(version, Path(name))
+        subprocess.run([sys.executable, folder / "extension/build.py", folder / "out"], check=True)
+        script = f"pgcontext_rerank--{version}.sql"
+        shutil.copyfile(folder / "out" / script, installation.extensions / script).chmod(0o644)
