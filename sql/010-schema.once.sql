@@ -50,7 +50,8 @@ CREATE TABLE pgcontext._collections (
     key_columns    text[],  -- In the key's order. NULL stands for the only one in `columns`.
     key_is_primary boolean NOT NULL DEFAULT true,
     views          jsonb NOT NULL DEFAULT '[]',
-    view_changes   integer NOT NULL DEFAULT 0  -- How many its owner has accepted.
+    view_changes   integer NOT NULL DEFAULT 0,  -- How many its owner has accepted.
+    owner          text  -- Of its table, when it was last bound to that.
 );
 COMMENT ON TABLE pgcontext._collections IS 'Internal. See the view pgcontext.collections.';
 
@@ -136,7 +137,8 @@ CREATE TABLE pgcontext._retrievers (
     certified_behaviour jsonb,
     certification_by    text,
     certification_at    timestamptz,
-    -- Once its collection is dropped: the role that owned that, or '' if this is not known.
+    -- Set once its collection is dropped or has become another. It names the role that may undo
+    -- that by making the collection again, or is '' if none may.
     orphaned_by         text
 );
 COMMENT ON TABLE pgcontext._retrievers IS 'Internal. See the view pgcontext.retrievers.';

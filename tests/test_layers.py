@@ -82,7 +82,9 @@ def test_the_engine_keeps_no_state_of_its_own(worker, admin, north):
         for name in ENGINE_MODULES:
             module = importlib.import_module(name.removesuffix(".__init__"))
             classes = [
-                each for each in vars(module).values() if getattr(each, "__module__", "") == name
+                each
+                for each in vars(module).values()
+                if isinstance(each, type) and each.__module__ == name
             ]
             for owner in (module, *classes):
                 for key, value in vars(owner).items():

@@ -1,5 +1,6 @@
 """Prepare and finalize: reranking in which the caller carries the envelope to a worker."""
 
+import time
 from collections.abc import Callable
 
 from pgcontext_engine import limits, values
@@ -45,7 +46,7 @@ def prepare(
     document = values.parse(candidates_json, "candidates", limits.LARGE_JSON)
     binding = Binding(host, collections.get(host, collection), source_name)
     asked = given_candidates.parse(document, binding.key)
-    reader = _reader(binding, filter_json, {}, asked)
+    reader = _reader(binding, filter_json, {}, asked, ttl_millis)
     if not asked:
         return None
     named = [each.key for each in asked]
@@ -64,8 +65,9 @@ def prepare(
         model_revision=model_revision,
         fallback=fallback,
         allow_partial=allow_partial,
+        ttl_millis=ttl_millis,
     )
-    expiry = stored_requests.store(host, envelope.request_id, ttl_millis, terms, released)
+    expiry = stored_requests.store(host, envelope.request_id, terms, released)
     # A line that is too large raises, which takes the stored request with it.
     return envelope.checked_line(host.session, expiry)
 
@@ -109,7 +111,8 @@ def _finalize(host: Host, request_id: int, validate: Callable[[Asked], Answer]) 
     if binding.frozen() != terms.frozen_binding:
         raise changed()
     named = [each.candidate for each in released]
-    recheck = Recheck(_reader(binding, terms.filter_json, terms.filter_meanings, named), order.rows)
+    reader = _reader(binding, terms.filter_json, terms.filter_meanings, named, terms.ttl_millis)
+    recheck = Recheck(reader, order.rows)
     if not terms.allow_partial:
         recheck.require_visible()
     recheck.require_unedited()
@@ -139,7 +142,11 @@ def _result(row: Released, score: float | None) -> dict[str, object]:
 
 
 def _reader(
-    binding: Binding, filter_json: str | None, meanings: Meanings, named: list[Candidate]
+    binding: Binding,
+    filter_json: str | None,
+    meanings: Meanings,
+    named: list[Candidate],
+    millis: int,
 ) -> Reader:
     row_filter = None if filter_json is None else Filter(binding, filter_json, meanings)
     metadata: dict[str, Subject] = {}
@@ -147,4 +154,4 @@ def _reader(
         for index, key in enumerate(each.metadata):
             if key not in metadata:
                 metadata[key] = filters.subject(binding, key, f"{each.field}.metadata[{index}].key")
-    return Reader(binding, row_filter, metadata)
+    return Reader(binding, row_filter, metadata, deadline=time.monotonic() + millis / 1000)

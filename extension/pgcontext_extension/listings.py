@@ -17,7 +17,7 @@ def collection_problem(
         return "it has just been dropped"
     registered = found.registered
     part = registered.sources.get(source_name or "") or registered.filters.get(filter_key or "")
-    return found.problem(part.pins if part else None)
+    return found.problem(part)
 
 
 def retriever_health(host: Host, name: str) -> tuple[bool, str | None]:

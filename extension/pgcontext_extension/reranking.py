@@ -24,6 +24,8 @@ def rerank(
     roles.require_execute(host, "rerank")
     options = engine.Options(reranker, top_n, min_score, failure_policy, timeout_millis)
     reranked = engine.rerank(host, collection, source_name, query, keys, filter_json, options)
+    if reranked.released and not reranked.kept:  # No row is left to carry the status.
+        host.session.warn("every row changed while it was scored", "Run the search again.")
     return (
         [score for _, score in reranked.rows],
         [row.candidate.position for row, _ in reranked.rows],

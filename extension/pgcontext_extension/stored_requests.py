@@ -67,6 +67,7 @@ class Terms(NamedTuple):
     model_revision: int
     fallback: bool
     allow_partial: bool
+    ttl_millis: int
 
 
 class Request(NamedTuple):
@@ -77,12 +78,12 @@ class Request(NamedTuple):
     is_late: bool
 
 
-def store(host: Host, request_id: int, ttl: int, terms: Terms, released: list[Released]) -> int:
-    """`ttl` is in milliseconds. Returns when the request expires, in microseconds."""
+def store(host: Host, request_id: int, terms: Terms, released: list[Released]) -> int:
+    """Returns when the request expires, in microseconds."""
     rows = [(*each.candidate, each.point_id, each.version, each.digest.hex()) for each in released]
     state = values.dumps([terms, rows]).encode()
     parts = [state[start : start + PART_BYTES] for start in range(0, len(state), PART_BYTES)]
-    owner = roles.current(host)
+    owner, ttl = roles.current(host), terms.ttl_millis
     (row,) = gate.run(host, STORE, "int8 oid int4 bytea[]", request_id, owner, ttl, parts)
     return int(row["expires_at_micros"])
 

@@ -22,7 +22,10 @@ ALTER TABLE pgcontext._collections
     ADD key_columns text[],
     ADD key_is_primary boolean NOT NULL DEFAULT true,
     ADD views jsonb NOT NULL DEFAULT '[]',
-    ADD view_changes integer NOT NULL DEFAULT 0;
+    ADD view_changes integer NOT NULL DEFAULT 0,
+    ADD owner text;
+UPDATE pgcontext._collections SET owner = pg_get_userbyid(relowner) FROM pg_class
+WHERE relname = table_name AND relnamespace = to_regnamespace(quote_ident(table_schema));
 
 ALTER TABLE pgcontext._retrievers ADD orphaned_by text;
 

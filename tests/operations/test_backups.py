@@ -148,3 +148,12 @@ def test_after_a_restore_a_views_options_bind_until_a_refresh(original, restore)
         owner.execute(redefine.format("two"))
         with refused("55000"):
             chunks.rerank_chunks(north)
+
+
+def test_what_a_refresh_closed_stays_closed(original, restore, owner):
+    owner.execute(
+        """ALTER TABLE docs DROP body; SELECT pgcontext.refresh_collection('docs');
+        ALTER TABLE docs ADD body text"""
+    )
+    with restore("custom")("north") as north, refused("55000", "replaced"):
+        prepare(north)

@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 
+import pgcontext_rerank as client
 from support import chunks
 from support.chunks import ASK, PARCELS, rerank_chunks
 from support.retrievers import branch, define, retrieve
@@ -129,3 +130,46 @@ def test_a_key_that_no_index_may_find_costs_one_scan(owner, north):
         before = one(north, ROWS_READ)
         assert prepare(north, list(range(1, 401)), collection="many")
         assert one(north, ROWS_READ) - before == 5000
+
+
+def test_a_view_that_combines_rows_is_computed_once(owner, north):
+    make_collection(
+        owner, "many", "id int PRIMARY KEY, body text", "SELECT generate_series(1, 5000)"
+    )
+    owner.execute(
+        """CREATE VIEW seen AS SELECT id, lag(body) OVER (ORDER BY id) AS body FROM many; ANALYZE many;
+        GRANT SELECT ON seen TO readers; SELECT pgcontext.create_collection('seen', 'seen', '{id}');
+        SELECT pgcontext.register_semantic_rerank_source('seen', 'body', 'body')"""
+    )
+    with north.transaction():
+        before = one(north, ROWS_READ)
+        assert prepare(north, list(range(1, 51)), collection="seen")
+        assert one(north, ROWS_READ) - before < 2 * 5000
+
+
+def test_the_python_client_waits_no_longer_than_its_timeout(puppet, owner, north):
+    north.execute("SET statement_timeout = '20s'")
+    with owner.transaction(), pytest.raises(psycopg.errors.LockNotAvailable):
+        owner.execute("LOCK docs")
+        client.rerank(north, client.Worker(puppet.address), "docs", "body", "q", [1], timeout=0.2)
+
+
+def test_a_hash_of_several_columns_locks_only_the_keys_partitions(worker, owner, north):
+    owner.execute(
+        "CREATE TABLE parts (a int, b varchar, body text, PRIMARY KEY (a, b)) PARTITION BY HASH (a, b)"
+    )
+    for n in range(8):
+        owner.execute(
+            f"CREATE TABLE part{n} PARTITION OF parts FOR VALUES WITH (MODULUS 8, REMAINDER {n})"
+        )
+    owner.execute(
+        """INSERT INTO parts SELECT n, n FROM generate_series(1, 99) n; GRANT SELECT ON parts TO readers;
+        SELECT pgcontext.create_collection('parts', 'parts');
+        SELECT pgcontext.register_semantic_rerank_source('parts', 'body', 'body')"""
+    )
+    wanted = column(
+        owner, "SELECT jsonb_build_array(a, b) FROM (TABLE part0 UNION TABLE part1) two"
+    )
+    with owner.transaction():
+        owner.execute("LOCK part2, part3, part4, part5, part6, part7")
+        assert len(rerank_chunks(north, wanted, "parts")) == len(wanted)

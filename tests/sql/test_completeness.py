@@ -76,6 +76,17 @@ def test_a_question_with_no_searchable_word(admin, north, question):
     assert summary(retrieve(north, {"q": question, "v": [1]})) == (["1"], None)
 
 
+@pytest.mark.parametrize(
+    "call", ["plainto_tsquery(", "to_tsquery(${c}::regconfig, ", "to_tsquery(c, "]
+)
+def test_however_the_language_is_named(admin, north, call):
+    sql = f"SELECT id FROM docs, CAST('english' AS regconfig) c WHERE to_tsvector(body) @@ {call}${{q}})"
+    params = [*DEFINITION["params"], {"name": "c", "type": "STRING", "default": "english"}]
+    define(admin, rerank=None, params=params, branches=[branch(sql)])
+    assert summary(retrieve(north, {"q": "the"})) == ([], "no_searchable_word")
+    assert summary(retrieve(north, {"q": "zebra"})) == ([], None)
+
+
 def test_a_branch_that_failed_or_was_skipped(admin, north):
     for sql, reason in (
         ("SELECT ${q}::int", "branch_failed"),

@@ -253,3 +253,14 @@ def test_revoke_execute_also_closes_the_inner_function(puppet, admin, north):
         north.execute(
             "SELECT pgcontext._rerank('docs', 'body', 'q', '{1}', 'r', 1, 0, NULL, 'require_reranker', 99)"
         )
+
+
+def test_it_warns_when_no_row_is_left_to_carry_the_status(host, puppet, owner, north):
+    warnings = []
+    north.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    puppet.meanwhile(lambda: owner.execute("UPDATE docs SET version = 2"))
+    assert (
+        column(north, "SELECT key FROM pgcontext.rerank('docs', 'body', 'q', ARRAY[1, 2], 'r')")
+        == []
+    )
+    assert warnings == ["every row changed while it was scored"]

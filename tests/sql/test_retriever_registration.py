@@ -62,6 +62,7 @@ BAD_DEFINITIONS = [
         "22023",
         "does not parse",
     ),
+    (only("SELECT id FROM docs WHERE ${filter:typo}"), "22023", "typo"),
     (only("SELECT typo FROM docs"), "22023", "typo"),
 ]
 
@@ -287,8 +288,40 @@ def test_a_stranger_who_takes_a_dropped_collections_name_gets_no_retriever(
     assert len(retrieve(north)["rows"]) == 1
 
 
-def test_a_migration_may_drop_its_own_collection_and_make_it_again(admin, owner, north):
+REBUILD = """ALTER TABLE docs RENAME TO old; CREATE TABLE docs (LIKE old INCLUDING ALL);
+    INSERT INTO docs SELECT * FROM old WHERE tenant = 'north'; GRANT SELECT ON docs TO readers; DROP TABLE old"""
+
+
+def test_a_stranger_who_takes_a_dropped_tables_name_gets_no_retriever(admin, owner, north, connect):
     define(admin)
+    owner.execute(REBUILD)
+    admin.execute("ALTER TABLE docs OWNER TO stranger")
+    call(connect("stranger"), "refresh_collection", collection="docs")
+    with refused("55000", "registered on"):
+        retrieve(north)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "DROP CONSTRAINT docs_pkey, ADD PRIMARY KEY (id, tenant); SELECT pgcontext.refresh_collection('docs')",
+        "ADD ref serial UNIQUE; SELECT pgcontext.create_collection('docs', 'docs', '{ref}')",
+    ],
+)
+def test_branches_are_not_read_by_a_new_key(admin, owner, north, change):
+    define(admin)
+    warnings = []
+    owner.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    owner.execute(f"ALTER TABLE docs {change}")
+    assert warnings == ['retriever "help" is unusable: its collection has another key']
+    with refused("55000", "registered on"):
+        retrieve(north)
+
+
+@pytest.mark.parametrize("first", ["", REBUILD], ids=["same_table", "new_table"])
+def test_a_migration_may_drop_its_own_collection_and_make_it_again(admin, owner, north, first):
+    define(admin)
+    owner.execute(first)
     owner.execute(
         """SELECT pgcontext.drop_collection('docs'); SELECT pgcontext.create_collection('docs', 'docs');
         SELECT pgcontext.register_semantic_rerank_source('docs', 'body', 'body')"""

@@ -119,5 +119,7 @@ def test_keys_that_their_type_finds_equal_are_one(admin):
         assert one(admin, f"SELECT pgcontext.fuse_keys({first}, {second})::text") == expected
     fused = call(admin, "fuse", rankings=Raw('{"a": [2, 1.0], "b": [1.00, 1]}'))
     assert [each["source_key"] for each in fused] == ["1.0", "2"]
+    (fused,) = call(admin, "fuse", rankings=Raw('{"a": [[1.0, 1]], "b": [[1.00, 1]]}'))
+    assert fused["source_key"] == '["1.0", "1"]'
     with refused("22023", "dimension"):
         admin.execute("SELECT pgcontext.fuse_keys('{{1}}'::int[], '{1}')")

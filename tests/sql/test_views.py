@@ -84,6 +84,14 @@ PAST_THE_POLICY = {
         CREATE MATERIALIZED VIEW low AS TABLE docs; CREATE VIEW v {INVOKER} AS TABLE low""",
     "a_partition": """ALTER TABLE chunks FORCE ROW LEVEL SECURITY;
         CREATE VIEW v AS SELECT document AS id, body FROM southern""",
+    "a_policy_for_its_owner": """ALTER TABLE docs FORCE ROW LEVEL SECURITY;
+        CREATE POLICY everything ON docs TO owner USING (true); CREATE VIEW v AS TABLE docs""",
+    "a_policy_that_reads_a_table": """CREATE TABLE parts AS SELECT id, body FROM docs;
+        ALTER TABLE parts ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        CREATE POLICY as_parent ON parts USING (id IN (SELECT id FROM docs)); CREATE VIEW v AS TABLE parts""",
+    "a_stored_function": """CREATE FUNCTION body_of(int) RETURNS text STABLE LANGUAGE sql
+            AS 'SELECT body FROM public.docs WHERE id = $1';
+        CREATE MATERIALIZED VIEW v AS SELECT id, body_of(id) AS body FROM generate_series(1, 5) id""",
 }
 
 
@@ -145,8 +153,12 @@ def test_a_view_that_becomes_a_way_past_is_refused(layered, host, puppet, admin,
     assert column(north, "SELECT collection FROM pgcontext.collections WHERE NOT usable") == ["v"]
 
 
-@pytest.mark.parametrize("change", OPENINGS)
+@pytest.mark.parametrize("change", ["no_longer_an_invoker", "policies_enabled", "redefined"])
 def test_an_old_snapshot_does_not_hide_that(layered, admin, north, change):
+    with north.transaction(), refused("42501", "READ COMMITTED"):
+        north.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        prepare(north, collection="v")
+    admin.execute("ALTER TABLE documents DISABLE ROW LEVEL SECURITY")
     north.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
     assert prepare(north, collection="v")
     admin.execute(OPENINGS[change])
@@ -189,7 +201,9 @@ def test_a_changed_view_is_drift_and_makes_a_retriever_stale(admin, owner, north
     call(admin, "certify_retriever", retriever="help")
     in_flight = prepare(north, collection="v")
     # Neither a migration that reruns nor a new name beneath is a change.
-    owner.execute(f"  {views}; ALTER TABLE docs RENAME lang TO language; ANALYZE docs")
+    owner.execute(
+        f"ALTER TABLE docs ADD extra int; {views}; ALTER TABLE docs RENAME lang TO language; ANALYZE docs"
+    )
     call(owner, "refresh_collection", collection="v")
     assert (
         finalize(north, in_flight)
@@ -211,6 +225,19 @@ def test_require_row_security_looks_through_a_view(host, admin, owner, north):
     for escaping in (admin, owner):
         with refused("42501", "escapes"):
             retrieve(escaping, require_row_security=True)
+
+
+def test_consent_lasts_only_while_the_views_owner_owns_its_tables(admin, owner, north):
+    owner.execute(
+        "SELECT pgcontext.register_semantic_rerank_source('passages', 'body', 'body', allow_external => true)"
+    )
+    assert prepare(north, [ASK], collection="passages")
+    admin.execute("ALTER TABLE documents OWNER TO stranger")
+    with refused("42501", "owner of table"):
+        prepare(north, [ASK], collection="passages")
+    assert column(north, "SELECT collection FROM pgcontext.sources WHERE NOT usable") == [
+        "passages"
+    ]
 
 
 def test_a_view_gives_no_consent_for_anothers_table(admin, north):

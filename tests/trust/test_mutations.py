@@ -73,7 +73,7 @@ MUTATIONS = {
     # The state machine must find these by itself.
     "column_drift": (COLLECTION, "if change := self._change(", "if change := None and (", PROMISE),
     "view_drift": (COLLECTION, "return pinned != live", "return False", PROMISE),
-    "view_past_a_policy": (COLLECTION, ":= table.beneath.read_past_policies", ":= None", PROMISE),
+    "view_past_a_policy": (COLLECTION, ":= table.beneath.way_past_policies", ":= None", PROMISE),
     "later_send": (f"{ENGINE}/ranking/scoring.py", "still_allowed(released)", "released", PROMISE),
 }
 # The call went through where it should have been refused. Any other failure proves nothing.

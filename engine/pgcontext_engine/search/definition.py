@@ -35,8 +35,8 @@ class Branch:
         self.name = values.name(given["name"], f"{field}.name")
         self.weight = fusion.check_weight(given.get("weight", 1), f"{field}.weight")
         self.optional = values.boolean(given.get("optional", False), f"{field}.optional")
-        sql = values.words(given["sql"], f"{field}.sql", limits.QUERY_BYTES)
-        self.parts = templates.split(sql, f"{field}.sql")
+        self.sql = values.words(given["sql"], f"{field}.sql", limits.QUERY_BYTES)
+        self.parts = templates.split(self.sql, f"{field}.sql")
         self.placeholders = self.parts[1::2]
 
 

@@ -11,6 +11,9 @@ from ..ranking.candidates import Candidate, Contribution
 from ..sources import keys
 from ..sources.keys import Key
 
+#: How each number was first written, by its place within a key.
+Spellings = dict[tuple[int, int | Decimal], int | Decimal]
+
 
 class Ranking(NamedTuple):
     name: str
@@ -53,7 +56,7 @@ def fuse_json(rankings_json: str | None, weights_json: str | None, k: object) ->
     values.array(list(named), "rankings", limits.CONTRIBUTIONS)
     if not weights.keys() <= named.keys():
         raise invalid("weights names a ranking that is not in rankings", "Check its spelling.")
-    spellings: dict[int | Decimal, int | Decimal] = {}
+    spellings: Spellings = {}
     rankings = []
     for name, listed in named.items():
         given = [] if listed is None else values.array(listed, "each value in rankings")
@@ -90,18 +93,19 @@ def fuse_positions(
     return [positions[each.key[0]] for each in fuse(rankings, _check_k(k))]
 
 
-def _key(value: object, spellings: dict[int | Decimal, int | Decimal]) -> Key:
+def _key(value: object, spellings: Spellings) -> Key:
     """As one string, since no table says how wide it is. Equal numbers get one spelling."""
 
-    def respell(part: object) -> object:
+    def respell(place: int, part: object) -> object:
         if isinstance(part, (int, Decimal)) and not isinstance(part, bool):
-            return spellings.setdefault(part, part)
+            return spellings.setdefault((place, part), part)
         return part
 
     field = "each key in rankings"
     if isinstance(value, list) and 1 < len(value) <= limits.KEY_COLUMNS:
-        return (keys.as_string(keys.from_json(list(map(respell, value)), len(value), field)),)
-    return keys.from_json(respell(value), 1, field)
+        parts = [respell(*each) for each in enumerate(value)]
+        return (keys.as_string(keys.from_json(parts, len(parts), field)),)
+    return keys.from_json(respell(0, value), 1, field)
 
 
 def _object(text: str | None, field: str) -> dict[str, Any]:

@@ -20,9 +20,10 @@ USES = """
         pg_catalog.sum(pg_catalog.pg_stat_get_xact_tuples_returned(index))) END
     FROM pg_catalog.unnest($1::pg_catalog.text[]::pg_catalog.oid[]) index"""
 
-# The SQL before a placeholder that is turned into a tsquery, with its configuration if any.
-BEFORE_WORDS = re.compile(
-    r"(?:any_words|to_tsquery)\s*\(\s*(?:'([\w.]+)'\s*(?:::\s*regconfig\s*)?,\s*)?\Z", re.IGNORECASE
+# A placeholder that is turned into a tsquery, and the argument before it if there is one.
+WORDS = re.compile(
+    r"(?:any_words|to_tsquery)\s*\((?:\s*(?P<config>[^,()]+?)\s*(?:::\s*regconfig\s*)?,)?\s*\$\{(?P<name>\w+)\}",
+    re.IGNORECASE,
 )
 
 
@@ -43,11 +44,21 @@ class ApproximateIndexes:
 def has_no_searchable_word(session: Session, branch: Branch, arguments: Arguments) -> bool:
     """Whether it searches by words, and was given only stop words and punctuation."""
     parameters, lengths = Parameters(), []
-    for before, name in zip(branch.parts[::2], branch.placeholders, strict=False):
-        if (call := BEFORE_WORDS.search(before)) and isinstance(arguments.get(name), str):
-            config = f"{parameters.bind(call[1])}::pg_catalog.regconfig, " if call[1] else ""
-            words = f"pg_catalog.to_tsvector({config}{parameters.bind(arguments[name])})"
-            lengths.append(f"pg_catalog.length({words})")
+    for call in WORDS.finditer(branch.sql):
+        if isinstance(text := arguments.get(call["name"]), str):
+            config = parameters.bind(_config(call["config"] or "", arguments))
+            config = f"COALESCE({config}::pg_catalog.regconfig, pg_catalog.get_current_ts_config())"
+            lengths.append(
+                f"pg_catalog.length(pg_catalog.to_tsvector({config}, {parameters.bind(text)}))"
+            )
     if not lengths:
         return False
     return not only_value(session.run(f"SELECT GREATEST({', '.join(lengths)})", parameters))
+
+
+def _config(sql: str, arguments: Arguments) -> str | None:
+    """The text search configuration that this SQL names, if it is a literal or a placeholder."""
+    if literal := re.fullmatch(r"'([\w.]+)'", sql):
+        return literal[1]
+    given = arguments.get(sql.removeprefix("${").removesuffix("}"))
+    return given if sql.startswith("${") and isinstance(given, str) else None

@@ -35,6 +35,8 @@ def compose(
     arguments: Arguments,
     row_filter: Filter | None,
     key: KeyColumns,
+    *,
+    is_check: bool = False,
 ) -> tuple[str, Parameters]:
     """A statement of the branch's keys, each with its `score`."""
     parameters = Parameters()
@@ -46,7 +48,10 @@ def compose(
             return _argument(session, parameters, kind, arguments[name])
         if applied := FILTER_PLACEHOLDER.fullmatch(name):
             alias = applied[1] and applied[1].lower()
-            return row_filter.sql(parameters, alias) if row_filter else "(true)"
+            if row_filter:
+                return row_filter.sql(parameters, alias)
+            # Naming the alias shows a wrong one at registration.
+            return f"(true OR {identifier(alias)}.* IS NULL)" if alias and is_check else "(true)"
         if name == "user.roles":
             return f"({parameters.bind_texts(only_value(session.query(ROLES)))})"
         return f"({parameters.bind(_user_id(session))})"

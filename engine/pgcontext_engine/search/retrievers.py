@@ -49,7 +49,7 @@ def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
     if collection.registered.id != retriever.collection_id:
         raise bad_state(
             f'collection "{collection.name}" is not the one that the retriever was registered on',
-            "That one was dropped. Review the retriever, and register it again.",
+            "That one was dropped, or has another key or owner now. Review the retriever, and register it again.",
         )
     return Binding(host, collection, definition.source, retriever.pins)
 
@@ -109,7 +109,9 @@ def _parse_error(
         name: each.values[0] if each.values else None
         for name, each in definition.parameters.items()
     }
-    statement = placeholders.compose(session, definition, branch, samples, None, binding.key)
+    statement = placeholders.compose(
+        session, definition, branch, samples, None, binding.key, is_check=True
+    )
     try:
         timed_step(session, deadline, lambda: session.parse(*statement))
     except DatabaseError as error:

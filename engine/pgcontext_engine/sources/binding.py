@@ -22,6 +22,7 @@ class Binding:
         self.collection = collection
         self.source = collection.source(values.name(source_name, "source_name"))
         self.table = collection.usable_table(self.source.pins)
+        collections.require_consent(self.table, self.source)
         self.returned = returned or {}
         if change := collection.column_change(self.returned):
             raise bad_state(

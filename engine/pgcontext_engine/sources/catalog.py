@@ -47,7 +47,6 @@ class Table(NamedTuple):
     not_null: set[str]
     primary_key: list[str]
     unique_keys: list[list[str]]
-    #: Empty unless it is a view.
     beneath: Beneath
 
     @property
@@ -115,7 +114,7 @@ def describe(session: Session, oid: int) -> Table | None:
         not_null=not_null,
         primary_key=next((key for is_primary, key in indexes if is_primary), []),
         unique_keys=[key for _, key in indexes],
-        beneath=views.describe(session, oid) if row["kind"] in VIEW_KINDS else Beneath([]),
+        beneath=views.describe(session, oid) if row["kind"] in VIEW_KINDS else Beneath(),
     )
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .. import values
-from ..definitions import Pin, Pins, Registration, Source
+from ..definitions import FilterKey, Pin, Pins, Registration, Source
 from ..errors import Refusal, bad_state, denied, not_found
 from ..host import Host
 from ..session import catalog_step, identifier
@@ -11,6 +11,8 @@ from . import catalog
 from .catalog import Table
 
 VARCHAR = "character varying"
+# No column has this attnum, so what is pinned to it stays unusable until it is registered again.
+CLOSED = 0
 REFRESH_HINT = "Its owner can accept the change with refresh_collection(), or register again."
 
 
@@ -44,10 +46,13 @@ class Collection(NamedTuple):
             )
         return self.table
 
-    def problem(self, pins: Pins | None = None) -> str | None:
-        """Why the collection, or a source or a filter key with these pins, cannot be used."""
+    def problem(self, part: Source | FilterKey | None = None) -> str | None:
+        """Why the collection, or this part of it, cannot be used."""
+        pins = part.pins if part else None
         try:
-            self.usable_table(pins)
+            table = self.usable_table(pins)
+            if isinstance(part, Source):
+                require_consent(table, part)
         except Refusal as refusal:
             return self.drift(pins) or str(refusal)
         return None
@@ -100,7 +105,7 @@ class Collection(NamedTuple):
         is_pinned = self.registered.is_pinned
         if live is None:
             return "was dropped or renamed"
-        if is_pinned and pin.attnum != live.attnum:
+        if pin.attnum != live.attnum and (is_pinned or pin.attnum == CLOSED):
             return "was replaced"
         widened = live.type == VARCHAR and (live.typmod == -1 or -1 < pin.typmod < live.typmod)
         same_type = pin.type == live.type and (pin.type_oid == live.type_oid or not is_pinned)
@@ -112,12 +117,22 @@ class Collection(NamedTuple):
 
 
 def require_no_way_past_policies(table: Table) -> None:
-    if read := table.beneath.read_past_policies:
+    if way := table.beneath.way_past_policies:
         raise denied(
-            f"{table.title} reads table {read.name} past its row-level security",
-            "Give each view that reads that table security_invoker = true. "
-            "No materialized view may read it.",
+            f"{table.title} {way}",
+            "Give security_invoker = true to each view that reads a table with policies. A "
+            "materialized view may read no such table, and call only immutable functions of yours.",
         )
+
+
+def require_consent(table: Table, source: Source) -> None:
+    """allow_external is a table's owner's to give, and anyone may make a view of a table."""
+    for each in table.beneath.tables if source.allow_external else []:
+        if not each.is_owners:
+            raise denied(
+                f"the owner of {table.title} must be owner of table {each.name} to let its text out",
+                "Register the source without allow_external, or give the view to that table's owner.",
+            )
 
 
 def read(host: Host, name: str) -> Collection | None:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ..session import Parameters, identifier
-from . import datatypes
 from .binding import Binding
-from .keys import Key
+from .keys import Key, KeyColumns
 
 ALIAS = "t"
 # Planning takes as long as keys times partitions, and each partition takes locks.
@@ -43,11 +42,11 @@ def select(
         texts = [each[index] for each in keys]
         own_columns.append(f"{column(name)} AS {alias}")
         conditions.append(kind.compare(column(name), "=", f"k.{alias}"))
-        if texts and binding.table.is_partitioned and not kind.element:
-            conditions.append(_among(parameters, column(name), kind, texts))
         # The subquery hides how many there are, so that a longer list gets no other plan.
         given.append(f"pg_catalog.unnest((SELECT {parameters.bind_texts(texts)}))")
         casts.append(f"{alias}::{kind.input_name}")
+    if keys and binding.table.is_partitioned and not any(kind.element for kind in key.types):
+        conditions.append(_among(parameters, key, keys))
     # A cast is not leakproof: in the join condition, a policy would cost it the index.
     named = (
         f"SELECT {', '.join(casts)}, n FROM ROWS FROM ({', '.join(given)})"
@@ -69,13 +68,20 @@ def _has_usable_index(binding: Binding) -> bool:
     )
 
 
-def _among(parameters: Parameters, value: str, kind: datatypes.DataType, texts: list[str]) -> str:
+def _among(parameters: Parameters, key: KeyColumns, keys: Sequence[Key]) -> str:
     """A condition that spares other partitions from being planned and locked.
 
     As a plain = ANY it would also go into every probe of the index, and repeat it for each value.
     """
-    first, *others = dict.fromkeys(texts)
-    parts = [kind.compare(value, "=", kind.bind(parameters, first))]
-    if others:
-        parts.append(kind.compare(value, "=", f"ANY ({kind.bind_all(parameters, others)})"))
-    return f"({' OR '.join(parts)})"
+
+    def is_one(wanted: Key) -> str:
+        parts = zip(key.names, key.types, wanted, strict=True)
+        return " AND ".join(
+            kind.compare(column(name), "=", kind.bind(parameters, text))
+            for name, kind, text in parts
+        )
+
+    if len(key.names) > 1:
+        return f"({' OR '.join(map(is_one, keys))})"
+    others = key.types[0].bind_all(parameters, [text for (text,) in keys[1:]])
+    return f"({is_one(keys[0])} OR {key.types[0].compare(column(key.names[0]), '=', f'ANY ({others})')})"

@@ -1,45 +1,64 @@
 """What a view reads, at any depth, and with whose rights."""
 
 import json
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..definitions import Pins, ViewPin
 from ..session import Session
 
 # One row for each way in which a relation is reached. The first is the view itself.
 #
-# A security_invoker view reads as the caller, even from within another view. Any other reads
-# as its owner. A partition has no policies of its own parent, so reading it goes past those.
+# A security_invoker view reads as the caller, even from within another view. Any other reads as
+# its owner, and so do the policies that it meets. Policies that name roles are chosen by that
+# owner's roles. A partition does not have its parent's policies, so reading it goes past those.
 #
-# The digest is of the stored query less its positions in the text. pg_get_viewdef() would lock
-# each table. currtid2() looks past the transaction's snapshot, as the parser does.
+# The digest is of the stored query, less its positions in the text and the lists of its tables'
+# columns. pg_get_viewdef() would lock each table. currtid2() looks past the transaction's
+# snapshot, as the parser does.
 DESCRIBE = r"""
-    WITH RECURSIVE reads (relation, reader, is_stored) AS (
-        SELECT $1::oid, 0::oid, false
+    WITH RECURSIVE reads (relation, reader, is_stored, is_for_a_policy) AS (
+        SELECT $1::oid, 0::oid, false, false
         UNION
-        SELECT d.refobjid, v.oid, is_stored OR v.relkind = 'm'
-        FROM reads
-        JOIN pg_class v ON v.oid = relation
-        JOIN pg_rewrite w ON w.ev_class = v.oid AND w.ev_type = '1'
-        JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid
-        WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid <> v.oid)
-    SELECT c.oid::int8, c.oid::regclass::text AS name, c.relkind::text AS kind, c.relowner::int8 AS owner,
-           reader::int8, is_stored, c.relrowsecurity AS has_policies,
+        SELECT d.refobjid, CASE WHEN user_of.is_policy THEN reader ELSE c.oid END,
+               is_stored OR c.relkind = 'm', is_for_a_policy OR user_of.is_policy
+        FROM reads JOIN pg_class c ON c.oid = relation, LATERAL (
+            SELECT tableoid, oid, false FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '1'
+            UNION ALL
+            SELECT tableoid, oid, true FROM pg_policy
+            WHERE polrelid = c.oid AND c.relrowsecurity AND polcmd IN ('*', 'r') AND NOT EXISTS (
+                SELECT FROM pg_class v, pg_options_to_table(v.reloptions)
+                WHERE v.oid = reader AND CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END)
+        ) user_of (classid, objid, is_policy) JOIN pg_depend d USING (classid, objid)
+        WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid <> c.oid)
+    SELECT c.oid::int8, c.oid::regclass::text AS name, c.relkind::text AS kind, reader::int8,
+           is_stored, is_for_a_policy, c.relrowsecurity AS has_policies,
+           pg_has_role((SELECT relowner FROM pg_class WHERE oid = $1::oid), c.relowner, 'USAGE') AS is_owners,
            (SELECT o.rolsuper OR o.rolbypassrls
                    OR pg_has_role(o.oid, c.relowner, 'USAGE') AND NOT c.relforcerowsecurity
+                   OR EXISTS (SELECT FROM pg_policy
+                              WHERE polrelid = c.oid AND polcmd IN ('*', 'r') AND polroles <> '{0}')
             FROM pg_class v JOIN pg_roles o ON o.oid = v.relowner WHERE v.oid = reader) AS readers_owner_escapes,
            EXISTS (
                WITH RECURSIVE ancestors (oid) AS (
                    SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
                    UNION SELECT inhparent FROM pg_inherits JOIN ancestors a ON inhrelid = a.oid)
                SELECT FROM ancestors JOIN pg_class USING (oid) WHERE relrowsecurity) AS parent_has_policies,
+           (SELECT min(f.oid::regprocedure::text) FROM pg_depend d JOIN pg_proc f ON f.oid = d.refobjid
+            WHERE (d.classid, d.objid, d.refclassid) = (w.tableoid, w.oid, f.tableoid)
+              AND (is_stored OR c.relkind = 'm') AND provolatile <> 'i'
+              AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (f.tableoid, f.oid, 'e'))
+           ) AS stored_function,
            ARRAY(SELECT option_name FROM pg_options_to_table(c.reloptions)
                  WHERE CASE WHEN option_name LIKE 'security%' THEN option_value::boolean END) AS options,
            current_setting('server_version_num')::int / 10000 AS server,
-           encode(sha256(convert_to(
-               regexp_replace(w.ev_action, ':(\w*location|stmt_len|\w*list_start|\w*list_end) -?\d+', '', 'g'),
+           encode(sha256(convert_to(regexp_replace(w.ev_action,
+               ':(\w*location|stmt_len|\w*list_start|\w*list_end) -?\d+|:colnames \(([^()\\]|\\.)*\)', '', 'g'),
                'UTF8')), 'hex') AS definition,
-           CASE WHEN current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+           w.ev_action::text ~ ':has(Aggs|WindowFuncs) true|:(group|distinct)Clause \(|:limit(Count|Offset) \{'
+               AS combines_rows,
+           is_snapshot_old,
+           CASE WHEN is_snapshot_old
                 THEN currtid2('pg_class', c.ctid) <> c.ctid OR currtid2('pg_rewrite', w.ctid) <> w.ctid
            END AS is_outdated,
            (SELECT json_agg((SELECT json_object_agg(attname, atttypid) FROM pg_attribute
@@ -47,7 +66,8 @@ DESCRIBE = r"""
             FROM pg_index
             WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
            )::text AS unique_keys
-    FROM reads JOIN pg_class c ON c.oid = relation
+    FROM (SELECT current_setting('transaction_isolation') IN ('repeatable read', 'serializable')) t (is_snapshot_old),
+         reads JOIN pg_class c ON c.oid = relation
     LEFT JOIN pg_rewrite w ON w.ev_class = c.oid AND w.ev_type = '1'"""
 
 
@@ -57,20 +77,26 @@ class Read(NamedTuple):
     oid: int
     name: str
     kind: str
-    owner: int
     view: ViewPin | None
+    #: Whether whoever owns the topmost view also owns this.
+    is_owners: bool
     #: Whether its rows reach the caller through a materialized view.
     is_stored: bool
     is_read_as_caller: bool
-    is_read_past_policies: bool
-    #: Whether it has changed since the transaction's snapshot, which this description is from.
-    is_outdated: bool
+    #: Whether it has groups, windows or a limit, so that finding one row may compute them all.
+    combines_rows: bool
     #: The columns of each unique index, with the OIDs of their types.
     unique_keys: list[dict[str, str]]
 
 
 class Beneath(NamedTuple):
-    reads: list[Read]
+    """For a table, all of this is empty."""
+
+    reads: Sequence[Read] = ()
+    #: How it would hand the caller rows past a policy, if it would.
+    way_past_policies: str | None = None
+    #: Whether any of it has changed since the transaction's snapshot, which this is from.
+    is_outdated: bool = False
 
     @property
     def pins(self) -> list[ViewPin]:
@@ -82,52 +108,62 @@ class Beneath(NamedTuple):
 
     @property
     def is_partitioned(self) -> bool:
-        return any(each.kind == "p" and not each.is_stored for each in self.reads)
-
-    @property
-    def is_outdated(self) -> bool:
-        return any(each.is_outdated for each in self.reads)
-
-    @property
-    def read_past_policies(self) -> Read | None:
-        return next((each for each in self.reads if each.is_read_past_policies), None)
+        return any(each.kind == "p" for each in self._live)
 
     def seems_to_index(self, key: Pins) -> bool:
-        """Whether columns of the key's names and types have a unique index."""
+        """Whether columns of the key's names and types have a unique index that a lookup reaches."""
         types = {name: pin.type_oid for name, pin in key.items()}
-        return any(
-            unique.items() <= types.items()
-            for each in self.reads
-            if not each.is_stored
-            for unique in each.unique_keys
-        )
+        if any(each.combines_rows and each.kind == "v" for each in self._live):
+            return False
+        return any(one.items() <= types.items() for each in self._live for one in each.unique_keys)
+
+    @property
+    def _live(self) -> list[Read]:
+        return [each for each in self.reads if not each.is_stored]
 
 
 def describe(session: Session, oid: int) -> Beneath:
     rows = session.query(DESCRIBE, "oid", oid)
     invokers = {row["oid"] for row in rows if "security_invoker" in row["options"]}
-    reads = []
+    reads, ways = [], []
     for row in rows:
+        as_caller = row["reader"] in invokers and not row["is_stored"]
+        ways.append(None if as_caller and not row["stored_function"] else _way_past_policies(row))
+        if row["is_for_a_policy"]:
+            continue
         view = None
         if row["definition"]:
             is_barrier = "security_barrier" in row["options"]
             identity = row["server"], row["definition"]
             view = ViewPin(row["kind"] == "m", row["oid"] in invokers, is_barrier, *identity)
-        is_guarded = row["has_policies"] or row["parent_has_policies"]
-        as_caller = row["reader"] in invokers and not row["is_stored"]
-        escapes = row["is_stored"] or row["readers_owner_escapes"] or not row["has_policies"]
         reads.append(
             Read(
                 oid=row["oid"],
                 name=row["name"],
                 kind=row["kind"],
-                owner=row["owner"],
                 view=view,
+                is_owners=row["is_owners"],
                 is_stored=row["is_stored"],
                 is_read_as_caller=as_caller,
-                is_read_past_policies=is_guarded and escapes and not as_caller,
-                is_outdated=bool(row["is_outdated"]),
+                combines_rows=bool(row["combines_rows"]),
                 unique_keys=json.loads(row["unique_keys"] or "[]"),
             )
         )
-    return Beneath(reads)
+    is_outdated = any(row["is_outdated"] for row in rows)
+    return Beneath(reads, next(filter(None, ways), None), is_outdated)
+
+
+def _way_past_policies(row: Mapping[str, Any]) -> str | None:
+    """Of a relation that is not read as the caller."""
+    if row["stored_function"]:
+        return f"stores what {row['stored_function']} gives, which may be past row-level security"
+    if not (row["has_policies"] or row["parent_has_policies"]):
+        return None
+    if row["is_stored"] or row["readers_owner_escapes"] or not row["has_policies"]:
+        return f"reads table {row['name']} past its row-level security"
+    if row["is_snapshot_old"]:  # It would not show that the owner has just come to escape.
+        return (
+            f"reads table {row['name']} as its owner, whose row-level security "
+            "can be confirmed only under READ COMMITTED"
+        )
+    return None

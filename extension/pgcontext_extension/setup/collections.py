@@ -34,10 +34,13 @@ DELETE = """
          filters AS (DELETE FROM pgcontext._filters WHERE collection = $1)
     DELETE FROM pgcontext._collections WHERE name = $1"""
 
+NOTE_OWNER = "UPDATE pgcontext._collections SET owner = pg_get_userbyid($2) WHERE name = $1"
+LAST_OWNER = "SELECT owner, pg_get_userbyid($2) AS new FROM pgcontext._collections WHERE name = $1"
+
 # A retriever must not come to serve a stranger's text because the stranger took a free name.
 ORPHAN_RETRIEVERS = """
-    UPDATE pgcontext._retrievers SET orphaned_by = coalesce(pg_get_userbyid($2), '')
-    WHERE definition ->> 'collection' = $1 AND orphaned_by IS NULL"""
+    UPDATE pgcontext._retrievers SET orphaned_by = $2
+    WHERE definition ->> 'collection' = $1 AND orphaned_by IS NULL RETURNING name"""
 ADOPT_RETRIEVERS = """
     UPDATE pgcontext._retrievers SET orphaned_by = nullif(coalesce(orphaned_by, ''), pg_get_userbyid($2)::text)
     WHERE definition ->> 'collection' = $1"""
@@ -63,7 +66,7 @@ def create(
         inserted := gate.run(host, INSERT, TYPES, name, *_fields(table, key, given is None))
     ):
         gate.run(host, ADOPT_RETRIEVERS, "text oid", name, table.owner)
-        _repin_retrievers(host, name, table)
+        _follow(host, name, table)
         return int(inserted[0]["id"])
     if not ownership.may_manage(host, collections.get(host, name)):
         raise Refusal("42710", f'collection "{name}" belongs to another role', "Pick another name.")
@@ -109,22 +112,45 @@ def drop(host: Host, name: str | None) -> bool:
     locked = may_drop(ownership.lock(host, found)) if found else None
     if locked is None:
         return False
-    owner = locked.table.owner if locked.table and not locked.table_is_gone else None
+    if locked.table and not locked.table_is_gone:
+        gate.run(host, NOTE_OWNER, "text oid", name, locked.table.owner)
+    (owners,) = gate.run(host, LAST_OWNER, "text oid", name, None)
+    gate.run(host, ORPHAN_RETRIEVERS, "text text", name, owners["owner"] or "")
     gate.run(host, DELETE, "text", name)
-    gate.run(host, ORPHAN_RETRIEVERS, "text oid", name, owner)
     return True
 
 
 def _move(host: Host, collection: Collection, table: Table, key_columns: list[str] | None) -> None:
     """Bind the collection, and all that is registered on it, to `table` as it is now."""
-    fields = _fields(table, _key(table, key_columns), key_columns is None)
+    key = _key(table, key_columns)
+    if cause := _why_it_is_another(host, collection, table, key):
+        for row in gate.run(host, ORPHAN_RETRIEVERS, "text text", collection.name, ""):
+            hint = "Review it, and register it again."
+            host.session.warn(f'retriever "{row["name"]}" is unusable: {cause}', hint)
+    fields = _fields(table, key, key_columns is None)
     has_new_view = Collection(collection.registered, table).views_have_changed
     gate.run(host, UPDATE, f"{TYPES} bool", collection.name, *fields, has_new_view)
     sources.move(host, collection, collections.get(host, collection.name), table)
-    _repin_retrievers(host, collection.name, table)
+    _follow(host, collection.name, table)
 
 
-def _repin_retrievers(host: Host, name: str, table: Table) -> None:
+def _why_it_is_another(
+    host: Host, collection: Collection, table: Table, key: list[str]
+) -> str | None:
+    """Why retrievers that were written for the collection must not follow it to this table."""
+    registered = collection.registered
+    renames = sources.renames(collection, table, registered.pins)
+    if key != [renames[each] for each in registered.key_columns]:
+        return "its collection has another key"
+    (owners,) = gate.run(host, LAST_OWNER, "text oid", collection.name, table.owner)
+    if collection.table_is_gone and owners["owner"] not in (None, owners["new"]):
+        return "another role's table has taken the name of its collection's"
+    return None
+
+
+def _follow(host: Host, name: str, table: Table) -> None:
+    """Bring what else is kept of a collection's table up to date."""
+    gate.run(host, NOTE_OWNER, "text oid", name, table.owner)
     for row in gate.run(host, REPIN_RETRIEVERS, "text jsonb", name, pins_json(table.columns)):
         host.session.warn(
             f'retriever "{row["name"]}" is unusable: it returns the column "{row["missing"]}", '

@@ -2,14 +2,14 @@
 
 from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import FilterKey, Pins, Source
-from pgcontext_engine.errors import DatabaseError, Refusal, bad_column, denied, invalid
+from pgcontext_engine.errors import DatabaseError, Refusal, bad_column, invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import datatypes
 from pgcontext_engine.sources.catalog import Table
-from pgcontext_engine.sources.collection import Collection
+from pgcontext_engine.sources.collection import CLOSED, Collection, require_consent
 
-from .. import gate, roles
+from .. import gate
 from ..registry import pins_json
 from . import ownership
 
@@ -106,8 +106,7 @@ def move(host: Host, before: Collection, after: Collection, table: Table) -> Non
     def close(kind: str, name: str, pins: Pins, refusal: Refusal) -> Pins:
         hint = "Register it again, or drop it."
         host.session.warn(f'{kind} "{name}" is unusable: {refusal}', hint)
-        # No column has attnum 0, so it stays closed until its owner decides.
-        return {column: pin._replace(attnum=0) for column, pin in pins.items()}
+        return {column: pin._replace(attnum=CLOSED) for column, pin in pins.items()}
 
     for source in before.registered.sources.values():
         now = renames(before, table, source.pins)
@@ -163,12 +162,7 @@ def _pinned_source(host: Host, collection: Collection, table: Table, source: Sou
         if not datatypes.of_column(host.session, table.pin(version)).is_integer:
             raise bad_column(f'column "{version}" is not of an integer type', "Use a bigint.")
         names.append(version)
-    for beneath in table.beneath.tables if source.allow_external else []:
-        if not roles.has_rights_of(host, beneath.owner):
-            raise denied(
-                f"must be owner of table {beneath.name} to let its text out",
-                "allow_external is the consent of whoever owns each table that the view reads.",
-            )
+    require_consent(table, source)
     old = collection.registered.sources.get(source.name)
     return source._replace(pins=_pins(collection, table, names, old.pins if old else {}))
 
