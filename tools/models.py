@@ -17,6 +17,7 @@ from pgcontext_worker import manifest
 from .cluster import GROUP, ROOT
 
 MINILM = "cross-encoder/ms-marco-MiniLM-L6-v2"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 WORKER = [sys.executable, "-m", "pgcontext_worker"]
 
 

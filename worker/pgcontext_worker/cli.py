@@ -18,7 +18,6 @@ from . import logs, manifest, pipe
 from .errors import BadManifest, ImportFailure, InvalidRequest
 from .listeners import CannotListen, listening, server_tls
 from .providers import PROVIDERS
-from .scheduler import Scheduler
 from .service import Service
 from .supervisor import Supervisor
 
@@ -27,18 +26,22 @@ FOLDER = click.Path(path_type=Path, file_okay=False)
 FILE = click.Path(path_type=Path, dir_okay=False, exists=True)
 ADDRESS: dict[str, Any] = {"type": Address.parse, "metavar": "ADDRESS"}
 REVISION = click.IntRange(1, 2**63 - 1)
+query_prompt = click.option(
+    "--query-prompt", help="What an embedding model wants before a question, such as 'query: '."
+)
+document_prompt = click.option("--document-prompt", help="The same, before a row's text.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="pgcontext-rerank")
 def commands() -> None:
-    """Score text for pgcontext-rerank. The worker never connects to a database."""
+    """Score and embed text for pgcontext-rerank. The worker never connects to a database."""
 
 
 @commands.command()
 @click.option("--manifest", "path", type=PATH, required=True, help="The model's manifest.")
 def score(path: Path) -> None:
-    """Answer each envelope on standard input with one line."""
+    """Answer each request on standard input with one line."""
     if not (sys.stdin and sys.stdout):
         _fail(os.EX_IOERR, "standard input or output is closed")
     supervisor = _load(path)
@@ -91,7 +94,7 @@ def serve(
         )
     if metrics_address and metrics_address.port is None:
         raise click.UsageError("--metrics takes tcp:HOST:PORT.")
-    service = Service([Scheduler(_load(path), queue_size) for path in paths])
+    service = Service([_load(path) for path in paths], queue_size)
     if len(service.schedulers) < len(paths):
         _fail(os.EX_CONFIG, "two manifests have the same model and model_revision")
     logs.quiet = quiet
@@ -128,19 +131,23 @@ def _terminate_at_end_of_input() -> None:
 @click.option(
     "--instruction", help="For a model that takes one. Also through sentence-transformers."
 )
+@query_prompt
+@document_prompt
 @click.option("--model", "name", help="The name in the manifest, if not MODEL.")
 @click.option("--model-revision", type=REVISION, default=1)
 def import_(source: str, out: Path, name: str | None, model_revision: int, **options: Any) -> None:
-    """Turn a Hugging Face name or a folder into artifacts and a manifest."""
-    from .importing import import_model
+    """Turn a reranker or an embedding model into artifacts and a manifest.
+
+    MODEL is a Hugging Face name or a folder.
+    """
+    from .importing import Wishes, import_model
 
     def say(step: str) -> None:
         click.echo(step, err=True)
 
+    wishes = Wishes(prompts=_take_prompts(options), **options)
     try:
-        path = import_model(
-            source, out, name=name or source, revision=model_revision, say=say, **options
-        )
+        path = import_model(source, out, name or source, model_revision, wishes, say)
     except (ImportFailure, BadManifest, OSError) as error:
         _fail(os.EX_CONFIG, f"cannot import: {error}")
     click.echo(path)
@@ -174,8 +181,13 @@ def import_(source: str, out: Path, name: str | None, model_revision: int, **opt
 @click.option(
     "--max-tokens",
     type=click.IntRange(1),
-    help="The model's context, for vllm, llamacpp and ollama.",
+    help="The model's context, for vllm, llamacpp, ollama and openai.",
 )
+@click.option(
+    "--dimensions", type=click.IntRange(1), help="For an openai model that can shorten its vectors."
+)
+@query_prompt
+@document_prompt
 @click.option("--model-revision", type=REVISION, default=1)
 def connect(
     provider: str,
@@ -188,20 +200,24 @@ def connect(
     """Write the manifest for a model behind a provider's API."""
     from .providers.connect import write_manifest
 
+    given |= {"base_urls": list(base_urls), "prompts": _take_prompts(given)}
     try:
-        path, external = write_manifest(
-            provider, model, model_revision, out, given | {"base_urls": list(base_urls)}
-        )
+        path, external = write_manifest(provider, model, model_revision, out, given)
     except BadManifest as error:
         raise click.UsageError(str(error)) from None
     except OSError as error:
         _fail(os.EX_CONFIG, f"cannot write the manifest: {error}")
     if external:
         click.echo(
-            "This model is external. It needs a source's allow_external and a reranker's allowed_roles.",
+            "This model is external. It needs a source's allow_external and its registration's allowed_roles.",
             err=True,
         )
     click.echo(path)
+
+
+def _take_prompts(options: dict[str, Any]) -> dict[str, str]:
+    given = {purpose: options.pop(f"{purpose}_prompt") for purpose in manifest.NO_PROMPTS}
+    return {purpose: prompt for purpose, prompt in given.items() if prompt is not None}
 
 
 def _load(path: Path) -> Supervisor:

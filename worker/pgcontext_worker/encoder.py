@@ -1,4 +1,4 @@
-"""A BERT-family cross-encoder on ONNX Runtime: tokens in, a logit out."""
+"""BERT-family models on ONNX Runtime: tokens in, and a logit or a vector out."""
 
 import numpy as np
 import onnxruntime
@@ -30,6 +30,7 @@ class Vocabulary:
         ids = np.array(sample.ids)
         self._marks = ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :]
         self._text_type = min(sample.type_ids[-1], len(self._types) - 1)
+        #: How many tokens of query and text fit in one pair.
         self.room = len(self._positions) - sum(map(len, self._marks))
 
     @classmethod
@@ -41,7 +42,8 @@ class Vocabulary:
         return self.tokenizer.encode_batch([text], add_special_tokens=False)[0]
 
     def tokens(self, text: str) -> Tokens:
-        return np.array(self.encode(text).ids, dtype=np.int64)
+        (encoding,) = self.tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        return np.array(encoding.ids, dtype=np.int64)
 
     def embed(self, tokens: Tokens) -> Vectors:
         vectors: Vectors = self._words[tokens].astype(np.float32, copy=False)
@@ -55,6 +57,15 @@ class Vocabulary:
         vectors += self._positions[: len(vectors)]
         vectors[:text_start] += self._types[0]
         vectors[text_start:] += self._types[self._text_type]
+        return vectors
+
+    def single(self, text: Tokens) -> Vectors:
+        """The graph's input for one text, cut to fit."""
+        opening, _, closing = self._marks
+        fits = len(self._positions) - len(opening) - len(closing)
+        vectors = self.embed(np.concatenate([opening, text[:fits], closing]))
+        vectors += self._positions[: len(vectors)]
+        vectors += self._types[0]
         return vectors
 
 
@@ -87,3 +98,16 @@ class Encoder:
         query_length, parts = self._windows.plan(query, text, tokens, lambda: encoding.offsets)
         pairs = (self.vocabulary.pair(query[:query_length], tokens[part]) for part in parts)
         return float(np.max([self._session.run(None, {"pair": pair}, run)[0] for pair in pairs]))
+
+
+class Embedder:
+    def __init__(self, graph: bytes, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self._session = open_session(graph)
+
+    def vector(self, text: str, run: onnxruntime.RunOptions | None = None) -> Vectors:
+        """Of length one. One unpadded text per run, so that none depends on its neighbours."""
+        tokens = self.vocabulary.tokens(text)
+        pooled = self._session.run(None, {"pair": self.vocabulary.single(tokens)}, run)[0].ravel()
+        unit: Vectors = pooled / np.linalg.norm(pooled)
+        return unit

@@ -1,11 +1,13 @@
 """The wire's lines. The JSON Schemas in schemas/ say the same, and the tests hold them to it."""
 
+import base64
 import codecs
 import hashlib
 import re
+import struct
 import time
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,6 +17,7 @@ from .errors import InvalidRequest
 MAX_LINE_BYTES = 6 * 1024 * 1024
 MAX_CONTENT_BYTES = 4 * 1024 * 1024
 MAX_CANDIDATES = 512
+MAX_TEXTS_TO_EMBED = 64
 MAX_QUERY_BYTES = 64 * 1024
 MAX_TEXT_BYTES = 32 * 1024
 # A line may also carry a byte-order mark and CRLF.
@@ -28,6 +31,7 @@ GREETING_FIELDS = (
     "max_elapsed_micros",
 )
 
+Shape = TypeVar("Shape")
 Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 
@@ -74,11 +78,41 @@ class Envelope(Struct, forbid_unknown_fields=True, dict=True):
 
     @cached_property
     def texts_to_score(self) -> list[str]:
-        """Blank text scores 0 unasked, and a repeated text is asked about once."""
-        return [text for text in dict.fromkeys(self.texts) if text.strip()]
+        """Blank text is never asked about, and a repeated text only once."""
+        return _worth_asking(self.texts)
 
 
-_decoder = msgspec.json.Decoder(Envelope)
+class EmbedRequest(Struct, forbid_unknown_fields=True, dict=True):
+    frame: Literal["embed_request_v1"]
+    request_id: Positive
+    model: Name
+    model_revision: Positive
+    expires_at_micros: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+    purpose: Literal["query", "document"]
+    texts: Annotated[list[str], Meta(min_length=1, max_length=MAX_TEXTS_TO_EMBED)]
+
+    @property
+    def query(self) -> str:
+        """An embedding adapter is told the purpose where a reranking one is told the query."""
+        return self.purpose
+
+    @cached_property
+    def texts_to_score(self) -> list[str]:
+        return _worth_asking(self.texts)
+
+
+class Named(Struct):
+    """An envelope has no `frame`. Every later kind of request does."""
+
+    frame: str | None = None
+
+
+Request = Envelope | EmbedRequest
+Vector = list[float]
+
+
+def _worth_asking(texts: list[str]) -> list[str]:
+    return [text for text in dict.fromkeys(texts) if text.strip()]
 
 
 def trim(line: bytes) -> bytes:
@@ -93,14 +127,20 @@ def line_too_long() -> InvalidRequest:
     return InvalidRequest(f"the line is longer than {MAX_LINE_BYTES} bytes")
 
 
+def parse_request(line: bytes) -> tuple[Request, int]:
+    """A checked request of either kind, and the bytes of content in it."""
+    if _decode(line, Named).frame is None:
+        return parse(line)
+    request = _decode(line, EmbedRequest)
+    sizes = [len(text.encode()) for text in request.texts]
+    if max(sizes) > MAX_TEXT_BYTES:
+        raise InvalidRequest(f"one of texts is longer than {MAX_TEXT_BYTES} bytes")
+    return request, sum(sizes)
+
+
 def parse(line: bytes) -> tuple[Envelope, int]:
     """A checked envelope, and the bytes of content in it."""
-    try:
-        envelope = _decoder.decode(line)
-    except msgspec.ValidationError as error:
-        raise InvalidRequest(_without_content(str(error))) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise InvalidRequest("the line is not one JSON object in UTF-8") from None
+    envelope = _decode(line, Envelope)
     content_bytes = len(envelope.query.encode())
     if content_bytes > MAX_QUERY_BYTES or not envelope.query.strip():
         raise InvalidRequest(f"query is blank or longer than {MAX_QUERY_BYTES} bytes")
@@ -122,11 +162,22 @@ def parse(line: bytes) -> tuple[Envelope, int]:
     return envelope, content_bytes
 
 
+def _decode(line: bytes, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.json.decode(line, type=shape)
+    except msgspec.ValidationError as error:
+        raise InvalidRequest(_without_content(str(error))) from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise InvalidRequest("the line is not one JSON object in UTF-8") from None
+
+
 def _without_content(message: str) -> str:
     """msgspec quotes two things from the input: unknown fields and wrong constants."""
     if message.startswith("Object contains unknown field"):
         return "an object has an unknown field"
-    return re.sub(r"^Invalid enum value.*", "version must be 3", message, flags=re.DOTALL)
+    return re.sub(
+        r"^Invalid enum value.*`\$\.(\w+)`$", r"\1 is not a known one", message, flags=re.DOTALL
+    )
 
 
 def encode(frame: object) -> bytes:
@@ -146,12 +197,28 @@ def response(envelope: Envelope, scores: list[float]) -> bytes:
     )
 
 
-def failure(envelope: Envelope, error: str) -> bytes:
-    reason = "unavailable" if error == "circuit_open" else error
+def vectors(request: EmbedRequest, found: list[Vector | None]) -> bytes:
+    """Each as little-endian float32 in base64, which is a quarter of the size of digits."""
     return encode(
-        {"version": 1, "request_id": envelope.request_id, "error": error, "failure_reason": reason}
+        {
+            "frame": "embed_response_v1",
+            "request_id": request.request_id,
+            "model": request.model,
+            "model_revision": request.model_revision,
+            "vectors": [
+                each and base64.b64encode(struct.pack(f"<{len(each)}f", *each)).decode()
+                for each in found
+            ],
+        }
     )
 
 
-def greeting(models: list[dict[str, object]]) -> bytes:
-    return encode({"version": 1, "now_micros": time.time_ns() // 1000, "models": models})
+def failure(request: Request, error: str) -> bytes:
+    reason = "unavailable" if error == "circuit_open" else error
+    return encode(
+        {"version": 1, "request_id": request.request_id, "error": error, "failure_reason": reason}
+    )
+
+
+def greeting(served: dict[str, list[dict[str, object]]]) -> bytes:
+    return encode({"version": 1, "now_micros": time.time_ns() // 1000, **served})

@@ -31,6 +31,13 @@ DEFAULTS = {
     "breaker_failure_threshold": 3,
     "breaker_cooldown_micros": 5_000_000,
 }
+EMBEDDER_DEFAULTS = DEFAULTS | {
+    "input_contract": "embed_request_v1",
+    "output_contract": "embed_response_v1",
+    "score_contract": "unit_vector",
+    "max_candidates": frames.MAX_TEXTS_TO_EMBED,
+}
+NO_PROMPTS = {"query": "", "document": ""}
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Manifest:
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.fields.get(key, default)
+
+    @property
+    def embeds(self) -> bool:
+        return _embeds(self["adapter"])
 
     def artifact(self, prefix: str = "artifact") -> bytes:
         """The checked bytes of the file that `<prefix>_path` names. Load these, not the file."""
@@ -118,7 +129,7 @@ def describe_artifact(path: Path, prefix: str = "artifact") -> dict[str, Any]:
 
 def compose(adapter: str, model: str, revision: int, own_fields: dict[str, Any]) -> dict[str, Any]:
     identity = {"schema_version": 1, "adapter": adapter, "model": model, "model_revision": revision}
-    fields = identity | DEFAULTS | own_fields
+    fields = identity | (EMBEDDER_DEFAULTS if _embeds(adapter) else DEFAULTS) | own_fields
     check(fields)
     return fields
 
@@ -128,6 +139,10 @@ def write(folder: Path, fields: dict[str, Any]) -> Path:
     path = folder / FILE_NAME
     path.write_text(json.dumps(fields, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     return path
+
+
+def _embeds(adapter: str) -> bool:
+    return "_embedder_" in adapter
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

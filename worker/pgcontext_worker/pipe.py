@@ -14,8 +14,8 @@ from .supervisor import Supervisor, admit, answer_line
 
 
 async def run(supervisor: Supervisor) -> None:
-    async def answer(envelope: frames.Envelope) -> None:
-        line = answer_line(envelope, await supervisor.score(envelope))
+    async def answer(request: frames.Request) -> None:
+        line = answer_line(request, await supervisor.score(request))
         try:
             sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()

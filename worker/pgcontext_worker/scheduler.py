@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from .frames import Envelope
+from .frames import Request
 from .supervisor import Outcome, Supervisor, seconds_left
 
 # How much one measurement moves the estimate of the model's speed.
@@ -39,14 +39,14 @@ class Scheduler:
         self._recent_seconds = 0.0
         self._recent_cost = 0.0
 
-    async def score(self, envelope: Envelope) -> Outcome:
-        if refusal := self.supervisor.refusal(envelope):
+    async def score(self, request: Request) -> Outcome:
+        if refusal := self.supervisor.refusal(request):
             return refusal
-        texts = envelope.texts_to_score
+        texts = request.texts_to_score
         if not texts:
-            return await self.supervisor.score(envelope)
-        cost = self.supervisor.adapter.cost(envelope.query, texts)
-        job = Job(time.monotonic() + seconds_left(envelope), cost)
+            return await self.supervisor.score(request)
+        cost = self.supervisor.adapter.cost(request.query, texts)
+        job = Job(time.monotonic() + seconds_left(request), cost)
         bisect.insort(self.waiting, job, key=lambda each: each.deadline)
         try:
             if not self._admits(job):
@@ -61,7 +61,7 @@ class Scheduler:
                     return "expired"
                 if job.started + self._estimate(job) / MARGIN > job.deadline:
                     return "unavailable"
-            outcome = await self.supervisor.score(envelope)
+            outcome = await self.supervisor.score(request)
             self._learn(job, outcome)
             return outcome
         finally:

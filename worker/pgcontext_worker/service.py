@@ -16,7 +16,7 @@ from .errors import InvalidRequest
 from .listeners import BACKLOG
 from .logs import log, note
 from .scheduler import Scheduler
-from .supervisor import admit, answer_line
+from .supervisor import Supervisor, admit, answer_line
 
 # One connection cannot fill a model's queue by itself.
 REQUESTS_PER_CONNECTION = 8
@@ -33,16 +33,19 @@ Observer = Callable[[tuple[str, int], str, float], None]
 
 
 class Service:
-    def __init__(self, schedulers: list[Scheduler]) -> None:
-        self.schedulers = {each.supervisor.identity: each for each in schedulers}
-        self.supervisors = {key: each.supervisor for key, each in self.schedulers.items()}
+    def __init__(self, supervisors: list[Supervisor], queue_size: int) -> None:
+        self.supervisors = {each.identity: each for each in supervisors}
+        self.schedulers = {each.identity: Scheduler(each, queue_size) for each in supervisors}
+        # Documents to embed have a queue of their own, so that no question waits behind a table.
+        self._bulk = {each.identity: Scheduler(each, queue_size) for each in supervisors}
         self.observers: list[Observer] = []
         self._connections: dict[Connection, asyncio.Task[None]] = {}
-        self._models = [
-            {"external": each.adapter.external}
-            | {key: each.manifest[key] for key in frames.GREETING_FIELDS}
-            for each in self.supervisors.values()
-        ]
+        self._served: dict[str, list[dict[str, object]]] = {"models": []}
+        for each in supervisors:
+            self._served.setdefault("embedders" if each.manifest.embeds else "models", []).append(
+                {"external": each.adapter.external}
+                | {key: each.manifest[key] for key in frames.GREETING_FIELDS}
+            )
 
     async def run(self, listeners: list[socket.socket], tls: ssl.SSLContext | None) -> None:
         stopping = asyncio.Event()
@@ -65,15 +68,16 @@ class Service:
         note("stopped")
 
     def greeting(self) -> bytes:
-        return frames.greeting(self._models)
+        return frames.greeting(self._served)
 
-    async def answer(self, envelope: frames.Envelope, write: Callable[[bytes], None]) -> None:
-        model = envelope.model, envelope.model_revision
+    async def answer(self, request: frames.Request, write: Callable[[bytes], None]) -> None:
+        model = request.model, request.model_revision
         started, word = time.monotonic(), "cancelled"
         try:
-            outcome = await self.schedulers[model].score(envelope)
+            is_bulk = isinstance(request, frames.EmbedRequest) and request.purpose == "document"
+            outcome = await (self._bulk if is_bulk else self.schedulers)[model].score(request)
             word = outcome if isinstance(outcome, str) else "scored"
-            write(answer_line(envelope, outcome))
+            write(answer_line(request, outcome))
         finally:
             seconds = time.monotonic() - started
             for observe in self.observers:
@@ -82,7 +86,7 @@ class Service:
                 "request",
                 model=model[0],
                 outcome=word,
-                candidates=len(envelope.candidates),
+                candidates=len(request.texts),
                 millis=round(seconds * 1000, 1),
             )
 
@@ -98,7 +102,7 @@ class Service:
             ssl=tls,
             ssl_handshake_timeout=SLOW_PEER_SECONDS if tls else None,
         )
-        note("listening", address=str(address), tls=bool(tls), models=self._models)
+        note("listening", address=str(address), tls=bool(tls), **self._served)
         return server
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -151,10 +155,10 @@ class Connection:
         except OSError:
             pass  # The client is gone.
 
-    async def _answer(self, envelope: frames.Envelope) -> None:
+    async def _answer(self, request: frames.Request) -> None:
         if self._writer.is_closing():
             return
-        await self._service.answer(envelope, self._writer.write)
+        await self._service.answer(request, self._writer.write)
         try:
             async with asyncio.timeout(SLOW_PEER_SECONDS):
                 await self._writer.drain()

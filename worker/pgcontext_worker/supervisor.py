@@ -2,22 +2,24 @@
 
 import asyncio
 import itertools
+import math
 import random
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from . import adapters, frames
 from .breaker import Breaker
 from .errors import InvalidRequest, ScoringFailure
-from .frames import Envelope
+from .frames import Request
 from .logs import log
 from .manifest import Manifest
 
 FIRST_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 5.0
 
-# Scores in the candidates' order, or the wire's word for the failure.
-Outcome = list[float] | str
+# A score or a vector for each text, in order, or the wire's word for the failure.
+Outcome = list[Any] | str
 
 
 class Supervisor:
@@ -30,28 +32,30 @@ class Supervisor:
         )
         self.max_seconds: float = manifest["max_elapsed_micros"] / 1e6
 
-    def check(self, envelope: Envelope, content_bytes: int) -> None:
-        if len(envelope.candidates) > self.manifest["max_candidates"]:
+    def check(self, request: Request, content_bytes: int) -> None:
+        if isinstance(request, frames.EmbedRequest) != self.manifest.embeds:
+            raise InvalidRequest("this kind of request is not for this kind of model")
+        if len(request.texts) > self.manifest["max_candidates"]:
             raise InvalidRequest("there are more candidates than the manifest's max_candidates")
         if content_bytes > self.manifest["max_request_bytes"]:
             raise InvalidRequest("the content passes the manifest's max_request_bytes")
-        self.adapter.check(envelope.query, envelope.texts)
+        self.adapter.check(request.query, request.texts)
 
-    def refusal(self, envelope: Envelope) -> str | None:
+    def refusal(self, request: Request) -> str | None:
         """Why scoring would not even start."""
-        if seconds_left(envelope) <= 0:
+        if seconds_left(request) <= 0:
             return "expired"
         return "circuit_open" if self.breaker.refuses else None
 
-    async def score(self, envelope: Envelope) -> Outcome:
-        if refusal := self.refusal(envelope):
+    async def score(self, request: Request) -> Outcome:
+        if refusal := self.refusal(request):
             return refusal
-        allowed = min(seconds_left(envelope), self.max_seconds)
+        allowed = min(seconds_left(request), self.max_seconds)
         is_probe = self.breaker.begin()
         healthy = None
         try:
-            scores = await self._score_within(envelope, allowed)
-            healthy = True if envelope.texts_to_score else None
+            scores = await self._score_within(request, allowed)
+            healthy = True if request.texts_to_score else None
             return scores
         except TimeoutError:
             if allowed < self.max_seconds:  # The caller's own deadline is not the model's fault.
@@ -71,19 +75,20 @@ class Supervisor:
             if self.breaker.is_open != was_open:
                 log("breaker_closed" if was_open else "breaker_opened", model=self.identity[0])
 
-    async def _score_within(self, envelope: Envelope, seconds: float) -> list[float]:
+    async def _score_within(self, request: Request, seconds: float) -> list[Any]:
         deadline = time.monotonic() + seconds
-        texts = envelope.texts_to_score
-        batches = self.adapter.batches(envelope.query, texts) if texts else []
+        texts = request.texts_to_score
+        batches = self.adapter.batches(request.query, texts) if texts else []
         async with asyncio.timeout(seconds):
             # In turn, so that a request holds one of the model's slots and never waits for more.
-            found = [await self._retry(envelope.query, batch, deadline) for batch in batches]
+            found = [await self._retry(request.query, batch, deadline) for batch in batches]
         if time.monotonic() > deadline:  # An adapter that never yields cannot be interrupted.
             raise TimeoutError
         scores = dict(zip(texts, itertools.chain(*found), strict=True))
-        return [scores.get(text, 0.0) for text in envelope.texts]
+        blank = None if self.manifest.embeds else 0.0
+        return [scores.get(text, blank) for text in request.texts]
 
-    async def _retry(self, query: str, texts: list[str], deadline: float) -> list[float]:
+    async def _retry(self, query: str, texts: list[str], deadline: float) -> list[Any]:
         for retries in itertools.count():
             try:
                 return await self._attempt(query, texts, deadline)
@@ -97,7 +102,7 @@ class Supervisor:
             await asyncio.sleep(pause)
         raise AssertionError("unreachable")
 
-    async def _attempt(self, query: str, texts: list[str], deadline: float) -> list[float]:
+    async def _attempt(self, query: str, texts: list[str], deadline: float) -> list[Any]:
         try:
             scores = await self.adapter.score(query, texts, deadline)
         except ScoringFailure:
@@ -107,29 +112,38 @@ class Supervisor:
             raise ScoringFailure("crash", cause, retryable=True) from None
         if len(scores) != len(texts):
             raise ScoringFailure("partial_output", "the model did not score every text")
-        if not all(0 <= score <= 1 for score in scores):
+        if self.manifest.embeds:
+            self._check_vectors(scores)
+        elif not all(0 <= score <= 1 for score in scores):
             raise ScoringFailure("crash", "a score is not a number from 0 to 1")
         return scores
+
+    def _check_vectors(self, vectors: list[frames.Vector]) -> None:
+        dimensions = self.manifest.get("dimensions", len(vectors[0]))
+        if not all(len(each) == dimensions and math.isfinite(sum(each)) for each in vectors):
+            raise ScoringFailure("crash", "a vector has other dimensions, or is not all numbers")
 
     def _log_failure(self, cause: str) -> None:
         log("scoring_failed", model=self.identity[0], cause=cause)
 
 
-def seconds_left(envelope: Envelope) -> float:
-    return envelope.expires_at_micros / 1e6 - time.time()
+def seconds_left(request: Request) -> float:
+    return request.expires_at_micros / 1e6 - time.time()
 
 
-def admit(line: bytes, models: Mapping[tuple[str, int], Supervisor]) -> Envelope:
-    """The envelope on a line, if it is valid and within the limits of a model here."""
-    envelope, content_bytes = frames.parse(line)
-    supervisor = models.get((envelope.model, envelope.model_revision))
+def admit(line: bytes, models: Mapping[tuple[str, int], Supervisor]) -> Request:
+    """The request on a line, if it is valid and within the limits of a model here."""
+    request, content_bytes = frames.parse_request(line)
+    supervisor = models.get((request.model, request.model_revision))
     if supervisor is None:
         raise InvalidRequest("model and model_revision are not those of a manifest")
-    supervisor.check(envelope, content_bytes)
-    return envelope
+    supervisor.check(request, content_bytes)
+    return request
 
 
-def answer_line(envelope: Envelope, outcome: Outcome) -> bytes:
+def answer_line(request: Request, outcome: Outcome) -> bytes:
     if isinstance(outcome, str):
-        return frames.failure(envelope, outcome)
-    return frames.response(envelope, outcome)
+        return frames.failure(request, outcome)
+    if isinstance(request, frames.EmbedRequest):
+        return frames.vectors(request, outcome)
+    return frames.response(request, outcome)

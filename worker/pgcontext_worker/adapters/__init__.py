@@ -1,8 +1,9 @@
-"""Adapters only score. Deadlines, retries and the breaker are the supervisor's."""
+"""Adapters only score or embed. Deadlines, retries and the breaker are the supervisor's."""
 
 import importlib
 import math
 from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
 
 from ..manifest import Manifest
 
@@ -10,12 +11,20 @@ from ..manifest import Manifest
 MODULES = {
     "linear_pair_v1": "linear",
     "onnx_cross_encoder_v1": "onnx",
+    "onnx_embedder_v1": "onnx_embedder",
     "sentence_transformers_v1": "torch",
+    "sentence_transformers_embedder_v1": "torch_embedder",
     "remote_v1": "remote",
+    "remote_embedder_v1": "remote",
 }
 
+#: A score, or a vector.
+Output = TypeVar("Output")
 
-class Adapter(ABC):
+
+class Adapter(ABC, Generic[Output]):
+    """An embedding model's `query` is the request's purpose: "query" or "document"."""
+
     #: How many requests it can usefully work on at once.
     concurrency = 1
     #: Whether text leaves the operator's systems.
@@ -23,7 +32,7 @@ class Adapter(ABC):
     #: Whether one slow request means that the next will be slow too.
     steady = True
 
-    def check(self, query: str, texts: list[str]) -> None:  # noqa: B027
+    def check(self, query: str, texts: list[str]) -> None:
         """Raise InvalidRequest for input past the adapter's own limits."""
 
     def cost(self, query: str, texts: list[str]) -> float:
@@ -35,17 +44,17 @@ class Adapter(ABC):
         return [texts]
 
     @abstractmethod
-    async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
-        """A score in [0, 1] for each text. It is cancelled at the monotonic `deadline`, if not
-        before, and must stop working before it raises."""
+    async def score(self, query: str, texts: list[str], deadline: float) -> list[Output]:
+        """For each text a score in [0, 1], or a vector. It is cancelled at the monotonic
+        `deadline`, if not before, and must stop working before it raises."""
 
-    async def close(self) -> None:  # noqa: B027
+    async def close(self) -> None:
         """Release threads and connections."""
 
 
-def load(manifest: Manifest) -> Adapter:
+def load(manifest: Manifest) -> Adapter[Any]:
     module = importlib.import_module(f".{MODULES[manifest['adapter']]}", __name__)
-    adapter: Adapter = module.load(manifest)
+    adapter: Adapter[Any] = module.load(manifest)
     return adapter
 
 

@@ -19,7 +19,7 @@ def tokens(text: str) -> list[bytes]:
     return text.encode().translate(FOLD).split()
 
 
-class LinearPair(Adapter):
+class LinearPair(Adapter[float]):
     def __init__(self, manifest: Manifest) -> None:
         artifact = manifest.artifact()
         if len(artifact) != LAYOUT.size or not artifact.startswith(MAGIC):

@@ -1,7 +1,9 @@
-"""remote_v1: every provider, over one HTTP path."""
+"""remote_v1 and remote_embedder_v1: every provider, over one HTTP path."""
 
 import asyncio
+import re
 import time
+from typing import Any
 
 import httpx
 import msgspec
@@ -18,10 +20,11 @@ from . import Adapter, sigmoid
 KEEP_ALIVE_SECONDS = 60
 # Some providers echo the documents, escaped.
 REPLY_BYTES, REPLY_BYTES_PER_BYTE_SENT = 1024 * 1024, 6
+VECTORS_BYTES = 32 * 1024 * 1024
 SPECIAL_TOKENS = 8
 
 
-class Remote(Adapter):
+class Remote(Adapter[Any]):
     steady = False
 
     def __init__(self, manifest: Manifest) -> None:
@@ -29,6 +32,7 @@ class Remote(Adapter):
         self._provider = PROVIDERS[manifest["provider"]]
         self._urls = rules.endpoints(manifest)
         self._preferred = 0
+        self._reply_bytes = VECTORS_BYTES if self._provider.embeds else REPLY_BYTES
         self.external = rules.is_external(manifest, self._urls)
         self.concurrency = manifest["concurrency"]
         # Compression is declined, because it would get round the bound on a reply's size.
@@ -67,9 +71,11 @@ class Remote(Adapter):
             room -= size
         return batches
 
-    async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
+    async def score(self, query: str, texts: list[str], deadline: float) -> list[Any]:
         budget = self._provider.byte_budget(self._manifest) if self._provider.byte_budget else None
         scores = await self._score_cut(query, texts, budget, deadline)
+        if self._provider.embeds:
+            return scores
         if self._manifest["scores"] == "logit":
             return [sigmoid(score) for score in scores]
         if not all(0 <= score <= 1 for score in scores):
@@ -81,7 +87,7 @@ class Remote(Adapter):
 
     async def _score_cut(
         self, query: str, texts: list[str], budget: int | None, deadline: float
-    ) -> list[float]:
+    ) -> list[Any]:
         sent_query, sent = query, texts
         if budget:
             sent_query = _cut(query, budget // 3)
@@ -104,7 +110,7 @@ class Remote(Adapter):
         return await self._score_cut(query, texts, max(budget // 2, always_fits), deadline)
 
     def _says_too_long(self, reply: Reply) -> bool:
-        return self._provider.too_long is not None and self._provider.too_long in reply.body
+        return bool(self._provider.too_long and re.search(self._provider.too_long, reply.body))
 
     async def _post_anywhere(self, body: bytes, deadline: float) -> Reply:
         """Try each URL once, from the last that worked, leaving the others their share of time."""
@@ -136,7 +142,7 @@ class Remote(Adapter):
         async with self._client.stream("POST", url, content=body) as response:
             async for chunk in response.aiter_raw():
                 received += chunk
-                if len(received) > REPLY_BYTES + REPLY_BYTES_PER_BYTE_SENT * len(body):
+                if len(received) > self._reply_bytes + REPLY_BYTES_PER_BYTE_SENT * len(body):
                     raise malformed("it is too large")
         return Reply(response.status_code, response.headers.get("Retry-After", ""), bytes(received))
 

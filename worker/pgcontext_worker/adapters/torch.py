@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -23,51 +24,60 @@ SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
 MAX_ROOM = 16384
 
 
-def open_model(folder: Path, device: str) -> Any:
+def open_with(kind: str, folder: Path, device: str, **options: object) -> Any:
+    """Load a folder with one of the library's classes."""
     os.environ.update(
         HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error"
     )
     try:
-        import torch
-        from sentence_transformers import CrossEncoder
+        import sentence_transformers
     except ImportError:
         raise BadManifest(f"this model needs sentence-transformers: {INSTALL_ADVICE}") from None
     try:
-        model = CrossEncoder(
-            str(folder),
-            device=device,
-            trust_remote_code=False,
-            local_files_only=True,
-            activation_fn=torch.nn.Identity(),
+        return getattr(sentence_transformers, kind)(
+            str(folder), device=device, trust_remote_code=False, local_files_only=True, **options
         )
     except Exception as error:  # Each architecture has its own.
         reason = str(error).strip().partition("\n")[0]
         raise BadManifest(
             f"sentence-transformers cannot load the model on {device}: {reason}"
         ) from None
+
+
+def open_model(folder: Path, device: str) -> Any:
+    model = open_with("CrossEncoder", folder, device, activation_fn=lambda logits: logits)
     if model.num_labels != 1:
         raise BadManifest(f"the model has {model.num_labels} labels; a reranker gives one score")
     return model
 
 
-class SentenceTransformer(Adapter):
-    def __init__(self, manifest: Manifest) -> None:
-        # The library loads from paths, so it gets a private copy of the checked bytes.
-        with tempfile.TemporaryDirectory() as private:
-            for file in manifest["files"]:
-                if not file["path"].endswith(SUFFIXES):
-                    raise BadManifest(f"{file['path']} is not a data file")
-                copy = Path(private, file["path"])
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(manifest.read(file["path"], file["bytes"], file["sha256"]))
-            top = PurePosixPath(manifest["files"][0]["path"]).parts[0]
-            self._model = open_model(Path(private, top), manifest["device"])
-        import torch
+def open_checked(manifest: Manifest, open_folder: Callable[[Path, str], Any]) -> Any:
+    """The library loads from paths, so it gets a private copy of the checked bytes."""
+    with tempfile.TemporaryDirectory() as private:
+        for file in manifest["files"]:
+            if not file["path"].endswith(SUFFIXES):
+                raise BadManifest(f"{file['path']} is not a data file")
+            copy = Path(private, file["path"])
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(manifest.read(file["path"], file["bytes"], file["sha256"]))
+        top = PurePosixPath(manifest["files"][0]["path"]).parts[0]
+        model = open_folder(Path(private, top), manifest["device"])
+    import torch
 
-        torch.set_num_threads(manifest.get("threads") or usable_cpus())
+    torch.set_num_threads(manifest.get("threads") or usable_cpus())
+    return model
+
+
+def batch_size(manifest: Manifest) -> int:
+    """Padding is wasted work on a CPU; a GPU is idle without it."""
+    return int(manifest.get("batch_size", 4 if manifest["device"] == "cpu" else 64))
+
+
+class SentenceTransformer(Adapter[float]):
+    def __init__(self, manifest: Manifest) -> None:
+        self._model = open_checked(manifest, open_model)
         self._instruction: str | None = manifest.get("instruction")
-        # Padding is wasted work on a CPU; a GPU is idle without it.
-        self._batch_size: int = manifest.get("batch_size", 4 if manifest["device"] == "cpu" else 64)
+        self._batch_size = batch_size(manifest)
         overhead = self._pair_length(self._instruction)
         if self._instruction and overhead == self._pair_length(None):
             raise BadManifest("this model would ignore an instruction")

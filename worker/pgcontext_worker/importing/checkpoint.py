@@ -1,4 +1,4 @@
-"""Finding a model's files, and reading a BERT or XLM-RoBERTa classifier from them."""
+"""Finding a model's files, and reading a BERT or XLM-RoBERTa model from them."""
 
 import json
 from pathlib import Path
@@ -46,10 +46,14 @@ def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
     return config
 
 
-def has_fast_path(folder: Path) -> bool:
-    config = read_config(folder)
+def is_classifier(folder: Path) -> bool:
+    return any(name in ARCHITECTURES for name in read_config(folder).get("architectures") or [])
+
+
+def has_fast_layers(folder: Path) -> bool:
+    config = read_config(folder) if (folder / "config.json").is_file() else {}
     return (
-        any(name in ARCHITECTURES for name in config.get("architectures") or [])
+        config.get("model_type") in ("bert", "xlm-roberta")
         and config.get("hidden_act", "gelu") == "gelu"
         and config.get("position_embedding_type", "absolute") == "absolute"
         and "auto_map" not in config
@@ -58,7 +62,11 @@ def has_fast_path(folder: Path) -> bool:
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, pooling: str | None = None, max_tokens: int | None = None
+    ) -> None:
+        """With a `pooling`, it is an embedding model. Otherwise it is a classifier."""
+        self.pooling = pooling
         config = read_config(folder)
         self._tensors = _read_tensors(folder)
         self.layers: int = config["num_hidden_layers"]
@@ -67,14 +75,15 @@ class Checkpoint:
         self.epsilon: float = config.get("layer_norm_eps", 1e-12)
         is_roberta = config["model_type"] != "bert"
         self._first_position = config.get("pad_token_id", 1) + 1 if is_roberta else 0
-        self._max_tokens = None
-        if (folder / "tokenizer_config.json").is_file():
-            self._max_tokens = read_config(folder, "tokenizer_config.json").get("model_max_length")
-        self.pooler = self.linear("classifier.dense" if is_roberta else "pooler.dense")
-        weight, bias = self.linear("classifier.out_proj" if is_roberta else "classifier")
-        if len(bias) != 1:
-            raise ImportFailure(f"the model has {len(bias)} labels; a reranker gives one score")
-        self.classifier = weight, bias
+        if not max_tokens and (folder / "tokenizer_config.json").is_file():
+            max_tokens = read_config(folder, "tokenizer_config.json").get("model_max_length")
+        self._max_tokens = max_tokens
+        if not pooling:
+            self.pooler = self.linear("classifier.dense" if is_roberta else "pooler.dense")
+            weight, bias = self.linear("classifier.out_proj" if is_roberta else "classifier")
+            if len(bias) != 1:
+                raise ImportFailure(f"the model has {len(bias)} labels; a reranker gives one score")
+            self.classifier = weight, bias
 
     def tensor(self, name: str) -> Vectors:
         if name not in self._tensors:

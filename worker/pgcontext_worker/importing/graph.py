@@ -1,4 +1,4 @@
-"""A BERT encoder for one unpadded pair, written straight from its weights."""
+"""A BERT encoder for one unpadded pair or text, written straight from its weights."""
 
 from dataclasses import dataclass, replace
 
@@ -24,12 +24,13 @@ class Graph:
     def __init__(self, checkpoint: Checkpoint, products: FloatProducts) -> None:
         self._model = checkpoint
         self._node = node = products.node
-        # The last layer works on one token. That costs little, so it stays exact.
+        # Unless every token is pooled, the last layer works on one. That costs little, so it
+        # stays exact.
         exact = FloatProducts(node)
         state = self._normalize(node("Unsqueeze", "pair", [0]), "embeddings")
         for index in range(checkpoint.layers):
             layer = f"encoder.layer.{index}"
-            if index < checkpoint.layers - 1:
+            if index < checkpoint.layers - 1 or checkpoint.pooling == "mean":
                 projections = self._projections(layer, state)
                 context = products.attend(
                     f"{layer}.attention", state.value, projections, checkpoint.heads
@@ -40,11 +41,16 @@ class Graph:
                 state = self._finish_layer(
                     layer, first, self._attend_first(layer, first, state), exact
                 )
-        pooled = node("Tanh", self._affine(state.value, state.absorb(checkpoint.pooler)))
-        self._logit = products.finish(self._affine(pooled, checkpoint.classifier))
+        if checkpoint.pooling:
+            mean = node("ReduceMean", state.value, [1])
+            output = node("Add", node("Mul", mean, state.gain), state.shift)
+        else:
+            pooled = node("Tanh", self._affine(state.value, state.absorb(checkpoint.pooler)))
+            output = self._affine(pooled, checkpoint.classifier)
+        self._output = products.finish(output)
 
     def serialize(self, more_outputs: list[str]) -> bytes:
-        return self._node.serialize("pair", self._model.width, [self._logit, *more_outputs])
+        return self._node.serialize("pair", self._model.width, [self._output, *more_outputs])
 
     def _projections(self, layer: str, state: Normalized) -> list[Linear]:
         names = (f"{layer}.attention.self.{name}" for name in ("query", "key", "value"))

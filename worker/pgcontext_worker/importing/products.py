@@ -37,8 +37,8 @@ class FloatProducts:
     def gelu(self, value: str) -> str:
         return self.node("Gelu", value)
 
-    def finish(self, logit: str) -> str:
-        return logit
+    def finish(self, output: str) -> str:
+        return output
 
     def attend(self, place: str, value: str, linears: list[Linear], heads: int) -> str:
         """Self-attention, given the projections to queries, keys and values."""
@@ -61,15 +61,15 @@ class Int8Products(FloatProducts):
     def gelu(self, value: str) -> str:
         return self.node("FastGelu", value)
 
-    def finish(self, logit: str) -> str:
+    def finish(self, output: str) -> str:
         """Add exactly zero, or a huge amount on a processor whose int8 sums overflow. Left
         alone, that fault could be mild enough to pass the checks, and still spoil rankings."""
         if not self._signed:
-            return logit
+            return output
         levels, weights = np.full((4, 32), 255, np.uint8), np.full((32, 16), 127, np.int8)
         sums = self.node("MatMulIntegerToFloat", levels, weights, 1.0, 1.0)
         error = self.node("Sub", self.node("ReduceMin", sums), 255.0 * 127 * 32)
-        return self.node("Add", logit, error)
+        return self.node("Add", output, error)
 
     def multiply(self, place: str, value: str, linears: list[Linear]) -> list[tuple[str, Vectors]]:
         node, seen = self.node, self._calibration[place]

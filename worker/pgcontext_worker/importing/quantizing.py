@@ -10,7 +10,7 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import NDArray
 
-from ..encoder import Encoder, Vocabulary, open_session
+from ..encoder import Embedder, Encoder, Vocabulary, open_session
 from ..windows import Vectors
 from .checkpoint import Checkpoint
 from .graph import Graph
@@ -20,6 +20,8 @@ from .products import Channels, FloatProducts
 # As shares of the spread of float32's logits.
 MAX_TYPICAL_ERROR = 0.05
 MAX_WORST_ERROR = 0.25
+# Between an embedding model's vectors in int8 and in float32.
+LEAST_COSINE = 0.995
 
 
 def samples(purpose: str) -> list[list[str]]:
@@ -36,7 +38,7 @@ def calibrate(checkpoint: Checkpoint, vocabulary: Vocabulary) -> dict[str, Chann
     session = open_session(graph.serialize(list(products.inputs.values())))
     summaries: list[list[Vectors]] = [[] for _ in products.inputs]
     lengths = []
-    for pair in _calibration_pairs(vocabulary):
+    for pair in _calibration_inputs(vocabulary, as_pairs=not checkpoint.pooling):
         lengths.append(len(pair))
         for summary, (seen,) in zip(summaries, session.run(None, {"pair": pair})[1:], strict=True):
             summary.append(np.stack([seen.mean(axis=0), seen.min(axis=0), seen.max(axis=0)]))
@@ -49,7 +51,7 @@ def calibrate(checkpoint: Checkpoint, vocabulary: Vocabulary) -> dict[str, Chann
     return calibration
 
 
-def _calibration_pairs(vocabulary: Vocabulary) -> Iterator[Vectors]:
+def _calibration_inputs(vocabulary: Vocabulary, *, as_pairs: bool) -> Iterator[Vectors]:
     """Right answers, wrong ones, buried ones, and random words for the rest of the vocabulary."""
     random = np.random.default_rng(0)
     pairs = [[vocabulary.tokens(side) for side in pair] for pair in samples("calibration")]
@@ -57,8 +59,12 @@ def _calibration_pairs(vocabulary: Vocabulary) -> Iterator[Vectors]:
         others = [pairs[index][1] for index in random.permutation(len(pairs))[:4]]
         noise = random.integers(vocabulary.tokenizer.get_vocab_size(), size=80)
         query = query[: vocabulary.room // 2]
-        for text in (answer, others[0], np.concatenate([*others[1:], answer]), noise):
-            yield vocabulary.pair(query, text[: vocabulary.room - len(query)])
+        buried = np.concatenate([*others[1:], answer])
+        if as_pairs:
+            for text in (answer, others[0], buried, noise):
+                yield vocabulary.pair(query, text[: vocabulary.room - len(query)])
+        else:
+            yield from map(vocabulary.single, (query, answer, buried, noise))
 
 
 def check_logits(encoder: Encoder) -> NDArray[np.float64]:
@@ -67,6 +73,12 @@ def check_logits(encoder: Encoder) -> NDArray[np.float64]:
     texts = (*texts, " ".join(texts))
     tokens = map(encoder.vocabulary.tokens, queries)
     return np.array([[encoder.logit(query, text) for text in texts] for query in tokens])
+
+
+def check_vectors(embedder: Embedder) -> NDArray[np.float64]:
+    """Of each check query and text, and of all the texts joined."""
+    queries, texts = zip(*samples("check"), strict=True)
+    return np.array([embedder.vector(each) for each in (*queries, *texts, " ".join(texts))])
 
 
 def ranks_alike(found: NDArray[np.float64], exact: NDArray[np.float64]) -> bool:

@@ -1,12 +1,13 @@
-"""Remote rerank APIs, each as a short description of how it differs from the others."""
+"""Remote APIs, each as a short description of how it differs from the others."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 from ..manifest import Manifest
 from . import judge
-from .replies import Reply, read_results
+from .replies import Reply, read_embeddings, read_results
 
 Body = dict[str, Any]
 READ_USUAL_RESULTS = read_results("results", "relevance_score")
@@ -41,24 +42,39 @@ def _vllm(manifest: Manifest, query: str, texts: list[str]) -> Body:
     )
 
 
+def _embeddings(manifest: Manifest, purpose: str, texts: list[str]) -> Body:
+    inputs = [manifest["prompts"][purpose] + text for text in texts]
+    shortened = {"dimensions": manifest["dimensions"]} if manifest.get("dimensions") else {}
+    return {
+        "model": provider_model(manifest),
+        "input": inputs,
+        "encoding_format": "float",
+    } | shortened
+
+
 @dataclass(frozen=True)
 class Provider:
     base_url: str
     path: str
     body: Callable[[Manifest, str, list[str]], Body] = _documents
-    read: Callable[[Reply, int], list[float]] = READ_USUAL_RESULTS
+    read: Callable[[Reply, int], list[Any]] = READ_USUAL_RESULTS
     #: The usual name of its key. Only hosted providers have one.
     credential: str | None = None
     takes_instruction: Callable[[str], bool] = lambda model: False
     #: Where the server cuts nothing: how many bytes of query and text to send with a request.
     byte_budget: Callable[[Manifest], int] | None = None
-    #: What its reply says when that was still too many.
+    #: A pattern for what its reply says when that was still too many.
     too_long: bytes | None = None
     #: Manifest fields in which it differs from DEFAULTS.
     defaults: dict[str, Any] = field(default_factory=dict)
+    #: Whether it gives vectors rather than scores. Many servers speak that one format.
+    embeds: bool = False
 
-    @property
-    def hosted(self) -> bool:
+    def is_hosted(self, base_urls: list[str]) -> bool:
+        """Whether these are its makers' own service."""
+        if self.embeds:
+            own = urlsplit(self.base_url).hostname or ""
+            return any(own in each.lower() for each in base_urls)
         return self.credential is not None
 
 
@@ -129,5 +145,17 @@ PROVIDERS = {
             "concurrency": 2,
             "max_elapsed_micros": 60_000_000,
         },
+    ),
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        "/embeddings",
+        _embeddings,
+        read_embeddings,
+        credential="OPENAI_API_KEY",
+        byte_budget=lambda manifest: 3 * manifest["max_tokens"],
+        too_long=rb"maximum (context|input) length|less than \d+ tokens|too large|context length",
+        # OpenAI takes 300,000 tokens a call, and TEI 32 texts.
+        defaults={"max_batch": 32, "max_batch_bytes": 300_000, "max_tokens": 8192},
+        embeds=True,
     ),
 }

@@ -12,15 +12,20 @@ def write_manifest(
 ) -> tuple[Path, bool]:
     """Returns the manifest's path, and whether its model is external."""
     provider = PROVIDERS[name]
-    implied = {
-        "base_urls": [provider.base_url],
-        "credential": provider.credential,
+    base_urls = given.get("base_urls") or [provider.base_url]
+    implied: dict[str, Any] = {
+        "base_urls": base_urls,
+        # A provider's key goes to no other server unasked.
+        "credential": provider.is_hosted(base_urls) and provider.credential,
         "listwise": "jina-reranker-v3" in model.lower(),
     }
     chosen = {key: value for fields in (implied, given) for key, value in fields.items() if value}
-    fields = manifest.compose(
-        "remote_v1", model, revision, {"provider": name} | DEFAULTS | provider.defaults | chosen
-    )
+    adapter, defaults = "remote_v1", DEFAULTS | provider.defaults
+    if provider.embeds:
+        adapter = "remote_embedder_v1"
+        del defaults["scores"]
+        chosen["prompts"] = manifest.NO_PROMPTS | given.get("prompts", {})
+    fields = manifest.compose(adapter, model, revision, {"provider": name} | defaults | chosen)
     if fields.get("listwise"):
         fields["max_candidates"] = min(fields["max_candidates"], fields["max_batch"])
     draft = manifest.Manifest(output, fields)

@@ -99,3 +99,21 @@ def read_results(list_key: str | None, score_key: str) -> Callable[[Reply, int],
         return [scores[index] for index in range(count)]
 
     return read
+
+
+def read_embeddings(reply: Reply, count: int) -> list[list[float]]:
+    """Vectors in OpenAI's format, in any order, each scaled to length one."""
+    try:
+        entries = sorted((entry["index"], entry["embedding"]) for entry in reply.json()["data"])
+    except (LookupError, TypeError):
+        raise malformed("it is not in OpenAI's format for embeddings") from None
+    if [index for index, _ in entries] != list(range(count)):
+        raise ScoringFailure("partial_output", "bad reply: it has not one vector for each text")
+    vectors = []
+    for _, vector in entries:
+        is_numbers = isinstance(vector, list) and all(map(is_number, vector))
+        length = math.hypot(*vector) if is_numbers else 0
+        if not 0 < length < math.inf:
+            raise malformed("a vector is not a list of numbers, or is all zeros")
+        vectors.append([each / length for each in vector])
+    return vectors

@@ -23,10 +23,12 @@ def endpoints(manifest: Manifest) -> list[httpx.URL]:
         provider_model(manifest)
     ):
         raise BadManifest(f"{name} would ignore an instruction for this model")
-    if provider.hosted and (manifest.get("internal") or not manifest.get("credential")):
+    if provider.is_hosted(manifest["base_urls"]) and (
+        manifest.get("internal") or not manifest.get("credential")
+    ):
         raise BadManifest(f"{name} is hosted: it needs a credential, and cannot be internal")
     if ("max_tokens" in manifest.fields) != ("max_tokens" in provider.defaults):
-        raise BadManifest("max_tokens is for vllm, llamacpp and ollama, which all need it")
+        raise BadManifest("max_tokens is for vllm, llamacpp, ollama and openai, which all need it")
     if name == "ollama":
         if manifest["max_batch"] != 1 or manifest.get("listwise") or manifest["scores"] == "logit":
             raise BadManifest("ollama judges one document at a time, and gives probabilities")
@@ -62,15 +64,16 @@ def _endpoint(base: str, path: str, has_secret: bool) -> httpx.URL:
         raise BadManifest("a credential never goes over plain HTTP beyond loopback: use https")
     # People paste the endpoint, or its /v1, as often as the root.
     root = url.path.rstrip("/").removesuffix(path).removesuffix(path.rpartition("/")[0])
+    if path == "/embeddings":  # Its base URLs have a path of their own, which is /v1 by custom.
+        root = root or "/v1"
     return url.copy_with(path=root + path)
 
 
 def is_external(manifest: Manifest, urls: list[httpx.URL]) -> bool:
     # A local Ollama passes its cloud models' prompts on to ollama.com.
-    is_relayed = manifest["provider"] == "ollama" and provider_model(manifest).endswith(
-        (":cloud", "-cloud")
-    )
-    if PROVIDERS[manifest["provider"]].hosted or is_relayed:
+    may_be_ollama = manifest["provider"] in ("ollama", "openai")
+    is_relayed = may_be_ollama and provider_model(manifest).lower().endswith((":cloud", "-cloud"))
+    if PROVIDERS[manifest["provider"]].is_hosted(manifest["base_urls"]) or is_relayed:
         return True
     return not (manifest.get("internal") or all(is_loopback(url.host) for url in urls))
 

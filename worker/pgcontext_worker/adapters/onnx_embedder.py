@@ -1,0 +1,50 @@
+"""onnx_embedder_v1: the fast path, for the embedding models that `import` builds."""
+
+import onnxruntime
+
+from ..cpus import usable_cpus
+from ..encoder import Embedder
+from ..frames import Vector
+from ..manifest import Manifest
+from ..windows import pair_cost
+from . import Adapter
+from .runtime import CHARS_PER_TOKEN, load_vocabulary, loading, require_alike, run_each
+from .threads import lanes
+
+PROBE_TOLERANCE = 0.02
+
+
+class OnnxEmbedder(Adapter[Vector]):
+    def __init__(self, manifest: Manifest) -> None:
+        with loading():
+            self._embedder = Embedder(manifest.artifact(), load_vocabulary(manifest))
+            require_alike(probe(self._embedder), manifest["probe_cosines"], PROBE_TOLERANCE)
+        self._prompts: dict[str, str] = manifest["prompts"]
+        self._threads: int = manifest.get("threads") or usable_cpus()
+        self._pools = lanes(self._threads)
+
+    def cost(self, query: str, texts: list[str]) -> float:
+        room = self._embedder.vocabulary.room
+        costs = [pair_cost(min(room, len(text) / CHARS_PER_TOKEN + 8)) for text in texts]
+        return max(sum(costs) / self._threads, *costs)
+
+    async def score(self, query: str, texts: list[str], deadline: float) -> list[Vector]:
+        def embed(text: str, run: onnxruntime.RunOptions) -> Vector:
+            vector: Vector = self._embedder.vector(self._prompts[query] + text, run).tolist()
+            return vector
+
+        return await run_each(self._pools[query], self._threads, texts, embed)
+
+    async def close(self) -> None:
+        for pool in self._pools.values():
+            pool.shutdown()
+
+
+def probe(embedder: Embedder) -> list[float]:
+    """Cosines that `import` records, and that must come out alike wherever the model loads."""
+    query = embedder.vector("when does the shop open")
+    texts = "The shop opens at nine.", "The shop sells bread.", "Owls hunt at night."
+    return [float(query @ embedder.vector(text)) for text in texts]
+
+
+load = OnnxEmbedder
