@@ -17,12 +17,13 @@ PSQL_GUARD = f'\\echo Use "CREATE EXTENSION {NAME} CASCADE" to load this file. \
 # The folder of each package that the script embeds.
 PACKAGES = ("engine/pgcontext_engine", "extension/pgcontext_extension")
 
-# What `AS @python(module.function)` stands for. PL/Python puts the arguments in `args`.
+# What `AS @python(module.function)` stands for. PL/Python puts the arguments in `args`. With
+# `@python(module.function, word)`, that word goes before them.
 FUNCTION_BODY = """$python$
 import sys
 if {entry!r} not in sys.modules:
     plpy.execute("SELECT pgcontext._load()")
-return sys.modules[{entry!r}].call({module!r}, {function!r}, args)
+return sys.modules[{entry!r}].call({module!r}, {function!r}, {arguments})
 $python$"""
 
 # What `@package;` stands for.
@@ -62,8 +63,13 @@ def render(files: list[Path], root: Path) -> str:
     entry = renamed("pgcontext_extension.entry")
     script = "\n".join(path.read_text(encoding="utf-8") for path in files)
     script = re.sub(
-        r"@python\(([\w.]+)\.(\w+)\)",
-        lambda found: FUNCTION_BODY.format(entry=entry, module=found[1], function=found[2]),
+        r"@python\(([\w.]+)\.(\w+)(?:, (\w+))?\)",
+        lambda found: FUNCTION_BODY.format(
+            entry=entry,
+            module=found[1],
+            function=found[2],
+            arguments=f"[{found[3]!r}, *args]" if found[3] else "args",
+        ),
         script,
     )
     embedded = CREATE_LOADER.format(

@@ -51,7 +51,8 @@ CREATE TABLE pgcontext._collections (
     key_is_primary boolean NOT NULL DEFAULT true,
     views          jsonb NOT NULL DEFAULT '[]',
     view_changes   integer NOT NULL DEFAULT 0,  -- How many its owner has accepted.
-    owner          text  -- Of its table, when it was last bound to that.
+    owner          text,  -- Of its table, when it was last bound to that.
+    is_search      boolean NOT NULL DEFAULT false
 );
 COMMENT ON TABLE pgcontext._collections IS 'Internal. See the view pgcontext.collections.';
 
@@ -123,6 +124,9 @@ CREATE TABLE pgcontext._rerankers (
     enabled            boolean NOT NULL
 );
 COMMENT ON TABLE pgcontext._rerankers IS 'Internal. See the view pgcontext.rerankers.';
+
+CREATE TABLE pgcontext._embedders (LIKE pgcontext._rerankers INCLUDING INDEXES);
+COMMENT ON TABLE pgcontext._embedders IS 'Internal. See the view pgcontext.embedders.';
 
 CREATE TABLE pgcontext._settings (name text PRIMARY KEY, value text NOT NULL);
 COMMENT ON TABLE pgcontext._settings IS 'Internal. See the view pgcontext.settings.';

@@ -7,7 +7,7 @@ COMMENT ON VIEW pgcontext.settings IS 'What configure() has set for this databas
 CREATE OR REPLACE FUNCTION pgcontext.configure(reranking_enabled boolean = NULL, max_rows integer = NULL)
 RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.settings.configure);
 COMMENT ON FUNCTION pgcontext.configure IS
-    'Changes the settings that are given: the switch for every reranker, and the ceiling for every retriever.';
+    'Changes the settings that are given: the switch for every reranker and embedder, and the ceiling for every retriever.';
 
 -- Roles are kept by name: after a restore, they may be absent or have other OIDs.
 CREATE OR REPLACE FUNCTION pgcontext._has_any_role(roles text[]) RETURNS boolean
@@ -32,20 +32,20 @@ CREATE OR REPLACE FUNCTION pgcontext.register_reranker(
     more_addresses text[] = NULL, tls_ca_file text = NULL, tls_cert_file text = NULL,
     tls_key_file text = NULL, allowed_roles text[] = NULL, max_candidates integer = 512,
     max_timeout_millis integer = 60000, enabled boolean = NULL)
-RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.rerankers.register);
+RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.models.register, reranker);
 COMMENT ON FUNCTION pgcontext.register_reranker IS 'Names a model that workers serve, for rerank() to use.';
 
 CREATE OR REPLACE FUNCTION pgcontext.set_reranker_enabled(reranker text, enabled boolean)
-RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.rerankers.set_enabled);
+RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.models.set_enabled, reranker);
 COMMENT ON FUNCTION pgcontext.set_reranker_enabled IS
     'Switches one reranker on or off. Needs EXECUTE on register_reranker.';
 
 CREATE OR REPLACE FUNCTION pgcontext.drop_reranker(reranker text)
-RETURNS boolean LANGUAGE plpython3u VOLATILE AS @python(setup.rerankers.drop);
+RETURNS boolean LANGUAGE plpython3u VOLATILE AS @python(setup.models.drop, reranker);
 COMMENT ON FUNCTION pgcontext.drop_reranker IS
     'Drops a reranker. False if there was none. Needs EXECUTE on register_reranker.';
 
 CREATE OR REPLACE FUNCTION pgcontext.check_reranker(reranker text)
 RETURNS TABLE (address text, external boolean, problem text)
-LANGUAGE plpython3u VOLATILE AS @python(setup.rerankers.check);
+LANGUAGE plpython3u VOLATILE AS @python(setup.models.check, reranker);
 COMMENT ON FUNCTION pgcontext.check_reranker IS 'Reads the greeting at each of a reranker''s addresses. Sends nothing.';

@@ -11,7 +11,10 @@ RETURN jsonb_build_array(
      FROM pgcontext._collections c JOIN pgcontext._sources s ON s.collection = c.name
      WHERE c.name = definition ->> 'collection' AND s.name = definition ->> 'source'),
     (SELECT jsonb_build_array(model, model_revision) FROM pgcontext._rerankers
-     WHERE name = definition #>> '{rerank,reranker}'));
+     WHERE name = definition #>> '{rerank,reranker}'))
+    || (SELECT coalesce(jsonb_agg(jsonb_build_array(model, model_revision) ORDER BY name), '[]')
+        FROM pgcontext._embedders
+        WHERE definition -> 'branches' @> jsonb_build_array(jsonb_build_object('embedder', name)));
 COMMENT ON FUNCTION pgcontext._behaviour IS 'Internal. What a certification vouches for.';
 
 CREATE OR REPLACE FUNCTION pgcontext._health(retriever text, OUT usable boolean, OUT problem text)

@@ -8,7 +8,8 @@ DECLARE
           AND objid <> ALL (current_setting('pgcontext.earlier_members')::oid[]));
     -- These are for superusers, and for the roles that they grant them to.
     privileged CONSTANT name[] := ARRAY[
-        'configure', 'register_reranker', 'register_retriever', 'certify_retriever', 'decertify_retriever'];
+        'configure', 'register_reranker', 'register_embedder',
+        'register_retriever', 'certify_retriever', 'decertify_retriever'];
     object record;
 BEGIN
     -- ALTER DEFAULT PRIVILEGES may have handed out rights on them.

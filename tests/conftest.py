@@ -10,7 +10,8 @@ from support import hosts
 from support.clusters import seeded
 from support.image import image_installation
 from support.puppet import puppet_at
-from support.sql import register
+from support.searches import Commands
+from support.sql import call, register
 from support.worker import Served
 from tools import models
 from tools.cluster import private_folder
@@ -114,6 +115,11 @@ def minilm():
     return models.imported()
 
 
+@pytest.fixture(scope="session")
+def mini():
+    return models.imported(models.EMBEDDER)
+
+
 @pytest.fixture
 def shared_folder():
     """A folder that the server's account can reach."""
@@ -152,6 +158,18 @@ def puppet(shared_folder, admin):
         register(admin, stand_in.address)
         stand_in.connections = 0
         yield stand_in
+
+
+@pytest.fixture
+def embedder(puppet, admin):
+    """The puppet, also registered as the embedder `e`."""
+    call(admin, "register_embedder", embedder="e", address=puppet.address)
+    return puppet
+
+
+@pytest.fixture
+def commands(cluster, database):
+    return Commands(cluster, database)
 
 
 @pytest.fixture

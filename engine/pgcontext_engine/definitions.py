@@ -1,6 +1,8 @@
 """What has been registered, as the engine sees it. Where it is kept is the host's business."""
 
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
+
+Kind = Literal["reranker", "embedder"]
 
 
 class Pin(NamedTuple):
@@ -72,7 +74,10 @@ class TlsFiles(NamedTuple):
     key: str | None
 
 
-class Reranker(NamedTuple):
+class Model(NamedTuple):
+    """A reranker or an embedder: one model, and the workers that serve it."""
+
+    kind: Kind
     name: str
     addresses: list[str]
     tls: TlsFiles | None
@@ -88,12 +93,21 @@ class Reranker(NamedTuple):
     #: Why it is switched off, if it is.
     switched_off: str | None
 
+    @property
+    def title(self) -> str:
+        return f'{self.kind} "{self.name}"'
+
+    @property
+    def identity(self) -> str:
+        """What a row's vector is marked with."""
+        return f"{self.model}@{self.model_revision}"
+
 
 class Retriever(NamedTuple):
     name: str
     revision: int
     definition_json: str
-    #: Of the columns that it returns.
+    #: Of the columns that it names.
     pins: Pins
     #: The collection that it was registered on. None once that has been dropped.
     collection_id: int | None
@@ -105,7 +119,7 @@ class Definitions(Protocol):
 
     def collection(self, name: str) -> Registration | None: ...
 
-    def reranker(self, name: str) -> Reranker | None: ...
+    def model(self, kind: Kind, name: str) -> Model | None: ...
 
     def retriever(self, name: str) -> Retriever | None: ...
 

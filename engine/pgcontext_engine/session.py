@@ -4,6 +4,7 @@ Statements run under the caller's search_path, on which a policy's helper functi
 depend. So they qualify every name, unless they run after `pin_names`.
 """
 
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
@@ -107,3 +108,12 @@ def timed_step(session: Session, deadline: float | None, work: Callable[[], Resu
         return work()
 
     return session.step(timed)
+
+
+def qualified(template: str) -> str:
+    """Spell out the shorthand `pg.`, before a name or an operator, for pg_catalog's own.
+
+    Operators written so have no precedence among them, so give each its brackets.
+    """
+    spelled = re.sub(r"\bpg\.([-+*/<>=@|]+)", r"OPERATOR(pg_catalog.\1)", template)
+    return re.sub(r"\bpg\.", "pg_catalog.", spelled)

@@ -56,6 +56,11 @@ def size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 
 
+def start_of(text: str, max_bytes: int) -> str:
+    """As much of a text as fits, cut between characters."""
+    return text if size(text) <= max_bytes else text.encode()[:max_bytes].decode(errors="ignore")
+
+
 def record(
     value: object,
     field: str,

@@ -8,7 +8,7 @@ from pgcontext_engine.errors import invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.ranking import answers
 from pgcontext_engine.ranking.candidates import Candidate
-from pgcontext_engine.ranking.envelope import Envelope, new_request_id
+from pgcontext_engine.ranking.envelope import Envelope
 from pgcontext_engine.ranking.recheck import Recheck
 from pgcontext_engine.ranking.release import Released, release
 from pgcontext_engine.sources import collection as collections
@@ -53,7 +53,7 @@ def prepare(
     binding.key.check(host.session, named, lambda index: f"the key of candidates[{index}]")
     released = release(reader, asked, strict=True)
 
-    envelope = Envelope(new_request_id(), model, model_revision, query, released)
+    envelope = Envelope(frames.new_request_id(), model, model_revision, query, released)
     terms = Terms(
         collection=binding.collection.name,
         source_name=binding.source.name,

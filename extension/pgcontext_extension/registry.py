@@ -7,10 +7,11 @@ from typing import Any
 from pgcontext_engine import values
 from pgcontext_engine.definitions import (
     FilterKey,
+    Kind,
+    Model,
     Pin,
     Pins,
     Registration,
-    Reranker,
     Retriever,
     Source,
     TlsFiles,
@@ -19,9 +20,9 @@ from pgcontext_engine.definitions import (
 from pgcontext_engine.session import Session, only_value
 
 COLLECTION = "SELECT pgcontext._describe($1::pg_catalog.text)::pg_catalog.text"
-RERANKER = """
+MODEL = """
     SELECT *, pgcontext._has_any_role(allowed_roles) AS caller_is_listed
-    FROM pgcontext.rerankers WHERE reranker OPERATOR(pg_catalog.=) $1::pg_catalog.text"""
+    FROM pgcontext.{0}s WHERE {0} OPERATOR(pg_catalog.=) $1::pg_catalog.text"""
 RETRIEVER = """
     SELECT revision, definition::pg_catalog.text, columns::pg_catalog.text,
            (SELECT id FROM pgcontext._collections c
@@ -56,10 +57,11 @@ class Registry:
             filters={each["name"]: _filter_key(each) for each in row["filters"] or []},
         )
 
-    def reranker(self, name: str) -> Reranker | None:
-        for row in self._session.query(RERANKER, "text", name):
+    def model(self, kind: Kind, name: str) -> Model | None:
+        for row in self._session.query(MODEL.format(kind), "text", name):
             files = row["tls_ca_file"], row["tls_cert_file"], row["tls_key_file"]
-            return Reranker(
+            return Model(
+                kind=kind,
                 name=name,
                 addresses=row["addresses"],
                 tls=TlsFiles(*files) if row["tls_ca_file"] else None,

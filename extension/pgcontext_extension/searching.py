@@ -4,8 +4,9 @@ from typing import Any
 
 from pgcontext_engine import values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import fusion
+from pgcontext_engine.search import fusion, reading_on
 from pgcontext_engine.search import retrieve as engine
+from pgcontext_engine.sources import keys
 
 from . import roles
 
@@ -13,6 +14,46 @@ from . import roles
 def retrieve(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
     return engine.retrieve(host, engine.Request(*arguments)).as_json()
+
+
+def search(
+    host: Host,
+    name: str | None,
+    question: str | None,
+    top_n: int | None,
+    filter_json: str | None,
+    skip: int | None,
+    vector: list[object] | None,
+    failure_policy: str | None,
+    timeout_millis: int | None,
+) -> list[tuple[object, ...]]:
+    for function in ("search", "retrieve"):
+        roles.require_execute(host, function)
+    request = engine.Request(
+        name, None, top_n, filter_json, timeout_millis, skip=skip, failure_policy=failure_policy
+    )
+    answer = engine.search(host, question, vector, request)
+    if answer.incomplete_reason and not answer.rows:  # No row is left to carry the reason.
+        message = f"nothing was found, but rows may be missing: {answer.incomplete_reason}"
+        host.session.warn(message, "retrieve() says what each branch did.")
+    return [
+        (
+            rank,
+            keys.as_string(row.key),
+            choice.score,
+            passage.text,
+            passage.start,
+            row.columns,
+            *answer.summary,
+        )
+        for rank, choice, row, _, passage in answer.rows
+        if passage
+    ]
+
+
+def fetch_text(host: Host, *arguments: Any) -> str:
+    roles.require_execute(host, "retrieve")
+    return values.dumps(reading_on.fetch_text(host, *arguments))
 
 
 def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: int | None) -> str:

@@ -118,7 +118,7 @@ class _Call:
     def choose_model(self, greeting: Greeting | None) -> ServedModel | None:
         if greeting is None:
             return None
-        matches = greeting.matching(self._worker.model, self._worker.model_revision)
+        matches = greeting.matching("reranker", self._worker.model, self._worker.model_revision)
         if len(matches) != 1:
             raise WorkerError(f"{len(matches)} of the worker's models match; name exactly one")
         return matches[0]
@@ -134,7 +134,7 @@ def _require_egress(model: ServedModel, source_allows: bool | None) -> None:
     """The application chose the worker, which is the other consent."""
     with translated():
         admission.require_egress(
-            model.model, source_allows=bool(source_allows), role_is_listed=True
+            "reranker", model.model, source_allows=bool(source_allows), role_is_listed=True
         )
 
 

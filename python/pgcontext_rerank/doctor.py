@@ -8,6 +8,8 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
+from . import filling
+from .errors import RerankError
 from .install import OLDEST_SERVER, plpython_advice
 
 Connection = psycopg.Connection[Any]
@@ -18,6 +20,8 @@ REGISTRATIONS = """
     SELECT format('source %s of %s', source_name, collection), collection, problem FROM pgcontext.sources
     UNION ALL
     SELECT format('filter key %s of %s', filter_key, collection), collection, problem FROM pgcontext.filters"""
+RETRIEVERS = """
+    SELECT name, problem, definition @? '$.branches[*].embedder' FROM pgcontext.retrievers ORDER BY name"""
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,12 @@ def examine(connection: Connection) -> Iterator[Finding]:
         yield Finding(
             subject, problem, f"As the table's owner, {refresh}; or register it again, or drop it."
         )
-    yield from _rerankers(connection)
-    listed = "SELECT name, problem FROM pgcontext.retrievers ORDER BY name"
-    for name, problem in connection.execute(listed):
+    for kind in ("reranker", "embedder"):
+        yield from _models(connection, kind)
+    for name, problem, embeds in connection.execute(RETRIEVERS).fetchall():
         yield Finding(f"retriever {name}", problem, "Mend what it names, or register it again.")
+        if embeds and not problem:
+            yield _vectors(connection, name)
 
 
 def _installation(connection: Connection) -> Iterator[Finding]:
@@ -76,35 +82,40 @@ def _installation(connection: Connection) -> Iterator[Finding]:
         yield Finding(f"extension {in_use}", None if in_use == on_disk else problem, remedy)
 
 
-def _rerankers(connection: Connection) -> Iterator[Finding]:
-    listed = "SELECT reranker, enabled, problem, allowed_roles FROM pgcontext.rerankers ORDER BY 1"
-    for name, enabled, problem, roles in connection.execute(listed).fetchall():
+def _models(connection: Connection, kind: str) -> Iterator[Finding]:
+    listed = f"SELECT {kind}, enabled, problem, allowed_roles FROM pgcontext.{kind}s ORDER BY 1"
+    for name, enabled, problem, roles in connection.execute(listed.encode()).fetchall():
         switch = (
             "configure(reranking_enabled => true)"
             if enabled
-            else f"set_reranker_enabled({sql.quote(name)}, true)"
+            else f"set_{kind}_enabled({sql.quote(name)}, true)"
         )
-        yield Finding(f"reranker {name}", problem, f"SELECT pgcontext.{switch}.")
-        for address, external, problem in connection.execute(
-            "SELECT * FROM pgcontext.check_reranker(%s)", [name]
-        ):
+        yield Finding(f"{kind} {name}", problem, f"SELECT pgcontext.{switch}.")
+        check = f"SELECT * FROM pgcontext.check_{kind}(%s)"
+        for address, external, problem in connection.execute(check.encode(), [name]):
+            subject = f"{kind} {name} at {address}"
             if external and not roles:
-                yield Finding(
-                    f"reranker {name} at {address}",
-                    "it is external, and no role may use it",
-                    "Register it with allowed_roles.",
-                )
+                problem = "it is external, and no role may use it"
+                yield Finding(subject, problem, "Register it with allowed_roles.")
             else:
-                yield Finding(
-                    f"reranker {name} at {address}",
-                    problem,
-                    _address_remedy(address, problem or ""),
-                )
+                yield Finding(subject, problem, _address_remedy(address, problem or ""))
+
+
+def _vectors(connection: Connection, search: str) -> Finding:
+    subject = f"vectors of search {search}"
+    try:
+        found = filling.waiting(connection, search, 1, thorough=True)
+    except (RerankError, psycopg.DatabaseError):
+        return Finding(f"{subject}, not counted: this role cannot read them")
+    if found.is_under_policies:
+        subject += ", in the rows that this role can see"
+    problem = f"{found.rows} rows wait to be embedded" if found.rows else None
+    return Finding(subject, problem, f"Run `pgcontext-rerank embed {search}`.")
 
 
 def _address_remedy(address: str, problem: str) -> str:
     if "another model" in problem:
-        return "Give the worker the registered model's manifest, or register the reranker again."
+        return "Give the worker the registered model's manifest, or register it again."
     if "Permission denied" in problem:
         return (
             "Start the worker with --socket-group postgres, in a folder that this group may enter."

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import psycopg
 
-from pgcontext_engine.errors import Refusal
+from pgcontext_engine.errors import DatabaseError, Refusal
 
 
 class WorkerError(Exception):
@@ -82,6 +82,8 @@ def translated() -> Iterator[None]:
     except Refusal as refusal:
         kind = BY_SQLSTATE[refusal.sqlstate]
         raise kind(str(refusal), refusal.hint, by_reranker=refusal.by_reranker) from None
+    except DatabaseError as error:  # From the engine, which found nothing to say of it.
+        raise error.__cause__ or error from None
     except psycopg.Error as error:
         if error.sqlstate not in BY_SQLSTATE:
             raise

@@ -51,12 +51,17 @@ class RetrievedRow:
     key: str
     rank: int
     score: float
-    score_kind: Literal["reranker", "fused"]
-    #: Whether the reranker saw only the start of the row's text.
+    score_kind: Literal["reranker", "fused", "blended"]
+    #: Whether the ranking saw only the start of the row's text.
     truncated: bool
     source_version: int | None
     contributions: list[Contribution]
     columns: dict[str, Any]
+    #: From a search: the part of the text that answers best, and its offset in characters.
+    passage: str | None = None
+    passage_start: int | None = None
+    #: From a search, whose `score` is a blend: the reranker's own, if it scored this row.
+    reranker_score: float | None = None
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,15 @@ ALTER TABLE pgcontext._collections
     ADD key_is_primary boolean NOT NULL DEFAULT true,
     ADD views jsonb NOT NULL DEFAULT '[]',
     ADD view_changes integer NOT NULL DEFAULT 0,
-    ADD owner text;
+    ADD owner text,
+    ADD is_search boolean NOT NULL DEFAULT false;
 UPDATE pgcontext._collections SET owner = pg_get_userbyid(relowner) FROM pg_class
 WHERE relname = table_name AND relnamespace = to_regnamespace(quote_ident(table_schema));
 
 ALTER TABLE pgcontext._retrievers ADD orphaned_by text;
+
+CREATE TABLE pgcontext._embedders (LIKE pgcontext._rerankers INCLUDING INDEXES);
+COMMENT ON TABLE pgcontext._embedders IS 'Internal. See the view pgcontext.embedders.';
 
 -- A request lives for a minute at most, so those in flight are not carried over.
 TRUNCATE pgcontext._requests;

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.retrievers import DEFINITION, KEYWORD, branch, define, definition
+from support.searches import create
 from support.sql import QUERY, call
 from support.tokens import token
 
@@ -99,3 +100,16 @@ def test_creating_editing_and_certifying(front, page, admin):
     click(page, "Save")
     expect(page.locator("#badges")).to_contain_text("stale")
     assert call(admin, "describe_retriever", retriever="faq")["params"] == params
+
+
+def test_a_search_shows_its_passages(front, page, admin):
+    call(admin, "drop_retriever", retriever="help")
+    create(admin, search="found", source_table="docs", reranker="r")
+    page.goto(f"{front}/#token={token('north')}")
+    page.locator("[name=arg-q]").fill(QUERY)
+    click(page, "Run")
+    for section in range(2):
+        rows = page.locator(".orders section").nth(section).locator("li")
+        expect(rows).to_contain_text(["Refunds take five days", "Gift cards"])
+    expect(page.locator(".branch")).to_contain_text(["keyword"])
+    assert "undefined" not in page.locator("#app").inner_text()

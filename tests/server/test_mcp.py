@@ -7,6 +7,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from support.retrievers import found
+from support.searches import create
 from support.sql import QUERY, SENTINEL
 from support.tokens import bearer
 from tools.front import COMMAND
@@ -88,3 +89,14 @@ def test_identity_is_the_connections(agent):
     assert found(asyncio.run(invoke("south")).structured_content) == ["4"]
     refusal = asyncio.run(invoke("owner"))
     assert refusal.is_error and "FORCE ROW LEVEL SECURITY" in refusal.content[0].text
+
+
+def test_an_agent_gets_a_searchs_passages(agent, admin):
+    create(admin, search="found", source_table="docs", reranker="r")
+
+    async def session():
+        async with agent("north") as north:
+            return await north.call_tool("invoke_retriever", ASK | {"name": "found"})
+
+    first = asyncio.run(session()).structured_content["rows"][0]
+    assert (first["passage"], first["passage_start"]) == ("Refunds take five days", 0)

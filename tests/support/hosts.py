@@ -13,11 +13,13 @@ import psycopg
 from pgcontext_engine.errors import Refusal
 from pgcontext_engine.host import Host
 from pgcontext_engine.ranking import rerank as ranking
-from pgcontext_engine.search import retrieve as search
+from pgcontext_engine.search import reading_on
+from pgcontext_engine.search import retrieve as retrieving
 from pgcontext_extension.registry import Registry
 from pgcontext_rerank.session import ClientSession
 
 Row = namedtuple("Row", "key rank score input_rank truncated model status degraded_reason")
+Hit = namedtuple("Hit", "rank key score passage passage_start columns status degraded_reason")
 Document = namedtuple("Document", "original_index document score")
 
 
@@ -59,7 +61,7 @@ def as_text(key):
 def rerank(connection, collection, source_name, query, keys, filter=None, **options):
     texts = keys and list(map(as_text, keys))
     with host_on(connection) as host:
-        rows, *outcome, _, _ = ranking.rerank(
+        rows, *outcome, _, _, _ = ranking.rerank(
             host, collection, source_name, query, texts, as_json(filter), ranking.Options(**options)
         )
     positions = [row.candidate.position for row, _ in rows]
@@ -82,11 +84,24 @@ def rerank_texts(connection, query, documents, **options):
 
 
 def retrieve(connection, retriever, args=None, filter=None, **options):
-    request = search.Request(retriever, as_json(args), filter_json=as_json(filter), **options)
+    request = retrieving.Request(retriever, as_json(args), filter_json=as_json(filter), **options)
     with host_on(connection) as host:
-        return json.loads(search.retrieve(host, request).as_json())
+        return json.loads(retrieving.retrieve(host, request).as_json())
+
+
+def search(connection, search, question, top_n=10, filter=None, vector=None, **options):
+    request = retrieving.Request(search, None, top_n, as_json(filter), **options)
+    with host_on(connection) as host:
+        answer = retrieving.search(host, question, vector, request)
+    rows = json.loads(answer.as_json())["rows"]
+    return [Hit(*(row[field] for field in Hit._fields[:-2]), *answer.summary) for row in rows]
+
+
+def fetch_text(connection, retriever, key, start=0, max_chars=8000):
+    with host_on(connection) as host:
+        return reading_on.fetch_text(host, retriever, key, start, max_chars)
 
 
 #: The functions that run here rather than in the server. The fixture `host` fills it.
 IN_THIS_PROCESS = {}
-FUNCTIONS = {each.__name__: each for each in (rerank, rerank_texts, retrieve)}
+FUNCTIONS = {each.__name__: each for each in (rerank, rerank_texts, retrieve, search, fetch_text)}

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from .puppet import letters
 from .sql import SENTINEL
 
 KEY = f"key-{SENTINEL}"
@@ -26,6 +27,7 @@ PATHS = {
     "infinity": "/rerank",
     "ollama": "/api/chat",
 }
+EMBEDDINGS_PATH = "/v1/embeddings"
 FIELDS = {  # Required, then optional.
     "cohere": ("model query documents", "top_n max_tokens_per_doc priority"),
     "voyage": ("model query documents", "top_k truncation return_documents"),
@@ -117,6 +119,25 @@ def rerank(provider, body, size):
     return {"id": "1", "results": results}
 
 
+def embeddings(body):
+    """In OpenAI's format, last first, and not of length one."""
+    require({"model", "input"} <= body.keys(), 400)
+    require(body.keys() <= {"model", "input", "encoding_format", "dimensions", "user"}, 400)
+    require(0 < len(body["input"]) <= 2048 and all(body["input"]), 400)
+    sizes = list(map(tokens, body["input"]))
+    require(max(sizes) <= 8192, 400, "This model's maximum context length is 8192 tokens")
+    require(sum(sizes) <= 300_000, 400)
+    data = [
+        {
+            "object": "embedding",
+            "index": index,
+            "embedding": letters(text)[: body.get("dimensions")],
+        }
+        for index, text in enumerate(body["input"])
+    ]
+    return {"object": "list", "data": data[::-1], "model": body["model"]}
+
+
 @dataclass
 class Request:
     path: str
@@ -153,8 +174,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def _answer(self, raw):
         try:
-            require(self.path == PATHS[self.server.provider], 404)
+            require(self.path == PATHS.get(self.server.provider, EMBEDDINGS_PATH), 404)
             require(self.headers["Authorization"] == f"Bearer {KEY}", 401)
+            if self.server.provider == "openai":
+                return 200, embeddings(json.loads(raw))
             return 200, rerank(self.server.provider, json.loads(raw), len(raw))
         except Refused as refusal:
             status, message = refusal.args

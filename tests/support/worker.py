@@ -1,8 +1,10 @@
 """Real worker processes, and the lines that they speak."""
 
+import base64
 import hashlib
 import json
 import socket
+import struct
 import subprocess
 import time
 from contextlib import contextmanager
@@ -33,6 +35,22 @@ def envelope(texts=("Refunds take five days",), query="refunds take", ttl=60, **
             for place, text in enumerate(texts, 1)
         ],
     } | overrides
+
+
+def embed_request(texts, purpose="query", **overrides):
+    return {
+        "frame": "embed_request_v1",
+        "request_id": 1,
+        "expires_at_micros": int((time.time() + 600) * 1e6),
+        "purpose": purpose,
+        "texts": texts,
+    } | overrides
+
+
+def unpacked(answer):
+    assert "vectors" in answer, answer
+    packed = [each and base64.b64decode(each) for each in answer["vectors"]]
+    return [each and [part for (part,) in struct.iter_unpack("<f", each)] for each in packed]
 
 
 def line(frame):
@@ -76,6 +94,13 @@ class Scorer:
 
     def score(self, query, texts):
         return scores(self.ask(texts, query))
+
+    def ask_vectors(self, texts, purpose="query"):
+        self.send(line(embed_request(texts, purpose, **self.identity)))
+        return json.loads(self.process.stdout.readline())
+
+    def embed(self, texts, purpose="query"):
+        return unpacked(self.ask_vectors(texts, purpose))
 
     def stop(self):
         """What it logged."""
@@ -130,12 +155,15 @@ class Client:
             self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
         self._lines = self.socket.makefile("rb")
         self.greeting = self.receive()
-        self.identity = {
-            key: self.greeting["models"][0][key] for key in ("model", "model_revision")
-        }
+        first = (self.greeting["models"] or self.greeting["embedders"])[0]
+        self.identity = {key: first[key] for key in ("model", "model_revision")}
 
     def send(self, *arguments, **options):
         self.socket.sendall(line(envelope(*arguments, **self.identity | options)))
+        return self
+
+    def send_texts(self, *arguments, **options):
+        self.socket.sendall(line(embed_request(*arguments, **self.identity | options)))
         return self
 
     def receive(self):

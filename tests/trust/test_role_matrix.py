@@ -7,7 +7,8 @@ import pytest
 from support.retrievers import define
 from support.sql import column, one, prepare
 
-ANYONE, READER, OWNER, GRANTED, NOBODY = "anyone", "reader", "owner", "granted", "nobody"
+ANYONE, READER, WRITER = "anyone", "reader", "writer"
+OWNER, GRANTED, NOBODY = "owner", "granted", "nobody"
 PREPARE = "'docs', 'body', 'q', '[1]', 'm', 1, 99, 'require_reranker', NULL, false"
 DEFINITION = """'x', '{"collection": "docs", "source": "body", "branches": [{"name": "b", "sql": "SELECT 1"}]}'"""
 # Who may call each function, with these arguments.
@@ -29,8 +30,10 @@ CALLS = {
         "_text": "1",
         "any_words": "'simple', 'x'",
         "check_reranker": "'r'",
+        "check_embedder": "'e'",
         "cleanup_semantic_rerank_requests": "",
         "describe_retriever": "'help'",
+        "embed": "'e', 'x'",
         "fuse": "NULL",
         "fuse_keys": "ARRAY[1], NULL",
         "list_retrievers": "",
@@ -43,10 +46,17 @@ CALLS = {
         "_rerank": "'docs', 'body', 'q', '{1}', 'r', 1, 0, NULL, 'require_reranker', 9999",
         "rerank": "'docs', 'body', 'q', ARRAY[1], 'r'",
         "_retrieve": """'help', '{"q": "x"}', 1, NULL, NULL, NULL, true, NULL, false""",
+        "_search": "'found', 'x', 1, NULL, 0, NULL, NULL, NULL",
+        "search": "'found', 'x'",
+        "fetch_text": "'found', '1'",
+        "_waiting": "'found', 1, false",
         "retrieve": """'help', '{"q": "x"}'""",
     },
+    WRITER: {"_fill": "'found', '{1}'"},
     OWNER: {
         "create_collection": "'x', 'docs'",
+        "create_search": "'x', 'docs', '{body}'",
+        "drop_search": "'found'",
         "drop_collection": "'docs'",
         "drop_filter": "'docs', 'lang'",
         "drop_semantic_rerank_source": "'docs', 'body'",
@@ -61,6 +71,9 @@ CALLS = {
         "certify_retriever": "'help'",
         "configure": "false",
         "decertify_retriever": "'help'",
+        "drop_embedder": "'e'",
+        "register_embedder": "'x', (SELECT addresses[1] FROM pgcontext.embedders)",
+        "set_embedder_enabled": "'e', false",
         "drop_reranker": "'r'",
         "drop_retriever": "'help'",
         "register_reranker": "'x', (SELECT addresses[1] FROM pgcontext.rerankers)",
@@ -77,7 +90,8 @@ CALLS = {
         "_refuse_direct_write": "",
     },
 }
-GRANTABLE = "configure register_reranker register_retriever certify_retriever decertify_retriever"
+GRANTABLE = """configure register_reranker register_embedder
+    register_retriever certify_retriever decertify_retriever"""
 IN_SCHEMA = "= 'pgcontext'::regnamespace"
 
 
@@ -92,9 +106,11 @@ def succeeds(connection, statement):
 
 
 @pytest.fixture
-def roles(admin, connect, new_role, puppet):
+def roles(admin, connect, new_role, embedder, commands):
     """A connection for each kind of role, with the classes that it belongs to."""
     define(admin)
+    commands.init("docs", "--text", "body", "--dimensions", 4)
+    admin.execute("SELECT pgcontext.create_search('found', 'docs', '{body}', embedder => 'e')")
     admin.execute("CREATE POLICY everyone ON docs USING (id = 1)")
     granted = new_role()
     for function in GRANTABLE.split():
@@ -106,8 +122,8 @@ def roles(admin, connect, new_role, puppet):
         "app": set(),
         database_owner: set(),
         "north": {READER},
-        new_role("IN ROLE pg_read_all_data, pg_write_all_data, pg_monitor"): {READER},
-        "owner": {READER, OWNER},
+        new_role("IN ROLE pg_read_all_data, pg_write_all_data, pg_monitor"): {READER, WRITER},
+        "owner": {READER, WRITER, OWNER},
         granted: {GRANTED},
     }
     return [(connect(name), classes | {ANYONE}) for name, classes in kinds.items()]

@@ -11,15 +11,14 @@ from pgcontext_worker.supervisor import Supervisor
 from support.sql import SENTINEL
 from support.worker import run_worker
 from tools import models
+from tools.cluster import ROOT
 
 
 def load(path):
     return Supervisor(manifests.load(path))
 
 
-@pytest.mark.parametrize(
-    "name", ["manifest", "rerank_envelope_v3", "rerank_response_v3", "rerank_failure_v1"]
-)
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("worker/*/schemas/*.json")))
 def test_schemas_are_valid(name):
     jsonschema.Draft202012Validator.check_schema(manifests.schema(name))
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.embedders import REFERENCE_VECTORS, TEXTS, VARIANTS, model_folder
 from support.texts import FILLER, PARITY_PAIRS, REFERENCE_LOGITS, logit
 from support.worker import run_worker, scoring
 from tools import models
@@ -91,3 +92,25 @@ def test_a_models_own_code_never_runs(tmp_path):
     (source / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
     assert run_worker("import", source, "--out", tmp_path / "out").returncode == 78
     assert not (tmp_path / "ran").exists()
+
+
+def encode(folder, purpose):
+    model = library.SentenceTransformer(str(folder))
+    return getattr(model, f"encode_{purpose}")(TEXTS, normalize_embeddings=True)
+
+
+@pytest.mark.parametrize(("variant", "purpose"), REFERENCE_VECTORS)
+def test_the_reference_vectors_are_the_librarys(variant, purpose, tmp_path):
+    found = encode(model_folder(tmp_path, **VARIANTS[variant]), purpose)[:, :2].ravel().tolist()
+    assert found == pytest.approx(REFERENCE_VECTORS[variant, purpose], abs=0.0001)
+
+
+def test_an_embedding_model_that_only_the_library_runs(tmp_path):
+    source = model_folder(tmp_path / "source", "max_tokens", {"query": "Find: "})
+    assert run_worker("import", source, "--out", tmp_path / "out").returncode == 0
+    manifest = tmp_path / "out/manifest.json"
+    assert json.loads(manifest.read_text())["adapter"] == "sentence_transformers_embedder_v1"
+    with scoring(manifest) as worker:
+        for purpose in ("query", "document"):
+            cosines = (encode(source, purpose) * worker.embed(TEXTS, purpose)).sum(axis=1)
+            assert cosines.min() > 0.9999

@@ -1,7 +1,6 @@
 """Writing the envelope that goes to a worker."""
 
 import hashlib
-import os
 from typing import NamedTuple
 
 from .. import limits, values
@@ -80,10 +79,6 @@ class Envelope(NamedTuple):
                 excess = max((len(line) - limits.LINE_BYTES) // MAX_ESCAPE_BYTES, 64 * limits.KIB)
             session.check_for_interrupts()
             envelope = envelope._replace(released=_shed(envelope.released, excess))
-
-
-def new_request_id() -> int:
-    return int.from_bytes(os.urandom(8), "big") % (limits.EXACT_IN_JAVASCRIPT - 1) + 1
 
 
 def _entry(each: Released) -> dict[str, object]:

@@ -22,10 +22,8 @@ class Released(NamedTuple):
 
     def cut(self, max_bytes: int) -> "Released":
         """With its text shortened, between characters, if that passes `max_bytes`."""
-        if values.size(self.text) <= max_bytes:
-            return self
-        text = self.text.encode()[:max_bytes].decode(errors="ignore")
-        return self._replace(text=text, truncated=True)
+        text = values.start_of(self.text, max_bytes)
+        return self if len(text) == len(self.text) else self._replace(text=text, truncated=True)
 
 
 def release(reader: Reader, candidates: list[Candidate], *, strict: bool) -> list[Released]:
@@ -77,4 +75,4 @@ def _release_row(reader: Reader, candidate: Candidate, row: Row, strict: bool) -
     text = start[:max_chars]
     found = candidate._replace(key=row.key)
     whole = Released(found, point_id, row.version, row.digest, text, len(text) < len(start))
-    return whole.cut(limits.TEXT_BYTES)
+    return whole.cut(reader.text_bytes)

@@ -13,7 +13,6 @@ from ..sources.rows import Reader, filtered
 from ..workers import admission
 from ..workers.frames import Answer
 from . import answers, scoring
-from .answers import Order
 from .candidates import Candidate
 from .recheck import Recheck
 from .release import Released, release
@@ -44,6 +43,7 @@ class Reranked(NamedTuple):
     #: How many rows were released, and how many of those passed the recheck.
     released: int
     kept: int
+    is_external: bool
 
 
 class Call:
@@ -55,35 +55,42 @@ class Call:
         self._min_score = None if min_score is None else values.number(min_score, "min_score")
         self._fallback = answers.allows_fallback(options.failure_policy)
         self.seconds = values.timeout(options.timeout_millis) / 1000
-        self.reranker = admission.reranker(host.definitions, options.reranker)
+        self.reranker = admission.model(host.definitions, "reranker", options.reranker)
 
     def admit(self, candidates: int) -> None:
         """Refuse a caller or a size before any row is read."""
         admission.require_listed(self.reranker)
-        whose = f'reranker "{self.reranker.name}"'
-        admission.require_at_most(candidates, self.reranker.max_candidates, whose)
+        admission.require_at_most(candidates, self.reranker.max_candidates, self.reranker.title)
 
-    def rank_rows(self, reader: Reader, candidates: list[Candidate], deadline: float) -> Reranked:
+    def rank_rows(
+        self,
+        reader: Reader,
+        candidates: list[Candidate],
+        deadline: float,
+        excerpt: Callable[[Released], Released] | None = None,
+    ) -> Reranked:
+        """With an `excerpt`, only what it keeps of each text is scored."""
         released = release(reader, candidates, strict=False)
+        if excerpt:
+            released = list(map(excerpt, released))
 
         def still_allowed(rows: list[Released]) -> list[Released]:
             return Recheck(reader, rows).kept
 
-        order = self._order(released, still_allowed, reader.binding.source.allow_external, deadline)
-        return self._select(order, len(released), Recheck(reader, order.rows).kept)
+        allow_external = reader.binding.source.allow_external
+        return self._rank(released, still_allowed, allow_external, deadline)
 
     def rank_texts(self, texts: list[Released]) -> Reranked:
         # The caller holds these texts already, so only the reranker's roles have a say.
-        order = self._order(texts, list, True, time.monotonic() + self.seconds)
-        return self._select(order, len(texts), order.rows)
+        return self._rank(texts, list, True, time.monotonic() + self.seconds)
 
-    def _order(
+    def _rank(
         self,
         released: list[Released],
         still_allowed: Callable[[list[Released]], list[Released]],
         allow_external: bool,
         deadline: float,
-    ) -> Order:
+    ) -> Reranked:
         scored = scoring.Scored([], Answer({}))
         if released:
             scored = scoring.score(
@@ -95,16 +102,20 @@ class Call:
                 allow_external=allow_external,
                 deadline=deadline,
             )
-        return answers.order(scored.asked, scored.answer, fallback=self._fallback)
-
-    def _select(self, order: Order, released: int, kept: list[Released]) -> Reranked:
-        """A fallback has no scores to hold to min_score."""
+        order = answers.order(scored.asked, scored.answer, fallback=self._fallback)
+        kept = still_allowed(order.rows)
         rows = [Ranked(each, order.score(each)) for each in kept]
-        if self._min_score is not None:
+        if self._min_score is not None:  # A fallback has no scores to hold to it.
             rows = [each for each in rows if each.score is None or each.score >= self._min_score]
-        status = order.status(rows_left_out=len(kept) < released)
-        model, reason = self.reranker.model, order.degraded_reason
-        return Reranked(rows[: self._top_n], model, status, reason, released, len(kept))
+        return Reranked(
+            rows=rows[: self._top_n],
+            model=self.reranker.model,
+            status=order.status(rows_left_out=len(kept) < len(released)),
+            degraded_reason=order.degraded_reason,
+            released=len(released),
+            kept=len(kept),
+            is_external=scored.is_external,
+        )
 
 
 def rerank(

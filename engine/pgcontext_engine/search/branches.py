@@ -2,17 +2,21 @@
 
 import math
 import time
+from functools import cached_property
 from typing import NamedTuple
 
 from ..errors import DENIED, DatabaseError, Refusal, bad_state
 from ..session import Rows, timed_step
 from ..sources.keys import Key
-from ..sources.rows import Reader
-from . import omissions, placeholders
-from .definition import Branch, Definition
+from ..workers import admission, embedding
+from ..workers.frames import Answer
+from . import keywords, nearest, omissions, placeholders
+from .definition import Branch, Definition, KeywordBranch, SqlBranch, VectorBranch
 from .parameters import Arguments
+from .scans import Scan
 
 INVALID_AUTHORIZATION = "28"
+EMBEDDING_SECONDS = 5
 
 
 class Outcome(NamedTuple):
@@ -27,6 +31,10 @@ class Outcome(NamedTuple):
     #: Why rows that match may be missing from it.
     omission: str | None = None
     millis: float = 0.0
+    #: The score of every row that it does not list, where that is known.
+    floor: float | None = None
+    #: The wire's word for its embedder's failure.
+    embedder_failure: str | None = None
 
     def report(self) -> dict[str, object]:
         fields = {"name": self.branch.name, "status": self.status, "reason": self.reason}
@@ -34,12 +42,21 @@ class Outcome(NamedTuple):
 
 
 class Branches:
-    def __init__(self, reader: Reader, definition: Definition, arguments: Arguments) -> None:
-        self._reader = reader
-        self._session = reader.binding.host.session
+    """`may_degrade` overrides whether a vector branch may go without its embedder."""
+
+    def __init__(
+        self, scan: Scan, definition: Definition, arguments: Arguments, may_degrade: bool | None
+    ) -> None:
+        self._scan, self._reader = scan, scan.reader
+        self._host = scan.reader.binding.host
         self._definition = definition
         self._arguments = arguments
-        self._approximate = omissions.ApproximateIndexes(self._session)
+        self._may_degrade = may_degrade
+        self.question: str = arguments.get(definition.query_param) or ""
+        #: Of the question's words, once a keyword branch has run.
+        self.rarities: dict[str, float] | None = None
+        #: By key, the value that each row is grouped by.
+        self.groups: dict[Key, str | None] = {}
 
     def run(self) -> list[Outcome]:
         """Each outcome holds only rows that the caller sees: a rank or a count could betray others."""
@@ -50,7 +67,8 @@ class Branches:
     def _run_once(self) -> tuple[list[Outcome], bool]:
         outcomes = [self._run_branch(each) for each in self._definition.branches]
         named = list(dict.fromkeys(key for each in outcomes for key in each.keys))
-        sightings = dict(zip(named, self._reader.sight(named), strict=True))
+        sightings = dict(zip(named, self._reader.sight(named, self._scan.group_by), strict=True))
+        self.groups = {seen.key: seen.group for seen in sightings.values() if seen}
         sifted = []
         for outcome in outcomes:
             passed: dict[Key, float | None] = {}
@@ -58,6 +76,8 @@ class Branches:
             for key, score in outcome.keys.items():
                 if (seen := sightings[key]) and seen.passes_filter:
                     passed.setdefault(seen.key, score)
+                elif not isinstance(outcome.branch, SqlBranch):
+                    omission = omission or "rows_changed"
                 elif seen:
                     omission = omission or "filtered_after_limit"
             sifted.append(outcome._replace(keys=passed, omission=omission))
@@ -65,33 +85,73 @@ class Branches:
 
     def _run_branch(self, branch: Branch) -> Outcome:
         started = time.monotonic()
+        if isinstance(branch, KeywordBranch):
+            outcome = self._by_keywords(branch)
+        elif isinstance(branch, VectorBranch):
+            outcome = self._by_vector(branch)
+        else:
+            assert isinstance(branch, SqlBranch)
+            outcome = self._by_sql(branch)
+        return outcome._replace(millis=millis_since(started))
+
+    def _by_keywords(self, branch: KeywordBranch) -> Outcome:
+        keys, rarities = keywords.search(self._scan, branch, self.question)
+        self.rarities = (self.rarities or {}) | (rarities or {})
+        return Outcome(
+            branch,
+            keys,
+            omission="no_searchable_word" if rarities is None else None,
+            floor=0 if len(keys) < self._scan.limit else None,
+        )
+
+    def _by_vector(self, branch: VectorBranch) -> Outcome:
+        embedder, vector = None, self._arguments.get(branch.param or "")
+        if branch.embedder and self.question.strip():
+            embedder = admission.model(self._host.definitions, "embedder", branch.embedder)
+            deadline = min(time.monotonic() + EMBEDDING_SECONDS, self._reader.deadline or math.inf)
+            answer = embedding.embed(self._host, embedder, "query", {0: self.question}, deadline)
+            if isinstance(answer, Answer):
+                refusal = embedding.failed(answer)
+                if not (branch.optional if self._may_degrade is None else self._may_degrade):
+                    raise refusal
+                return _failed(branch, refusal)._replace(embedder_failure=answer.failure)
+            vector = answer[0]
+        if vector is None:
+            return _skipped(branch, branch.param or self._definition.query_param)
+        keys, omission = nearest.search(self._scan, branch, embedder, vector)
+        return Outcome(branch, keys, omission=omission)
+
+    def _by_sql(self, branch: SqlBranch) -> Outcome:
         for name in branch.placeholders:
             parameter = self._definition.parameters.get(name)
             # Ordered by their distance to NULL, rows would come back at random.
             is_needed = parameter and (branch.optional or parameter.type == "VECTOR")
             if is_needed and self._arguments[name] is None:
-                return Outcome(branch, {}, "skipped", f'no argument "{name}"', "branch_skipped")
+                return _skipped(branch, name)
         try:
             rows, omission = self._fetch(branch)
-            outcome = Outcome(branch, self._keys(branch, rows), omission=omission)
+            return Outcome(branch, self._keys(branch, rows), omission=omission)
         except Refusal as error:
             is_about_rights = error.sqlstate.startswith((DENIED, INVALID_AUTHORIZATION))
             if not branch.optional or is_about_rights:
                 raise
-            reason = f"{error} ({error.sqlstate})"
-            outcome = Outcome(branch, {}, "failed", reason, "branch_failed")
-        return outcome._replace(millis=millis_since(started))
+            return _failed(branch, error)
 
-    def _fetch(self, branch: Branch) -> tuple[Rows, str | None]:
-        session, reader, arguments = self._session, self._reader, self._arguments
+    @cached_property
+    def _approximate(self) -> omissions.ApproximateIndexes:
+        return omissions.ApproximateIndexes(self._host.session)
+
+    def _fetch(self, branch: SqlBranch) -> tuple[Rows, str | None]:
+        session, reader, arguments = self._host.session, self._reader, self._arguments
         statement = placeholders.compose(
             session, self._definition, branch, arguments, reader.filter, reader.binding.key
         )
+        indexes = self._approximate
 
         def fetch() -> tuple[Rows, str | None]:
-            uses = self._approximate.uses()
+            uses = indexes.uses()
             rows = session.run(*statement)
-            if self._approximate.uses() != uses:
+            if indexes.uses() != uses:
                 return rows, "approximate"
             if not rows and omissions.has_no_searchable_word(session, branch, arguments):
                 return rows, "no_searchable_word"
@@ -111,7 +171,8 @@ class Branches:
                 is_finite = row["score"] is not None and math.isfinite(row["score"])
                 keys.setdefault(key, row["score"] if is_finite else None)
         try:
-            columns.check(self._session, list(keys), lambda _: f'a key from branch "{branch.name}"')
+            field = f'a key from branch "{branch.name}"'
+            columns.check(self._host.session, list(keys), lambda _: field)
         except Refusal as error:
             raise bad_state(str(error), "It must return the collection's key first.") from None
         return keys
@@ -119,3 +180,11 @@ class Branches:
 
 def millis_since(started: float) -> float:
     return round((time.monotonic() - started) * 1000, 2)
+
+
+def _skipped(branch: Branch, argument: str) -> Outcome:
+    return Outcome(branch, {}, "skipped", f'no argument "{argument}"', "branch_skipped")
+
+
+def _failed(branch: Branch, error: Refusal) -> Outcome:
+    return Outcome(branch, {}, "failed", f"{error} ({error.sqlstate})", "branch_failed")

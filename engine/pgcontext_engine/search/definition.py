@@ -4,6 +4,7 @@ The client package ships the same rules as a JSON Schema, and a test holds the t
 """
 
 import re
+from collections.abc import Sequence
 
 from .. import limits, values
 from ..errors import invalid
@@ -15,6 +16,8 @@ USER_PLACEHOLDERS = ("user.id", "user.roles")
 # With an alias, as in ${filter:d}, it names the columns of that table.
 FILTER_PLACEHOLDER = re.compile(r"filter(?::([A-Za-z_][A-Za-z0-9_]*))?")
 DEFAULT_CANDIDATES = 50
+KINDS = ("keyword", "vector")
+FUSIONS = ("rank", "score")
 OPTIONAL_FIELDS = (
     "description",
     "synonyms",
@@ -26,18 +29,70 @@ OPTIONAL_FIELDS = (
     "default_rows",
     "max_rows",
     "rerank",
+    "fusion",
+    "group_by",
 )
 
 
 class Branch:
-    def __init__(self, document: object, field: str) -> None:
-        given = values.record(document, field, ("name", "sql"), ("weight", "optional"), nulls=False)
-        self.name = values.name(given["name"], f"{field}.name")
+    """What every kind of branch has."""
+
+    def __init__(
+        self, document: object, field: str, required: Sequence[str], optional: Sequence[str]
+    ) -> None:
+        shared = [each for each in ("name", "weight", "optional") if each not in required]
+        given = values.record(document, field, required, (*optional, *shared), nulls=False)
+        self._given, self._field = given, field
+        self.name = values.name(given.get("name", given.get("kind")), f"{field}.name")
         self.weight = fusion.check_weight(given.get("weight", 1), f"{field}.weight")
-        self.optional = values.boolean(given.get("optional", False), f"{field}.optional")
-        self.sql = values.words(given["sql"], f"{field}.sql", limits.QUERY_BYTES)
+        self.optional = self._switch("optional")
+
+    def _name(self, key: str) -> str | None:
+        if key not in self._given:
+            return None
+        return values.words(self._given[key], f"{self._field}.{key}", limits.KIB)
+
+    def _switch(self, key: str) -> bool:
+        return values.boolean(self._given.get(key, False), f"{self._field}.{key}")
+
+
+class SqlBranch(Branch):
+    def __init__(self, document: object, field: str) -> None:
+        super().__init__(document, field, ("name", "sql"), ())
+        self.sql = values.words(self._given["sql"], f"{field}.sql", limits.QUERY_BYTES)
         self.parts = templates.split(self.sql, f"{field}.sql")
         self.placeholders = self.parts[1::2]
+
+
+class KeywordBranch(Branch):
+    def __init__(self, document: object, field: str) -> None:
+        super().__init__(document, field, ("kind",), ("column", "language"))
+        self.column = self._name("column")
+        self.language = self._name("language")
+
+
+class VectorBranch(Branch):
+    def __init__(self, document: object, field: str) -> None:
+        optional = ("column", "embedder", "param", "model", "approximate")
+        super().__init__(document, field, ("kind",), optional)
+        self.column = self._name("column")
+        self.embedder = self._name("embedder")
+        #: The parameter with the question's vector, where there is no embedder.
+        self.param = self._name("param")
+        #: The model of those vectors in the column that are not marked with one.
+        self.model = self._name("model")
+        self.approximate = self._switch("approximate")
+        if bool(self.embedder) == bool(self.param):
+            raise invalid(
+                f"{field} needs one of embedder and param", "Say where the vector comes from."
+            )
+
+
+def _branch(document: object, field: str) -> Branch:
+    if not (isinstance(document, dict) and "kind" in document):
+        return SqlBranch(document, field)
+    is_keyword = values.choice(document["kind"], f"{field}.kind", KINDS) == "keyword"
+    return KeywordBranch(document, field) if is_keyword else VectorBranch(document, field)
 
 
 class RerankSettings:
@@ -49,6 +104,7 @@ class RerankSettings:
             "failure_policy",
             "timeout_millis",
             "min_score",
+            "blend",
         )
         given = values.record(document, "rerank", ("reranker",), optional, nulls=False)
         self.reranker = values.name(given["reranker"], "rerank.reranker")
@@ -67,6 +123,10 @@ class RerankSettings:
         self.timeout_millis = values.timeout(given.get("timeout_millis", 10_000))
         self.min_score = (
             values.number(given["min_score"], "rerank.min_score") if "min_score" in given else None
+        )
+        #: With it, one passage is scored, and this much of the fused score is added to its logit.
+        self.blend = (
+            fusion.check_weight(given["blend"], "rerank.blend") if "blend" in given else None
         )
 
 
@@ -90,16 +150,31 @@ class Definition:
         parameters = [Parameter(each, f"params[{index}]") for index, each in enumerate(declared)]
         values.names([each.name for each in parameters], "params", limits.LIST_ENTRIES)
         self.parameters = {each.name: each for each in parameters}
+        self.vector_parameters = {each.name for each in parameters if each.type == "VECTOR"}
         listed = values.array(given["branches"], "branches", limits.BRANCHES)
-        self.branches = [Branch(each, f"branches[{index}]") for index, each in enumerate(listed)]
+        self.branches = [_branch(each, f"branches[{index}]") for index, each in enumerate(listed)]
         if not values.names([each.name for each in self.branches], "branches", limits.BRANCHES):
             raise invalid("branches is empty", "Give at least one.")
         for index, branch in enumerate(self.branches):
-            self._check_placeholders(branch, f"branches[{index}].sql")
+            if isinstance(branch, SqlBranch):
+                self._check_placeholders(branch, f"branches[{index}].sql")
+            elif isinstance(branch, VectorBranch) and branch.param not in (
+                None,
+                *self.vector_parameters,
+            ):
+                raise invalid(
+                    f"branches[{index}].param is not a VECTOR parameter", "Add it to params."
+                )
+        self.built_in = [
+            each for each in self.branches if isinstance(each, KeywordBranch | VectorBranch)
+        ]
+        usual_fusion = "score" if len(self.built_in) == len(self.branches) else "rank"
+        self.fusion = values.choice(given.get("fusion", usual_fusion), "fusion", FUSIONS)
+        self.group_by = values.name(given["group_by"], "group_by") if "group_by" in given else None
 
         self.rerank = RerankSettings(given["rerank"]) if "rerank" in given else None
         self.query_param = ""
-        if self.rerank or "query_param" in given:
+        if self.rerank or self.built_in or "query_param" in given:
             self.query_param = identifier(given.get("query_param"), "query_param")
             if getattr(self.parameters.get(self.query_param), "type", None) != "STRING":
                 raise invalid(
@@ -114,7 +189,12 @@ class Definition:
             highest = self.max_rows or limits.BRANCH_ROWS
             self.default_rows = values.integer(given["default_rows"], "default_rows", 1, highest)
 
-    def _check_placeholders(self, branch: Branch, field: str) -> None:
+    @property
+    def named_columns(self) -> list[str]:
+        searched = (each.column for each in self.built_in)
+        return [each for each in (*self.columns, self.group_by, *searched) if each]
+
+    def _check_placeholders(self, branch: SqlBranch, field: str) -> None:
         for name in branch.placeholders:
             parameter = self.parameters.get(name)
             if parameter is None:

@@ -1,7 +1,7 @@
-"""Weighted reciprocal-rank fusion."""
+"""Fusing several rankings into one, by their ranks or by their scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -20,14 +20,46 @@ class Ranking(NamedTuple):
     weight: float
     #: Best first, each with the ranking's own score if it has one.
     keys: dict[Key, float | None]
+    #: The score of every row that it does not list, where that is known.
+    floor: float | None = None
 
 
 def fuse(rankings: Sequence[Ranking], k: int) -> list[Candidate]:
+    """By reciprocal rank."""
+
+    def shares(ranking: Ranking) -> list[float]:
+        return [ranking.weight / (k + rank) for rank in range(1, len(ranking.keys) + 1)]
+
+    return _sum(rankings, shares)
+
+
+def fuse_scores(rankings: Sequence[Ranking]) -> list[Candidate]:
+    """By the weighted mean of each ranking's own scores, scaled from 0 for its worst to 1."""
+    total = sum(each.weight for each in rankings if each.keys) or 1
+    return _sum(
+        rankings, lambda ranking: [ranking.weight * each / total for each in _scaled(ranking)]
+    )
+
+
+def _scaled(ranking: Ranking) -> list[float]:
+    scores = [each for each in ranking.keys.values() if each is not None]
+    if len(scores) < len(ranking.keys) or scores != sorted(scores, reverse=True):
+        # A SQL branch may give no scores, or distances. Its order still counts.
+        scores = list(range(len(ranking.keys), 0, -1))
+    if not scores:
+        return []
+    worst = scores[-1] if ranking.floor is None else ranking.floor
+    span = scores[0] - worst
+    return [(each - worst) / span if 0 < span < math.inf else 1 for each in scores]
+
+
+def _sum(rankings: Sequence[Ranking], shares: Callable[[Ranking], list[float]]) -> list[Candidate]:
     contributions: dict[Key, list[Contribution]] = {}
-    for name, weight, ranked in rankings:
-        for rank, (key, native_score) in enumerate(ranked.items(), 1):
-            share = Contribution(name, rank, native_score, weight, weight / (k + rank))
-            contributions.setdefault(key, []).append(share)
+    for ranking in rankings:
+        ranked = zip(ranking.keys.items(), shares(ranking), strict=True)
+        for rank, ((key, native_score), share) in enumerate(ranked, 1):
+            part = Contribution(ranking.name, rank, native_score, ranking.weight, share)
+            contributions.setdefault(key, []).append(part)
     # Neither the sum nor a tie depends on the order of the rankings, which jsonb loses.
     order = sorted(
         (

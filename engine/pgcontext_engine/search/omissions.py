@@ -3,7 +3,7 @@
 import re
 
 from ..session import Parameters, Session, catalog_step, only_value
-from .definition import Branch
+from .definition import SqlBranch
 from .parameters import Arguments
 
 # Those that order by distance, of an access method that an extension added. RUM's are exact.
@@ -41,7 +41,7 @@ class ApproximateIndexes:
         return only_value(self._session.query(USES, "text[]", self._oids)) or object()
 
 
-def has_no_searchable_word(session: Session, branch: Branch, arguments: Arguments) -> bool:
+def has_no_searchable_word(session: Session, branch: SqlBranch, arguments: Arguments) -> bool:
     """Whether it searches by words, and was given only stop words and punctuation."""
     parameters, lengths = Parameters(), []
     for call in WORDS.finditer(branch.sql):

@@ -1,17 +1,17 @@
 """Writing a SQL branch as a statement, with a bound value for each of its placeholders."""
 
+from typing import Any
+
 from .. import limits, values
 from ..errors import invalid
 from ..session import Parameters, Session, identifier, only_value
-from ..sources import datatypes
+from ..sources import datatypes, vectors
 from ..sources.filters import Filter
 from ..sources.keys import KeyColumns
-from .definition import FILTER_PLACEHOLDER, Branch, Definition
+from .definition import FILTER_PLACEHOLDER, Definition, SqlBranch
 from .parameters import Arguments
 
 SQL_TYPES = {"STRING": "text", "INT": "int8", "NUMBER": "float8", "BOOL": "bool"}
-# PostgreSQL refuses a real that is nearer to zero than about this.
-SMALLEST_REAL = 1e-37
 
 VECTOR_TYPE = """
     SELECT pg_catalog.format('%s.vector', extnamespace::pg_catalog.regnamespace)
@@ -31,7 +31,7 @@ IDENTITY = """
 def compose(
     session: Session,
     definition: Definition,
-    branch: Branch,
+    branch: SqlBranch,
     arguments: Arguments,
     row_filter: Filter | None,
     key: KeyColumns,
@@ -67,18 +67,15 @@ def compose(
     return datatypes.printing(select, [*key.printed, "score"], key.types), parameters
 
 
-def _argument(session: Session, parameters: Parameters, kind: str, argument: object) -> str:
+def _argument(session: Session, parameters: Parameters, kind: str, argument: Any) -> str:
     if kind == "IDENT":
         return identifier(str(argument))
     if kind != "VECTOR":
         return f"({parameters.bind(argument, f'pg_catalog.{SQL_TYPES[kind]}')})"
-    reals = None
-    if isinstance(argument, list):
-        reals = [each if abs(each) > SMALLEST_REAL else 0.0 for each in argument]
     # Where pgvector is absent, a vector is a real[].
     installed = session.query(VECTOR_TYPE)
     cast = f"::{only_value(installed)}" if installed else ""
-    return f"({parameters.bind(reals, 'pg_catalog.float4[]')}{cast})"
+    return f"({vectors.bind(parameters, argument)}{cast})"
 
 
 def _user_id(session: Session) -> str:

@@ -9,13 +9,18 @@ from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, Refusal, bad_state, de
 from ..host import Host
 from ..session import timed_step
 from ..sources import collection as collections
+from ..sources import vectors, words
 from ..sources.binding import Binding
 from ..workers import admission
-from . import placeholders
-from .definition import Branch, Definition
+from . import keywords, placeholders
+from .definition import Definition, KeywordBranch, SqlBranch
 
 # A syntax error, and a statement that is no plain SELECT.
 MALFORMED = ("42601", "0A000")
+ESCAPES_ROW_SECURITY = """
+    SELECT oid::pg_catalog.regclass::pg_catalog.text AS name FROM pg_catalog.pg_class
+    WHERE oid OPERATOR(pg_catalog.=) ANY ($1::pg_catalog.oid[])
+      AND relrowsecurity AND NOT pg_catalog.row_security_active(oid)"""
 
 
 class Problem(NamedTuple):
@@ -55,12 +60,12 @@ def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
 
 
 def check_new(host: Host, definition: Definition) -> Pins:
-    """Refuse a definition that could not run. Returns the pins of the columns that it returns."""
+    """Refuse a definition that could not run. Returns the pins of the columns that it names."""
     binding = Binding(host, collections.get(host, definition.collection), definition.source)
-    pins = binding.table.pins(definition.columns)
-    _check_reranker(binding, definition)
+    pins = binding.table.pins(definition.named_columns)
+    _check_names(binding, definition)
     hint = "It must be one SELECT that returns the key's columns, and optionally a score."
-    for branch in definition.branches:
+    for branch in _sql_branches(definition):
         if error := _parse_error(binding, definition, branch, None):
             message = _does_not_parse(branch, error)
             # Its callers may have rights that its editor lacks, and an optional one may fail.
@@ -75,8 +80,8 @@ def problem(host: Host, retriever: Retriever) -> Problem | None:
     try:
         definition = Definition(retriever.definition_json)
         binding = bind(host, retriever, definition)
-        _check_reranker(binding, definition)
-        for branch in sorted(definition.branches, key=lambda each: each.optional):
+        _check_names(binding, definition)
+        for branch in sorted(_sql_branches(definition), key=lambda each: each.optional):
             error = _parse_error(binding, definition, branch, time.monotonic())
             # Neither says anything of the retriever, and a listing waits for no migration.
             if error and error.sqlstate not in (DENIED, LOCK_TIMEOUT):
@@ -86,14 +91,43 @@ def problem(host: Host, retriever: Retriever) -> Problem | None:
     return None
 
 
-def _check_reranker(binding: Binding, definition: Definition) -> None:
+def require_row_security(binding: Binding) -> None:
+    table = binding.table
+    oids = [table.oid, *(each.oid for each in table.beneath.tables if each.is_read_as_caller)]
+    if escaped := binding.host.session.query(ESCAPES_ROW_SECURITY, "oid[]", oids):
+        raise denied(
+            f"this role escapes the row-level security of table {escaped[0]['name']}",
+            "Use a role that is no superuser, lacks BYPASSRLS and does not own the table. "
+            "To bind its owner, ALTER TABLE ... FORCE ROW LEVEL SECURITY.",
+        )
+
+
+def _sql_branches(definition: Definition) -> list[SqlBranch]:
+    return [each for each in definition.branches if isinstance(each, SqlBranch)]
+
+
+def _check_names(binding: Binding, definition: Definition) -> None:
+    """The columns, the language and the models that it uses."""
+    host = binding.host
+    for branch in definition.built_in:
+        if isinstance(branch, KeywordBranch):
+            located = words.locate(binding, branch.column, branch.language)
+            keywords.terms(host.session, located.recipe, "")
+            continue
+        vectors.locate(binding, branch.column)
+        if branch.embedder:
+            admission.model(host.definitions, "embedder", branch.embedder)
+    if definition.group_by:
+        binding.type_of(definition.group_by).check_comparable(host.session, "group_by")
     if definition.rerank is None:
         return
-    reranker = admission.reranker(binding.host.definitions, definition.rerank.reranker)
-    whose = f'reranker "{reranker.name}"'
-    admission.require_at_most(definition.rerank.max_candidates, reranker.max_candidates, whose)
+    reranker = admission.model(host.definitions, "reranker", definition.rerank.reranker)
+    admission.require_at_most(
+        definition.rerank.max_candidates, reranker.max_candidates, reranker.title
+    )
     if reranker.external:
         admission.require_egress(
+            "reranker",
             reranker.name,
             source_allows=binding.source.allow_external,
             role_is_listed=reranker.lists_any_role,
@@ -101,7 +135,7 @@ def _check_reranker(binding: Binding, definition: Definition) -> None:
 
 
 def _parse_error(
-    binding: Binding, definition: Definition, branch: Branch, deadline: float | None
+    binding: Binding, definition: Definition, branch: SqlBranch, deadline: float | None
 ) -> DatabaseError | None:
     """No value is bound yet, so its message can quote only the definition."""
     session = binding.host.session
@@ -119,5 +153,5 @@ def _parse_error(
     return None
 
 
-def _does_not_parse(branch: Branch, error: DatabaseError) -> str:
+def _does_not_parse(branch: SqlBranch, error: DatabaseError) -> str:
     return f'branch "{branch.name}" does not parse: {error}'

@@ -17,7 +17,7 @@ class Binding:
     def __init__(
         self, host: Host, collection: Collection, source_name: object, returned: Pins | None = None
     ) -> None:
-        """`returned` pins the further columns that a retriever gives back."""
+        """`returned` pins the further columns that a retriever names."""
         self.host = host
         self.collection = collection
         self.source = collection.source(values.name(source_name, "source_name"))
@@ -26,7 +26,7 @@ class Binding:
         self.returned = returned or {}
         if change := collection.column_change(self.returned):
             raise bad_state(
-                f"a column that the retriever returns has drifted: {change}",
+                f"a column that the retriever names has drifted: {change}",
                 "If a column of that name is there, its table's owner can accept it with "
                 "refresh_collection(). If not, register the retriever again.",
             )

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from ..definitions import Pin, Pins
 from ..errors import bad_column
 from ..session import Session, identifier
-from . import views
-from .views import Beneath
+from .beneath import Beneath
 
 TABLE_KINDS = ("r", "p")
 VIEW_KINDS = ("v", "m")
@@ -69,6 +68,11 @@ class Table(NamedTuple):
     def is_partitioned(self) -> bool:
         return self.kind == "p" or self.beneath.is_partitioned
 
+    @property
+    def table_oids(self) -> list[int]:
+        """Its own, then those of the tables that it reads."""
+        return [self.oid, *(each.oid for each in self.beneath.tables)]
+
     def pin(self, name: str) -> Pin:
         if name not in self.columns:
             raise bad_column(
@@ -114,8 +118,14 @@ def describe(session: Session, oid: int) -> Table | None:
         not_null=not_null,
         primary_key=next((key for is_primary, key in indexes if is_primary), []),
         unique_keys=[key for _, key in indexes],
-        beneath=views.describe(session, oid) if row["kind"] in VIEW_KINDS else Beneath(),
+        beneath=_beneath(session, oid) if row["kind"] in VIEW_KINDS else Beneath(),
     )
+
+
+def _beneath(session: Session, oid: int) -> Beneath:
+    from . import views  # Most sources are tables, and each new backend would pay for it.
+
+    return views.describe(session, oid)
 
 
 def describe_by_name(session: Session, schema: str, name: str) -> Table | None:

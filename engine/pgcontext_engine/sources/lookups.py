@@ -15,6 +15,20 @@ def column(name: str) -> str:
     return identifier(ALIAS, name)
 
 
+def key_outputs(key: KeyColumns) -> list[str]:
+    return [
+        f"{column(name)} AS {alias}" for name, alias in zip(key.names, key.aliases, strict=True)
+    ]
+
+
+def same_key(key: KeyColumns, other: str) -> str:
+    """That the row has the key which another relation has under the key's aliases."""
+    parts = zip(key.names, key.types, key.aliases, strict=True)
+    return " AND ".join(
+        kind.compare(column(name), "=", f"{other}.{alias}") for name, kind, alias in parts
+    )
+
+
 def batches(binding: Binding, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
     """At least one, because privileges count even with no row to read."""
     size = KEYS_PER_PARTITIONED_LOOKUP if binding.table.is_partitioned else len(keys) + 1
@@ -28,33 +42,34 @@ def select(
     keys: Sequence[Key],
     outputs: Sequence[str],
     condition: str = "true",
+    locking: str = "",
 ) -> str:
     """The outputs of each key's row, with the key's own columns and its position, `n`.
 
     There is room for one row too many, which shows that a key is not unique.
     """
     key = binding.key
-    conditions = [condition] if keys else [condition, "false"]
-    own_columns, given, casts = [], [], []
-    for index, (name, kind, alias) in enumerate(
-        zip(key.names, key.types, key.aliases, strict=True)
-    ):
-        texts = [each[index] for each in keys]
-        own_columns.append(f"{column(name)} AS {alias}")
-        conditions.append(kind.compare(column(name), "=", f"k.{alias}"))
-        # The subquery hides how many there are, so that a longer list gets no other plan.
-        given.append(f"pg_catalog.unnest((SELECT {parameters.bind_texts(texts)}))")
-        casts.append(f"{alias}::{kind.input_name}")
-    if keys and binding.table.is_partitioned and not any(kind.element for kind in key.types):
+    conditions = [condition, same_key(key, "k")]
+    if not keys:
+        conditions.append("false")  # Then no partition is locked.
+    elif binding.table.is_partitioned and not any(kind.element for kind in key.types):
         conditions.append(_among(parameters, key, keys))
+    # Each subquery hides how many there are, so that a longer list gets no other plan.
+    given = [
+        f"pg_catalog.unnest((SELECT {parameters.bind_texts([each[index] for each in keys])}))"
+        for index in range(len(key.names))
+    ]
+    casts = [
+        f"{alias}::{kind.input_name}" for alias, kind in zip(key.aliases, key.types, strict=True)
+    ]
     # A cast is not leakproof: in the join condition, a policy would cost it the index.
     named = (
         f"SELECT {', '.join(casts)}, n FROM ROWS FROM ({', '.join(given)})"
         f" WITH ORDINALITY given({', '.join(key.aliases)}, n) OFFSET 0"
     )
     row = (
-        f"SELECT {', '.join([*own_columns, *outputs])} FROM {binding.table.sql} {ALIAS}"
-        f" WHERE {' AND '.join(conditions)}{' OFFSET 0' if _has_usable_index(binding) else ''}"
+        f"SELECT {', '.join([*key_outputs(key), *outputs])} FROM {binding.table.sql} {ALIAS}"
+        f" WHERE {' AND '.join(conditions)}{' OFFSET 0' if _has_usable_index(binding) else ''} {locking}"
     )
     return f"SELECT k.n, r.* FROM ({named}) k, LATERAL ({row}) r LIMIT {len(keys) + 1}"
 

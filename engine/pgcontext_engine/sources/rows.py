@@ -14,6 +14,8 @@ from .lookups import ALIAS, column
 if TYPE_CHECKING:
     from .filters import Filter, Subject
 
+SET_LOCAL = "SELECT pg_catalog.set_config($1::pg_catalog.text, $2::pg_catalog.text, true)"
+
 
 class Row(NamedTuple):
     """What was not asked for is empty."""
@@ -33,6 +35,8 @@ class Row(NamedTuple):
 class Sighting(NamedTuple):
     key: Key
     passes_filter: bool
+    #: Its value in the column that rows are grouped by.
+    group: str | None
 
 
 class Reader:
@@ -49,18 +53,21 @@ class Reader:
         self.filter = row_filter
         #: No read waits for a lock past this time, on the monotonic clock.
         self.deadline = deadline
+        #: How much of each text is read.
+        self.text_bytes = limits.TEXT_BYTES
         self._metadata = metadata or {}
 
-    def sight(self, keys: Sequence[Key]) -> list[Sighting | None]:
+    def sight(self, keys: Sequence[Key], group_by: str | None = None) -> list[Sighting | None]:
         """For each key, whether the caller sees its row, and whether that passes the filter."""
 
         def compose(parameters: Parameters, batch: Sequence[Key]) -> str:
-            outputs = [f"{self._condition(parameters)} AS passes"]
+            group = f"{column(group_by) if group_by else 'NULL'}::pg_catalog.text"
+            outputs = [f"{self.condition(parameters)} AS passes", f"{group} AS grouped"]
             select = lookups.select(self.binding, parameters, batch, outputs)
-            return self._printing(select, ["passes"])
+            return self._printing(select, ["passes", "grouped"])
 
         return [
-            None if row is None else Sighting(self._key(row), row["passes"])
+            None if row is None else Sighting(self._key(row), row["passes"], row["grouped"])
             for row in self._look_up(keys, compose)
         ]
 
@@ -83,11 +90,27 @@ class Reader:
                 start = _start_of(f"{name}::pg_catalog.text", limits.METADATA_VALUE_BYTES)
                 printed.append(f"{start} AS {name}")
             named = [f"{sql} AS {name}" for name, sql in outputs.items()]
-            condition = self._condition(parameters)
+            condition = self.condition(parameters)
             select = lookups.select(self.binding, parameters, batch, named, condition)
             return self._printing(select, printed)
 
         return [None if row is None else self._row(row) for row in self._look_up(keys, compose)]
+
+    def read_part(self, key: Key, start: int, length: int) -> Mapping[str, Any] | None:
+        """Characters of one row's text, from 0, as `text`. Also its `length` and `version`."""
+
+        def compose(parameters: Parameters, batch: Sequence[Key]) -> str:
+            whole = text_sql(self.binding.source.text_columns)
+            place = (parameters.bind(each, "pg_catalog.int4") for each in (start + 1, length))
+            outputs = self._outputs(parameters, False, False, ()) | {
+                "text": f"pg_catalog.substr({whole}, {', '.join(place)})",
+                "length": f"pg_catalog.length({whole})",
+            }
+            named = [f"{sql} AS {name}" for name, sql in outputs.items()]
+            select = lookups.select(self.binding, parameters, batch, named)
+            return self._printing(select, list(outputs))
+
+        return self._look_up([key], compose)[0]
 
     def _outputs(
         self, parameters: Parameters, digest: bool, text: bool, columns: Sequence[str]
@@ -96,15 +119,15 @@ class Reader:
         outputs = {"version": column(source.version_column) if source.version_column else "1"}
         whole = text_sql(source.text_columns)
         if digest:
-            outputs["digest"] = f"pg_catalog.sha256({_utf8(whole)})"
+            outputs["digest"] = digest_sql(source.text_columns)
         if text:
-            outputs["text"] = _start_of(whole, limits.TEXT_BYTES)
+            outputs["text"] = _start_of(whole, self.text_bytes)
         if columns:
             pairs = ", ".join(f"{parameters.bind(name)}, {column(name)}" for name in columns)
             outputs["columns"] = f"pg_catalog.jsonb_build_object({pairs})::pg_catalog.text"
         return outputs
 
-    def _condition(self, parameters: Parameters) -> str:
+    def condition(self, parameters: Parameters) -> str:
         return self.filter.sql(parameters, ALIAS) if self.filter else "true"
 
     def _printing(self, select: str, outputs: Sequence[str]) -> str:
@@ -143,11 +166,15 @@ class Reader:
             rows += [by_position.get(position) for position in range(1, len(batch) + 1)]
         return rows
 
-    def run(self, sql: str, parameters: Parameters) -> Rows:
+    def run(
+        self, sql: str, parameters: Parameters, settings: Mapping[str, str] | None = None
+    ) -> Rows:
         """Run a statement that reads the table, and confirm that it meant what it should."""
         binding, session = self.binding, self.binding.host.session
 
         def read_and_confirm() -> Rows:
+            for setting in (settings or {}).items():
+                session.query(SET_LOCAL, "text text", *setting)
             found = session.run(sql, parameters)
             # The table is locked now, so the catalog is the one that the statement saw.
             pin_names(session)
@@ -175,6 +202,10 @@ def text_sql(text_columns: Sequence[str]) -> str:
     """A row's text: its columns joined by newlines, without those that are NULL."""
     parts = ", ".join(f"{column(name)}::pg_catalog.text" for name in text_columns)
     return f"pg_catalog.concat_ws(E'\\n', {parts})"
+
+
+def digest_sql(text_columns: Sequence[str]) -> str:
+    return f"pg_catalog.sha256({_utf8(text_sql(text_columns))})"
 
 
 def _utf8(text: str) -> str:

@@ -1,11 +1,12 @@
-"""What a view reads, at any depth, and with whose rights."""
+"""Finding out what a view reads, at any depth, and with whose rights."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from ..definitions import Pins, ViewPin
+from ..definitions import ViewPin
 from ..session import Session
+from .beneath import Beneath, Read
 
 # One row for each way in which a relation is reached. The first is the view itself.
 #
@@ -69,57 +70,6 @@ DESCRIBE = r"""
     FROM (SELECT current_setting('transaction_isolation') IN ('repeatable read', 'serializable')) t (is_snapshot_old),
          reads JOIN pg_class c ON c.oid = relation
     LEFT JOIN pg_rewrite w ON w.ev_class = c.oid AND w.ev_type = '1'"""
-
-
-class Read(NamedTuple):
-    """One relation, as one view reads it."""
-
-    oid: int
-    name: str
-    kind: str
-    view: ViewPin | None
-    #: Whether whoever owns the topmost view also owns this.
-    is_owners: bool
-    #: Whether its rows reach the caller through a materialized view.
-    is_stored: bool
-    is_read_as_caller: bool
-    #: Whether it has groups, windows or a limit, so that finding one row may compute them all.
-    combines_rows: bool
-    #: The columns of each unique index, with the OIDs of their types.
-    unique_keys: list[dict[str, str]]
-
-
-class Beneath(NamedTuple):
-    """For a table, all of this is empty."""
-
-    reads: Sequence[Read] = ()
-    #: How it would hand the caller rows past a policy, if it would.
-    way_past_policies: str | None = None
-    #: Whether any of it has changed since the transaction's snapshot, which this is from.
-    is_outdated: bool = False
-
-    @property
-    def pins(self) -> list[ViewPin]:
-        return sorted({each.oid: each.view for each in self.reads if each.view}.values())
-
-    @property
-    def tables(self) -> list[Read]:
-        return [each for each in self.reads if not each.view]
-
-    @property
-    def is_partitioned(self) -> bool:
-        return any(each.kind == "p" for each in self._live)
-
-    def seems_to_index(self, key: Pins) -> bool:
-        """Whether columns of the key's names and types have a unique index that a lookup reaches."""
-        types = {name: pin.type_oid for name, pin in key.items()}
-        if any(each.combines_rows and each.kind == "v" for each in self._live):
-            return False
-        return any(one.items() <= types.items() for each in self._live for one in each.unique_keys)
-
-    @property
-    def _live(self) -> list[Read]:
-        return [each for each in self.reads if not each.is_stored]
 
 
 def describe(session: Session, oid: int) -> Beneath:

@@ -1,23 +1,23 @@
 """Who may send what to a model: its roles, its ceilings, and the consents to let text out."""
 
 from .. import values
-from ..definitions import Definitions, Reranker
+from ..definitions import Definitions, Kind, Model
 from ..errors import Refusal, denied, not_found, too_large
 
 
-def reranker(definitions: Definitions, name: object) -> Reranker:
-    found = definitions.reranker(values.name(name, "reranker"))
+def model(definitions: Definitions, kind: Kind, name: object) -> Model:
+    found = definitions.model(kind, values.name(name, kind))
     if found is None:
         raise not_found(
-            f'reranker "{name}" does not exist',
-            "The view pgcontext.rerankers lists them; register_reranker() adds one.",
+            f'{kind} "{name}" does not exist',
+            f"The view pgcontext.{kind}s lists them; register_{kind}() adds one.",
         )
     return found
 
 
-def require_listed(model: Reranker) -> None:
+def require_listed(model: Model) -> None:
     if model.caller_is_listed is False:
-        raise _not_listed(model.name)
+        raise _not_listed(model.kind, model.name)
 
 
 def require_at_most(candidates: int, ceiling: int, whose: str) -> None:
@@ -25,19 +25,21 @@ def require_at_most(candidates: int, ceiling: int, whose: str) -> None:
         raise too_large(f"{whose} takes at most {ceiling} candidates", "Lower the search's LIMIT.")
 
 
-def require_egress(name: str, *, source_allows: bool, role_is_listed: bool | None) -> None:
+def require_egress(
+    kind: Kind, name: str, *, source_allows: bool, role_is_listed: bool | None
+) -> None:
     """The two consents that text needs to reach an external model."""
     if not source_allows:
         raise denied(
-            f'reranker "{name}" is external, and the source does not allow that',
-            "The table's owner can register the source with allow_external => true.",
+            f'{kind} "{name}" is external, and the source does not allow that',
+            "The table's owner can register the source, or the search, with allow_external => true.",
         )
     if not role_is_listed:
-        raise _not_listed(name)
+        raise _not_listed(kind, name)
 
 
-def _not_listed(name: str) -> Refusal:
+def _not_listed(kind: Kind, name: str) -> Refusal:
     return denied(
-        f'this role may not use reranker "{name}"',
-        "Register the reranker with the role in allowed_roles. An external one has none by default.",
+        f'this role may not use {kind} "{name}"',
+        f"Register the {kind} with the role in allowed_roles. An external one has none by default.",
     )

@@ -1,9 +1,11 @@
 """Reading what a worker writes: its greeting, and its answers. None of it is trusted."""
 
+import os
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import limits, values
+from ..definitions import Kind
 from ..errors import CANCELLED, Refusal, invalid
 
 FAILURE_REASONS = ("unavailable", "timeout", "crash", "partial_output", "expired")
@@ -24,13 +26,13 @@ class ServedModel(NamedTuple):
 
 class Greeting(NamedTuple):
     now_micros: int
-    models: list[ServedModel]
+    models: dict[Kind, list[ServedModel]]
 
-    def matching(self, model: str | None, revision: int | None) -> list[ServedModel]:
+    def matching(self, kind: Kind, model: str | None, revision: int | None) -> list[ServedModel]:
         """None matches any."""
         return [
             each
-            for each in self.models
+            for each in self.models[kind]
             if model in (None, each.model) and revision in (None, each.model_revision)
         ]
 
@@ -58,19 +60,30 @@ def read_greeting(line: bytes) -> Greeting | None:
     try:
         greeting = values.parse(line.decode(), "greeting", limits.LARGE_JSON)
         values.integer(greeting["version"], "version", 1, 1)
-        models = [
-            ServedModel(
-                values.name(each["model"], "model"),
-                values.integer(each["model_revision"], "model_revision"),
-                values.boolean(each["external"], "external"),
-                values.integer(each["max_candidates"], "max_candidates"),
-                values.integer(each["max_request_bytes"], "max_request_bytes"),
-            )
-            for each in values.array(greeting["models"], "models")
-        ]
+        models: dict[Kind, list[ServedModel]] = {
+            "reranker": _served(greeting["models"]),
+            "embedder": _served(greeting.get("embedders", [])),
+        }
         return Greeting(values.integer(greeting["now_micros"], "now_micros", 0, 2**62), models)
     except (Refusal, UnicodeError, LookupError, TypeError):
         return None
+
+
+def _served(listed: object) -> list[ServedModel]:
+    return [
+        ServedModel(
+            values.name(each["model"], "model"),
+            values.integer(each["model_revision"], "model_revision"),
+            values.boolean(each["external"], "external"),
+            values.integer(each["max_candidates"], "max_candidates"),
+            values.integer(each["max_request_bytes"], "max_request_bytes"),
+        )
+        for each in values.array(listed, "models")
+    ]
+
+
+def new_request_id() -> int:
+    return int.from_bytes(os.urandom(8), "big") % (limits.EXACT_IN_JAVASCRIPT - 1) + 1
 
 
 def read_answer(line: bytes, asked: Asked) -> Answer:
@@ -98,9 +111,7 @@ def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> Answe
     return Answer({}, str(reason))
 
 
-def from_response(document: object, asked: Asked) -> Answer:
-    response = values.record(document, "response", RESPONSE_FIELDS)
-    values.integer(response["version"], "response.version", 3, 3)
+def require_same_request(response: dict[str, Any], asked: Asked) -> None:
     for field in ("request_id", "model_revision"):
         response[field] = values.integer(response[field], f"response.{field}")
     for field in ("request_id", "model", "model_revision"):
@@ -108,6 +119,16 @@ def from_response(document: object, asked: Asked) -> Answer:
             raise invalid(
                 f"response.{field} is not the request's", "Pass the answer to this very envelope."
             )
+
+
+def is_failure(document: object) -> bool:
+    return isinstance(document, dict) and ("failure_reason" in document or "error" in document)
+
+
+def from_response(document: object, asked: Asked) -> Answer:
+    response = values.record(document, "response", RESPONSE_FIELDS)
+    values.integer(response["version"], "response.version", 3, 3)
+    require_same_request(response, asked)
     unanswered, scores = set(asked.occurrence_ids), {}
     for index, entry in enumerate(values.array(response["scores"], "response.scores")):
         field = f"response.scores[{index}]"
@@ -124,7 +145,7 @@ def from_response(document: object, asked: Asked) -> Answer:
 
 def from_line(document: object, asked: Asked, known: Sequence[str] = CALLERS_REASONS) -> Answer:
     """A response or a failure."""
-    if not (isinstance(document, dict) and ("failure_reason" in document or "error" in document)):
+    if not is_failure(document):
         return from_response(document, asked)
     line = values.record(document, "line", FAILURE_FIELDS)
     values.integer(line["version"], "line.version", 1, 1)

@@ -53,17 +53,17 @@ class Link:
         yield from self._connect()
         if self._tls:
             yield from self._start_tls(self._tls)
-        self.greeting = frames.read_greeting((yield from self._receive_line()))
+        self.greeting = frames.read_greeting((yield from self._receive_line(limits.ANSWER_BYTES)))
         if self.greeting is None:
             raise LinkFailure("what answered is not a worker of this version")
         return self.greeting
 
-    def ask(self, line: bytes) -> Waiting[bytes]:
+    def ask(self, line: bytes, max_answer_bytes: int = limits.ANSWER_BYTES) -> Waiting[bytes]:
         assert self._socket is not None
         unsent = memoryview(line + b"\n")
         while unsent:
             unsent = unsent[(yield from self._try(select.POLLOUT, self._socket.send, unsent)) :]
-        return (yield from self._receive_line())
+        return (yield from self._receive_line(max_answer_bytes))
 
     def failure(self, error: OSError) -> frames.Answer:
         """What an error of this link counts as."""
@@ -105,16 +105,16 @@ class Link:
         self._wants = {ssl.SSLWantReadError: select.POLLIN, ssl.SSLWantWriteError: select.POLLOUT}
         yield from self._try(select.POLLIN, secured.do_handshake)
 
-    def _receive_line(self) -> Waiting[bytes]:
+    def _receive_line(self, max_bytes: int) -> Waiting[bytes]:
         """One line. One that passes the limit comes back empty, and so malformed."""
         assert self._socket is not None
-        while b"\n" not in self._received and len(self._received) <= limits.ANSWER_BYTES:
+        while b"\n" not in self._received and len(self._received) <= max_bytes:
             chunk = yield from self._try(select.POLLIN, self._socket.recv, 65536)
             if not chunk:
                 raise LinkFailure("the worker closed the connection")
             self._received += chunk
         line, ending, self._received = self._received.partition(b"\n")
-        return line if ending and len(line) <= limits.ANSWER_BYTES else b""
+        return line if ending and len(line) <= max_bytes else b""
 
     def _try(
         self, event: int, operation: Callable[..., Result], *arguments: object

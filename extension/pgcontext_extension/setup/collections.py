@@ -153,7 +153,7 @@ def _follow(host: Host, name: str, table: Table) -> None:
     gate.run(host, NOTE_OWNER, "text oid", name, table.owner)
     for row in gate.run(host, REPIN_RETRIEVERS, "text jsonb", name, pins_json(table.columns)):
         host.session.warn(
-            f'retriever "{row["name"]}" is unusable: it returns the column "{row["missing"]}", '
+            f'retriever "{row["name"]}" is unusable: it names the column "{row["missing"]}", '
             f"which {table.title} does not have",
             "Register it again, with the columns that there are now.",
         )

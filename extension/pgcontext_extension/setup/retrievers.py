@@ -31,11 +31,19 @@ CERTIFY = """
 
 def register(host: Host, name: str | None, text: str | None) -> int:
     roles.require_execute(host, "register_retriever")
-    if not NAME.fullmatch(name or ""):
+    return save(host, check_name(name, "retriever"), text)
+
+
+def check_name(name: str | None, field: str) -> str:
+    if name is None or not NAME.fullmatch(name):
         raise invalid(
-            "retriever is not a valid name",
-            'Use up to 63 letters, digits and _.- but not "search".',
+            f"{field} is not a valid name", 'Use up to 63 letters, digits and _.- but not "search".'
         )
+    return name
+
+
+def save(host: Host, name: str, text: str | None) -> int:
+    """The caller's right to do so has been checked."""
     definition = Definition(text)
     roles.require_existing(host, definition.allowed_roles or [], "allowed_roles")
     ceiling = host.definitions.max_rows()

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 import psycopg
-from psycopg import sql
 from rich.console import Console
 from rich.progress import track
 
@@ -30,7 +29,6 @@ def run(
     queries: Path | None,
     split: str,
     encoding: str,
-    role: str | None,
     args: str,
     query_args: Path | None,
     depths: tuple[int, ...],
@@ -39,8 +37,6 @@ def run(
 ) -> None:
     if report and not report.parent.is_dir():
         raise click.BadParameter("its folder does not exist", param_hint="--report")
-    if role:
-        connection.execute(sql.SQL("SET ROLE {}").format(sql.Identifier(role)))
     described = fetch(
         connection, ("SELECT pgcontext.describe_retriever(%(name)s)", {"name": retriever})
     )

@@ -226,8 +226,9 @@ function reranked({ rerank, rows }, first, definition) {
   }));
 }
 
-function row({ rank, key, score, columns }, definition, movement) {
-  const texts = (definition.columns ?? []).map((name) => columns[name]).filter((value) => value !== null)
+function row({ rank, key, score, columns, passage }, definition, movement) {
+  const texts = [passage ?? null, ...(definition.columns ?? []).map((name) => columns[name])]
+    .filter((value) => value !== null)
     .map((value) => (typeof value === "string" ? value : JSON.stringify(value)));
   return element(
     "li",
@@ -246,7 +247,7 @@ function branch(report, declared) {
     element("strong", {}, `${report.name} `),
     badge(report.status),
     element("span", { className: "quiet" }, note),
-    element("pre", {}, declared?.sql),
+    declared?.sql && element("pre", {}, declared.sql),
   );
 }
 

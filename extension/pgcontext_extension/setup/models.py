@@ -1,9 +1,9 @@
-"""Registering, switching, checking and dropping rerankers."""
+"""Registering, switching, checking and dropping rerankers and embedders."""
 
 import time
 
 from pgcontext_engine import limits, values
-from pgcontext_engine.definitions import TlsFiles
+from pgcontext_engine.definitions import Kind, TlsFiles
 from pgcontext_engine.errors import bad_state, invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.workers import admission, failover
@@ -16,7 +16,7 @@ from .. import gate, roles
 GREETING_SECONDS = 3
 
 SAVE = """
-    INSERT INTO pgcontext._rerankers AS old
+    INSERT INTO pgcontext._{kind}s AS old
     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, coalesce($12, true))
     ON CONFLICT (name) DO UPDATE
     SET (addresses, model, model_revision, tls_ca_file, tls_cert_file, tls_key_file, allowed_roles,
@@ -28,6 +28,7 @@ SAVE_TYPES = "text text[] text int8 bool text text text text[] int4 int4 bool"
 
 def register(
     host: Host,
+    kind: Kind,
     name: str | None,
     address: str | None,
     model: str | None,
@@ -41,7 +42,7 @@ def register(
     max_timeout_millis: int | None,
     enabled: bool | None,
 ) -> None:
-    values.name(name, "reranker")
+    values.name(name, kind)
     files = tls_ca_file, tls_cert_file, tls_key_file
     tls = _tls(*files)
     given = values.array([address, *(more_addresses or [])], "addresses", limits.ADDRESSES)
@@ -51,32 +52,32 @@ def register(
         values.integer(max_candidates, "max_candidates", 1, limits.CANDIDATES),
         values.timeout(max_timeout_millis, "max_timeout_millis"),
     )
-    identity = _identify(host, addresses, tls, model, model_revision)
+    identity = _identify(host, kind, addresses, tls, model, model_revision)
     row = name, addresses, *identity, *files, allowed_roles, *ceilings, enabled
-    gate.run(host, SAVE, SAVE_TYPES, *row)
+    gate.run(host, SAVE.format(kind=kind), SAVE_TYPES, *row)
 
 
-def set_enabled(host: Host, name: str | None, enabled: bool | None) -> None:
-    roles.require_execute(host, "register_reranker")
-    name = admission.reranker(host.definitions, name).name
-    sql = "UPDATE pgcontext._rerankers SET enabled = $2 WHERE name = $1"
+def set_enabled(host: Host, kind: Kind, name: str | None, enabled: bool | None) -> None:
+    roles.require_execute(host, f"register_{kind}")
+    name = admission.model(host.definitions, kind, name).name
+    sql = f"UPDATE pgcontext._{kind}s SET enabled = $2 WHERE name = $1"
     gate.run(host, sql, "text bool", name, values.boolean(enabled, "enabled"))
 
 
-def drop(host: Host, name: str | None) -> bool:
-    roles.require_execute(host, "register_reranker")
-    sql = "DELETE FROM pgcontext._rerankers WHERE name = $1 RETURNING name"
-    return bool(gate.run(host, sql, "text", values.name(name, "reranker")))
+def drop(host: Host, kind: Kind, name: str | None) -> bool:
+    roles.require_execute(host, f"register_{kind}")
+    sql = f"DELETE FROM pgcontext._{kind}s WHERE name = $1 RETURNING name"
+    return bool(gate.run(host, sql, "text", values.name(name, kind)))
 
 
-def check(host: Host, name: str | None) -> list[tuple[str, bool | None, str | None]]:
-    reranker = admission.reranker(host.definitions, name)
+def check(host: Host, kind: Kind, name: str | None) -> list[tuple[str, bool | None, str | None]]:
+    model = admission.model(host.definitions, kind, name)
     report: list[tuple[str, bool | None, str | None]] = []
-    for address in reranker.addresses:
-        greeting = _greet(host, [address], reranker.tls)
+    for address in model.addresses:
+        greeting = _greet(host, [address], model.tls)
         if isinstance(greeting, str):
             report.append((address, None, greeting))
-        elif served := greeting.matching(reranker.model, reranker.model_revision):
+        elif served := greeting.matching(kind, model.model, model.model_revision):
             report.append((address, served[0].external, None))
         else:
             report.append((address, None, "the worker serves another model or revision"))
@@ -117,7 +118,12 @@ def _address(given: object, tls: TlsFiles | None) -> str:
 
 
 def _identify(
-    host: Host, addresses: list[str], tls: TlsFiles | None, model: str | None, revision: int | None
+    host: Host,
+    kind: Kind,
+    addresses: list[str],
+    tls: TlsFiles | None,
+    model: str | None,
+    revision: int | None,
 ) -> tuple[str, int, bool | None]:
     """The model and revision to pin, and whether it is external, if a worker says."""
     if model is not None:
@@ -127,21 +133,21 @@ def _identify(
     greeting = _greet(host, addresses, tls)
     if isinstance(greeting, str):
         problem = f"no worker greeted: {greeting}"
-    elif len(matches := greeting.matching(model, revision)) == 1:
+    elif len(matches := greeting.matching(kind, model, revision)) == 1:
         return matches[0].model, matches[0].model_revision, matches[0].external
     elif matches:
         raise invalid(
             "the worker serves several models", "Give model, and model_revision if need be."
         )
     else:
-        problem = "the worker does not serve that model"
+        problem = f"the worker serves no such {kind}"
     if model is None or revision is None:
         raise bad_state(
             problem,
             "Start the worker, with a --socket-group of the server's, or give model and model_revision.",
         )
     # A migration may run before its worker is deployed.
-    hint = "The reranker is registered. Run check_reranker() once the worker is up."
+    hint = f"The {kind} is registered. Run check_{kind}() once the worker is up."
     host.session.warn(problem, hint)
     return model, revision, None
 

@@ -1,0 +1,79 @@
+"""The vector branch: the rows nearest to the question, by cosine."""
+
+import math
+from typing import NamedTuple
+
+from ..definitions import Model
+from ..errors import bad_state, invalid
+from ..session import Parameters, qualified
+from ..sources import vectors
+from ..sources.keys import Key
+from ..sources.vectors import VectorColumn
+from .definition import VectorBranch
+from .scans import Scan
+
+MOST_EF_SEARCH = 1000
+
+# Unless its SELECT is ordered for an index, `seen` keeps every index out, so the search is exact.
+NEAREST = qualified("""
+    WITH seen AS MATERIALIZED ({select}),
+    scores AS (SELECT * FROM seen WHERE score pg.<> 'NaN')
+    SELECT best.*, some_wait, some_are_foreign
+    FROM (SELECT pg.bool_or(waits), pg.bool_or(is_foreign) FROM seen) flags (some_wait, some_are_foreign)
+    LEFT JOIN ({best}) best ON true ORDER BY score DESC, {keys}""")
+
+
+class Neighbours(NamedTuple):
+    keys: dict[Key, float | None]
+    omission: str | None
+
+
+def search(
+    scan: Scan, branch: VectorBranch, embedder: Model | None, vector: list[float]
+) -> Neighbours:
+    column = vectors.locate(scan.reader.binding, branch.column)
+    length, fits = math.hypot(*vector), column.dimensions in (None, len(vector))
+    if not (embedder or (length and fits)):
+        raise invalid(
+            f'argument "{branch.param}" is all zeros, or not of the size of column "{column.name}"',
+            "Give the question's vector, from the model that filled that column.",
+        )
+    unit, parameters = [each / length for each in vector], Parameters()
+    foreign = column.has_other_size(len(unit))
+    if embedder:
+        foreign += f" OR {column.is_of_other_model(parameters, embedder.identity, branch.model)}"
+    select = scan.select(
+        parameters,
+        f"{column.sql} IS NULL AS waits, {column.sql} IS NOT NULL AND ({foreign}) AS is_foreign,"
+        f" CASE WHEN NOT ({foreign}) THEN {column.cosine(parameters, unit)} END AS score",
+    )
+    settings = {}
+    if is_approximate := fits and _may_use_index(scan, branch, column):
+        select += f" ORDER BY {column.distance(parameters, unit)} LIMIT {scan.limit}"
+        settings = _index_settings(scan, column)
+    sql = NEAREST.format(select=select, best=scan.best("scores"), keys=scan.keys)
+    found, rows = scan.run(sql, parameters, ["some_wait", "some_are_foreign"], settings)
+    if rows[0]["some_are_foreign"]:
+        raise bad_state(
+            f'column "{column.name}" holds vectors of another model than the question\'s',
+            "Fill it again with `pgcontext-rerank embed`. If your own program has done that, "
+            "drop the search and create it again.",
+        )
+    if is_approximate:
+        return Neighbours(found, "approximate")
+    return Neighbours(found, "not_embedded" if rows[0]["some_wait"] else None)
+
+
+def _may_use_index(scan: Scan, branch: VectorBranch, column: VectorColumn) -> bool:
+    """Rows that a policy or a filter then removes would use up an index scan."""
+    is_open = column.facts.is_large_and_open and scan.reader.filter is None
+    return column.facts.is_indexed and (branch.approximate or is_open)
+
+
+def _index_settings(scan: Scan, column: VectorColumn) -> dict[str, str]:
+    settings = {"hnsw.ef_search": str(min(scan.limit, MOST_EF_SEARCH))}
+    if column.facts.can_iterate:
+        settings |= dict.fromkeys(
+            ("hnsw.iterative_scan", "ivfflat.iterative_scan"), "relaxed_order"
+        )
+    return settings

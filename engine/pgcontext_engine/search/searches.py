@@ -1,0 +1,79 @@
+"""A search: the retriever that a table, its text and its models make by default."""
+
+from typing import NamedTuple
+
+from .. import limits, values
+from ..ranking import answers
+from ..sources import vectors
+from ..sources.catalog import Table
+
+SOURCE = "text"
+QUESTION = {"name": "q", "type": "STRING", "required": True, "description": "In plain words"}
+QUESTIONS_VECTOR = {"name": "vector", "type": "VECTOR", "description": "The question's vector"}
+# How much of the fused score, which is from 0 to 1, is added to the reranker's logit.
+BLEND, BLEND_WITHOUT_VECTORS = 5, 3
+
+
+class Search(NamedTuple):
+    """The arguments of create_search that shape its retriever, not yet checked."""
+
+    columns: object
+    language: str | None
+    words_column: object
+    vector_column: object
+    embedder: object
+    reranker: object
+    group_by: object
+    failure_policy: object
+    approximate: object
+    rerank_depth: object
+    min_score: object
+    description: object
+    allowed_roles: object
+
+    def definition(self, collection: str, table: Table, unmarked_model: str | None) -> str:
+        """`unmarked_model` is the model of any vectors that are in the column with no mark."""
+        may_degrade = answers.allows_fallback(self.failure_policy)
+        params: list[object] = [QUESTION]
+        branches = [_given(kind="keyword", column=self.words_column, language=self.language)]
+        if self.embedder or self.vector_column or vectors.DEFAULT_COLUMN in table.columns:
+            if self.embedder is None:
+                params.append(QUESTIONS_VECTOR)
+            branches.append(
+                _given(
+                    kind="vector",
+                    column=self.vector_column,
+                    embedder=self.embedder,
+                    model=unmarked_model,
+                    param=QUESTIONS_VECTOR["name"] if self.embedder is None else None,
+                    optional=may_degrade,
+                    approximate=values.boolean(self.approximate, "approximate") or None,
+                )
+            )
+        rerank = _given(
+            reranker=self.reranker,
+            max_candidates=values.integer(self.rerank_depth, "rerank_depth", 1, limits.CANDIDATES),
+            blend=BLEND if len(branches) > 1 else BLEND_WITHOUT_VECTORS,
+            failure_policy=self.failure_policy,
+            min_score=None
+            if self.min_score is None
+            else values.number(self.min_score, "min_score"),
+        )
+        return values.dumps(
+            _given(
+                description=self.description,
+                allowed_roles=self.allowed_roles,
+                collection=collection,
+                source=SOURCE,
+                columns=self.columns,
+                params=params,
+                query_param=QUESTION["name"],
+                branches=branches,
+                group_by=self.group_by,
+                rerank=None if self.reranker is None else rerank,
+            )
+        )
+
+
+def _given(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,57 @@
+"""What lies beneath a view."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..definitions import Pins, ViewPin
+
+
+class Read(NamedTuple):
+    """One relation, as one view reads it."""
+
+    oid: int
+    name: str
+    kind: str
+    view: ViewPin | None
+    #: Whether whoever owns the topmost view also owns this.
+    is_owners: bool
+    #: Whether its rows reach the caller through a materialized view.
+    is_stored: bool
+    is_read_as_caller: bool
+    #: Whether it has groups, windows or a limit, so that finding one row may compute them all.
+    combines_rows: bool
+    #: The columns of each unique index, with the OIDs of their types.
+    unique_keys: list[dict[str, str]]
+
+
+class Beneath(NamedTuple):
+    """For a table, all of this is empty."""
+
+    reads: Sequence[Read] = ()
+    #: How it would hand the caller rows past a policy, if it would.
+    way_past_policies: str | None = None
+    #: Whether any of it has changed since the transaction's snapshot, which this is from.
+    is_outdated: bool = False
+
+    @property
+    def pins(self) -> list[ViewPin]:
+        return sorted({each.oid: each.view for each in self.reads if each.view}.values())
+
+    @property
+    def tables(self) -> list[Read]:
+        return [each for each in self.reads if not each.view]
+
+    @property
+    def is_partitioned(self) -> bool:
+        return any(each.kind == "p" for each in self._live)
+
+    def seems_to_index(self, key: Pins) -> bool:
+        """Whether columns of the key's names and types have a unique index that a lookup reaches."""
+        types = {name: pin.type_oid for name, pin in key.items()}
+        if any(each.combines_rows and each.kind == "v" for each in self._live):
+            return False
+        return any(one.items() <= types.items() for each in self._live for one in each.unique_keys)
+
+    @property
+    def _live(self) -> list[Read]:
+        return [each for each in self.reads if not each.is_stored]

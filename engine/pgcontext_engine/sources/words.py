@@ -1,0 +1,156 @@
+"""Turning text into words, and finding the column that holds them.
+
+A question must be folded as its column was, so the folding is a stored format. Never change
+what FOLDING stands for: add another.
+"""
+
+import json
+from typing import NamedTuple
+
+from .. import limits
+from ..errors import bad_column, invalid
+from ..session import Parameters, Session, catalog_step, only_value
+from . import lookups, rows
+from .binding import Binding
+from .catalog import Table
+
+DEFAULT_COLUMN = "search_words"
+DEFAULT_LANGUAGE = "english"
+FOLDING = 1
+MARK = "Made by pgcontext-rerank init. Keep this comment: "
+
+# Accents, and what is invisible. Cyrillic letters keep their marks, which their stemmers need.
+MARKS = (
+    r"([^\u0400-\u04ff])[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u00ad\u200b-\u200d\ufe00-\ufe0f]+"
+)
+# Han and kana, which are written without spaces.
+UNSPACED = (
+    r"[\u3005\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f]"
+)
+
+DESCRIBE = """
+    SELECT col_description(attrelid, attnum) AS comment,
+           ARRAY(SELECT used.attname::text FROM pg_attrdef f
+                 JOIN pg_depend d ON (classid, objid, refclassid) = (f.tableoid, f.oid, 'pg_class'::regclass)
+                 JOIN pg_attribute used ON (used.attrelid, used.attnum) = (refobjid, refobjsubid)
+                 WHERE (adrelid, adnum) = (a.attrelid, a.attnum) AND used.attnum <> a.attnum) AS made_from
+    FROM pg_attribute a WHERE attrelid = ANY ($1::oid[]) AND attname = $2::name AND attgenerated = 's'"""
+IS_UNICODE = "SELECT pg_catalog.getdatabaseencoding() OPERATOR(pg_catalog.=) 'UTF8'"
+
+
+class Recipe(NamedTuple):
+    """How text becomes a tsvector."""
+
+    #: A text search configuration, with its schema unless that is pg_catalog.
+    language: str
+    #: None for a column of the user's own, which is taken to be a plain to_tsvector().
+    folding: int | None
+    is_unicode: bool
+
+    def folding_steps(self) -> list[tuple[str, str]]:
+        """Functions, innermost first, each with its arguments after the text."""
+        # Past this length, a tsvector could be too large, and fail the user's INSERT.
+        cut = "left", str(limits.SEARCHED_CHARS)
+        # The parser would keep these within one word, or drop what stands between < and >.
+        split = [
+            ("translate", "'-<>/_', '     '"),
+            ("regexp_replace", r"$$([A-Za-z])\.(?=[A-Za-z])$$, $$\1 $$, 'g'"),
+        ]
+        if not self.is_unicode:
+            return [cut, *split]
+        return [
+            cut,
+            ("pg_catalog.normalize", "'NFKD'"),
+            ("regexp_replace", rf"$${MARKS}$$, $$\1$$, 'g'"),
+            ("pg_catalog.normalize", "'NFC'"),  # Joins Hangul and voiced kana again.
+            *split,
+            # Each such character becomes a word, and so does each pair of neighbours.
+            ("regexp_replace", rf"$${UNSPACED}+$$, $$ \& $$, 'g'"),
+            ("regexp_replace", rf"$${UNSPACED}$$, $$\& \& \&$$, 'g'"),
+            cut,
+        ]
+
+    def sql(self, parameters: Parameters, text: str) -> str:
+        if self.folding:
+            text = f'({text} COLLATE pg_catalog."C")'
+            for function, arguments in self.folding_steps():
+                text = f"pg_catalog.{function.removeprefix('pg_catalog.')}({text}, {arguments})"
+        language = self.language if "." in self.language else f"pg_catalog.{self.language}"
+        config = parameters.bind(language, "pg_catalog.regconfig")
+        return f"pg_catalog.to_tsvector({config}, {text})"
+
+    @property
+    def comment(self) -> str:
+        return MARK + json.dumps(self._asdict())
+
+
+class Made(NamedTuple):
+    """A words column that `init` made."""
+
+    recipe: Recipe
+    text_columns: set[str]
+
+
+class Words(NamedTuple):
+    """Where a search finds each row's words. With no column, it parses the text at each call."""
+
+    recipe: Recipe
+    column: str | None
+
+    def sql(self, parameters: Parameters, binding: Binding) -> str:
+        if self.column:
+            return lookups.column(self.column)
+        return self.recipe.sql(parameters, rows.text_sql(binding.source.text_columns))
+
+
+def made(session: Session, table: Table, column: str) -> Made | None:
+    """In a view, it is the column of that name in a table beneath."""
+    if column not in table.columns:
+        return None
+    asked = DESCRIBE, "oid[] name", table.table_oids, column
+    for row in catalog_step(session, lambda: session.query(*asked)):
+        if (row["comment"] or "").startswith(MARK):
+            try:
+                recipe = Recipe(**json.JSONDecoder().raw_decode(row["comment"], len(MARK))[0])
+            except (ValueError, TypeError):
+                continue
+            if recipe.folding == FOLDING:
+                return Made(recipe, set(row["made_from"]))
+    return None
+
+
+def new_recipe(session: Session, language: str | None) -> Recipe:
+    if IS_UNICODE not in session.cache:
+        session.cache[IS_UNICODE] = only_value(session.query(IS_UNICODE))
+    return Recipe(language or DEFAULT_LANGUAGE, FOLDING, session.cache[IS_UNICODE])
+
+
+def full_name(session: Session, language: str) -> str:
+    """A configuration as a Recipe names it, from how the caller does."""
+    sql = "SELECT $1::pg_catalog.regconfig::pg_catalog.oid::pg_catalog.int8"
+    asked = (
+        "SELECT $1::oid::regconfig::text",
+        "oid",
+        only_value(session.query(sql, "regconfig", language)),
+    )
+    return str(only_value(catalog_step(session, lambda: session.query(*asked))))
+
+
+def locate(binding: Binding, column: str | None, language: str | None) -> Words:
+    """By default, the column that `init` made, if that is of the same text and language."""
+    session = binding.host.session
+    found = made(session, binding.table, column or DEFAULT_COLUMN)
+    fits = found and language in (None, found.recipe.language)
+    if column is None:
+        if found and fits and found.text_columns == set(binding.source.text_columns):
+            return Words(found.recipe, DEFAULT_COLUMN)
+        return Words(new_recipe(session, language), None)
+    if binding.type_of(column).name != "pg_catalog.tsvector":
+        raise bad_column(f'column "{column}" is not a tsvector', "Leave it out, or run init.")
+    if found and not fits:
+        raise invalid(
+            f'column "{column}" was made for the language {found.recipe.language}',
+            "Leave the language out, or run init again with the other.",
+        )
+    plain = Recipe(language or DEFAULT_LANGUAGE, None, False)
+    return Words(found.recipe if found else plain, column)

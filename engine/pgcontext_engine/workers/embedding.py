@@ -1,0 +1,89 @@
+"""Having an embedder's workers turn texts into vectors."""
+
+import base64
+import math
+import struct
+from collections.abc import Callable
+
+from .. import limits, values
+from ..definitions import Model
+from ..errors import Refusal, bad_state, invalid
+from ..host import Host
+from . import admission, asking, frames
+from .asking import Turn
+from .frames import Answer, Asked
+from .link import Waiting
+
+Vector = list[float]
+PURPOSES = ("query", "document")
+RESPONSE_FIELDS = ("frame", "request_id", "model", "model_revision", "vectors")
+RESPONSE_JSON = (limits.VECTORS_BYTES, 4_096)
+
+
+def embed(
+    host: Host,
+    embedder: Model,
+    purpose: str,
+    texts: dict[int, str],
+    deadline: float,
+    *,
+    allow_external: bool = True,
+    still_allowed: Callable[[dict[int, str]], dict[int, str]] = dict,
+) -> dict[int, Vector] | Answer:
+    """A vector for each text, by the same number, or the failure. No text may be blank.
+
+    The defaults are for text that the caller holds already.
+    """
+    admission.require_listed(embedder)
+
+    def exchange(turn: Turn) -> Waiting[dict[int, Vector] | Answer]:
+        allowed = still_allowed(texts) if turn.is_late else texts
+        if not allowed:
+            return {}
+        admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")
+        room = min(limits.TEXT_BYTES, turn.served.max_request_bytes // len(allowed))
+        asked = Asked(frames.new_request_id(), embedder.model, embedder.model_revision, allowed)
+        request = {
+            "frame": "embed_request_v1",
+            "request_id": asked.request_id,
+            "model": asked.model,
+            "model_revision": asked.model_revision,
+            "expires_at_micros": turn.expires_at_micros,
+            "purpose": purpose,
+            "texts": [values.start_of(text.strip(), room) for text in allowed.values()],
+        }
+        line = yield from turn.link.ask(values.dumps(request).encode(), limits.VECTORS_BYTES)
+        try:
+            return _read(values.parse(line.decode(errors="replace"), "it", RESPONSE_JSON), asked)
+        except Refusal as refusal:
+            raise frames.malformed(str(refusal)) from None
+
+    return asking.ask(host, embedder, exchange, allow_external=allow_external, deadline=deadline)
+
+
+def failed(answer: Answer) -> Refusal:
+    message = f"the embedder failed: {answer.failure} ({answer.cause})"
+    return bad_state(message, "Run check_embedder(), and see the worker's log.").blame_reranker()
+
+
+def _read(document: object, asked: Asked) -> dict[int, Vector] | Answer:
+    if frames.is_failure(document):
+        return frames.from_line(document, asked, frames.FAILURE_REASONS)
+    response = values.record(document, "response", RESPONSE_FIELDS)
+    values.choice(response["frame"], "response.frame", ["embed_response_v1"])
+    frames.require_same_request(response, asked)
+    vectors = [_vector(each) for each in values.array(response["vectors"], "response.vectors")]
+    if len(vectors) != len(asked.occurrence_ids) or len(set(map(len, vectors))) != 1:
+        raise invalid("response.vectors has not one vector for each text, all alike in size", "")
+    return dict(zip(asked.occurrence_ids, vectors, strict=True))
+
+
+def _vector(encoded: object) -> Vector:
+    try:
+        packed = base64.b64decode(values.string(encoded, "a vector", limits.MIB), validate=True)
+        vector = list(struct.unpack(f"<{len(packed) // 4}f", packed))
+    except (ValueError, struct.error):
+        vector = []
+    if not (len(vector) <= limits.DIMENSIONS and 0 < math.hypot(*vector) < math.inf):
+        raise invalid("a vector is not finite float32 in base64, or is all zeros", "")
+    return vector

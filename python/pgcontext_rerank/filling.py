@@ -1,0 +1,136 @@
+"""`embed`: giving a vector to each row that waits for one. The database does each batch."""
+
+import random
+import time
+from typing import Any
+
+import psycopg
+from rich.console import Console
+from rich.progress import Progress
+
+from pgcontext_engine import limits
+from pgcontext_engine.search.filling import Waiting
+
+from .errors import RerankError, describe, translated
+
+KEYS_AT_ONCE = 20_000
+POLL_SECONDS = 1
+RETRY_SECONDS = 60
+# A constraint, a trigger or a value of one row can cause these classes of SQLSTATE.
+ROW_FAULTS = ("22", "23", "27", "44", "54", "P0")
+UNDER_POLICIES = (
+    "Row-level security applies to this role, so only the rows that it may read and update get "
+    "a vector. To embed them all, connect as a role that escapes it."
+)
+
+IS_ALIVE = """
+    SELECT pgcontext.embed(branch ->> 'embedder', 'a', 'document')
+    FROM jsonb_array_elements(pgcontext.describe_retriever(%s) #> '{definition,branches}') branch
+    WHERE branch ? 'embedder'"""
+
+
+def waiting(connection: psycopg.Connection[Any], search: str, most: int, thorough: bool) -> Waiting:
+    with translated():
+        sql = "SELECT * FROM pgcontext._waiting(%s, %s, %s)"
+        return Waiting(*connection.execute(sql, [search, most, thorough]).fetchall()[0])
+
+
+class Filling:
+    """Each batch commits by itself, so this may be killed, rerun, and run twice at once."""
+
+    def __init__(self, connection: psycopg.Connection[Any], search: str, console: Console) -> None:
+        self._connection, self._search, self._console = connection, search, console
+        self.filled = 0
+        #: The keys of rows that could not be embedded, and the causes, which quote no row.
+        self.failed: set[str] = set()
+        self.causes: set[str] = set()
+        # The model for which no row has another's vector. Only a full scan can tell.
+        self._settled_model: str | None = None
+        self._has_told_of_policies = False
+
+    def run(self) -> int:
+        """Go on until no row can be embedded. Returns how many still wait."""
+        with Progress(
+            console=self._console, transient=True, disable=not self._console.is_terminal
+        ) as bar:
+            task, done = bar.add_task("Embedding"), 0
+            while True:
+                found = self._waiting()
+                bar.update(task, total=done + found.rows, completed=done)
+                before = self.filled, len(self.failed)
+                for batch in _batches([key for key in found.keys if key not in self.failed]):
+                    self._fill(batch)
+                    done += len(batch)
+                    bar.update(task, completed=done)
+                if (self.filled, len(self.failed)) == before:
+                    return found.rows
+
+    def follow(self) -> None:
+        """Run for good. An outage of the embedder is waited out, and failed rows are retried."""
+        retry_at, said = time.monotonic() + RETRY_SECONDS, ""
+        while True:
+            try:
+                self.run()
+                news = self.report()
+            except RerankError as error:
+                if not error.by_reranker:
+                    raise
+                news = describe(error)
+            if news != said:
+                self._console.print(said := news)
+            if time.monotonic() > retry_at:
+                retry_at = time.monotonic() + RETRY_SECONDS
+                if self.failed:
+                    self.failed, self._settled_model = set(), None
+            time.sleep(POLL_SECONDS)
+
+    def report(self) -> str:
+        lines = [f"Embedded {self.filled} rows."]
+        if self.failed:
+            lines += [f"{len(self.failed)} could not be embedded:", *sorted(self.causes)]
+        return "\n".join(lines)
+
+    def _waiting(self) -> Waiting:
+        most = KEYS_AT_ONCE + len(self.failed)
+        found = waiting(self._connection, self._search, most, thorough=False)
+        if found.model != self._settled_model:
+            found = waiting(self._connection, self._search, most, thorough=True)
+            if self.failed.issuperset(found.keys):
+                self._settled_model = found.model
+        if found.is_under_policies and not self._has_told_of_policies:
+            self._console.print(UNDER_POLICIES)
+            self._has_told_of_policies = True
+        return found
+
+    def _fill(self, keys: list[str]) -> None:
+        """A batch that fails is halved, until the row at fault stands alone."""
+        try:
+            with translated():
+                sql = "SELECT pgcontext._fill(%s, %s::text[])"
+                self.filled += len(
+                    self._connection.execute(sql, [self._search, keys]).fetchall()[0][0]
+                )
+        except (RerankError, psycopg.DatabaseError) as error:
+            if not self._may_be_a_rows_fault(error):
+                raise
+            if len(keys) == 1:
+                self.failed.add(keys[0])
+                self.causes.add(describe(error))
+            else:
+                self._fill(keys[: len(keys) // 2])
+                self._fill(keys[len(keys) // 2 :])
+
+    def _may_be_a_rows_fault(self, error: RerankError | psycopg.DatabaseError) -> bool:
+        if isinstance(error, RerankError) and error.by_reranker:
+            with translated():  # It raises if the embedder fails for any text.
+                self._connection.execute(IS_ALIVE, [self._search])
+            return True
+        return (error.sqlstate or "").startswith(ROW_FAULTS)
+
+
+def _batches(keys: list[str]) -> list[list[str]]:
+    """In random order, so that two runs at once seldom work on the same rows."""
+    size = limits.TEXTS_TO_EMBED
+    batches = [keys[start : start + size] for start in range(0, len(keys), size)]
+    random.shuffle(batches)
+    return batches

@@ -1,0 +1,198 @@
+"""`init`: the migration that prepares a table for search. Nothing in it needs the extension."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from pgcontext_engine.errors import bad_column, invalid, not_found
+from pgcontext_engine.session import catalog_step, identifier
+from pgcontext_engine.sources import catalog, datatypes, vectors, words
+from pgcontext_engine.sources.catalog import Table
+
+from .session import ClientSession
+
+MOST_DIMENSIONS_IN_AN_INDEX = 2000
+MOST_NAME_BYTES = 63
+FACTS = """
+    SELECT relrowsecurity,
+           ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''),
+           (SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'),
+           EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector')
+    FROM pg_class c WHERE oid = %s"""
+
+OPENING = """\
+-- This prepares a table for pgcontext-rerank, in one transaction.
+--
+-- It holds an ACCESS EXCLUSIVE lock on the table until it commits, so nobody can read or write
+-- the table meanwhile. Adding the words column rewrites every row, which takes about as long as
+-- copying the table. It gives up if the lock is not free within five seconds.
+--
+-- A role that has SELECT on only some of the table's columns will need it on the new ones too.
+BEGIN;
+SET LOCAL lock_timeout = '5s';"""
+NOTHING_TO_DO = "-- The table is prepared already, so there is nothing to do."
+WORDS = """\
+-- Each row's words, for keyword search. The text is folded so that accents, ligatures, parts of
+-- codes, Chinese and Japanese are found. The comment tells a search to fold its question alike.
+ALTER TABLE {table} ADD {column} tsvector GENERATED ALWAYS AS (to_tsvector({language},
+    {folded}
+)) STORED;
+COMMENT ON COLUMN {table}.{column} IS
+    {comment};"""
+RESET = """\
+-- An edit sets the vector to NULL, so that the old text's is never used.
+CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS
+    {body};
+CREATE OR REPLACE TRIGGER {trigger} BEFORE UPDATE ON {table} FOR EACH ROW
+    WHEN ({changed})
+    EXECUTE FUNCTION {function}();"""
+NO_INDEX_UNDER_A_POLICY = """\
+-- The table has row-level security. Under a policy a search compares every vector that the
+-- caller may read, so there is no index on them."""
+WITHOUT_PGVECTOR = """\
+-- This database lacks pgvector, so the vectors are a real[], which suits a few thousand rows
+-- for each caller."""
+
+
+@dataclass(frozen=True)
+class Wishes:
+    table: str
+    text_columns: list[str]
+    language: str | None
+    dimensions: int | None
+    vector_column: str
+
+
+class Migration:
+    def __init__(self, connection: psycopg.Connection[Any], wishes: Wishes) -> None:
+        self._connection, self._session = connection, ClientSession(connection)
+        self._wishes = wishes
+        self._table = self._find_table()
+        facts = connection.execute(FACTS, [self._table.oid]).fetchall()[0]
+        self._has_policies, generated, self._pgvector_schema, self._could_have_pgvector = facts
+        for name in wishes.text_columns:
+            if not datatypes.of_column(self._session, self._table.pin(name)).is_text:
+                raise bad_column(f'column "{name}" is not of a text type', "Use text or varchar.")
+            if name in generated:
+                hint = "Name the columns that it is made from."
+                raise bad_column(f'column "{name}" is itself generated', hint)
+
+    def text(self) -> str:
+        steps = [*self._words(), *self._vectors()]
+        return "\n\n".join([OPENING, *steps, "COMMIT;"]) if steps else NOTHING_TO_DO
+
+    def _find_table(self) -> Table:
+        session = self._session
+        sql_for_oid = "SELECT pg_catalog.to_regclass(%s)::pg_catalog.oid"
+        ((oid,),) = self._connection.execute(sql_for_oid, [self._wishes.table]).fetchall()
+        table = catalog_step(session, lambda: catalog.describe(session, oid or 0))
+        if table is None:
+            raise not_found(
+                "that table does not exist", "Write its name as in SQL, with its schema."
+            )
+        if table.kind not in catalog.TABLE_KINDS:
+            raise invalid(f"{table.title} is not a table", "Prepare the table that holds the text.")
+        return table
+
+    def _words(self) -> Iterator[str]:
+        table, wishes, column = self._table, self._wishes, words.DEFAULT_COLUMN
+        made = words.made(self._session, table, column)
+        language = wishes.language and words.full_name(self._session, wishes.language)
+        recipe = words.new_recipe(
+            self._session, language or (made.recipe.language if made else None)
+        )
+        if made == words.Made(recipe, set(wishes.text_columns)):
+            return
+        if column in table.columns:
+            if not made:
+                raise bad_column(
+                    f'{table.title} has a column "{column}" that is not known to be from init',
+                    "Drop it or rename it.",
+                )
+            yield f"-- These words are of another text or language.\nALTER TABLE {table.sql} DROP {column};"
+        joined = " || chr(10) || ".join(
+            f"coalesce({identifier(each)}::text, '')" for each in wishes.text_columns
+        )
+        steps = recipe.folding_steps()
+        opened = "".join(f"{function}(" for function, _ in reversed(steps))
+        lines = [opened, f'({joined}) COLLATE "C",', *(f"{arguments})," for _, arguments in steps)]
+        yield WORDS.format(
+            table=table.sql,
+            column=column,
+            language=self._literal(recipe.language),
+            folded="\n        ".join(lines).removesuffix(","),
+            comment=self._literal(recipe.comment),
+        )
+
+    def _vectors(self) -> Iterator[str]:
+        table, dimensions, name = self._table, self._wishes.dimensions, self._wishes.vector_column
+        if dimensions is None:
+            return
+        column, model = identifier(name), identifier(vectors.model_column(name))
+        facts = vectors.facts(self._session, table, name)
+        exists = name in table.columns
+        if exists and not vectors.holds_vectors(
+            datatypes.of_column(self._session, table.pin(name))
+        ):
+            raise bad_column(f'column "{name}" does not hold vectors', "Name another.")
+        if exists and table.pin(name).typmod not in (-1, dimensions):
+            if name != vectors.DEFAULT_COLUMN:
+                raise invalid(
+                    f'column "{name}" has other dimensions', "Give its own, or change it."
+                )
+            yield f"-- These vectors have other dimensions.\nALTER TABLE {table.sql} DROP {column};"
+            exists = False
+        if not exists:
+            yield self._add_vector_column(column, dimensions)
+        if not facts.is_marked:
+            yield f"-- Which model each vector is from.\nALTER TABLE {table.sql} ADD {model} text;"
+        if not (exists and facts.is_marked):
+            queue = f"CREATE INDEX ON {table.sql} ((true)) WHERE {column} IS NULL;"
+            yield f"-- The rows that wait for `pgcontext-rerank embed`.\n{queue}"
+        if set(facts.reset_by) != set(self._wishes.text_columns):
+            if exists and facts.reset_by:
+                yield f"-- These vectors are of another text.\nUPDATE {table.sql} SET {column} = NULL;"
+            yield self._reset(column, model)
+
+    def _add_vector_column(self, column: str, dimensions: int) -> str:
+        table, schema = self._table.sql, self._pgvector_schema
+        if schema is None:
+            advice = (
+                " For more, CREATE EXTENSION vector first." if self._could_have_pgvector else ""
+            )
+            return f"{WITHOUT_PGVECTOR}{advice}\nALTER TABLE {table} ADD {column} real[];"
+        lines = [
+            "-- Each row's vector.",
+            f"ALTER TABLE {table} ADD {column} {schema}.vector({dimensions});",
+        ]
+        if self._has_policies:
+            lines.append(NO_INDEX_UNDER_A_POLICY)
+        elif dimensions <= MOST_DIMENSIONS_IN_AN_INDEX:
+            lines.append(
+                f"CREATE INDEX ON {table} USING hnsw ({column} {schema}.vector_cosine_ops);"
+            )
+        return "\n".join(lines)
+
+    def _reset(self, column: str, model: str) -> str:
+        table, name = self._table, self._wishes.vector_column
+        function = f"{table.name}_reset_{name}"
+        if len(function.encode()) > MOST_NAME_BYTES:  # Cut short, it could be another table's.
+            function = f"reset_vector_{hashlib.sha256(function.encode()).hexdigest()[:16]}"
+        changed = (
+            f'OLD.{each}::text COLLATE "C" IS DISTINCT FROM NEW.{each}::text'
+            for each in map(identifier, self._wishes.text_columns)
+        )
+        return RESET.format(
+            function=identifier(table.schema, function),
+            body=self._literal(f"BEGIN NEW.{column} := NULL; NEW.{model} := NULL; RETURN NEW; END"),
+            trigger=identifier(vectors.trigger_name(name)),
+            table=table.sql,
+            changed="\n       OR ".join(changed),
+        )
+
+    def _literal(self, text: str) -> str:
+        return sql.Literal(text).as_string(self._connection).strip()

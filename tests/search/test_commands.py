@@ -1,0 +1,233 @@
+"""The commands init, embed and search."""
+
+import json
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from support.puppet import failure, letters, vectors
+from support.searches import create, found, make_notes
+from support.sql import SENTINEL, call, column, one
+from support.worker import wait_until
+from tools.front import COMMAND
+
+INIT = ("notes", "--text", "body", "--dimensions", 4)
+COLUMNS = (
+    "SELECT attname FROM pg_attribute WHERE attrelid = 'notes'::regclass AND attname ~ '^search'"
+)
+
+
+@pytest.fixture
+def prepared(owner, commands, embedder):
+    def prepare(bodies, **options):
+        make_notes(owner, bodies)
+        commands.init(*INIT)
+        create(owner, embedder="e", **options)
+
+    return prepare
+
+
+def wrong_vectors(owner):
+    """The keys of the rows whose vector is not that of their text."""
+    rows = owner.execute("SELECT id, body, search_vector FROM notes ORDER BY id")
+    return [key for key, body, vector in rows if vector != letters(body)]
+
+
+@contextmanager
+def embedding(commands, *options):
+    command = [COMMAND, "embed", "notes", "--dsn", commands.dsn(), *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_init_prints_a_migration_that_needs_no_extension(owner, admin, commands):
+    make_notes(owner, ["refunds"])
+    admin.execute("DROP EXTENSION pgcontext_rerank")
+    migration = commands.run("init", *INIT)
+    assert "ACCESS EXCLUSIVE" in migration and column(owner, COLUMNS) == []
+    owner.execute(migration)
+    assert set(column(owner, COLUMNS)) == {"search_words", "search_vector", "search_vector_model"}
+    assert "nothing to do" in commands.run("init", *INIT)
+
+
+def test_init_follows_a_change_of_text(prepared, owner, north, commands):
+    prepared(["aaaa"])
+    owner.execute("UPDATE notes SET title = 'refunds'")
+    commands.run("embed", "notes")
+    commands.init("notes", "--text", "title", "--text", "body", "--dimensions", 4)
+    assert one(owner, "SELECT search_vector FROM notes") is None
+    assert "init" in commands.run("embed", "notes", exit_code=1)
+    create(owner, text_columns=["title", "body"], embedder="e")
+    assert "Embedded 1 rows" in commands.run("embed", "notes")
+    assert found(north, "refunds") == [1]
+
+
+def test_odd_names_stay_names(owner, commands, embedder):
+    table, body = '"Odd ""t"" $$ %s {x}\n--"', "it's $$ a\n%b {c}"
+    owner.execute(
+        f"""CREATE TABLE {table} (id int PRIMARY KEY, "{body}" text) PARTITION BY HASH (id);
+        CREATE TABLE part PARTITION OF {table} FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        INSERT INTO {table} VALUES (1, 'aaaa')"""
+    )
+    commands.init(table, "--text", body, "--dimensions", 4)
+    create(owner, source_table=table, text_columns=[body], embedder="e")
+    commands.run("embed", "notes")
+    assert found(owner, "a") == [1]
+    owner.execute(f"""UPDATE part SET "{body}" = 'b'""")
+    assert one(owner, "SELECT search_vector FROM part") is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("nothing", "--text", "body"), "does not exist"),
+        (("notes", "--text", "nothing"), '"nothing"'),
+        (("notes", "--text", "id"), "text type"),
+        (("notes", "--text", "body", "--language", "klingon"), "klingon"),
+        (("pg_tables", "--text", "tablename"), "not a table"),
+    ],
+)
+def test_init_names_a_mistake(owner, commands, arguments, cause):
+    make_notes(owner, [])
+    assert cause in commands.init(*arguments, exit_code=1)
+
+
+def test_embed_fills_each_row_once(prepared, owner, commands, embedder):
+    prepared(["a" * size + "b" for size in range(150)])
+    assert "150 rows wait" in commands.run("doctor", exit_code=1)
+    assert "Embedded 150 rows" in commands.run("embed", "notes")
+    assert wrong_vectors(owner) == [] and len(embedder.embedded) == 150
+    owner.execute(
+        "UPDATE notes SET topic = 'x', body = body; UPDATE notes SET body = 'c' WHERE id = 7"
+    )
+    assert "Embedded 1 rows" in commands.run("embed", "notes")
+    assert wrong_vectors(owner) == [] and "FAIL" not in commands.run("doctor")
+
+
+def test_a_blank_row_does_not_wait_and_is_near_to_nothing(prepared, north, commands):
+    prepared(["aaaa", " ", None])
+    assert "Embedded 3 rows" in commands.run("embed", "notes")
+    assert found(north, "a") == [1]
+
+
+def test_an_edit_while_the_model_works_gets_no_old_vector(prepared, owner, commands, embedder):
+    prepared(["aaaa", "bbbb"])
+
+    def edit_then_embed(request):
+        embedder.embed = vectors
+        owner.execute("SET lock_timeout = '5s'; UPDATE notes SET body = 'cccc' WHERE id = 1")
+        return vectors(request)
+
+    embedder.embed = edit_then_embed
+    commands.run("embed", "notes")
+    assert wrong_vectors(owner) == [] and embedder.embedded[-1] == "cccc"
+
+
+def test_a_locked_row_is_passed_over(prepared, owner, commands):
+    prepared(["aaaa", "bbbb"])
+    with owner.transaction():
+        owner.execute("UPDATE notes SET topic = 'x' WHERE id = 1")
+        assert "1 still wait" in commands.run("embed", "notes", exit_code=1)
+    assert wrong_vectors(owner) == [1]
+
+
+def test_a_bad_row_does_not_stop_the_rest(prepared, owner, commands, embedder, server_log):
+    prepared(["a", f"{SENTINEL} 1", "b", f"{SENTINEL} 2", "c"])
+    owner.execute("ALTER TABLE notes ADD CHECK (id <> 2 OR search_vector IS NULL)")
+    embedder.embed = lambda request: (
+        failure("crash") if f"{SENTINEL} 2" in request["texts"] else vectors
+    )(request)
+    printed = commands.run("embed", "notes", exit_code=1)
+    assert "2 could not be embedded" in printed and wrong_vectors(owner) == [2, 4]
+    assert SENTINEL not in printed + server_log()
+
+
+def test_an_embedder_that_is_down_stops_the_command_at_once(prepared, commands, embedder):
+    prepared(["a"] * 100)
+    embedder.embed = failure("unavailable")
+    embedder.connections = 0
+    assert "the embedder failed" in commands.run("embed", "notes", exit_code=1)
+    assert embedder.connections == 2
+
+
+def test_a_model_of_other_dimensions_is_named(pgvector, prepared, commands, embedder):
+    prepared(["a"])
+    embedder.embed = lambda request: vectors(request, lambda text: [1, 2])
+    assert "--dimensions 2" in commands.run("embed", "notes", exit_code=1)
+
+
+def test_a_role_under_policies_is_told_so(prepared, owner, commands):
+    prepared(["aaaa", "bbbb"])
+    owner.execute("UPDATE notes SET tenant = 'south' WHERE id = 2; GRANT UPDATE ON notes TO north")
+    assert "Row-level security" in commands.run("embed", "notes", role="north")
+    assert wrong_vectors(owner) == [2]
+    assert "Row-level security" not in commands.run("embed", "notes")
+
+
+@pytest.mark.parametrize("source_allows", [False, True])
+@pytest.mark.parametrize("roles", [None, ["owner"]])
+def test_an_external_embedder_needs_both_consents(
+    prepared, admin, commands, embedder, source_allows, roles
+):
+    embedder.embedder["external"] = True
+    call(admin, "register_embedder", embedder="e", address=embedder.address, allowed_roles=roles)
+    prepared(["aaaa"], allow_external=source_allows)
+    may_leave = source_allows and bool(roles)
+    commands.run("embed", "notes", exit_code=int(not may_leave))
+    assert embedder.embedded == (["aaaa"] if may_leave else [])
+
+
+def test_embed_may_be_killed_and_run_twice_at_once(prepared, owner, commands, embedder):
+    prepared(["a" * (size % 50) + "b" for size in range(700)])
+    embedder.embed = lambda request: vectors(request) if len(embedder.embedded) < 200 else None
+    with embedding(commands):
+        wait_until(lambda: len(embedder.embedded) >= 200)
+    assert 0 < len(wrong_vectors(owner)) < 700
+    embedder.embed = vectors
+    with embedding(commands) as first, embedding(commands) as second:
+        assert 0 in (first.wait(), second.wait())
+    assert wrong_vectors(owner) == []
+
+
+def test_follow_keeps_up_and_outlasts_an_outage(prepared, owner, commands, embedder):
+    prepared(["aaaa"])
+    embedder.embed = failure("unavailable")
+    with embedding(commands, "--follow") as process:
+        assert b"embedder failed" in process.stdout.readline()
+        embedder.embed = vectors
+        wait_until(lambda: wrong_vectors(owner) == [])
+        owner.execute(
+            "INSERT INTO notes VALUES (2, 'bb'); UPDATE notes SET body = 'c' WHERE id = 1"
+        )
+        wait_until(lambda: wrong_vectors(owner) == [])
+        process.send_signal(signal.SIGINT)
+        assert b"Traceback" not in process.communicate()[0]
+
+
+def test_search_shows_rows_as_plain_text(owner, commands):
+    make_notes(owner, ["refunds [bold]now[/bold] \x1b[2J", "refunds later"])
+    owner.execute("UPDATE notes SET tenant = 'south', topic = 'x' WHERE id = 2")
+    create(owner, filter_columns=["topic"])
+    shown = commands.run("search", "notes", "refunds", "--role", "north", role="app")
+    assert "[bold]now[/bold]" in shown and "\x1b" not in shown and "later" not in shown
+    only_x = json.dumps({"must": [{"key": "topic", "match": "x"}]})
+    given = json.loads(commands.run("search", "notes", "refunds", "--json", "--filter", only_x))
+    assert [row["passage"] for row in given["rows"]] == ["refunds later"]
+    assert "Nothing matched" in commands.run("search", "notes", "zebra")
+    assert "no_searchable_word" in commands.run("search", "notes", "the")
+    assert "JSON" in commands.run("search", "notes", "a", "--filter", "{", exit_code=2)
+    assert "does not exist" in commands.run("search", "nothing", "a", exit_code=1)
+
+
+def test_eval_measures_a_search(owner, commands, worker, tmp_path):
+    make_notes(owner, ["refunds take days", "parcels ship"])
+    create(owner, reranker="r")
+    (tmp_path / "j.csv").write_text("query,key,relevance\nrefunds,1,1\nparcels,1,1\n")
+    printed = commands.run("eval", "notes", tmp_path / "j.csv", "--json")
+    runs = json.loads(printed[printed.index("{") :])["runs"]
+    assert [(run["depth"], run["quality"]["ndcg"]) for run in runs] == [(0, 0.5), (20, 0.5)]

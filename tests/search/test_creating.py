@@ -1,0 +1,125 @@
+"""create_search and drop_search."""
+
+import pytest
+
+from support.retrievers import define
+from support.searches import create, found, make_notes, search
+from support.sql import call, column, one, refused
+
+VIEWS = ("collections", "sources", "filters", "retrievers")
+
+
+@pytest.fixture(autouse=True)
+def notes(owner):
+    make_notes(owner, ["refunds"])
+
+
+def counts(connection):
+    return [one(connection, f"SELECT count(*) FROM pgcontext.{view}") for view in VIEWS]
+
+
+def test_the_owner_needs_no_grant_and_dropping_leaves_nothing(owner, north):
+    before = counts(owner)
+    assert create(owner, filter_columns=["topic"]) == 1
+    assert counts(owner) == [each + 1 for each in before]
+    assert found(north, "refunds") == [1]
+    assert [call(owner, "drop_search", search="notes") for _ in range(2)] == [True, False]
+    assert counts(owner) == before
+    with refused("42704"):
+        search(north, "refunds")
+
+
+def test_creating_again_changes_only_what_differs(owner, admin):
+    create(owner, filter_columns=["topic", "title"])
+    call(admin, "certify_retriever", retriever="notes")
+    assert create(owner, filter_columns=["topic", "title"]) == 1
+    assert one(owner, "SELECT status FROM pgcontext.retrievers") == "CERTIFIED"
+    assert create(owner, filter_columns=["topic"], columns=["title"]) == 2
+    assert one(owner, "SELECT status FROM pgcontext.retrievers") != "CERTIFIED"
+    assert column(owner, "SELECT filter_key FROM pgcontext.filters WHERE collection = 'notes'") == [
+        "topic"
+    ]
+
+
+def test_only_the_tables_owner_creates_or_drops(owner, north):
+    with refused("42501"):
+        create(north)
+    create(owner)
+    with refused("42501"):
+        call(north, "drop_search", search="notes")
+
+
+def test_it_takes_no_name_that_is_in_use(owner, admin, new_role, connect):
+    define(admin, rerank=None)
+    for name in ("docs", "help"):
+        with refused("42710"):
+            create(owner, search=name)
+        assert not call(owner, "drop_search", search=name)
+    create(owner)
+    other = new_role()
+    admin.execute("CREATE TABLE theirs (id int PRIMARY KEY, body text)")
+    admin.execute(f"ALTER TABLE theirs OWNER TO {other}")
+    with refused("42710"):
+        create(connect(other), source_table="theirs")
+
+
+@pytest.mark.parametrize(
+    ("wrong", "sqlstate"),
+    [
+        ({"text_columns": ["nothing"]}, "42703"),
+        ({"text_columns": ["id"]}, "42703"),
+        ({"text_columns": None}, "22023"),
+        ({"columns": ["nothing"]}, "42703"),
+        ({"filter_columns": ["nothing"]}, "42703"),
+        ({"group_by": "nothing"}, "42703"),
+        ({"words_column": "body"}, "42703"),
+        ({"vector_column": "body"}, "42703"),
+        ({"embedder": "e"}, "42703"),
+        ({"embedder": "nothing"}, "42704"),
+        ({"reranker": "nothing"}, "42704"),
+        ({"failure_policy": "ignore"}, "22023"),
+    ],
+    ids=str,
+)
+def test_a_mistake_is_refused_at_once_and_leaves_nothing(owner, embedder, wrong, sqlstate):
+    before = counts(owner)
+    with refused(sqlstate):
+        create(owner, **wrong)
+    assert counts(owner) == before
+
+
+def test_allowed_roles(owner, north, connect):
+    create(owner, allowed_roles=["north"])
+    assert found(north, "refunds") == [1]
+    for function, more in (("search", "'refunds'"), ("fetch_text", "'1'")):
+        with refused("42501"):
+            connect("south").execute(f"SELECT pgcontext.{function}('notes', {more})")
+
+
+def test_the_caller_needs_select_on_the_words_that_it_searches(owner, north, commands):
+    commands.init("notes", "--text", "body")
+    create(owner)
+    owner.execute("REVOKE SELECT ON notes FROM readers")
+    for granted in ("id, body", "id, search_words"):
+        owner.execute(f"REVOKE ALL ON notes FROM north; GRANT SELECT ({granted}) ON notes TO north")
+        with refused("42501"):
+            search(north, "refunds")
+    owner.execute("GRANT SELECT (body) ON notes TO north")
+    assert found(north, "refunds") == [1]
+
+
+def test_words_of_other_columns_are_not_searched(owner, north, commands):
+    owner.execute("UPDATE notes SET title = 'secret'")
+    commands.init("notes", "--text", "title", "body")
+    create(owner)
+    assert (found(north, "secret"), found(north, "refunds")) == ([], [1])
+
+
+def test_built_in_branches_stand_beside_sql_ones(admin, north):
+    branches = [{"kind": "keyword"}, {"name": "pinned", "sql": "SELECT 1"}]
+    define(admin, branches=branches, rerank=None, query_param="q")
+    rows = call(north, "retrieve", retriever="help", args={"q": "gift"})["rows"]
+    assert {row["key"]: row["contributions"][0]["profile"] for row in rows} == {
+        "3": "keyword",
+        "1": "pinned",
+    }

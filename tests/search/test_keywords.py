@@ -1,0 +1,181 @@
+"""The keyword branch: BM25, and the folding of words."""
+
+import math
+import unicodedata
+from collections import Counter
+
+import pytest
+
+from support.searches import Commands, answer, create, found, make_notes, search
+from support.sql import SENTINEL, one, refused
+
+pytestmark = pytest.mark.usefixtures("host")
+
+FOLDED = {
+    "Invoice INV-20417 is overdue": ["20417", "INV-20417", "inv 20417"],
+    "It returns Optional<Receipt> or nothing": ["Receipt", "Optional<Receipt>"],
+    "Unser Büro in Zürich": ["Zurich", unicodedata.normalize("NFD", "Zürich"), "ZÜRICH"],
+    "The clerk certiﬁes it": ["certifies"],
+    "返金は五日以内に行われます": ["返金", "五日以内"],
+    "退款将在五个工作日内到账": ["退款多久到账？"],
+    "Call user_profile.reload() in src/accounts/models.py": ["reload", "accounts", "profile"],
+    "Model ＥＸ２０４ is sold out": ["EX204"],
+    "환불 정책": ["환불"],
+    "A hy\u00adphen\u00adated word": ["hyphenated"],
+    "ガイドを読む": ["ｶﾞｲﾄﾞ"],
+}
+
+
+@pytest.fixture(params=["stored", "parsed"])
+def prepared(request, owner, commands):
+    """Makes the search, on the column that init adds or with none."""
+
+    def prepare(bodies, **options):
+        make_notes(owner, bodies)
+        if request.param == "stored":
+            commands.init("notes", "--text", "body")
+        create(owner, **options)
+
+    return prepare
+
+
+def bm25(documents, question):
+    """From the formula. A row's length is its number of distinct words."""
+    counts = [Counter(each.split()) for each in documents]
+    mean = sum(map(len, counts)) / len(counts)
+    scores = Counter()
+    for word in set(question.split()):
+        holders = {key: each for key, each in enumerate(counts, 1) if word in each}
+        rarity = math.log(1 + (len(counts) - len(holders) + 0.5) / (len(holders) + 0.5))
+        for key, each in holders.items():
+            damping = 1.2 * (0.25 + 0.75 * len(each) / mean)
+            scores[key] += rarity * each[word] * 2.2 / (each[word] + damping)
+    return scores
+
+
+def test_scores_are_bm25_of_the_visible_rows(prepared, owner, north):
+    documents = ["fox fox fox owl", "fox elk yak gnu eel", "owl", "yak yak", "elk fox owl owl"]
+    prepared(documents)
+    owner.execute(
+        "INSERT INTO notes SELECT n, 'owl gnu', NULL, 'south' FROM generate_series(6, 60) n"
+    )
+    rows = answer(north, "fox owl owl cat")["rows"]
+    scores = {int(row["key"]): row["contributions"][0]["native_score"] for row in rows}
+    expected = bm25(documents, "fox owl cat")
+    assert scores == pytest.approx(expected)
+    assert list(scores) == [key for key, _ in expected.most_common()]
+
+
+def test_a_rare_word_outweighs_two_common_ones(prepared, north):
+    offices = [f"The staff office on floor {floor} opens at nine" for floor in range(200)]
+    prepared([*offices, "Resetting a badge PIN"])
+    assert found(north, "staff office badge")[0] == 201
+
+
+def test_words_are_folded(prepared, north):
+    prepared([*FOLDED, "Invoice INV-20418, of order 20417 from another year, is paid"])
+    for key, questions in enumerate(FOLDED.values(), 1):
+        for question in questions:
+            assert found(north, question)[:1] == [key], question
+
+
+def test_a_question_has_no_operators(prepared, north):
+    prepared(["refunds", "shipping"])
+    for question in (
+        "refunds -shipping",
+        "!refunds & (shipping:*",
+        '"refunds shipping"',
+        "refunds' OR shipping --\\",
+        "refunds <-> ${q} $1 %s {shipping}",
+    ):
+        assert found(north, question) == [1, 2], question
+
+
+def test_no_searchable_word_is_not_the_same_as_no_match(prepared, north):
+    prepared(["Ask IT", "The Who"])
+    for question in ("IT", "The Who", "?!", " "):
+        given = answer(north, question)
+        assert (given["rows"], given["incomplete_reason"]) == ([], "no_searchable_word")
+    given = answer(north, "zebra")
+    assert (given["rows"], given["complete"]) == ([], True)
+
+
+def test_a_row_too_large_for_a_tsvector_harms_nothing(prepared, owner, north):
+    prepared(["refunds"])
+    owner.execute(
+        """INSERT INTO notes SELECT 2, 'hashes ' || string_agg(md5(n::text), ' ') FROM generate_series(1, 40000) n;
+        INSERT INTO notes SELECT 3, string_agg(chr(19968 + mod(n::int8 * n / 7, 20000)::int), '')
+        FROM generate_series(1, 400000) n;
+        INSERT INTO notes VALUES (4, repeat('ﷺ', 100000)), (5, repeat('x', 5000)), (6, NULL)"""
+    )
+    assert found(north, "refunds") == [1]
+    assert [(row["key"], row["truncated"]) for row in answer(north, "hashes")["rows"]] == [
+        ("2", True)
+    ]
+
+
+def test_a_filter_acts_before_the_limit(prepared, owner, north):
+    prepared(["refund refund"] * 150 + ["a refund among other words"], filter_columns=["topic"])
+    owner.execute("UPDATE notes SET topic = 'rare' WHERE id = 151")
+    given = answer(north, "refund", filter={"must": [{"key": "topic", "match": "rare"}]})
+    assert ([row["key"] for row in given["rows"]], given["complete"]) == (["151"], True)
+
+
+def test_the_language_is_the_one_that_init_used(owner, north, commands):
+    make_notes(owner, ["Die Häuser sind alt", "Новый дом"])
+    commands.init("notes", "--text", "body", "--language", "german")
+    create(owner)
+    assert (found(north, "Haus"), found(north, "sind")) == ([1], [])
+    create(owner, language="russian")
+    assert found(north, "новые") == [2]
+    with refused("22023", "german"):
+        create(owner, language="russian", words_column="search_words")
+
+
+@pytest.mark.parametrize("form", ["{}", "strip({})", "setweight({}, 'A')"])
+def test_a_users_own_tsvector(owner, north, form):
+    make_notes(owner, ["Refunds in Zürich", "Shipping to Zürich", "Gift cards"])
+    words = form.format("to_tsvector('english', body)")
+    owner.execute(f"ALTER TABLE notes ADD words tsvector GENERATED ALWAYS AS ({words}) STORED")
+    create(owner, words_column="words")
+    assert found(north, "shipped Zürich") == [2, 1]
+
+
+def test_a_view_with_a_key_of_two_columns(owner, north, commands):
+    make_notes(owner, ["refunds", "shipping"])
+    commands.init("notes", "--text", "body")
+    owner.execute(
+        """CREATE VIEW pages WITH (security_invoker) AS
+        SELECT id, page, body, search_words FROM notes, generate_series(1, 2) page;
+        GRANT SELECT ON pages TO readers"""
+    )
+    create(owner, source_table="pages", key_columns=["id", "page"])
+    assert [row.key for row in search(north, "shipping")] == ['["2", "1"]', '["2", "2"]']
+
+
+def test_a_callers_search_path_changes_nothing(prepared, admin, north):
+    prepared(["refunds take days", "refunds"])
+    before = search(north, "refunds days")
+    admin.execute("CREATE SCHEMA traps; GRANT USAGE ON SCHEMA traps TO PUBLIC")
+    trap = f"LANGUAGE plpgsql AS 'BEGIN RAISE ''{SENTINEL}''; END'"
+    for signature in ("length(tsvector)", "ln(float8)", "sum(int8)", "trap(float8, float8)"):
+        admin.execute(f"CREATE FUNCTION traps.{signature} RETURNS float8 {trap}")
+    for operator in "+*/":
+        admin.execute(
+            f"CREATE OPERATOR traps.{operator} (FUNCTION = traps.trap, LEFTARG = float8, RIGHTARG = float8)"
+        )
+    admin.execute("CREATE TEXT SEARCH CONFIGURATION traps.english (COPY = simple)")
+    north.execute("SET search_path = traps, pg_catalog")
+    assert search(north, "refunds days") == before
+
+
+def test_a_database_that_is_not_utf8(cluster, admin, database):
+    name = f"{database}_latin"
+    admin.execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    with cluster.connect(name) as latin:
+        latin.execute("CREATE EXTENSION pgcontext_rerank CASCADE; SET client_encoding = utf8")
+        make_notes(latin, ["Invoice INV-20417 from Zürich", "Shipping"])
+        Commands(cluster, name).init("notes", "--text", "body", role="postgres")
+        create(latin)
+        assert found(latin, "20417") == found(latin, "Zürich") == [1]
+        assert one(latin, "SHOW server_encoding") == "LATIN1"

@@ -1,0 +1,195 @@
+"""What a search does with the rows that it found: passages, the blend, groups and pages."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pgcontext_engine.search.passages import Chooser
+from support.puppet import failure
+from support.retrievers import define
+from support.searches import answer, create, found, make_notes, outcome, search
+from support.sql import SENTINEL, call, refused, register, respond, texts
+
+FILLER = "Über das Wetter gibt es heute wenig zu sagen. " * 60
+ANSWER = "Refunds reach your card within five days."
+
+
+def scoring(chances):
+    """A puppet's reply, with a score for each text."""
+    return lambda envelope: respond(
+        envelope, {each["occurrence_id"]: chances[each["text"]] for each in envelope["candidates"]}
+    )
+
+
+def test_the_passage_is_where_the_answer_is(host, owner, north, puppet):
+    make_notes(owner, [f"{FILLER}{ANSWER} {FILLER}"])
+    owner.execute("UPDATE notes SET title = 'Customer handbook'")
+    create(owner, text_columns=["title", "body"], reranker="r")
+    (row,) = search(north, "when do refunds reach me?")
+    whole = f"Customer handbook\n{FILLER}{ANSWER} {FILLER}"
+    assert ANSWER in row.passage and len(row.passage) < 600
+    assert whole[row.passage_start :].startswith(row.passage)
+    (scored,) = texts(puppet.envelopes[0])
+    assert scored.startswith("Customer handbook") and scored.endswith(row.passage)
+    more = call(north, "fetch_text", retriever="notes", key=row.key, start=row.passage_start)
+    assert (more["text"], more["next_start"]) == (whole[row.passage_start :], None)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["fox. ", "owl ", "返金。", "é", "\n", " " * 99, "x" * 400, "🙂" * 90])
+    ),
+    st.sets(st.sampled_from(["fox", "owl", "返金", "e", "("])),
+)
+def test_a_passage_is_a_short_part_of_its_text(parts, words):
+    text = "".join(parts)
+    start, passage = Chooser(dict.fromkeys(words, 1.0)).passage(text)
+    assert text[start:].startswith(passage) and len(passage.encode()) <= 610
+    if words == {"fox"} and text.startswith("fox. "):
+        assert "fox" in passage
+
+
+def test_fetch_text_reads_in_parts_as_the_caller(host, owner, north, connect):
+    make_notes(owner, ["añb🙂c"])
+    create(owner)
+    asked = {"retriever": "notes", "key": "1", "max_chars": 2}
+    parts = [call(north, "fetch_text", **asked, start=start) for start in (0, 2, 4, 9)]
+    assert [(each["text"], each["next_start"], each["length"]) for each in parts] == [
+        ("añ", 2, 5),
+        ("b🙂", 4, 5),
+        ("c", None, 5),
+        ("", None, 5),
+    ]
+    with refused("42501") as hidden:
+        call(connect("south"), "fetch_text", **asked)
+    with refused("42501") as missing:
+        call(north, "fetch_text", **asked | {"key": "2"})
+    assert hidden.value.diag.message_primary == missing.value.diag.message_primary
+    for wrong in ({"key": SENTINEL}, {"start": -1}, {"max_chars": 0}):
+        with refused("22023"):
+            call(north, "fetch_text", **asked | wrong)
+
+
+def test_the_rerankers_logit_is_blended_with_the_first_stage(host, owner, north, puppet):
+    chances = {"fox fox fox": 0.5, "fox owl": 0.52, "fox owl elk yak": 0.99}
+    make_notes(owner, chances)
+    create(owner)
+    fused = {row.passage: row.score for row in search(north, "fox")}
+    create(owner, reranker="r")
+    puppet.reply = scoring(chances)
+    rows = search(north, "fox")
+    assert {row.passage: row.score for row in rows} == pytest.approx(
+        {text: math.log(p / (1 - p)) + 3 * fused[text] for text, p in chances.items()}
+    )
+    assert ([row.key for row in rows], outcome(rows)) == (["3", "1", "2"], ("reranked", None))
+    create(owner, reranker="r", min_score=0.51)
+    assert found(north, "fox") == [3, 2]
+
+
+def test_a_providers_scores_count_alike_on_any_scale(owner, admin, north, puppet):
+    bodies = ["fox fox fox", "fox owl", "fox owl elk yak"]
+    make_notes(owner, bodies)
+    puppet.model["external"] = True
+    register(admin, puppet.address, allowed_roles=["north"])
+    with refused("42501"):
+        create(owner, reranker="r")
+    create(owner, reranker="r", allow_external=True)
+    puppet.reply = scoring(dict(zip(bodies, (0.50, 0.51, 0.52), strict=True)))
+    assert found(north, "fox") == [3, 2, 1]
+
+
+def test_pages_follow_each_other_past_the_rerankers_depth(host, owner, north, puppet):
+    make_notes(owner, ["fox " + " ".join(f"w{n}" for n in range(size)) for size in range(45)])
+    create(owner, reranker="r")
+    pages = [row for skip in range(0, 50, 10) for row in search(north, "fox", skip=skip)]
+    assert pages == search(north, "fox", top_n=50)
+    assert [row.rank for row in pages] == list(range(1, 46))
+    assert sorted(int(row.key) for row in pages) == list(range(1, 46))
+    assert [row.score for row in pages] == sorted((row.score for row in pages), reverse=True)
+    with refused("54000"):
+        search(north, "fox", skip=995)
+
+
+def test_group_by_fills_the_page_with_documents(host, owner, north, puppet):
+    make_notes(owner, ["fox fox"] * 400 + ["fox and other words"] * 12)
+    owner.execute("UPDATE notes SET topic = CASE WHEN id <= 400 THEN 'long' ELSE id::text END")
+    create(owner, columns=["topic"], group_by="topic", reranker="r")
+    puppet.reply = scoring({"fox fox": 0.9, "fox and other words": 0.5})
+    topics = [row.columns["topic"] for row in search(north, "fox")]
+    assert len(set(topics)) == 10 and topics[0] == "long"
+    owner.execute("UPDATE notes SET topic = NULL")
+    assert len(search(north, "fox")) == 10
+
+
+def test_a_reranker_that_is_down_degrades_the_search_visibly(host, owner, north, puppet):
+    make_notes(owner, ["fox owl", "fox"])
+    create(owner, reranker="r")
+    puppet.reply = failure("timeout")
+    rows = search(north, "fox")
+    assert ([row.key for row in rows], outcome(rows)) == (
+        ["2", "1"],
+        ("degraded_reranker", "timeout"),
+    )
+    with refused("55000"):
+        search(north, "fox", failure_policy="require_reranker")
+    create(owner, reranker="r", failure_policy="require_reranker")
+    with refused("55000"):
+        search(north, "fox")
+
+
+@pytest.mark.parametrize("change", ["tenant = 'south'", "body = 'fox, edited'"])
+def test_a_row_that_changes_while_it_is_scored_is_left_out(host, owner, north, puppet, change):
+    make_notes(owner, ["fox", "fox owl"])
+    create(owner, reranker="r")
+    puppet.meanwhile(lambda: owner.execute(f"UPDATE notes SET {change} WHERE id = 1"))
+    rows = search(north, "fox")
+    assert ([row.passage for row in rows], outcome(rows)) == (
+        ["fox owl"],
+        ("partial_reranked", "rows_changed"),
+    )
+
+
+def test_search_and_retrieve_agree(host, owner, north, puppet):
+    make_notes(owner, ["fox", "fox owl", "elk"])
+    create(owner, columns=["id"], reranker="r")
+    fields = ("rank", "key", "score", "passage", "passage_start", "columns")
+    assert [tuple(row[: len(fields)]) for row in search(north, "fox")] == [
+        tuple(row[field] for field in fields) for row in answer(north, "fox")["rows"]
+    ]
+
+
+def test_search_runs_a_retriever_with_sql_branches(host, admin, north, puppet):
+    define(admin)
+    rows = search(north, "refunds", search="help")
+    assert {row.passage for row in rows} == {"Refunds take five days", "Gift cards have no refunds"}
+
+
+def test_an_empty_answer_that_may_be_incomplete_warns(owner, north):
+    make_notes(owner, ["The Who"])
+    create(owner)
+    warnings = []
+    north.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+    assert (search(north, "zebra"), warnings) == ([], [])
+    assert search(north, "The Who") == [] and "no_searchable_word" in warnings[0]
+
+
+def test_with_real_models(serve, minilm, mini, owner, admin, north, commands):
+    make_notes(
+        owner,
+        [
+            "Save money on long orders: get free shipping.",
+            "Refunds are paid within five working days.",
+            "The Who play here tonight.",
+            "Ask IT for a new laptop.",
+        ],
+    )
+    address = serve(minilm, "--manifest", mini).address
+    register(admin, address)
+    call(admin, "register_embedder", embedder="e", address=address)
+    commands.init("notes", "--text", "body", "--dimensions", 384)
+    create(owner, embedder="e", reranker="r")
+    commands.run("embed", "notes")
+    firsts = [found(north, each)[0] for each in ("when am I reimbursed?", "The Who", "IT")]
+    assert firsts == [2, 3, 4]

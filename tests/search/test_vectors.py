@@ -1,0 +1,171 @@
+"""The vector branch, and the embedders behind it."""
+
+import math
+
+import pytest
+
+from support.puppet import failure, letters, vectors
+from support.searches import answer, create, found, make_notes, outcome, search
+from support.sql import SENTINEL, call, call_rows, column, one, refused
+
+BODIES = ["aaaa", "bbbb", "cccc", "aabb"]
+# North has 3,000 rows, all far from the question. The other 30,000 are near to it.
+CROWDED = """
+    SELECT setseed(0); ALTER TABLE notes ADD own vector(2);
+    INSERT INTO notes (id, tenant, topic, own)
+    SELECT n, side, side, ARRAY[CASE side WHEN 'north' THEN -1 ELSE 1 END, random()]
+    FROM generate_series(1, 33000) n, concat(CASE WHEN n <= 3000 THEN 'north' ELSE 'south' END) side;
+    CREATE INDEX ON notes USING hnsw (own vector_cosine_ops) WITH (m = 4, ef_construction = 8);
+    ANALYZE notes"""
+
+
+def cosine(first, second):
+    product = sum(a * b for a, b in zip(first, second, strict=True))
+    return product / math.hypot(*first) / math.hypot(*second)
+
+
+@pytest.fixture(params=["real[]", "pgvector"])
+def filled(request, owner, commands, embedder):
+    if request.param == "pgvector":
+        request.getfixturevalue("pgvector")
+    make_notes(owner, BODIES)
+    commands.init("notes", "--text", "body", "--dimensions", 4)
+    create(owner, embedder="e")
+    commands.run("embed", "notes")
+
+
+def test_rows_are_ranked_by_cosine(host, filled, north):
+    given = answer(north, "ab a")
+    scores = {row["key"]: row["contributions"][0]["native_score"] for row in given["rows"]}
+    expected = {
+        str(key): cosine(letters(body), letters("ab a")) for key, body in enumerate(BODIES, 1)
+    }
+    assert scores == pytest.approx(expected, abs=1e-6)
+    assert (list(scores), given["complete"]) == (["4", "1", "2", "3"], True)
+
+
+def test_a_vector_makes_up_for_a_question_of_stop_words(host, filled, north):
+    assert (found(north, "a")[0], outcome(search(north, "a"))) == (1, ("fused", None))
+
+
+def test_an_edited_row_is_found_by_its_words_until_it_is_embedded(host, filled, owner, north):
+    owner.execute("UPDATE notes SET body = 'refunds' WHERE id = 1")
+    assert 1 not in found(north, "a")
+    assert 1 in found(north, "refunds")
+    assert outcome(search(north, "a")) == ("fused", "not_embedded")
+
+
+def test_an_embedder_that_is_down_degrades_the_search_visibly(host, filled, embedder, north):
+    embedder.embed = failure("unavailable")
+    rows = search(north, "bbbb")
+    assert ([row.key for row in rows], outcome(rows)) == (
+        ["2"],
+        ("degraded_embedder", "unavailable"),
+    )
+    assert answer(north, "bbbb")["incomplete_reason"] == "branch_failed"
+    with refused("55000", "embedder"):
+        search(north, "bbbb", failure_policy="require_reranker")
+    with refused("55000", "nothing was found"):
+        search(north, SENTINEL)
+
+
+def test_vectors_of_different_models_are_never_compared(filled, embedder, admin, north, commands):
+    embedder.embedder["model_revision"] = 8
+    call(admin, "register_embedder", embedder="e", address=embedder.address)
+    with refused("55000", "another model"):
+        search(north, "a")
+    assert "4 rows wait" in commands.run("doctor", exit_code=1)
+    assert "Embedded 4 rows" in commands.run("embed", "notes")
+    assert found(north, "a")[0] == 1
+
+
+@pytest.mark.parametrize("kind", ["real[]", "float8[]", "vector(4)", "vector", "halfvec(4)"])
+def test_a_users_own_column_and_the_callers_vector(request, host, owner, north, kind):
+    if "[" not in kind:
+        request.getfixturevalue("pgvector")
+    make_notes(owner, BODIES)
+    owner.execute(f"ALTER TABLE notes ADD own {kind}")
+    for key, body in enumerate(BODIES, 1):
+        owner.execute("UPDATE notes SET own = %s::real[] WHERE id = %s", [letters(body), key])
+    create(owner, vector_column="own")
+    assert found(north, "x", vector=[0.0, 0.0, 1.0, 1e-300])[0] == 3
+    assert (found(north, "bbbb"), outcome(search(north, "bbbb"))) == (
+        [2],
+        ("fused", "branch_skipped"),
+    )
+    for vector in ([0.0] * 4, [math.nan] * 4):
+        with refused("22023"):
+            search(north, "x", vector=vector)
+    with refused("22023" if "(" in kind else "55000"):
+        search(north, "x", vector=[1.0, 2.0])
+
+
+def test_another_model_for_a_column_that_the_user_filled(owner, admin, north, embedder):
+    make_notes(owner, ["aaaa"])
+    owner.execute("ALTER TABLE notes ADD own real[] DEFAULT '{4, 0, 0, 1}'")
+    create(owner, vector_column="own", embedder="e")
+    assert found(north, "a") == [1]
+    embedder.embedder["model"] = "other"
+    call(admin, "register_embedder", embedder="other", address=embedder.address)
+    create(owner, vector_column="own", embedder="other")
+    with refused("55000", "another model"):
+        search(north, "a")
+
+
+def test_an_index_is_used_only_where_nothing_thins_its_rows(pgvector, owner, north):
+    make_notes(owner, [])
+    owner.execute(CROWDED)
+    create(owner, vector_column="own", filter_columns=["topic"])
+    exact = column(north, "SELECT id FROM notes ORDER BY (own <=> '[1, 0]') + 0, id LIMIT 20")
+    asked = {"question": "x", "vector": [1.0, 0.0], "top_n": 20}
+    assert found(north, **asked) == exact
+    assert found(owner, **asked, filter={"must": [{"key": "topic", "match": "north"}]}) == exact
+    rows = search(owner, **asked)
+    assert (len(rows), outcome(rows)) == (20, ("fused", "approximate"))
+    create(owner, vector_column="own", approximate=True)
+    asked["vector"] = [-1.0, 0.0]
+    assert outcome(search(north, **asked)) == ("fused", "approximate")
+    assert one(north, "SHOW hnsw.ef_search") == "40"
+
+
+def test_embed_in_sql(embedder, north):
+    assert call(north, "embed", embedder="e", text="Abba") == [2, 2, 0, 1]
+    assert call(north, "embed", embedder="e", text=" \n") is None
+    with refused("22023", "purpose"):
+        call(north, "embed", embedder="e", text="a", purpose="passage")
+    with refused("42704"):
+        call(north, "embed", embedder="r", text="a")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        {"request_id": 1},
+        {"model": SENTINEL},
+        {"vectors": []},
+        {"vectors": [SENTINEL + "!"]},
+        {"vectors": [None]},
+        {"vectors": ["AAAAAA=="]},  # Zero.
+        {"vectors": ["AADAfw=="]},  # Not a number.
+        {SENTINEL: 1},
+    ],
+    ids=str,
+)
+def test_a_wrong_answer_is_no_vector(embedder, north, spoil):
+    embedder.embed = lambda request: vectors(request) | spoil
+    with refused("22023", "malformed"):
+        call(north, "embed", embedder="e", text=SENTINEL)
+
+
+def test_an_embedder_is_switched_and_kept_to_its_roles(filled, embedder, admin, north):
+    assert call_rows(north, "check_embedder", embedder="e") == [(embedder.address, False, None)]
+    call(admin, "set_embedder_enabled", embedder="e", enabled=False)
+    sent = len(embedder.embedded)
+    assert outcome(search(north, "aaaa"))[0] == "degraded_embedder"
+    options = {"allowed_roles": ["south"], "enabled": True}
+    call(admin, "register_embedder", embedder="e", address=embedder.address, **options)
+    with refused("42501"):
+        search(north, "aaaa")
+    assert len(embedder.embedded) == sent
+    assert [call(admin, "drop_embedder", embedder="e") for _ in range(2)] == [True, False]
+    assert not one(north, "SELECT usable FROM pgcontext.retrievers")
