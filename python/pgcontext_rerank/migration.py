@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from pgcontext_engine.errors import bad_column, invalid, not_found
+from pgcontext_engine.errors import bad_column, bad_state, invalid, not_found
 from pgcontext_engine.session import catalog_step, identifier
 from pgcontext_engine.sources import catalog, datatypes, vectors, words
 from pgcontext_engine.sources.catalog import Table
@@ -21,8 +21,16 @@ FACTS = """
     SELECT relrowsecurity,
            ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''),
            (SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'),
-           EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector')
+           EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector'),
+           relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
     FROM pg_class c WHERE oid = %s"""
+# BEFORE triggers whose WHEN has NEW.*. PostgreSQL lets a generated column be added beside one,
+# but then cannot restore the table's dump.
+WHOLE_ROW_TRIGGERS = """
+    SELECT tgname FROM pg_trigger
+    WHERE (tgrelid = %(oid)s OR tgrelid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid)))
+      AND tgtype & 2 = 2 AND tgqual::text ~ ':varno 2 :varattno 0 '"""
+TYPE = "SELECT pg_catalog.format_type(%s::oid, %s::int)"
 
 OPENING = """\
 -- This prepares a table for pgcontext-rerank, in one transaction.
@@ -38,18 +46,25 @@ NOTHING_TO_DO = "-- The table is prepared already, so there is nothing to do."
 WORDS = """\
 -- Each row's words, for keyword search. The text is folded so that accents, ligatures, parts of
 -- codes, Chinese and Japanese are found. The comment tells a search to fold its question alike.
-ALTER TABLE {table} ADD {column} tsvector GENERATED ALWAYS AS (to_tsvector({language},
-    {folded}
-)) STORED;
+ALTER TABLE {table} ADD {column} tsvector GENERATED ALWAYS AS (
+    {parsed}
+) STORED;
 COMMENT ON COLUMN {table}.{column} IS
     {comment};"""
 RESET = """\
--- An edit sets the vector to NULL, so that the old text's is never used.
+-- An edit sets the vector to NULL, so that the old text's is never used. A program that makes
+-- its own vectors may write the new one in the same UPDATE.
 CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS
     {body};
-CREATE OR REPLACE TRIGGER {trigger} BEFORE UPDATE ON {table} FOR EACH ROW
-    WHEN ({changed})
-    EXECUTE FUNCTION {function}();"""
+CREATE TRIGGER {trigger} BEFORE UPDATE ON {table} FOR EACH ROW
+    WHEN (({changed})
+      AND (NEW.{model} IS NOT NULL OR NEW.{column}::text = OLD.{column}::text))
+    EXECUTE FUNCTION {function}();
+ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger};"""
+# Unlike an UPDATE, this reaches every row whatever the policies, and fires no trigger.
+FORGET = """\
+-- These vectors may be of another text.
+ALTER TABLE {table} ALTER {column} TYPE {type} USING NULL, ALTER {model} TYPE text USING NULL;"""
 NO_INDEX_UNDER_A_POLICY = """\
 -- The table has row-level security. Under a policy a search compares every vector that the
 -- caller may read, so there is no index on them."""
@@ -73,7 +88,8 @@ class Migration:
         self._wishes = wishes
         self._table = self._find_table()
         facts = connection.execute(FACTS, [self._table.oid]).fetchall()[0]
-        self._has_policies, generated, self._pgvector_schema, self._could_have_pgvector = facts
+        self._has_policies, generated, self._pgvector_schema, self._could_have_pgvector = facts[:4]
+        self._has_heirs = facts[4]
         for name in wishes.text_columns:
             if not datatypes.of_column(self._session, self._table.pin(name)).is_text:
                 raise bad_column(f'column "{name}" is not of a text type', "Use text or varchar.")
@@ -114,49 +130,75 @@ class Migration:
                     "Drop it or rename it.",
                 )
             yield f"-- These words are of another text or language.\nALTER TABLE {table.sql} DROP {column};"
-        joined = " || chr(10) || ".join(
-            f"coalesce({identifier(each)}::text, '')" for each in wishes.text_columns
-        )
-        steps = recipe.folding_steps()
-        opened = "".join(f"{function}(" for function, _ in reversed(steps))
-        lines = [opened, f'({joined}) COLLATE "C",', *(f"{arguments})," for _, arguments in steps)]
+        asked = {"oid": table.oid}
+        if trigger := self._connection.execute(WHOLE_ROW_TRIGGERS, asked).fetchone():
+            raise bad_state(
+                f'the WHEN of trigger "{trigger[0]}" has NEW.*, which cannot go with a generated column',
+                "Have it compare the columns by name.",
+            )
+        parsed = (self._parsed(recipe.language, steps) for steps in recipe.foldings())
         yield WORDS.format(
             table=table.sql,
             column=column,
-            language=self._literal(recipe.language),
-            folded="\n        ".join(lines).removesuffix(","),
+            parsed="\n    || ".join(parsed),
             comment=self._literal(recipe.comment),
         )
 
+    def _parsed(self, language: str, steps: words.Steps) -> str:
+        joined = " || chr(10) || ".join(
+            f"coalesce({identifier(each)}::text, '')" for each in self._wishes.text_columns
+        )
+        lines = [
+            f"to_tsvector({self._literal(language)},",
+            "".join(f"{function}(" for function, _ in reversed(steps)),
+            f'({joined}) COLLATE "C",',
+            *(f"{arguments})," for _, arguments in steps),
+        ]
+        return "\n        ".join(lines).removesuffix(",") + ")"
+
     def _vectors(self) -> Iterator[str]:
         table, dimensions, name = self._table, self._wishes.dimensions, self._wishes.vector_column
-        if dimensions is None:
-            return
         column, model = identifier(name), identifier(vectors.model_column(name))
-        facts = vectors.facts(self._session, table, name)
-        exists = name in table.columns
-        if exists and not vectors.holds_vectors(
-            datatypes.of_column(self._session, table.pin(name))
-        ):
-            raise bad_column(f'column "{name}" does not hold vectors', "Name another.")
-        if exists and table.pin(name).typmod not in (-1, dimensions):
-            if name != vectors.DEFAULT_COLUMN:
-                raise invalid(
-                    f'column "{name}" has other dimensions', "Give its own, or change it."
-                )
+        facts, pin = vectors.facts(self._session, table, name), table.columns.get(name)
+        if dimensions is None and not (pin and facts.is_marked):
+            return
+        is_resized = bool(pin and dimensions and pin.typmod not in (-1, dimensions))
+        self._check_vector_column(is_resized)
+        is_kept_up = facts.is_marked and set(facts.reset_by) == set(self._wishes.text_columns)
+        if is_kept_up and pin and not is_resized:
+            return
+        if facts.is_marked:
+            yield f"DROP TRIGGER IF EXISTS {identifier(vectors.trigger_name(name))} ON {table.sql};"
+        if is_resized:
             yield f"-- These vectors have other dimensions.\nALTER TABLE {table.sql} DROP {column};"
-            exists = False
-        if not exists:
+        is_new = is_resized or not pin
+        if is_new and dimensions:
             yield self._add_vector_column(column, dimensions)
+        elif pin and facts.is_marked:
+            ((kind,),) = self._connection.execute(TYPE, [pin.type_oid, pin.typmod]).fetchall()
+            yield FORGET.format(table=table.sql, column=column, type=kind, model=model)
         if not facts.is_marked:
-            yield f"-- Which model each vector is from.\nALTER TABLE {table.sql} ADD {model} text;"
-        if not (exists and facts.is_marked):
+            yield (
+                f"-- Which model each vector is from.\nALTER TABLE {table.sql} ADD {model} text;\n"
+                f"CREATE INDEX ON {table.sql} ({model});"
+            )
+        if is_new or not facts.is_marked:
             queue = f"CREATE INDEX ON {table.sql} ((true)) WHERE {column} IS NULL;"
             yield f"-- The rows that wait for `pgcontext-rerank embed`.\n{queue}"
-        if set(facts.reset_by) != set(self._wishes.text_columns):
-            if exists and facts.reset_by:
-                yield f"-- These vectors are of another text.\nUPDATE {table.sql} SET {column} = NULL;"
-            yield self._reset(column, model)
+        yield self._reset(column, model)
+
+    def _check_vector_column(self, is_resized: bool) -> None:
+        table, name = self._table, self._wishes.vector_column
+        if self._has_heirs:
+            raise invalid(
+                f"other tables inherit from {table.title}, and its trigger would not see their rows",
+                "Leave out --dimensions, or use declarative partitioning.",
+            )
+        pin = table.columns.get(name)
+        if pin and not vectors.holds_vectors(datatypes.of_column(self._session, pin)):
+            raise bad_column(f'column "{name}" does not hold vectors', "Name another.")
+        if is_resized and name != vectors.DEFAULT_COLUMN:
+            raise invalid(f'column "{name}" has other dimensions', "Give its own, or change it.")
 
     def _add_vector_column(self, column: str, dimensions: int) -> str:
         table, schema = self._table.sql, self._pgvector_schema
@@ -191,7 +233,9 @@ class Migration:
             body=self._literal(f"BEGIN NEW.{column} := NULL; NEW.{model} := NULL; RETURN NEW; END"),
             trigger=identifier(vectors.trigger_name(name)),
             table=table.sql,
-            changed="\n       OR ".join(changed),
+            column=column,
+            model=model,
+            changed="\n        OR ".join(changed),
         )
 
     def _literal(self, text: str) -> str:

@@ -3,6 +3,7 @@ import pytest
 from support import chunks
 from support.clusters import ROLES, registrations
 from support.retrievers import define, found, retrieve
+from support.searches import create, make_notes, search
 from support.sql import (
     call,
     column,
@@ -157,3 +158,18 @@ def test_what_a_refresh_closed_stays_closed(original, restore, owner):
     )
     with restore("custom")("north") as north, refused("55000", "replaced"):
         prepare(north)
+
+
+def test_a_search_is_restored_with_its_upkeep(admin, owner, north, embedder, commands, restore):
+    make_notes(owner, ["aaaa in Zürich", "bbbb"])
+    commands.init("notes", "--text", "body", "--dimensions", 4)
+    create(owner, embedder="e", reranker="r")
+    commands.run("embed", "notes")
+    connect = restore("custom")
+    with connect("north") as reader, connect("owner") as writer:
+        assert search(reader, "Zurich") == search(north, "Zurich")
+        writer.execute("UPDATE notes SET body = 'cccc' WHERE id = 2")
+        assert one(
+            writer, "SELECT pgcontext._fill('notes', (pgcontext._waiting('notes', 9, true)).keys)"
+        ) == ["2"]
+        assert one(writer, "SELECT search_vector FROM notes WHERE id = 2") == [0, 0, 4, 1]

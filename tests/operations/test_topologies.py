@@ -10,12 +10,16 @@ import psutil
 import psycopg
 import pytest
 
+from support.searches import create, found
 from support.sql import finalize, keys, one, order, prepare, register, rerank
 from support.worker import wait_until
 from tools.cluster import as_server_account, throwaway
 
 
-def test_hot_standby(cluster, database, puppet, owner):
+def test_hot_standby(cluster, database, puppet, embedder, owner, commands):
+    commands.init("docs", "--text", "body", "--dimensions", 4)
+    create(owner, source_table="docs", embedder="e", reranker="r")
+    commands.run("embed", "notes")
     with throwaway(cluster.installation, create=False) as standby:
         cluster.run("pg_basebackup", "-D", standby.data, "-R", "--checkpoint=fast", "--no-sync")
         standby.start()
@@ -25,6 +29,7 @@ def test_hot_standby(cluster, database, puppet, owner):
         ):
             assert one(north, "SELECT pg_is_in_recovery()")
             assert order(rerank(north)) == [3, 2, 1]
+            assert sorted(found(north, "refunds")) == [1, 2, 3]
 
             def delete_on_the_primary():
                 owner.execute("DELETE FROM docs WHERE id = 3")
@@ -54,12 +59,15 @@ def pooled(cluster, database, shared_folder):
             process.kill()
 
 
-def test_pgbouncer_in_transaction_mode(worker, pooled):
+def test_pgbouncer_in_transaction_mode(worker, pooled, owner):
+    create(owner, source_table="docs", reranker="r")
+
     def tenant(role, expected):
         with psycopg.connect(pooled, prepare_threshold=None) as connection:
             for _ in range(20):
                 connection.execute(f"SET LOCAL ROLE {role}")
                 assert order(rerank(connection, range(1, 6))) == expected
+                assert found(connection, "refunds take")[0] == expected[0]
                 envelope = prepare(connection, expected[:1])
                 connection.commit()
                 connection.execute(f"SET LOCAL ROLE {role}")

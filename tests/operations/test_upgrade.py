@@ -8,7 +8,7 @@ import sys
 import psycopg
 import pytest
 
-from support import chunks
+from support import chunks, searches
 from support.clusters import ROLES, SCHEMA, catalog, registrations
 from support.manual import reading
 from support.retrievers import define, found, retrieve
@@ -134,7 +134,13 @@ def test_the_result_equals_a_fresh_database_and_works_at_once(server, in_use, re
 
     with server.connect(admin.info.dbname, "owner") as owner:
         assert define(owner, "mine") == 1
-        for closed in ("rerank_texts('q', '{x}', 'r')", "create_collection('x', 'docs', '{id}')"):
+        searches.create(admin, source_table="docs")
+        assert searches.found(owner, "gift") == [3]
+        for closed in (
+            "rerank_texts('q', '{x}', 'r')",
+            "create_collection('x', 'docs', '{id}')",
+            "create_search('x', 'docs', '{body}')",
+        ):
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 owner.execute(f"SELECT pgcontext.{closed}")
     admin.execute(chunks.SCHEMA)

@@ -55,16 +55,73 @@ def test_init_prints_a_migration_that_needs_no_extension(owner, admin, commands)
     assert "nothing to do" in commands.run("init", *INIT)
 
 
-def test_init_follows_a_change_of_text(prepared, owner, north, commands):
+@pytest.mark.parametrize("dimensions", [[], ["--dimensions", 4]])
+def test_init_follows_a_change_of_text(prepared, owner, north, commands, dimensions):
     prepared(["aaaa"])
     owner.execute("UPDATE notes SET title = 'refunds'")
     commands.run("embed", "notes")
-    commands.init("notes", "--text", "title", "--text", "body", "--dimensions", 4)
+    owner.execute("ALTER TABLE notes FORCE ROW LEVEL SECURITY")
+    commands.init("notes", "--text", "title", "--text", "body", *dimensions)
+    owner.execute("ALTER TABLE notes NO FORCE ROW LEVEL SECURITY")
     assert one(owner, "SELECT search_vector FROM notes") is None
     assert "init" in commands.run("embed", "notes", exit_code=1)
     create(owner, text_columns=["title", "body"], embedder="e")
     assert "Embedded 1 rows" in commands.run("embed", "notes")
     assert found(north, "refunds") == [1]
+
+
+def test_init_forgets_vectors_that_went_without_their_trigger(prepared, owner, commands):
+    prepared(["aaaa"])
+    commands.run("embed", "notes")
+    owner.execute("DROP TRIGGER zz_reset_search_vector ON notes; UPDATE notes SET body = 'b'")
+    commands.init(*INIT)
+    commands.run("embed", "notes")
+    assert wrong_vectors(owner) == []
+
+
+def test_init_changes_pgvectors_dimensions(pgvector, prepared, owner, commands, embedder):
+    prepared(["aaaa"])
+    commands.run("embed", "notes")
+    commands.init("notes", "--text", "title", "body")
+    commands.init("notes", "--text", "body", "--dimensions", 2)
+    embedder.embed = lambda request: vectors(request, lambda text: [1, 2])
+    create(owner, embedder="e")
+    commands.run("embed", "notes")
+    assert one(owner, "SELECT search_vector::real[] FROM notes") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("beside", "cause"),
+    [
+        ("CREATE TABLE heir () INHERITS (notes)", "inherit"),
+        (
+            """CREATE TRIGGER touch BEFORE UPDATE ON notes FOR EACH ROW WHEN (OLD.* IS DISTINCT FROM NEW.*)
+            EXECUTE FUNCTION suppress_redundant_updates_trigger()""",
+            '"touch"',
+        ),
+    ],
+    ids=["heirs", "a dump that would not restore"],
+)
+def test_init_refuses_a_table_that_it_would_spoil(owner, commands, beside, cause):
+    make_notes(owner, [])
+    owner.execute(beside)
+    assert cause in commands.init(*INIT, exit_code=1) and column(owner, COLUMNS) == []
+
+
+def test_an_edit_keeps_only_a_vector_that_its_writer_made(prepared, owner, admin, commands):
+    prepared(["aaaa"])
+    commands.run("embed", "notes")
+    admin.execute("SET session_replication_role = replica")
+    for change, left in (
+        ("body = 'b', search_vector = '{4, 0, 0, 2}'", None),  # Marked as from `embed`.
+        ("body = 'c', search_vector = '{0, 0, 1, 1}'", [0, 0, 1, 1]),
+        ("body = 'a', search_vector = '{0, 0, 1, 1}'", None),
+    ):
+        assert one(admin, f"UPDATE notes SET {change} RETURNING search_vector") == left
+    owner.execute(
+        "ALTER TABLE notes DROP search_vector CASCADE, DROP search_vector_model CASCADE;"
+        " UPDATE notes SET body = 'b'"
+    )
 
 
 def test_odd_names_stay_names(owner, commands, embedder):
@@ -125,7 +182,8 @@ def test_an_edit_while_the_model_works_gets_no_old_vector(prepared, owner, comma
 
     embedder.embed = edit_then_embed
     commands.run("embed", "notes")
-    assert wrong_vectors(owner) == [] and embedder.embedded[-1] == "cccc"
+    assert not wrong_vectors(owner), "the promise is broken"
+    assert embedder.embedded[-1] == "cccc"
 
 
 def test_a_locked_row_is_passed_over(prepared, owner, commands):
@@ -137,13 +195,18 @@ def test_a_locked_row_is_passed_over(prepared, owner, commands):
 
 
 def test_a_bad_row_does_not_stop_the_rest(prepared, owner, commands, embedder, server_log):
-    prepared(["a", f"{SENTINEL} 1", "b", f"{SENTINEL} 2", "c"])
-    owner.execute("ALTER TABLE notes ADD CHECK (id <> 2 OR search_vector IS NULL)")
+    prepared(["a", f"{SENTINEL} 1", "b", f"{SENTINEL} 2", "c", f"{SENTINEL} 3"])
+    owner.execute(
+        """ALTER TABLE notes ADD CHECK (id <> 2 OR search_vector IS NULL);
+        CREATE FUNCTION object() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '%', NEW.body; END $$;
+        CREATE CONSTRAINT TRIGGER object AFTER UPDATE ON notes INITIALLY DEFERRED
+        FOR EACH ROW WHEN (NEW.id = 6) EXECUTE FUNCTION object()"""
+    )
     embedder.embed = lambda request: (
         failure("crash") if f"{SENTINEL} 2" in request["texts"] else vectors
     )(request)
     printed = commands.run("embed", "notes", exit_code=1)
-    assert "2 could not be embedded" in printed and wrong_vectors(owner) == [2, 4]
+    assert "3 could not be embedded" in printed and wrong_vectors(owner) == [2, 4, 6]
     assert SENTINEL not in printed + server_log()
 
 

@@ -114,6 +114,19 @@ def test_a_row_too_large_for_a_tsvector_harms_nothing(prepared, owner, north):
     ]
 
 
+def test_no_text_is_too_large_to_store_in_any_language(owner, commands):
+    make_notes(owner, [])
+    commands.init("notes", "--text", "body", "--language", "french")
+    # Distinct words of the widest letters, whose folding leaves room for accented ones after them.
+    owner.execute(
+        """INSERT INTO notes SELECT 1,
+            (SELECT string_agg(chr(131072 + mod(n * 7919, 40009)), '') FROM generate_series(1, 40000) n)
+            || (SELECT string_agg(' ệ' || translate(n::text, '0123456789', 'ạảấầẩẫậắằẳ'), '')
+                FROM generate_series(1, 40000) n)"""
+    )
+    assert one(owner, "SELECT length(search_words) FROM notes") > 1000
+
+
 def test_a_filter_acts_before_the_limit(prepared, owner, north):
     prepared(["refund refund"] * 150 + ["a refund among other words"], filter_columns=["topic"])
     owner.execute("UPDATE notes SET topic = 'rare' WHERE id = 151")
@@ -179,3 +192,21 @@ def test_a_database_that_is_not_utf8(cluster, admin, database):
         create(latin)
         assert found(latin, "20417") == found(latin, "Zürich") == [1]
         assert one(latin, "SHOW server_encoding") == "LATIN1"
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "questions"),
+    [
+        ("spanish", "Las devoluciones", ["devolución", "DEVOLUCIÓN"]),
+        ("spanish", "La cancelación", ["cancelaciones", "cancelacion"]),
+        ("portuguese", "As devoluções", ["devolução", unicodedata.normalize("NFD", "devolução")]),
+        ("french", "L'achat/annulée<payées>", ["annuler", "payer", "annulee"]),
+    ],
+)
+def test_a_stemmer_that_needs_accents_gets_them(owner, north, commands, language, text, questions):
+    make_notes(owner, [text, "Zürich"])
+    for step in ("parsed", "stored"):
+        if step == "stored":
+            commands.init("notes", "--text", "body", "--language", language)
+        create(owner, language=language)
+        assert [found(north, each) for each in questions] == [[1]] * len(questions)

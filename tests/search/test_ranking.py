@@ -193,3 +193,16 @@ def test_with_real_models(serve, minilm, mini, owner, admin, north, commands):
     commands.run("embed", "notes")
     firsts = [found(north, each)[0] for each in ("when am I reimbursed?", "The Who", "IT")]
     assert firsts == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("kind", "same"),
+    [("numeric", ("1.0", "1.00")), ("citext", ("A", "a")), ("char(3)", ("a", "a "))],
+)
+def test_groups_go_by_the_columns_own_equality(host, admin, owner, north, kind, same):
+    admin.execute("CREATE EXTENSION citext")
+    make_notes(owner, ["fox", "fox"])
+    owner.execute("UPDATE notes SET topic = (%s::text[])[id]", [list(same)])
+    owner.execute(f"ALTER TABLE notes ALTER topic TYPE {kind} USING topic::{kind}")
+    create(owner, group_by="topic")
+    assert found(north, "fox") == [1]

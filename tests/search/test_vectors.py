@@ -107,9 +107,61 @@ def test_another_model_for_a_column_that_the_user_filled(owner, admin, north, em
     assert found(north, "a") == [1]
     embedder.embedder["model"] = "other"
     call(admin, "register_embedder", embedder="other", address=embedder.address)
-    create(owner, vector_column="own", embedder="other")
+    for name in ("other", None, "other"):
+        create(owner, vector_column="own", embedder=name)
     with refused("55000", "another model"):
         search(north, "a")
+
+
+def test_a_view_must_show_each_vectors_model(filled, owner):
+    def through(columns, **options):
+        owner.execute(
+            f"""DROP VIEW IF EXISTS shown;
+            CREATE VIEW shown WITH (security_invoker) AS SELECT id, body, {columns} FROM notes"""
+        )
+        create(owner, source_table="shown", key_columns=["id"], embedder="e", **options)
+
+    with refused("55000", "search_vector_model"):
+        through("search_vector")
+    with refused("55000", "which model"):
+        through("search_vector AS own", vector_column="own")
+    through("search_vector, search_vector_model")
+    assert found(owner, "b")[0] == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE notes DISABLE TRIGGER zz_reset_search_vector",
+        "DROP TRIGGER zz_reset_search_vector ON notes",
+        "CREATE TABLE heir () INHERITS (notes)",
+    ],
+)
+def test_vectors_that_nothing_keeps_up_are_not_searched(filled, owner, north, commands, change):
+    owner.execute(change)
+    with refused("55000", "no trigger"):
+        search(north, "a")
+    assert "no trigger" in commands.run("doctor", exit_code=1)
+
+
+def test_vectors_of_another_text_are_not_searched(filled, owner):
+    with refused("55000", "no trigger"):
+        create(owner, text_columns=["title"], embedder="e")
+
+
+def test_an_index_scan_does_not_hide_another_models_vectors(pgvector, owner, commands, embedder):
+    make_notes(owner, [])
+    commands.init("notes", "--text", "body", "--dimensions", 4)
+    owner.execute(
+        """INSERT INTO notes (id, search_vector, search_vector_model)
+        SELECT n, ARRAY[1, n / 1000.0, 0, 1], 'letters@7' FROM generate_series(1, 2000) n;
+        CREATE INDEX ON notes USING hnsw (search_vector vector_cosine_ops); ANALYZE notes"""
+    )
+    create(owner, embedder="e", approximate=True)
+    assert outcome(search(owner, "a")) == ("fused", "approximate")
+    owner.execute("UPDATE notes SET search_vector_model = 'letters@6' WHERE id = 2000")
+    with refused("55000", "another model"):
+        search(owner, "a")
 
 
 def test_an_index_is_used_only_where_nothing_thins_its_rows(pgvector, owner, north):

@@ -46,6 +46,12 @@ MUTATIONS = {
         "True",
         f"{CHANGES}[metadata]",
     ),
+    "digest_of_an_embedded_text": (
+        f"{ENGINE}/search/filling.py",
+        "(locked.digest pg.= pg.decode(({digests})[locked.n], 'hex'))",
+        "{digests} IS NOT NULL",
+        "tests/search/test_commands.py::test_an_edit_while_the_model_works_gets_no_old_vector",
+    ),
     "bindings": (
         f"{EXTENSION}/detached.py",
         "binding.frozen() != terms.frozen_binding",

@@ -10,7 +10,7 @@ from ..session import Rows, timed_step
 from ..sources.keys import Key
 from ..workers import admission, embedding
 from ..workers.frames import Answer
-from . import keywords, nearest, omissions, placeholders
+from . import groups, keywords, nearest, omissions, placeholders
 from .definition import Branch, Definition, KeywordBranch, SqlBranch, VectorBranch
 from .parameters import Arguments
 from .scans import Scan
@@ -55,8 +55,7 @@ class Branches:
         self.question: str = arguments.get(definition.query_param) or ""
         #: Of the question's words, once a keyword branch has run.
         self.rarities: dict[str, float] | None = None
-        #: By key, the value that each row is grouped by.
-        self.groups: dict[Key, str | None] = {}
+        self.groups: groups.Groups = {}
 
     def run(self) -> list[Outcome]:
         """Each outcome holds only rows that the caller sees: a rank or a count could betray others."""
@@ -68,7 +67,7 @@ class Branches:
         outcomes = [self._run_branch(each) for each in self._definition.branches]
         named = list(dict.fromkeys(key for each in outcomes for key in each.keys))
         sightings = dict(zip(named, self._reader.sight(named, self._scan.group_by), strict=True))
-        self.groups = {seen.key: seen.group for seen in sightings.values() if seen}
+        self.groups = groups.of(self._reader, self._scan.group_by, filter(None, sightings.values()))
         sifted = []
         for outcome in outcomes:
             passed: dict[Key, float | None] = {}

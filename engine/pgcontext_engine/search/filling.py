@@ -15,7 +15,7 @@ from ..sources.rows import Reader
 from ..workers import admission, embedding
 from ..workers.embedding import Vector
 from ..workers.frames import Answer
-from . import retrievers
+from . import nearest, retrievers
 from .definition import Definition, VectorBranch
 
 # A row that is locked is passed over, so this never draws an application into a deadlock.
@@ -52,7 +52,7 @@ class Filler:
         self._binding = retrievers.bind(host, retriever, definition)
         self._reader = Reader(self._binding)
         self._embedder = admission.model(host.definitions, "embedder", self._branch.embedder)
-        self._column = vectors.locate(self._binding, self._branch.column)
+        self._column = nearest.locate(self._binding, self._branch)
 
     def waiting(self, max_keys: int, *, of_other_models: bool) -> Waiting:
         """Rows with no vector are found by an index. Those of other models take a full scan."""
@@ -111,20 +111,13 @@ class Filler:
         return self._write(embedded) if embedded else []
 
     def _require_upkeep(self) -> None:
-        """Without init's trigger, an edit would leave the old text's vector in use."""
-        table, column = self._binding.table, self._column
+        table = self._binding.table
         if table.is_view:
             raise bad_state(
                 f"vectors cannot be written through {table.title}",
                 "Create a search on the table that holds the column, and embed that.",
             )
-        is_reset = set(column.facts.reset_by) == set(self._binding.source.text_columns)
-        if not (column.facts.is_marked and is_reset):
-            raise bad_state(
-                f'no trigger resets column "{column.name}" when just this search\'s text changes',
-                "Run `pgcontext-rerank init` with the same --text columns, --dimensions, and "
-                "--vector-column if the column is your own.",
-            )
+        vectors.require_upkeep(self._binding, self._column)
 
     def _write(self, embedded: list[tuple[Released, Vector]]) -> list[str]:
         binding, column, session = self._binding, self._column, self._host.session
@@ -147,6 +140,8 @@ class Filler:
             digests=parameters.bind_texts([row.digest.hex() for row, _ in embedded]),
         )
         try:
+            # At the commit, a deferred trigger's own message could quote the row.
+            session.run("SET CONSTRAINTS ALL IMMEDIATE", Parameters())
             written = session.run(sql, parameters)
         except DatabaseError as error:
             hint = "Run a plain UPDATE of the column, as this role, to see the cause."

@@ -7,6 +7,7 @@ from ..definitions import Model
 from ..errors import bad_state, invalid
 from ..session import Parameters, qualified
 from ..sources import vectors
+from ..sources.binding import Binding
 from ..sources.keys import Key
 from ..sources.vectors import VectorColumn
 from .definition import VectorBranch
@@ -19,7 +20,7 @@ NEAREST = qualified("""
     WITH seen AS MATERIALIZED ({select}),
     scores AS (SELECT * FROM seen WHERE score pg.<> 'NaN')
     SELECT best.*, some_wait, some_are_foreign
-    FROM (SELECT pg.bool_or(waits), pg.bool_or(is_foreign) FROM seen) flags (some_wait, some_are_foreign)
+    FROM (SELECT pg.bool_or(waits), {are_foreign} FROM seen) flags (some_wait, some_are_foreign)
     LEFT JOIN ({best}) best ON true ORDER BY score DESC, {keys}""")
 
 
@@ -28,10 +29,17 @@ class Neighbours(NamedTuple):
     omission: str | None
 
 
+def locate(binding: Binding, branch: VectorBranch) -> VectorColumn:
+    column = vectors.locate(binding, branch.column)
+    if branch.embedder and column.facts.is_marked:
+        vectors.require_upkeep(binding, column)
+    return column
+
+
 def search(
     scan: Scan, branch: VectorBranch, embedder: Model | None, vector: list[float]
 ) -> Neighbours:
-    column = vectors.locate(scan.reader.binding, branch.column)
+    column = locate(scan.reader.binding, branch)
     length, fits = math.hypot(*vector), column.dimensions in (None, len(vector))
     if not (embedder or (length and fits)):
         raise invalid(
@@ -39,19 +47,25 @@ def search(
             "Give the question's vector, from the model that filled that column.",
         )
     unit, parameters = [each / length for each in vector], Parameters()
-    foreign = column.has_other_size(len(unit))
+    other_model = "false"
     if embedder:
-        foreign += f" OR {column.is_of_other_model(parameters, embedder.identity, branch.model)}"
+        other_model = column.is_of_other_model(parameters, embedder.identity, branch.model)
+    foreign = f"{column.has_other_size(len(unit))} OR {other_model} IS TRUE"
     select = scan.select(
         parameters,
         f"{column.sql} IS NULL AS waits, {column.sql} IS NOT NULL AND ({foreign}) AS is_foreign,"
         f" CASE WHEN NOT ({foreign}) THEN {column.cosine(parameters, unit)} END AS score",
     )
-    settings = {}
+    settings, are_foreign = {}, "pg_catalog.bool_or(is_foreign)"
     if is_approximate := fits and _may_use_index(scan, branch, column):
         select += f" ORDER BY {column.distance(parameters, unit)} LIMIT {scan.limit}"
         settings = _index_settings(scan, column)
-    sql = NEAREST.format(select=select, best=scan.best("scores"), keys=scan.keys)
+        # Another model's vectors are far from the question, so the index scan does not meet them.
+        others = f"{scan.select(parameters, '1')} AND {column.sql} IS NOT NULL AND {other_model}"
+        are_foreign += f" OR EXISTS ({others})"
+    sql = NEAREST.format(
+        select=select, are_foreign=are_foreign, best=scan.best("scores"), keys=scan.keys
+    )
     found, rows = scan.run(sql, parameters, ["some_wait", "some_are_foreign"], settings)
     if rows[0]["some_are_foreign"]:
         raise bad_state(

@@ -1,9 +1,7 @@
 """Running a retriever: its branches, then fusion, then reranking."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .. import limits, values
 from ..definitions import Retriever
@@ -13,18 +11,16 @@ from ..ranking import answers
 from ..ranking.candidates import FUSION_K, Candidate
 from ..ranking.recheck import is_unchanged
 from ..sources import words
-from ..sources.keys import Key
 from ..sources.rows import Reader, Row, filtered
 from . import fusion, keywords, retrievers
 from .branches import Branches, Outcome
 from .definition import Definition, SqlBranch, VectorBranch
+from .groups import few_of_each
 from .parameters import read_arguments
 from .passages import Chooser
 from .results import Choice, Found, Retrieved
 from .scans import ROWS_IN_A_GROUP, Scan
 from .second_stage import SecondStage, every_row_changed, within
-
-Item = TypeVar("Item")
 
 DEFAULT_ROWS = 10
 # Scores are scaled over this many rows of each built-in branch, so pages within it agree.
@@ -99,9 +95,9 @@ def _run(
     outcomes = branches.run()
     chooser = Chooser(_rarities(host, branches) if needs_passages else {})
     fused, groups = _fuse(definition, outcomes), branches.groups
-    fused = _few_of_each(fused, lambda each: each.key, groups, ROWS_IN_A_GROUP)
+    fused = few_of_each(fused, lambda each: each.key, groups, ROWS_IN_A_GROUP)
     ranked = second.apply(reader, fused, chooser)
-    choices = _few_of_each(ranked, lambda each: each.candidate.key, groups, 1)
+    choices = few_of_each(ranked, lambda each: each.candidate.key, groups, 1)
     choices = choices[skip : settings.top_n if settings else None]
     rows, rows_changed = _read_first(reader, choices, count, definition.columns, with_passages)
 
@@ -150,20 +146,6 @@ def _rarities(host: Host, branches: Branches) -> dict[str, float]:
         return branches.rarities
     recipe = words.new_recipe(host.session, None)
     return dict.fromkeys(keywords.terms(host.session, recipe, branches.question), 1.0)
-
-
-def _few_of_each(
-    items: list[Item], key: Callable[[Item], Key], groups: Mapping[Key, str | None], most: int
-) -> list[Item]:
-    """The first `most` of each group. A row with no value to group by stands alone."""
-    kept = []
-    counts: Counter[str | None] = Counter()
-    for item in items:
-        group = groups.get(key(item))
-        counts[group] += 1
-        if group is None or counts[group] <= most:
-            kept.append(item)
-    return kept
 
 
 def _read_first(

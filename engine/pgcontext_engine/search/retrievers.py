@@ -9,10 +9,10 @@ from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, Refusal, bad_state, de
 from ..host import Host
 from ..session import timed_step
 from ..sources import collection as collections
-from ..sources import vectors, words
+from ..sources import words
 from ..sources.binding import Binding
 from ..workers import admission
-from . import keywords, placeholders
+from . import keywords, nearest, placeholders
 from .definition import Definition, KeywordBranch, SqlBranch
 
 # A syntax error, and a statement that is no plain SELECT.
@@ -114,7 +114,7 @@ def _check_names(binding: Binding, definition: Definition) -> None:
             located = words.locate(binding, branch.column, branch.language)
             keywords.terms(host.session, located.recipe, "")
             continue
-        vectors.locate(binding, branch.column)
+        nearest.locate(binding, branch)
         if branch.embedder:
             admission.model(host.definitions, "embedder", branch.embedder)
     if definition.group_by:

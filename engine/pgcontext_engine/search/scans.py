@@ -44,7 +44,7 @@ class Scan(NamedTuple):
         if self.group_by:
             own.append(f"{lookups.column(self.group_by)} AS grouped")
         table, condition = f"{binding.table.sql} {lookups.ALIAS}", self.reader.condition(parameters)
-        return f"SELECT {', '.join(own)}, {outputs} FROM {table} WHERE {condition}"
+        return f"SELECT {', '.join(own)}, {outputs} FROM {table} WHERE ({condition})"
 
     def best(self, scores: str) -> str:
         """The best of a relation that has `names` and `score`. Ties go by key."""

@@ -128,7 +128,7 @@ class DataType(NamedTuple):
     def check_comparable(self, session: Session, field: str) -> None:
         sample = f"SELECT {self.compare('NULL', '<', f'ANY (NULL::{self.name}[])')}"
         if not (self.is_text or self.is_integer or self._runs(session, sample, Parameters())):
-            raise invalid(f"{field} cannot compare type {self.name}", "Filter on another column.")
+            raise invalid(f"{field} cannot compare type {self.name}", "Name another column.")
 
     def spell_out(self, session: Session, texts: Sequence[str]) -> list[str]:
         """What checked texts mean in this session now, in words that mean so in any."""

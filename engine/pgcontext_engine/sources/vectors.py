@@ -22,7 +22,13 @@ DESCRIBE = """
            ARRAY(SELECT DISTINCT attname::text FROM pg_trigger t
                  JOIN pg_depend d ON (classid, objid, refclassid) = (t.tableoid, t.oid, 'pg_class'::regclass)
                  JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
-                 WHERE tgrelid = ANY ($1::oid[]) AND tgname = $4::name AND tgenabled IN ('O', 'A')) AS reset_by,
+                 WHERE tgrelid = ANY ($1::oid[]) AND tgname = $4::name AND tgenabled IN ('O', 'A')
+                   AND attname NOT IN ($2::name, $3::name)
+                   AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = t.tgrelid AND NOT EXISTS (
+                       SELECT FROM pg_trigger
+                       WHERE (tgrelid, tgname) = (inhrelid, t.tgname) AND tgenabled IN ('O', 'A')))) AS reset_by,
+           EXISTS (SELECT FROM pg_trigger
+                   WHERE tgrelid = ANY ($1::oid[]) AND starts_with(tgname, $6::text)) AS is_prepared,
            EXISTS (SELECT FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
                    JOIN pg_opclass c ON c.oid = indclass[0]
                    WHERE indrelid = ANY ($1::oid[]) AND attname = $2::name AND indisvalid
@@ -41,6 +47,8 @@ class Facts(NamedTuple):
     is_marked: bool
     #: The columns whose change sets it to NULL. Empty unless `init` has added its trigger.
     reset_by: list[str]
+    #: Whether `init` has added that trigger for any column of its table.
+    is_prepared: bool
     is_indexed: bool
     #: Whether no policy binds the caller, and there are enough rows for an index to pay.
     is_large_and_open: bool
@@ -82,10 +90,18 @@ class VectorColumn(NamedTuple):
         return f"({count}({self.sql}) OPERATOR(pg_catalog.<>) {size})"
 
     def is_of_other_model(self, parameters: Parameters, identity: str, unmarked: str | None) -> str:
-        """`unmarked` is the model of vectors that carry no mark, if that is known."""
-        mark = lookups.column(model_column(self.name)) if self.facts.is_marked else "NULL"
-        model = f"COALESCE({mark}, {parameters.bind(unmarked or identity)})"
-        return f"({model} OPERATOR(pg_catalog.<>) {parameters.bind(identity)})"
+        """True, or else false or NULL, in a form that an index on the marks can serve.
+
+        `unmarked` is the model of vectors that carry no mark, if that is known.
+        """
+        unmarked_are_others = unmarked not in (None, identity)
+        if not self.facts.is_marked:
+            return str(unmarked_are_others)
+        mark, model = lookups.column(model_column(self.name)), parameters.bind(identity)
+        tests = [f"{mark} OPERATOR(pg_catalog.{sign}) {model}" for sign in "<>"]
+        if unmarked_are_others:
+            tests.append(f"{mark} IS NULL")
+        return f"({' OR '.join(tests)})"
 
 
 def model_column(column: str) -> str:
@@ -110,8 +126,8 @@ def holds_vectors(kind: DataType) -> bool:
 
 def facts(session: Session, table: Table, column: str) -> Facts:
     names = column, model_column(column), trigger_name(column)
-    asked = DESCRIBE, "oid[] name name name int8", table.table_oids, *names, WORTH_AN_INDEX
-    return Facts(**catalog_step(session, lambda: session.query(*asked))[0])
+    asked = DESCRIBE, "oid[] name name name int8 text", table.table_oids, *names, WORTH_AN_INDEX
+    return Facts(**catalog_step(session, lambda: session.query(*asked, trigger_name("")))[0])
 
 
 def locate(binding: Binding, column: str | None) -> VectorColumn:
@@ -130,5 +146,23 @@ def locate(binding: Binding, column: str | None) -> VectorColumn:
             f'{table.title} lacks the column "{model_column(name)}"',
             "Select it beside the vector. It says which model each vector is from.",
         )
+    if table.is_view and found.is_prepared and not found.is_marked:
+        raise bad_state(
+            f'{table.title} does not show which model filled "{name}"',
+            "Select the columns that init added, under their own names.",
+        )
     typmod = table.pin(name).typmod
     return VectorColumn(name, kind, typmod if typmod > 0 else None, found)
+
+
+def require_upkeep(binding: Binding, column: VectorColumn) -> None:
+    """Without init's trigger, an edit would leave the old text's vector in use."""
+    reset_by = set(column.facts.reset_by)
+    # A view may give its table's columns other names, or add text of its own.
+    fits = reset_by if binding.table.is_view else reset_by == set(binding.source.text_columns)
+    if not (column.facts.is_marked and fits):
+        raise bad_state(
+            f'no trigger resets column "{column.name}" when just this search\'s text changes',
+            "Run `pgcontext-rerank init` with the same --text columns, --dimensions, and "
+            "--vector-column if the column is your own.",
+        )

@@ -27,6 +27,14 @@ MARKS = (
 UNSPACED = (
     r"[\u3005\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f]"
 )
+ACCENTED = r"\u00c0-\u024f\u1e00-\u1eff"
+# Matches every run of characters. Its group is a Latin word with an accent, and what ends that.
+ACCENTED_WORD = rf"([A-Za-z]*[{ACCENTED}][A-Za-z{ACCENTED}]*.?)|[A-Za-z]+|[^A-Za-z{ACCENTED}]+"
+ACCENTED_CHARS = 20_000
+STEMMED_WITHOUT_ACCENTS = ("english", "simple")
+
+#: Functions, innermost first, each with its arguments after the text.
+Steps = list[tuple[str, str]]
 
 DESCRIBE = """
     SELECT col_description(attrelid, attnum) AS comment,
@@ -47,8 +55,8 @@ class Recipe(NamedTuple):
     folding: int | None
     is_unicode: bool
 
-    def folding_steps(self) -> list[tuple[str, str]]:
-        """Functions, innermost first, each with its arguments after the text."""
+    def foldings(self) -> list[Steps]:
+        """Each gives a text to parse. A row's words are those of them all."""
         # Past this length, a tsvector could be too large, and fail the user's INSERT.
         cut = "left", str(limits.SEARCHED_CHARS)
         # The parser would keep these within one word, or drop what stands between < and >.
@@ -57,8 +65,8 @@ class Recipe(NamedTuple):
             ("regexp_replace", r"$$([A-Za-z])\.(?=[A-Za-z])$$, $$\1 $$, 'g'"),
         ]
         if not self.is_unicode:
-            return [cut, *split]
-        return [
+            return [[cut, *split]]
+        plain = [
             cut,
             ("pg_catalog.normalize", "'NFKD'"),
             ("regexp_replace", rf"$${MARKS}$$, $$\1$$, 'g'"),
@@ -69,15 +77,27 @@ class Recipe(NamedTuple):
             ("regexp_replace", rf"$${UNSPACED}$$, $$\& \& \&$$, 'g'"),
             cut,
         ]
+        if self.language in STEMMED_WITHOUT_ACCENTS:
+            return [plain]
+        # Other stemmers know an ending by its accents, so those words are also parsed with them.
+        accented = [
+            cut,
+            ("pg_catalog.normalize", "'NFKC'"),
+            ("regexp_replace", rf"$${ACCENTED_WORD}$$, $$\1$$, 'g'"),
+            *split,
+            ("left", str(ACCENTED_CHARS)),
+        ]
+        return [plain, accented]
 
     def sql(self, parameters: Parameters, text: str) -> str:
-        if self.folding:
-            text = f'({text} COLLATE pg_catalog."C")'
-            for function, arguments in self.folding_steps():
-                text = f"pg_catalog.{function.removeprefix('pg_catalog.')}({text}, {arguments})"
         language = self.language if "." in self.language else f"pg_catalog.{self.language}"
-        config = parameters.bind(language, "pg_catalog.regconfig")
-        return f"pg_catalog.to_tsvector({config}, {text})"
+        config, parsed = parameters.bind(language, "pg_catalog.regconfig"), []
+        for steps in self.foldings() if self.folding else [[]]:
+            folded = f'({text} COLLATE pg_catalog."C")'
+            for function, arguments in steps:
+                folded = f"pg_catalog.{function.removeprefix('pg_catalog.')}({folded}, {arguments})"
+            parsed.append(f"pg_catalog.to_tsvector({config}, {folded})")
+        return f"({' OPERATOR(pg_catalog.||) '.join(parsed)})"
 
     @property
     def comment(self) -> str:

@@ -110,9 +110,9 @@ def _with_language(binding: Binding, search: Search) -> Search:
 
 def _unmarked_model(host: Host, search: Search, earlier: Any) -> str | None:
     """Vectors with no mark stay those of the model that the search first had."""
-    if search.embedder is None:
-        return None
     for branch in earlier["branches"] if earlier else []:
         if "model" in branch and branch.get("column") == search.vector_column:
             return str(branch["model"])
+    if search.embedder is None:
+        return None
     return admission.model(host.definitions, "embedder", search.embedder).identity
