@@ -61,6 +61,9 @@ bench:
 	@tools/setup.sh $(VENV)-torch bench
 	$(VENV)-torch/bin/python -m bench.speed "$(SCIFACT)" --chart docs/speed.svg
 	$(VENV)-torch/bin/python -m bench.quality "$(SCIFACT)"
+	$(VENV)-torch/bin/python -m bench.search "$(SCIFACT)" --peer --chart docs/search.svg
+	$(VENV)-torch/bin/python -m bench.embedding "$(SCIFACT)"
+	$(VENV)-torch/bin/python -m bench.scale "$(SCIFACT)"
 
 lint:
 	$(VENV)/bin/ruff check

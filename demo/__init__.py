@@ -1,1 +1,1 @@
-"""`make demo`: two tenants, one real model, a throwaway cluster."""
+"""`make demo`: two tenants, real models, a throwaway cluster."""

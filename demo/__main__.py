@@ -9,26 +9,24 @@ from typing import Any
 
 import click
 import psycopg
+from psycopg import sql
 
 from tools import models
 from tools.cluster import Cluster, throwaway
+from tools.front import COMMAND, serving_http
 
 Connection = psycopg.Connection[Any]
 
 HERE = Path(__file__).parent
 QUESTION = "how long does it take to get my money back?"
-SEARCH = """\
-SELECT id FROM articles, pgcontext.any_words('english', %(question)s) query
-        WHERE words @@ query ORDER BY ts_rank(words, query, 1) DESC LIMIT 20"""
-RERANK = f"""\
-SELECT a.title, r.score, r.input_rank
-FROM pgcontext.rerank('articles', 'text', %(question)s, ARRAY(
-        {SEARCH}
-     ), 'minilm') r
-JOIN articles a ON a.id = r.key ORDER BY r.rank"""
-PREPARE = f"""
-    SELECT pgcontext.prepare_semantic_rerank('articles', 'text', %(question)s, to_jsonb(ARRAY({SEARCH})),
-        %(model)s, 1, ttl_millis => 60000, allow_partial => true)::text"""
+IN_OTHER_WORDS = "when am I reimbursed?"
+INIT = "init articles --text title body --dimensions 384 --apply"
+CREATE = """SELECT pgcontext.create_search('help', 'articles', ARRAY['title', 'body'],
+    embedder => 'mini', reranker => 'minilm');"""
+SEARCH = "SELECT rank, passage FROM pgcontext.search('help', %s, top_n => 2);"
+PREPARE = """
+    SELECT pgcontext.prepare_semantic_rerank('help', 'text', %s, (SELECT jsonb_agg(id) FROM articles),
+        %s, 1, ttl_millis => 60000, allow_partial => true)::text"""
 
 
 def heading(text: str) -> None:
@@ -42,20 +40,44 @@ def as_shop(cluster: Cluster, shop: str) -> Iterator[Connection]:
         yield connection
 
 
-def show_orders(cluster: Cluster, shop: str) -> None:
+def create_search(cluster: Cluster, admin: Connection, address: str) -> None:
+    def run(arguments: str) -> None:
+        click.echo(f"$ pgcontext-rerank {arguments}")
+        command = [COMMAND, *arguments.split(), "--dsn", cluster.dsn()]
+        subprocess.run(command, check=True, capture_output=True)
+
+    heading("Two shops share a table under a policy. Its owner makes a search of it:")
+    admin.execute("SELECT pgcontext.register_reranker('minilm', %s)", [address])
+    admin.execute("SELECT pgcontext.register_embedder('mini', %s)", [address])
+    run(INIT)
+    click.echo(CREATE)
+    admin.execute(CREATE)
+    run("embed help")
+
+
+def ask(cluster: Cluster, shop: str, question: str) -> None:
+    click.echo(f"  As role {shop}:")
     with as_shop(cluster, shop) as connection:
-        after = connection.execute(RERANK, {"question": QUESTION}).fetchall()
-    before = sorted(after, key=lambda row: row[2])
-    heading(f"{'As role ' + shop + ': full-text search':36}After reranking")
-    for rank, (old, (title, score, _)) in enumerate(zip(before, after, strict=True), 1):
-        click.echo(f"  {rank}. {old[0]:31}{rank}. {title:20}{score:.4f}")
+        for rank, passage in connection.execute(SEARCH, [question]):
+            title, body = passage.split("\n", 1)
+            click.echo(f"    {rank}. {title}: {body}")
+
+
+def show_searches(cluster: Cluster) -> None:
+    heading("Both shops ask the same, and each gets only its own rows:")
+    click.echo(SEARCH % sql.quote(QUESTION))
+    for shop in ("bikes", "books"):
+        ask(cluster, shop, QUESTION)
+    heading("A row need share no word with the question:")
+    click.echo(SEARCH % sql.quote(IN_OTHER_WORDS))
+    ask(cluster, "bikes", IN_OTHER_WORDS)
 
 
 def show_a_withdrawal(cluster: Cluster, admin: Connection, manifest: Path) -> None:
     heading("Step by step, with a row withdrawn while the worker scores")
     with as_shop(cluster, "bikes") as bikes:
-        ((envelope,),) = bikes.execute(PREPARE, {"question": QUESTION, "model": models.MINILM})
-        click.echo("  prepare    released the text of the bike shop's candidates")
+        ((envelope,),) = bikes.execute(PREPARE, [QUESTION, models.MINILM])
+        click.echo("  prepare    released the text of the bike shop's rows")
         command = [*models.WORKER, "score", "--manifest", str(manifest)]
         line = subprocess.check_output(command, input=envelope, encoding="utf-8")
         click.echo("  worker     scored them, with no access to the database")
@@ -63,15 +85,13 @@ def show_a_withdrawal(cluster: Cluster, admin: Connection, manifest: Path) -> No
         click.echo('  meanwhile  another session moved "Refunds" out of that shop')
         ((result,),) = bikes.execute("SELECT pgcontext.finalize_worker_line(%s)", [line])
     titles = dict(admin.execute("SELECT id::text, title FROM articles"))
-    returned = ", ".join(titles[row["source_key"]] for row in result["results"])
+    returned = ", ".join(titles[row["source_key"]] for row in result["results"][:3])
     click.echo(f"  finalize   {result['status']}: {returned}")
     admin.execute("UPDATE articles SET shop = 'bikes' WHERE shop = 'archive'")
 
 
 def keep_console_running(cluster: Cluster, admin: Connection) -> None:
     import jwt
-
-    from tools.front import serving_http
 
     admin.execute((HERE / "console.sql").read_bytes())
     secret = secrets.token_urlsafe(32)
@@ -88,18 +108,16 @@ def keep_console_running(cluster: Cluster, admin: Connection) -> None:
 @click.option("--console", is_flag=True, help="Afterwards, keep the console running.")
 def main(console: bool) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the cluster is removed.
-    click.echo(f"Using {models.MINILM}, and a throwaway cluster in /tmp.")
-    manifest = models.imported()
+    click.echo(f"Using {models.EMBEDDER}, {models.MINILM}, and a throwaway cluster.")
+    reranker, embedder = models.imported(), models.imported(models.EMBEDDER)
     with throwaway() as cluster, cluster.connect() as admin:
         admin.execute((HERE / "shops.sql").read_bytes())
         address = f"unix:{cluster.folder}/worker.sock"
-        with models.serving(address, cluster.folder / "worker.log", "--manifest", manifest):
-            admin.execute("SELECT pgcontext.register_reranker('minilm', %s)", [address])
-            heading(f'Two shops ask "{QUESTION}" with the same query:')
-            click.echo(RERANK.replace("%(question)s", "$1"))
-            for shop in ("bikes", "books"):
-                show_orders(cluster, shop)
-            show_a_withdrawal(cluster, admin, manifest)
+        manifests = "--manifest", reranker, "--manifest", embedder
+        with models.serving(address, cluster.folder / "worker.log", *manifests):
+            create_search(cluster, admin, address)
+            show_searches(cluster)
+            show_a_withdrawal(cluster, admin, reranker)
             if console:
                 keep_console_running(cluster, admin)
             else:

@@ -7,8 +7,7 @@ CREATE TABLE articles (
     id    bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     shop  text NOT NULL,
     title text NOT NULL,
-    body  text NOT NULL,
-    words tsvector GENERATED ALWAYS AS (to_tsvector('english', title || ' ' || body)) STORED
+    body  text NOT NULL
 );
 ALTER TABLE articles ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_shop ON articles USING (shop = current_user);
@@ -25,6 +24,3 @@ INSERT INTO articles (shop, title, body) VALUES
     ('books', 'Books about money', 'Our long list of guides will help you get more from your money.'),
     ('books', 'Returns', 'Post the book to us, and your money is refunded in about two weeks.'),
     ('books', 'Gift wrapping', 'Wrapping is free, and takes no extra time.');
-
-SELECT pgcontext.create_collection('articles', 'articles');
-SELECT pgcontext.register_semantic_rerank_source('articles', 'text', ARRAY['title', 'body']);

@@ -15,13 +15,18 @@ services:
     build: &worker {context: .., dockerfile: deploy/Dockerfile, target: worker}
     entrypoint: [sh, -c]
     command:
-      - test -e /models/minilm/manifest.json ||
-        pgcontext-worker import cross-encoder/ms-marco-MiniLM-L6-v2 --out /models/minilm
+      - test -e /models/mini/manifest.json || {
+        pgcontext-worker import cross-encoder/ms-marco-MiniLM-L6-v2 --out /models/minilm &&
+        pgcontext-worker import sentence-transformers/all-MiniLM-L6-v2 --out /models/mini; }
     volumes: [models:/models]
 
   worker:
     build: *worker
-    command: [serve, --manifest, /models/minilm/manifest.json, --listen, "unix:/run/pgcontext/worker.sock"]
+    command:
+      - serve
+      - --manifest=/models/minilm/manifest.json
+      - --manifest=/models/mini/manifest.json
+      - --listen=unix:/run/pgcontext/worker.sock
     network_mode: none
     restart: unless-stopped
     stop_grace_period: 70s

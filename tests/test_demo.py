@@ -7,7 +7,11 @@ import httpx
 from tools.cluster import ROOT
 
 
-def test_demo_with_its_console(minilm):
+def words(text):
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def test_demo_with_its_console(minilm, mini):
     command = [sys.executable, "-m", "demo", "--console"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as demo:
         try:
@@ -27,8 +31,9 @@ def test_demo_with_its_console(minilm):
         finally:
             demo.terminate()
     assert demo.returncode == 0
-    assert answer.json()["rows"][0]["columns"]["title"] == "Returns"
-    firsts = re.findall(r"1\. (\S.*?)  +1\. (\S.*?)  ", shown)
-    assert [after for _, after in firsts] == ["Refunds", "Returns"]
-    assert all(before != after for before, after in firsts)
+    assert answer.json()["rows"][0]["passage"].startswith("Returns")
+    firsts = re.findall(r"1\. (.*?): (.*)", shown)
+    assert [title for title, _ in firsts] == ["Refunds", "Returns", "Refunds"]
+    question = re.findall(r"search\('help', '(.*)'", shown)[-1]
+    assert not words(question) & words(" ".join(firsts[-1]))
     assert "Refunds" not in re.search(r"partial_reranked: .*", shown)[0]

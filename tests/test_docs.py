@@ -18,9 +18,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.fixture
-def reader(serve, minilm, tmp_path, monkeypatch):
+def reader(serve, minilm, mini, tmp_path, monkeypatch):
     places = {
-        "unix:/run/pgcontext/worker.sock": serve(minilm).address,
+        "unix:/run/pgcontext/worker.sock": serve(minilm, "--manifest", mini).address,
         "/opt/pgcontext/models/minilm/manifest.json": minilm,
     }
     with reading(ROOT, tmp_path, places, monkeypatch) as someone:
@@ -29,6 +29,7 @@ def reader(serve, minilm, tmp_path, monkeypatch):
 
 def test_readme_and_the_pages_that_build_on_it(reader):
     assert reader.results[-1][0] == (1, "Your money is refunded within five working days.")
+    assert re.search(r"^ *1 +2 .* is refunded", reader.output, re.MULTILINE)
     assert "ok    reranker minilm" in reader.follow("install.md").output
     assert reader.follow("python.md").names["result"].keys == ["2", "1"]
     *_, listed, ((answer,),) = reader.follow("retrievers.md").results
@@ -45,10 +46,23 @@ def test_readme_and_the_pages_that_build_on_it(reader):
         reader.follow(page)
     assert sorted(path.parent.name for path in reader.folder.glob("models/*/manifest.json")) == [
         "cohere",
+        "openai",
         "tei",
         "tiny",
     ]
-    assert reader.follow("operations.md").results[-1] == [("body", ["answer"], True)]
+    assert reader.follow("operations.md").results[-1] == [("text", ["answer"], True)]
+
+
+def test_search(reader):
+    *_, by_meaning, by_words, ((fetched,),) = reader.follow("search.md").results
+    assert by_meaning[0] == (
+        1,
+        "1",
+        {"title": "Refunds"},
+        "Refunds\nRefunds are paid within five days.",
+    )
+    assert (by_words, fetched["text"]) == ([("2",), ("1",)], "Refunds are paid")
+    assert "five days" in reader.output and "month" not in reader.output
 
 
 def test_recipes(reader):

@@ -1,0 +1,187 @@
+"""Quality and latency of `search` at default settings, as a role that a policy binds.
+
+With --peer, also the usual stack in the same run.
+"""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import psycopg
+
+from pgcontext_rerank.evaluation import metrics
+from tools import models
+from tools.cluster import Cluster, throwaway
+from tools.front import COMMAND
+
+from .data import Data, folder_argument
+
+Ranker = Callable[[str], list[str]]
+
+# Another tenant has a copy of some rows, which would spoil the figures if they ever came back.
+TABLE = """
+    CREATE EXTENSION pgcontext_rerank CASCADE; CREATE ROLE reader LOGIN;
+    CREATE TABLE papers (id text PRIMARY KEY, tenant text NOT NULL DEFAULT 'reader', title text, body text);
+    CREATE INDEX ON papers (tenant);
+    ALTER TABLE papers ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY own ON papers USING (tenant = current_user);
+    GRANT SELECT ON papers TO reader"""
+OTHER_TENANT = """
+    INSERT INTO papers (id, tenant, title, body, search_vector, search_vector_model)
+    SELECT 'other ' || id, 'other', title, body, search_vector, search_vector_model
+    FROM papers WHERE mod(hashtext(id), 5) = 0"""
+CREATE = (
+    "SELECT pgcontext.create_search(%s, 'papers', '{title, body}', embedder => %s, reranker => %s)"
+)
+AS_AN_ARRAY = """
+    CREATE TABLE plain (LIKE papers INCLUDING ALL);
+    ALTER TABLE plain DROP search_vector_model, ALTER search_vector TYPE real[], ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY own ON plain USING (tenant = current_user); GRANT SELECT ON plain TO reader;
+    INSERT INTO plain (id, tenant, title, body, search_vector)
+    SELECT id, tenant, title, body, search_vector FROM papers;
+    SELECT pgcontext.create_search('plain', 'plain', '{title, body}', embedder => 'mini', reranker => 'minilm')"""
+# By name, the embedder and the reranker. Those with no embedder are made before there are vectors.
+SEARCHES = {
+    "Keywords": (None, None),
+    "Keywords, reranked": (None, "minilm"),
+    "Keywords and vectors": ("mini", None),
+    "Keywords and vectors, reranked": ("mini", "minilm"),
+}
+WHOLE, PEER = "Keywords and vectors, reranked", "The usual stack"
+WITHOUT_PGVECTOR = "The same, without pgvector"
+# Where these points' labels go, so that none overprint.
+LABELS = {
+    WHOLE: ((4, 7), "right"),
+    WITHOUT_PGVECTOR: ((8, -3), "left"),
+    "Keywords and vectors": ((-8, -3), "right"),
+}
+# The peer's threads spin for a while after its work.
+PAUSE_SECONDS = 0.05
+
+
+class Figures(NamedTuple):
+    ndcg: float
+    millis: float
+
+
+def search(reader: psycopg.Connection[Any], name: str, question: str) -> list[str]:
+    rows = reader.execute("SELECT key, status FROM pgcontext.search(%s, %s)", [name, question])
+    keys, statuses = [], set()
+    for key, status in rows:
+        keys.append(key)
+        statuses.add(status)
+    assert statuses <= {"fused", "reranked"}, statuses
+    return keys
+
+
+def has_pgvector(cluster: Cluster) -> bool:
+    return (cluster.installation.extensions / "vector.control").exists()
+
+
+def run_command(cluster: Cluster, *arguments: str) -> None:
+    subprocess.run([COMMAND, *arguments, "--dsn", cluster.dsn()], check=True, capture_output=True)
+
+
+def embed(cluster: Cluster) -> None:
+    run_command(cluster, "embed", "s3")
+
+
+@contextmanager
+def searches(data: Data) -> Iterator[Cluster]:
+    """A cluster with a worker, and SEARCHES as s0 to s3. No row has a vector yet."""
+    manifests = [f"--manifest={models.imported(each)}" for each in (models.MINILM, models.EMBEDDER)]
+    with throwaway() as cluster, cluster.connect() as admin:
+        admin.execute(TABLE)
+        if has_pgvector(cluster):
+            admin.execute("CREATE EXTENSION vector")
+        with admin.cursor().copy("COPY papers (id, title, body) FROM STDIN") as copy:
+            for key, (title, body) in data.corpus.items():
+                copy.write_row((key, title, body))
+        address = f"unix:{cluster.folder}/worker"
+        with models.serving(address, cluster.folder / "worker.log", *manifests):
+            admin.execute("SELECT pgcontext.register_reranker('minilm', %s)", [address])
+            admin.execute("SELECT pgcontext.register_embedder('mini', %s)", [address])
+            for number, (embedder, reranker) in enumerate(SEARCHES.values()):
+                more = ["--dimensions", "384"] if embedder else []
+                run_command(cluster, "init", "papers", "--text", "title", "body", *more, "--apply")
+                admin.execute(CREATE, [f"s{number}", embedder, reranker])
+            yield cluster
+
+
+def measure(rankers: dict[str, Ranker], data: Data) -> dict[str, Figures]:
+    """They take turns query by query, so that a slow moment hurts all alike."""
+    trials: dict[str, list[Figures]] = {name: [] for name in rankers}
+    for query in data.queries:
+        for name, rank in rankers.items():
+            started = time.perf_counter()
+            keys = rank(query.text)
+            millis = (time.perf_counter() - started) * 1000
+            trials[name].append(Figures(metrics.measure(keys, query.grades)["ndcg"], millis))
+            time.sleep(PAUSE_SECONDS if name == PEER else 0)
+    return {
+        name: Figures(
+            statistics.fmean(each.ndcg for each in found),
+            statistics.median(each.millis for each in found),
+        )
+        for name, found in trials.items()
+    }
+
+
+def draw(figures: dict[str, Figures], path: Path) -> None:
+    from matplotlib import pyplot, ticker
+
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "search", "font.size": 10}
+    figure, axes = pyplot.subplots(figsize=(7, 3.6), layout="constrained")
+    for name, (ndcg, millis) in figures.items():
+        axes.scatter(millis, ndcg, color="#777777" if name == PEER else "#1f6feb")
+        offset, side = LABELS.get(name, ((0, -14), "center"))
+        axes.annotate(name, (millis, ndcg), offset, textcoords="offset points", ha=side)
+    axes.set(xscale="log", xlabel="Median milliseconds a search", ylabel="nDCG@10")
+    axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+    axes.margins(0.2, 0.2)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
+
+
+@click.command(help=__doc__)
+@folder_argument
+@click.option("--peer", is_flag=True, help="This needs the extra bench.")
+@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--only", type=click.Choice(list(SEARCHES)), help="Measure just this search.")
+def main(folder: Path, peer: bool, chart: Path | None, only: str | None) -> None:
+    data = Data(folder)
+    with searches(data) as cluster, cluster.connect(user="reader") as reader:
+        embed(cluster)
+        with cluster.connect() as admin:
+            for statement in (OTHER_TENANT, AS_AN_ARRAY, "VACUUM ANALYZE"):
+                admin.execute(statement)
+        rankers: dict[str, Ranker] = {
+            name: partial(search, reader, f"s{number}") for number, name in enumerate(SEARCHES)
+        }
+        if has_pgvector(cluster):
+            rankers[WITHOUT_PGVECTOR] = partial(search, reader, "plain")
+        if only:
+            rankers = {only: rankers[only]}
+        if peer:
+            from .usual_stack import UsualStack
+
+            rankers[PEER] = UsualStack(data).search
+        figures = measure(rankers, data)
+    for name, (ndcg, millis) in figures.items():
+        click.echo(f"{name:32} nDCG@10 {ndcg:.3f}   median {millis:.0f} ms")
+    if peer and WHOLE in figures:
+        click.echo(
+            f"A whole search is {figures[PEER].millis / figures[WHOLE].millis:.1f} times as quick"
+        )
+    if chart:
+        draw(figures, chart)
+
+
+if __name__ == "__main__":
+    main()
