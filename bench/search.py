@@ -59,7 +59,7 @@ WITHOUT_PGVECTOR = "The same, without pgvector"
 LABELS = {
     WHOLE: ((4, 7), "right"),
     WITHOUT_PGVECTOR: ((8, -3), "left"),
-    "Keywords and vectors": ((-8, -3), "right"),
+    "Keywords, reranked": ((8, -3), "left"),
 }
 # The peer's threads spin for a while after its work.
 PAUSE_SECONDS = 0.05
