@@ -80,10 +80,6 @@ def search(reader: psycopg.Connection[Any], name: str, question: str) -> list[st
     return keys
 
 
-def has_pgvector(cluster: Cluster) -> bool:
-    return (cluster.installation.extensions / "vector.control").exists()
-
-
 def run_command(cluster: Cluster, *arguments: str) -> None:
     subprocess.run([COMMAND, *arguments, "--dsn", cluster.dsn()], check=True, capture_output=True)
 
@@ -98,7 +94,7 @@ def searches(data: Data) -> Iterator[Cluster]:
     manifests = [f"--manifest={models.imported(each)}" for each in (models.MINILM, models.EMBEDDER)]
     with throwaway() as cluster, cluster.connect() as admin:
         admin.execute(TABLE)
-        if has_pgvector(cluster):
+        if cluster.installation.has_pgvector:
             admin.execute("CREATE EXTENSION vector")
         with admin.cursor().copy("COPY papers (id, title, body) FROM STDIN") as copy:
             for key, (title, body) in data.corpus.items():
@@ -164,7 +160,7 @@ def main(folder: Path, peer: bool, chart: Path | None, only: str | None) -> None
         rankers: dict[str, Ranker] = {
             name: partial(search, reader, f"s{number}") for number, name in enumerate(SEARCHES)
         }
-        if has_pgvector(cluster):
+        if cluster.installation.has_pgvector:
             rankers[WITHOUT_PGVECTOR] = partial(search, reader, "plain")
         if only:
             rankers = {only: rankers[only]}

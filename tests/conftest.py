@@ -77,7 +77,7 @@ def admin(connect):
 
 @pytest.fixture
 def pgvector(cluster, admin):
-    if not (cluster.installation.extensions / "vector.control").exists():
+    if not cluster.installation.has_pgvector:
         pytest.skip("pgvector is not installed; `make test-17` has it")
     admin.execute("CREATE EXTENSION vector")
 

@@ -80,6 +80,10 @@ class Installation:
         )
         return done.returncode, done.stdout
 
+    @property
+    def has_pgvector(self) -> bool:
+        return (self.extensions / "vector.control").exists()
+
 
 class Cluster:
     """A server that listens only on a Unix socket in its own folder."""

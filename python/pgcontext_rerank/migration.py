@@ -91,8 +91,7 @@ class Migration:
         self._has_policies, generated, self._pgvector_schema, self._could_have_pgvector = facts[:4]
         self._has_heirs = facts[4]
         for name in wishes.text_columns:
-            if not datatypes.of_column(self._session, self._table.pin(name)).is_text:
-                raise bad_column(f'column "{name}" is not of a text type', "Use text or varchar.")
+            datatypes.require_text(self._session, name, self._table.pin(name))
             if name in generated:
                 hint = "Name the columns that it is made from."
                 raise bad_column(f'column "{name}" is itself generated', hint)

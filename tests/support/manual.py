@@ -29,7 +29,7 @@ class Reader:
     def __init__(self, root, server, folder, places):
         self.root = root
         self.connection = server.connect()
-        self.has_pgvector = (server.installation.extensions / "vector.control").exists()
+        self.has_pgvector = server.installation.has_pgvector
         self.folder, self.places, self.names = folder, places, {}
         self.results, self.output = [], ""
 

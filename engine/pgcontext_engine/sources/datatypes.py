@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .. import limits
 from ..definitions import Pin
-from ..errors import DENIED, DatabaseError, invalid
+from ..errors import DENIED, DatabaseError, bad_column, invalid
 from ..session import Parameters, Session, catalog_step
 
 FIRST_USER_OID = 16384
@@ -190,3 +190,8 @@ def _is_bigint(text: str) -> bool:
     if not (digits.isascii() and digits.isdigit() and len(digits) < 100):
         return False
     return -limits.INT64 - 1 <= int(text) <= limits.INT64
+
+
+def require_text(session: Session, column: str, pin: Pin) -> None:
+    if not of_column(session, pin).is_text:
+        raise bad_column(f'column "{column}" is not of a text type', "Use text or varchar.")

@@ -156,8 +156,7 @@ def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> li
 def _pinned_source(host: Host, collection: Collection, table: Table, source: Source) -> Source:
     names = list(source.text_columns)
     for name in names:
-        if not datatypes.of_column(host.session, table.pin(name)).is_text:
-            raise bad_column(f'column "{name}" is not of a text type', "Use text or varchar.")
+        datatypes.require_text(host.session, name, table.pin(name))
     if version := source.version_column:
         if not datatypes.of_column(host.session, table.pin(version)).is_integer:
             raise bad_column(f'column "{version}" is not of an integer type', "Use a bigint.")
