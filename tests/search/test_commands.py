@@ -1,9 +1,11 @@
 """The commands init, embed and search."""
 
 import json
+import os
+import pty
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -164,6 +166,35 @@ def test_embed_fills_each_row_once(prepared, owner, commands, embedder):
     )
     assert "Embedded 1 rows" in commands.run("embed", "notes")
     assert wrong_vectors(owner) == [] and "FAIL" not in commands.run("doctor")
+
+
+def test_embed_keeps_up_a_users_own_column(owner, commands, embedder):
+    make_notes(owner, ["aaaa", "bbbb"])
+    owner.execute(
+        "ALTER TABLE notes ADD own real[]; UPDATE notes SET own = '{9, 0, 0, 1}' WHERE id = 1"
+    )
+    create(owner, vector_column="own", embedder="e")
+    assert "--vector-column" in commands.run("embed", "notes", exit_code=1)
+    commands.init(*INIT, "--vector-column", "own")
+    commands.run("embed", "notes")
+    assert column(owner, "SELECT own FROM notes ORDER BY id") == [[9, 0, 0, 1], letters("bbbb")]
+    owner.execute("UPDATE notes SET body = 'cc' WHERE id = 1")
+    commands.run("embed", "notes")
+    assert one(owner, "SELECT own FROM notes WHERE id = 1") == letters("cc")
+
+
+def test_embed_shows_its_progress_on_a_terminal(prepared, commands, monkeypatch):
+    prepared(["a"] * 100)
+    monkeypatch.setenv("TERM", "xterm")
+    screen, terminal = pty.openpty()
+    shown = b""
+    with subprocess.Popen([COMMAND, "embed", "notes", "--dsn", commands.dsn()], stderr=terminal):
+        os.close(terminal)
+        with suppress(OSError):  # That is how a terminal ends.
+            while part := os.read(screen, 4096):
+                shown += part
+    os.close(screen)
+    assert b"Embedding" in shown and b"100%" in shown
 
 
 def test_a_blank_row_does_not_wait_and_is_near_to_nothing(prepared, north, commands):
