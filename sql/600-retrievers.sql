@@ -67,7 +67,8 @@ COMMENT ON FUNCTION pgcontext.list_retrievers IS 'One page of search_retrievers,
 
 CREATE OR REPLACE FUNCTION pgcontext.describe_retriever(retriever text)
 RETURNS jsonb LANGUAGE plpython3u STABLE AS @python(listings.describe_retriever);
-COMMENT ON FUNCTION pgcontext.describe_retriever IS 'One row of the view pgcontext.retrievers, as JSON.';
+COMMENT ON FUNCTION pgcontext.describe_retriever IS
+    'One row of the view pgcontext.retrievers as JSON, with its table, its key and its filter keys.';
 
 CREATE OR REPLACE FUNCTION pgcontext._register_retriever(text, jsonb)
 RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(setup.retrievers.register);
@@ -108,3 +109,14 @@ RETURN pgcontext._retrieve(
     retriever, pgcontext._bounded(args, 'args'), max_rows, pgcontext._bounded(filter, 'filter'),
     timeout_millis, revision, rerank, rerank_depth, require_row_security);
 COMMENT ON FUNCTION pgcontext.retrieve IS 'Runs a retriever as the caller: its branches, fusion, then reranking.';
+
+CREATE OR REPLACE FUNCTION pgcontext._ask_bounded(text, jsonb, jsonb, jsonb)
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(searching.ask);
+COMMENT ON FUNCTION pgcontext._ask_bounded IS 'Internal. See _ask.';
+
+CREATE OR REPLACE FUNCTION pgcontext._ask(retriever text, args jsonb, filter jsonb, options jsonb)
+RETURNS jsonb LANGUAGE sql VOLATILE
+RETURN pgcontext._ask_bounded(
+    retriever, pgcontext._bounded(args, 'args'), pgcontext._bounded(filter, 'filter'),
+    pgcontext._bounded(options, 'options'));
+COMMENT ON FUNCTION pgcontext._ask IS 'Internal. How the Python package runs a retriever.';

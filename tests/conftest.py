@@ -40,11 +40,20 @@ def cluster(request):
 
 
 @pytest.fixture
-def database(cluster):
-    """The name of a fresh copy of support/schema.sql."""
+def template():
+    """One of the databases of support/clusters.py."""
+    return "seed"
+
+
+@pytest.fixture
+def database(cluster, template):
+    """The name of a fresh copy of the template."""
     name = f"test_{next(numbers)}"
     place = {"user": "postgres", "host": str(cluster.folder), "port": 5432}
-    with DatabaseJanitor(**place, dbname=name, template_dbname="seed"):
+    with DatabaseJanitor(**place, dbname=name, template_dbname=template):
+        if template == "bare":
+            with cluster.connect() as admin:
+                admin.execute(f"ALTER DATABASE {name} OWNER TO owner")
         yield name
 
 
@@ -61,13 +70,11 @@ def connect(cluster, database):
         yield lambda role: stack.enter_context(cluster.connect(database, role))
 
 
-@pytest.fixture(params=["extension", "psycopg"])
-def host(request):
+@pytest.fixture(params=["extension", "client"])
+def host(request, tmp_path):
     """Runs a test twice: with the engine in the server, and with it in this process."""
-    if request.param == "psycopg":
-        hosts.IN_THIS_PROCESS.update(hosts.FUNCTIONS)
-    yield request.param
-    hosts.IN_THIS_PROCESS.clear()
+    with hosts.in_this_process(tmp_path) if request.param == "client" else nullcontext():
+        yield request.param
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def test_only_the_standard_library_is_imported(package):
     assert others == (expected if package == EXTENSION else set())
 
 
-def test_the_engine_keeps_no_state_of_its_own(worker, admin, north):
+def test_the_engine_keeps_no_state_of_its_own(worker, admin, north, tmp_path):
     def state():
         found = {}
         for name in ENGINE_MODULES:
@@ -101,5 +101,6 @@ def test_the_engine_keeps_no_state_of_its_own(worker, admin, north):
     before = state()
     assert all(before.values())  # One that starts empty is waiting to be filled.
     english = {"must": [{"key": "lang", "match": "en"}]}
-    assert hosts.retrieve(north, "help", {"q": QUERY}, filter=english)["rerank"]["applied"]
+    with hosts.in_this_process(tmp_path) as own:
+        assert own.retrieve(north, "help", {"q": QUERY}, filter=english)["rerank"]["applied"]
     assert state() == before

@@ -1,6 +1,9 @@
 """What has been registered, as the engine sees it. Where it is kept is the host's business."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    import ssl
 
 Kind = Literal["reranker", "embedder"]
 
@@ -74,15 +77,19 @@ class TlsFiles(NamedTuple):
     key: str | None
 
 
+Tls: TypeAlias = "TlsFiles | ssl.SSLContext | None"
+
+
 class Model(NamedTuple):
     """A reranker or an embedder: one model, and the workers that serve it."""
 
     kind: Kind
     name: str
     addresses: list[str]
-    tls: TlsFiles | None
-    model: str
-    model_revision: int
+    tls: Tls
+    #: None stands for whichever a worker serves, if it serves only one.
+    model: str | None
+    model_revision: int | None
     #: What its worker said when it was registered. Each greeting says it again.
     external: bool | None
     #: Whether the caller is in its allowed_roles. None if it has no such list.
@@ -92,15 +99,12 @@ class Model(NamedTuple):
     max_timeout_millis: int
     #: Why it is switched off, if it is.
     switched_off: str | None
+    #: Whether nothing may go to it if it is external, not even text that the caller holds.
+    must_be_internal: bool = False
 
     @property
     def title(self) -> str:
         return f'{self.kind} "{self.name}"'
-
-    @property
-    def identity(self) -> str:
-        """What a row's vector is marked with."""
-        return f"{self.model}@{self.model_revision}"
 
 
 class Retriever(NamedTuple):

@@ -1,15 +1,14 @@
 """What the engine needs of a database connection, and the ways in which it uses one.
 
 Statements run under the caller's search_path, on which a policy's helper functions may
-depend. So they qualify every name, unless they run after `pin_names`.
+depend. So they qualify every name, unless they run after `PIN_NAMES`.
 """
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
-Result = TypeVar("Result")
 Rows = Sequence[Mapping[str, Any]]
 
 # A fallback is rechecked after the worker has used up the call's time.
@@ -20,51 +19,69 @@ LIMIT_LOCK_WAIT = """
     FROM pg_catalog.current_setting('lock_timeout') own
     WHERE own OPERATOR(pg_catalog.=) '0'
        OR own::pg_catalog.interval OPERATOR(pg_catalog.>) $1::pg_catalog.text::pg_catalog.interval"""
-PIN_NAMES = """
+SET_LOCAL = "SELECT pg_catalog.set_config($1::pg_catalog.text, $2::pg_catalog.text, true)"
+
+
+class Statement(NamedTuple):
+    """Its SQL casts each parameter, so a host that can send them untyped needs no `types`."""
+
+    sql: str
+    types: Sequence[str] = ()
+    values: Sequence[object] = ()
+    #: A fixed one may keep its plan. One that reads a source must be fresh, because a kept plan
+    #: could miss a REVOKE. One that is only parsed has its names and types checked, and no rows.
+    use: Literal["fixed", "fresh", "only_parsed"] = "fixed"
+
+
+#: For the rest of a step, names mean and print the same whoever calls.
+PIN_NAMES = Statement("""
     SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
            pg_catalog.set_config('quote_all_identifiers', 'off', true),
-           pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)"""
+           pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)""")
+
+
+def fixed(sql: str, types: str = "", *values: object) -> Statement:
+    """`types` are built-in ones, spaced."""
+    return Statement(sql, [f"pg_catalog.{name}" for name in types.split()], values)
 
 
 class Parameters:
     """The values of a statement that is being composed."""
 
     def __init__(self) -> None:
-        self.types: list[str] = []
-        self.values: list[object] = []
+        self._types: list[str] = []
+        self._values: list[object] = []
 
     def bind(self, value: object, type_name: str = "pg_catalog.text") -> str:
-        self.types.append(type_name)
-        self.values.append(value)
-        return f"${len(self.types)}::{type_name}"
+        self._types.append(type_name)
+        self._values.append(value)
+        return f"${len(self._types)}::{type_name}"
 
     def bind_texts(self, texts: Sequence[str]) -> str:
         return self.bind(list(texts), "pg_catalog.text[]")
 
+    def statement(self, sql: str) -> Statement:
+        return Statement(sql, self._types, self._values, "fresh")
+
 
 class Session(Protocol):
-    """One connection, as the caller. A statement that fails raises `DatabaseError`.
+    """The database, as the caller. A statement that fails raises `DatabaseError`.
 
-    Results hold only text, bytea, booleans, numbers and arrays of text, which every driver
-    reads alike.
+    Each call of it stands alone, so over a network it is one round trip, and it may use another
+    connection than the last. Results hold only text, bytea, booleans, numbers and arrays of text,
+    which every driver reads alike.
     """
 
-    #: For what stays true as long as the connection lasts.
+    #: For what is true of any database, such as of a built-in type.
     cache: dict[object, Any]
 
-    def query(self, sql: str, types: str = "", *values: object) -> Rows:
-        """Run a fixed statement, whose plan may be kept. `types` are built-in ones, spaced."""
+    def run(self, statement: Statement) -> Rows:
+        """Run a statement, and keep what it does."""
 
-    def run(self, sql: str, parameters: Parameters) -> Rows:
-        """Run a statement that is parsed afresh. A kept plan could miss a REVOKE."""
+    def step(self, *statements: Statement) -> list[Rows]:
+        """Run some statements read-only, then roll back, which gives up their locks and settings.
 
-    def parse(self, sql: str, parameters: Parameters) -> None:
-        """Have a statement's names and types checked, but plan and run nothing."""
-
-    def step(self, work: Callable[[], Result]) -> Result:
-        """Do some work read-only, then roll it back, which gives up its locks and settings.
-
-        Only a step can outlive a failed statement, and the step itself ends there.
+        The first that fails ends the step, and harms nothing outside it.
         """
 
     def warn(self, message: str, hint: str) -> None:
@@ -72,6 +89,17 @@ class Session(Protocol):
 
     def check_for_interrupts(self) -> None:
         """Let a cancellation raise."""
+
+    def query(self, sql: str, types: str = "", *values: object) -> Rows:
+        return self.run(fixed(sql, types, *values))
+
+    def look_up(self, statement: Statement) -> Rows:
+        """Read only catalogs, after `PIN_NAMES`. The answer may be as of the start of the call."""
+        return self.step(PIN_NAMES, statement)[1]
+
+    def resolve(self, statement: Statement) -> Rows:
+        """As `look_up`, but names mean what they do to the caller."""
+        return self.step(statement)[0]
 
 
 def only_value(rows: Rows) -> Any:
@@ -83,31 +111,16 @@ def identifier(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
-def pin_names(session: Session) -> None:
-    """For the rest of this step, let names mean and print the same whoever calls."""
-    session.query(PIN_NAMES)
+def set_local(settings: Mapping[str, str]) -> list[Statement]:
+    return [fixed(SET_LOCAL, "text text", *each) for each in settings.items()]
 
 
-def catalog_step(session: Session, work: Callable[[], Result]) -> Result:
-    """A step that reads only catalogs and definitions."""
-
-    def pinned() -> Result:
-        pin_names(session)
-        return work()
-
-    return session.step(pinned)
-
-
-def timed_step(session: Session, deadline: float | None, work: Callable[[], Result]) -> Result:
+def timed_step(session: Session, deadline: float | None, *statements: Statement) -> list[Rows]:
     """A step that waits for no lock past a deadline, which is on the monotonic clock."""
-
-    def timed() -> Result:
-        if deadline is not None:
-            millis = max(int((deadline - time.monotonic()) * 1000), SHORTEST_LOCK_WAIT_MILLIS)
-            session.query(LIMIT_LOCK_WAIT, "text", f"{millis}ms")
-        return work()
-
-    return session.step(timed)
+    if deadline is None:
+        return session.step(*statements)
+    millis = max(int((deadline - time.monotonic()) * 1000), SHORTEST_LOCK_WAIT_MILLIS)
+    return session.step(fixed(LIMIT_LOCK_WAIT, "text", f"{millis}ms"), *statements)[1:]
 
 
 def qualified(template: str) -> str:

@@ -22,7 +22,7 @@ def embed(
     answer = embedding.embed(host, embedder, purpose, {0: text}, deadline)
     if isinstance(answer, Answer):
         raise embedding.failed(answer)
-    return answer[0]
+    return answer.vectors[0]
 
 
 def waiting(host: Host, name: str | None, max_keys: int, of_other_models: bool) -> Waiting:
@@ -31,4 +31,5 @@ def waiting(host: Host, name: str | None, max_keys: int, of_other_models: bool) 
 
 def fill(host: Host, name: str | None, keys: list[str]) -> list[str]:
     roles.require_execute(host, "embed")
-    return Filler(host, name).fill(keys)
+    filler = Filler(host, name)
+    return filler.write(filler.embed(keys))

@@ -1,12 +1,14 @@
 """What the views and describe_retriever() cannot tell in SQL: why something is unusable."""
 
+from pgcontext_engine import values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import retrievers
+from pgcontext_engine.search import descriptions, retrievers
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import collection as collections
 
 DESCRIBE = """
-    SELECT pg_catalog.to_jsonb(r) FROM pgcontext.retrievers r WHERE name OPERATOR(pg_catalog.=) $1"""
+    SELECT pg_catalog.to_jsonb(r) OPERATOR(pg_catalog.||) $2
+    FROM pgcontext.retrievers r WHERE name OPERATOR(pg_catalog.=) $1"""
 
 
 def collection_problem(
@@ -27,5 +29,5 @@ def retriever_health(host: Host, name: str) -> tuple[bool, str | None]:
 
 
 def describe_retriever(host: Host, name: str | None) -> str:
-    retrievers.get(host, name)
-    return str(only_value(host.session.query(DESCRIBE, "text", name)))
+    details = values.dumps(descriptions.details(host, retrievers.get(host, name)))
+    return str(only_value(host.session.query(DESCRIBE, "text jsonb", name, details)))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pgcontext_engine import values
+from pgcontext_engine import limits, values
 from pgcontext_engine.host import Host
 from pgcontext_engine.search import fusion, reading_on
 from pgcontext_engine.search import retrieve as engine
@@ -13,7 +13,25 @@ from . import roles
 
 def retrieve(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
-    return engine.retrieve(host, engine.Request(*arguments)).as_json()
+    return engine.answer(host, engine.Request(*arguments)).as_json()
+
+
+def ask(
+    host: Host,
+    name: str | None,
+    args_json: str | None,
+    filter_json: str | None,
+    options_json: str | None,
+) -> str:
+    """`retrieve`, with all the options that the engine has."""
+    given: dict[str, Any] = {"retriever": name, "args_json": args_json, "filter_json": filter_json}
+    known = [each for each in engine.Request._fields if each not in given]
+    options = values.record(
+        values.parse(options_json, "options", limits.LARGE_JSON), "options", (), known
+    )
+    for function in ("search", "retrieve") if "question" in options else ("retrieve",):
+        roles.require_execute(host, function)
+    return engine.answer(host, engine.Request(**given, **options)).as_json()
 
 
 def search(
@@ -32,7 +50,8 @@ def search(
     request = engine.Request(
         name, None, top_n, filter_json, timeout_millis, skip=skip, failure_policy=failure_policy
     )
-    answer = engine.search(host, question, vector, request)
+    question = values.string(question, "question", limits.QUERY_BYTES)
+    answer = engine.answer(host, request._replace(question=question, vector=vector))
     if answer.incomplete_reason and not answer.rows:  # No row is left to carry the reason.
         message = f"nothing was found, but rows may be missing: {answer.incomplete_reason}"
         host.session.warn(message, "retrieve() says what each branch did.")

@@ -1,12 +1,14 @@
 """The engine's session, on PL/Python's access to its own backend."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import plpy
 from pgcontext_engine.errors import CANCELLED, DatabaseError, Refusal, denied
 from pgcontext_engine.host import Host
-from pgcontext_engine.session import Parameters, Result, Rows
+from pgcontext_engine.session import Rows, Session, Statement
+
+Result = TypeVar("Result")
 
 # plpy.subtransaction() leaks an object at each use, and would forget that it is read-only after
 # each statement. So a step runs within one statement, which then raises this to be rolled back.
@@ -15,31 +17,28 @@ RUN_STEP = """
     SELECT pgcontext._roll_back() FROM pg_catalog.set_config('transaction_read_only', 'on', true)"""
 
 
-class ServerSession:
+class ServerSession(Session):
     def __init__(self) -> None:
         self.cache: dict[object, Any] = {}
         self.next_step: Callable[[], None] | None = None
         self._plans: dict[str, plpy.Plan] = {}
 
-    def query(self, sql: str, types: str = "", *values: object) -> Rows:
-        if sql not in self._plans:
-            qualified = [f"pg_catalog.{name}" for name in types.split()]
-            self._plans[sql] = _translating(lambda: plpy.prepare(sql, qualified))
-        return _translating(lambda: self._plans[sql].execute(values))
+    def run(self, statement: Statement) -> Rows:
+        sql, types, values, use = statement
+        plan = self._plans.get(sql) if use == "fixed" else None
+        if plan is None:
+            plan = _translating(lambda: plpy.prepare(sql, types))
+            if use == "fixed":
+                self._plans[sql] = plan
+        return [] if use == "only_parsed" else _translating(lambda: plan.execute(values))
 
-    def run(self, sql: str, parameters: Parameters) -> Rows:
-        return _translating(lambda: plpy.prepare(sql, parameters.types).execute(parameters.values))
-
-    def parse(self, sql: str, parameters: Parameters) -> None:
-        _translating(lambda: plpy.prepare(sql, parameters.types))
-
-    def step(self, work: Callable[[], Result]) -> Result:
-        results: list[Result] = []
+    def step(self, *statements: Statement) -> list[Rows]:
+        results: list[Rows] = []
         errors: list[Exception] = []
 
         def keep_outcome() -> None:
             try:
-                results.append(work())
+                results.extend(map(self.run, statements))
             except Exception as error:  # Raised again below, cancellation included.
                 errors.append(error)
 
@@ -53,7 +52,7 @@ class ServerSession:
             self.next_step = None
         if errors:
             raise errors.pop()
-        return results[0]
+        return results
 
     def warn(self, message: str, hint: str) -> None:
         plpy.warning(message, hint=hint)

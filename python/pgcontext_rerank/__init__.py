@@ -1,6 +1,7 @@
-"""Rerank PostgreSQL search results from Python, on your own psycopg connection."""
+"""Search and rerank text in PostgreSQL from Python, on your own connection."""
 
 from .client import rerank, rerank_async
+from .database.identity import Identity
 from .errors import (
     Cancelled,
     InvalidArgument,
@@ -15,6 +16,8 @@ from .errors import (
 from .results import (
     BranchReport,
     Contribution,
+    Excerpt,
+    Hits,
     RankedRow,
     Reranked,
     RerankReport,
@@ -22,12 +25,16 @@ from .results import (
     RetrievedRow,
 )
 from .retrievers import retrieve, retrieve_async
+from .search import Search
 from .worker import Worker
 
 __all__ = [
     "BranchReport",
     "Cancelled",
     "Contribution",
+    "Excerpt",
+    "Hits",
+    "Identity",
     "InvalidArgument",
     "LimitExceeded",
     "NotFound",
@@ -39,6 +46,7 @@ __all__ = [
     "Reranked",
     "Retrieved",
     "RetrievedRow",
+    "Search",
     "UnknownColumn",
     "Worker",
     "WorkerError",

@@ -6,29 +6,27 @@ from contextlib import closing
 from typing import Any, Literal, TypedDict, Unpack
 
 import msgspec
-import psycopg
 
 from pgcontext_engine import limits
+from pgcontext_engine.session import Statement
 from pgcontext_engine.workers import admission, frames
 from pgcontext_engine.workers.frames import Answer, Asked, Greeting, ServedModel
 from pgcontext_worker import frames as worker_frames
 
+from .arguments import as_json, check_options
+from .database.session import ClientSession
+from .database.statements import bound, fetch, fetch_async
 from .errors import InvalidArgument, LimitExceeded, WorkerError, translated
 from .links import Conversation
 from .results import Reranked
-from .statements import Statement, as_json, check_options, fetch, fetch_async
 from .worker import Worker
 
 PREPARE = """
-    SELECT pgcontext.prepare_semantic_rerank(
-        %(collection)s, %(source)s, %(query)s, %(candidates)s, %(model)s, %(model_revision)s,
-        %(ttl_millis)s, %(failure_policy)s, %(filter)s, %(allow_partial)s)::pg_catalog.text"""
+    SELECT pgcontext.prepare_semantic_rerank($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)::pg_catalog.text"""
 ALLOWS_EXTERNAL = """
     SELECT allow_external FROM pgcontext.sources
-    WHERE collection OPERATOR(pg_catalog.=) %(collection)s
-      AND source_name OPERATOR(pg_catalog.=) %(source)s"""
-FINALIZE = """
-    SELECT pgcontext.finalize_semantic_rerank(%(request_id)s, %(response)s, %(reason)s)::pg_catalog.text"""
+    WHERE collection OPERATOR(pg_catalog.=) $1 AND source_name OPERATOR(pg_catalog.=) $2"""
+FINALIZE = "SELECT pgcontext.finalize_semantic_rerank($1, $2, $3)::pg_catalog.text"
 
 
 class Options(TypedDict, total=False):
@@ -41,7 +39,7 @@ class Options(TypedDict, total=False):
 
 
 def rerank(
-    connection: psycopg.Connection[Any],
+    connection: Any,
     worker: Worker,
     collection: str,
     source: str,
@@ -50,21 +48,22 @@ def rerank(
     **options: Unpack[Options],
 ) -> Reranked:
     """Rerank rows, named by their keys or by candidate objects."""
+    session = ClientSession.on(connection)
     call = _Call(worker, collection, source, query, candidates, options)
     with closing(Conversation(worker, call.timeout)) as talk:
         model = call.choose_model(talk.wait(talk.link.greet()))
-        envelope = fetch(connection, call.prepare(model))
+        envelope = fetch(session, call.prepare(model))
         if envelope is None:
             return Reranked()
         if model and model.external:
-            _require_egress(model, fetch(connection, (ALLOWS_EXTERNAL, call.arguments)))
+            _require_egress(model, fetch(session, call.allows_external))
         asked = _admit(model, envelope)
         line = talk.wait(talk.link.ask(envelope.encode())) if model else None
-    return msgspec.json.decode(fetch(connection, _finalize(talk, asked, line)), type=Reranked)
+    return msgspec.json.decode(fetch(session, _finalize(talk, asked, line)), type=Reranked)
 
 
 async def rerank_async(
-    connection: psycopg.AsyncConnection[Any],
+    connection: Any,
     worker: Worker,
     collection: str,
     source: str,
@@ -80,7 +79,7 @@ async def rerank_async(
         if envelope is None:
             return Reranked()
         if model and model.external:
-            _require_egress(model, await fetch_async(connection, (ALLOWS_EXTERNAL, call.arguments)))
+            _require_egress(model, await fetch_async(connection, call.allows_external))
         asked = _admit(model, envelope)
         line = await talk.wait_async(talk.link.ask(envelope.encode())) if model else None
     result = await fetch_async(connection, _finalize(talk, asked, line))
@@ -104,16 +103,15 @@ class _Call:
         self.timeout = options.get("timeout", 10)
         if not 0 < self.timeout * 1000 <= limits.WAIT_MILLIS:
             raise InvalidArgument("timeout must be above 0 and at most 60 seconds")
-        self.arguments = {
-            "collection": collection,
-            "source": source,
-            "query": query,
-            "candidates": as_json([] if candidates is None else list(candidates), "candidates"),
-            "ttl_millis": math.ceil(self.timeout * 1000),
-            "failure_policy": options.get("failure_policy", "require_reranker"),
-            "filter": as_json(options.get("filter"), "filter"),
-            "allow_partial": options.get("allow_partial", False),
-        }
+        listed = as_json([] if candidates is None else list(candidates), "candidates")
+        self._subject = collection, source, query, listed
+        self._terms = (
+            math.ceil(self.timeout * 1000),
+            options.get("failure_policy", "require_reranker"),
+            as_json(options.get("filter"), "filter"),
+            options.get("allow_partial", False),
+        )
+        self.allows_external = bound(ALLOWS_EXTERNAL, collection, source)
 
     def choose_model(self, greeting: Greeting | None) -> ServedModel | None:
         if greeting is None:
@@ -126,8 +124,8 @@ class _Call:
     def prepare(self, model: ServedModel | None) -> Statement:
         """With no worker there is still a request, because a fallback is rechecked too."""
         named = model or self._worker
-        identity = {"model": named.model or "unknown", "model_revision": named.model_revision or 1}
-        return PREPARE, self.arguments | identity
+        identity = named.model or "unknown", named.model_revision or 1
+        return bound(PREPARE, *self._subject, *identity, *self._terms)
 
 
 def _require_egress(model: ServedModel, source_allows: bool | None) -> None:
@@ -155,11 +153,7 @@ def _finalize(talk: Conversation, asked: Asked, line: bytes | None) -> Statement
     with translated():
         answer = talk.failure if line is None else frames.read_answer(line, asked)
     response = None if answer.failure else as_json(_response(asked, answer), "response")
-    return FINALIZE, {
-        "request_id": asked.request_id,
-        "response": response,
-        "reason": answer.failure,
-    }
+    return bound(FINALIZE, asked.request_id, response, answer.failure)
 
 
 def _response(asked: Asked, answer: Answer) -> dict[str, object]:

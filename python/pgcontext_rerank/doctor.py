@@ -1,6 +1,6 @@
 """Checking an installation, and saying how to mend it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -8,20 +8,37 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from . import filling
-from .errors import RerankError
+from pgcontext_engine.host import Host
+from pgcontext_engine.search import retrievers
+from pgcontext_engine.search.definition import Definition, KeywordBranch
+from pgcontext_engine.session import Statement
+from pgcontext_engine.sources import words
+from pgcontext_engine.workers import asking
+
+from .configured import Configured
+from .configured.entries import Entry
+from .database.session import ClientSession
+from .errors import RerankError, WorkerError, translated
 from .install import OLDEST_SERVER, plpython_advice
+from .library import Library
+from .registered import Registered
 
-Connection = psycopg.Connection[Any]
-
+SERVER = (
+    "SELECT current_setting('server_version_num')::int / 10000 AS major, current_database()::text"
+)
+EXTENSIONS = "SELECT name, default_version, installed_version FROM pg_available_extensions"
 REGISTRATIONS = """
-    SELECT format('collection %s', collection), collection, problem FROM pgcontext.collections
+    SELECT format('collection %s', collection) AS subject, collection, problem FROM pgcontext.collections
     UNION ALL
     SELECT format('source %s of %s', source_name, collection), collection, problem FROM pgcontext.sources
     UNION ALL
     SELECT format('filter key %s of %s', filter_key, collection), collection, problem FROM pgcontext.filters"""
 RETRIEVERS = """
     SELECT name, problem, definition @? '$.branches[*].embedder' FROM pgcontext.retrievers ORDER BY name"""
+WITHOUT = """\
+You can do without it, as on a managed host: name a table's columns, as in
+      `pgcontext-rerank search TABLE QUESTION --text COLUMN`, or define searches in a file and give it
+      to --config. To search from SQL itself, on a server of your own: {}"""
 
 
 @dataclass(frozen=True)
@@ -31,91 +48,146 @@ class Finding:
     remedy: str = ""
 
 
-def examine(connection: Connection) -> Iterator[Finding]:
-    for finding in _installation(connection):
-        yield finding
-        if finding.problem:  # Each later check needs this one.
-            return
-    for subject, collection, problem in connection.execute(REGISTRATIONS).fetchall():
+def examine(session: ClientSession, configured: Configured | None) -> Iterator[Finding]:
+    """The searches of a file, or with no file the extension."""
+    ((major, database),) = _select(session, SERVER)
+    problem = "it is too old" if major < OLDEST_SERVER else None
+    yield Finding(f"PostgreSQL {major}", problem, f"Upgrade to {OLDEST_SERVER} or later.")
+    if problem:
+        return
+    if configured:
+        for entry in configured.entries.values():
+            yield from _entry(session, configured, entry)
+        return
+    yield (installation := _installation(session, major, database))
+    if not installation.problem:
+        yield from _registrations(session)
+
+
+def _select(session: ClientSession, query: str, *values: object) -> list[tuple[Any, ...]]:
+    with translated():
+        return [tuple(row.values()) for row in session.run(Statement(query, values=values))]
+
+
+def _installation(session: ClientSession, major: int, database: str) -> Finding:
+    extensions = {name: versions for name, *versions in _select(session, EXTENSIONS)}
+    on_disk, in_use = extensions.get("pgcontext_rerank", (None, None))
+    ours = version("pgcontext-rerank")
+    steps = []
+    if "plpython3u" not in extensions:
+        steps.append(plpython_advice(major))
+    if on_disk != ours:
+        steps.append(f"Run `pgcontext-rerank install` on the server, from version {ours}.")
+    if in_use is None:
+        steps.append("Run CREATE EXTENSION pgcontext_rerank CASCADE.")
+        return Finding(
+            "extension", f"it is not in database {database}", WITHOUT.format(" ".join(steps))
+        )
+    if in_use != ours:
+        steps.append("As a superuser, ALTER EXTENSION pgcontext_rerank UPDATE.")
+    problem = f"the server's files are of version {on_disk}, and this command is {ours}"
+    return Finding(f"extension {in_use}", problem if steps else None, " ".join(steps))
+
+
+def _registrations(session: ClientSession) -> Iterator[Finding]:
+    for subject, collection, problem in _select(session, REGISTRATIONS):
         refresh = f"SELECT pgcontext.refresh_collection({sql.quote(collection)})"
         yield Finding(
             subject, problem, f"As the table's owner, {refresh}; or register it again, or drop it."
         )
     for kind in ("reranker", "embedder"):
-        yield from _models(connection, kind)
-    for name, problem, embeds in connection.execute(RETRIEVERS).fetchall():
+        yield from _registered_models(session, kind)
+    for name, problem, embeds in _select(session, RETRIEVERS):
         yield Finding(f"retriever {name}", problem, "Mend what it names, or register it again.")
         if embeds and not problem:
-            yield _vectors(connection, name)
+            yield _vectors(session, Registered(), name)
 
 
-def _installation(connection: Connection) -> Iterator[Finding]:
-    major = connection.info.server_version // 10000
-    yield Finding(
-        f"PostgreSQL {major}",
-        "it is too old" if major < OLDEST_SERVER else None,
-        f"Upgrade to {OLDEST_SERVER} or later.",
-    )
-    listed = "SELECT name, default_version, installed_version FROM pg_available_extensions"
-    extensions = {name: versions for name, *versions in connection.execute(listed)}
-    missing = None if "plpython3u" in extensions else "it is not on the server"
-    yield Finding("PL/Python", missing, plpython_advice(major))
-
-    on_disk, in_use = extensions.get("pgcontext_rerank", (None, None))
-    ours = version("pgcontext-rerank")
-    problem = (
-        f"the server has version {on_disk}, this command {ours}"
-        if on_disk
-        else "they are not on the server"
-    )
-    yield Finding(
-        "extension files",
-        None if on_disk == ours else problem,
-        "Run `pgcontext-rerank install` on the server, from the same version as this command.",
-    )
-    if in_use is None:
-        remedy = "As a superuser, CREATE EXTENSION pgcontext_rerank CASCADE."
-        yield Finding("extension", f"it is not in database {connection.info.dbname}", remedy)
-    else:
-        problem = f"version {on_disk} is available"
-        remedy = "As a superuser, ALTER EXTENSION pgcontext_rerank UPDATE."
-        yield Finding(f"extension {in_use}", None if in_use == on_disk else problem, remedy)
-
-
-def _models(connection: Connection, kind: str) -> Iterator[Finding]:
+def _registered_models(session: ClientSession, kind: str) -> Iterator[Finding]:
     listed = f"SELECT {kind}, enabled, problem, allowed_roles FROM pgcontext.{kind}s ORDER BY 1"
-    for name, enabled, problem, roles in connection.execute(listed.encode()).fetchall():
+    for name, enabled, problem, roles in _select(session, listed):
         switch = (
             "configure(reranking_enabled => true)"
             if enabled
             else f"set_{kind}_enabled({sql.quote(name)}, true)"
         )
         yield Finding(f"{kind} {name}", problem, f"SELECT pgcontext.{switch}.")
-        check = f"SELECT * FROM pgcontext.check_{kind}(%s)"
-        for address, external, problem in connection.execute(check.encode(), [name]):
-            subject = f"{kind} {name} at {address}"
-            if external and not roles:
-                problem = "it is external, and no role may use it"
-                yield Finding(subject, problem, "Register it with allowed_roles.")
-            else:
-                yield Finding(subject, problem, _address_remedy(address, problem or ""))
+        report = _select(session, f"SELECT * FROM pgcontext.check_{kind}($1)", name)
+        consent = None if roles else "Register it with allowed_roles."
+        yield from _workers(f"{kind} {name}", report, consent)
 
 
-def _vectors(connection: Connection, search: str) -> Finding:
+def _entry(session: ClientSession, library: Configured, entry: Entry) -> Iterator[Finding]:
+    findings = []
+    for (kind, name), source in entry.models.items():
+        try:
+            with translated():
+                report = asking.check(session, source.reach(kind, name, True))
+        except (RerankError, WorkerError) as error:
+            hint = getattr(error, "hint", "Import the model again.")
+            findings.append(Finding(f"{kind} of {name}", str(error), hint))
+            continue
+        consent = None if entry.source.allow_external else "Set allow_external = true."
+        places = [(source.manifest or address, *rest) for address, *rest in report]
+        findings += _workers(f"{kind} of {name}", places, consent)
+    yield from findings
+    if any(each.problem for each in findings):
+        return
+    subject = f"{'search' if entry.search else 'retriever'} {entry.name}"
+    try:
+        with library.host(session, entry.name, "doctor") as host:
+            findings = list(_retriever(host, entry.name, subject))
+    except RerankError as error:
+        findings = [Finding(subject, str(error), error.hint or "")]
+    yield from findings
+    if not findings[0].problem and any(kind == "embedder" for kind, _ in entry.models):
+        yield _vectors(session, library, entry.name)
+
+
+def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
+    retriever = host.definitions.retriever(name)
+    if retriever is None or retriever.caller_is_listed is False:
+        yield Finding(f"{subject}, not checked: this role is not in its allowed_roles")
+    elif problem := retrievers.problem(host, retriever):
+        yield Finding(subject, problem.message, problem.hint)
+    else:
+        yield Finding(subject)
+        definition = Definition(retriever.definition_json)
+        binding = retrievers.bind(host, retriever, definition)
+        for branch in definition.built_in:
+            if not isinstance(branch, KeywordBranch) or branch.column:
+                continue
+            if unused := words.why_unused(binding, branch.language):
+                yield Finding(f"words of {name}", *unused)
+
+
+def _workers(
+    subject: str, report: Iterable[tuple[Any, ...]], missing_consent: str | None
+) -> Iterator[Finding]:
+    for place, external, problem in report:
+        if external and missing_consent:
+            problem = "it is external, and no text may go to it"
+            yield Finding(f"{subject} at {place}", problem, missing_consent)
+        else:
+            yield Finding(f"{subject} at {place}", problem, _address_remedy(place, problem or ""))
+
+
+def _vectors(session: ClientSession, library: Library, search: str) -> Finding:
     subject = f"vectors of search {search}"
     try:
-        found = filling.waiting(connection, search, 1, thorough=True)
+        found = library.waiting(session, search, 1, thorough=True)
     except (RerankError, psycopg.DatabaseError):
         return Finding(f"{subject}, not counted: this role cannot read them")
     if found.is_under_policies:
         subject += ", in the rows that this role can see"
     problem = f"{found.rows} rows wait to be embedded" if found.rows else None
-    return Finding(subject, problem, f"Run `pgcontext-rerank embed {search}`.")
+    more = " --config FILE" if isinstance(library, Configured) else ""
+    return Finding(subject, problem, f"Run `pgcontext-rerank embed {search}{more}`.")
 
 
 def _address_remedy(address: str, problem: str) -> str:
     if "another model" in problem:
-        return "Give the worker the registered model's manifest, or register it again."
+        return "Give the worker that model's manifest, or name the model that it serves now."
     if "Permission denied" in problem:
         return (
             "Start the worker with --socket-group postgres, in a folder that this group may enter."

@@ -1,4 +1,4 @@
-"""One exception for each SQLSTATE of the extension. Others stay psycopg's."""
+"""One exception for each of the usual SQLSTATEs. Others stay psycopg's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,12 +62,16 @@ def primary_message(error: psycopg.Error) -> str:
     return (error.diag.message_primary or str(error).strip()).removeprefix("pgcontext: ")
 
 
+def hint_of(error: psycopg.Error) -> str | None:
+    return error.diag.message_hint or next(iter(getattr(error, "__notes__", [])), None)
+
+
 def describe(error: RerankError | psycopg.Error) -> str:
     """One line for people: the message, the SQLSTATE and the hint."""
     if isinstance(error, RerankError):
         message, hint = str(error), error.hint
     else:
-        message, hint = primary_message(error), error.diag.message_hint
+        message, hint = primary_message(error), hint_of(error)
     return (
         f"{message} (SQLSTATE {error.sqlstate}). {hint or ''}".strip()
         if error.sqlstate
@@ -75,19 +79,38 @@ def describe(error: RerankError | psycopg.Error) -> str:
     )
 
 
+def from_statement(error: psycopg.Error) -> DatabaseError:
+    """A failed statement, as the engine expects it."""
+    condition = type(error).__name__ if type(error).sqlstate else None
+    return DatabaseError(str(error.sqlstate), condition, error.diag.message_primary or "")
+
+
 @contextmanager
 def translated() -> Iterator[None]:
+    """Raise the same exceptions whether the engine ran here or in the extension."""
     try:
         yield
     except Refusal as refusal:
-        kind = BY_SQLSTATE[refusal.sqlstate]
-        raise kind(str(refusal), refusal.hint, by_reranker=refusal.by_reranker) from None
-    except DatabaseError as error:  # From the engine, which found nothing to say of it.
-        raise error.__cause__ or error from None
-    except psycopg.Error as error:
+        raise _from_refusal(refusal) from None
+    except (DatabaseError, psycopg.Error) as caught:
+        # The engine lets one through only if it can quote nothing of the caller's.
+        error = caught.__cause__ if isinstance(caught, DatabaseError) else caught
+        assert isinstance(error, psycopg.Error)
         if error.sqlstate not in BY_SQLSTATE:
-            raise
+            raise error from None
         kind, by_reranker = BY_SQLSTATE[error.sqlstate], error.diag.constraint_name == "reranker"
         raise kind(
             primary_message(error), error.diag.message_hint, by_reranker=by_reranker
         ) from error
+
+
+def _from_refusal(refusal: Refusal) -> RerankError | psycopg.Error:
+    if kind := BY_SQLSTATE.get(refusal.sqlstate):
+        return kind(str(refusal), refusal.hint, by_reranker=refusal.by_reranker)
+    try:
+        error = psycopg.errors.lookup(refusal.sqlstate)(str(refusal))
+    except KeyError:
+        error = psycopg.DatabaseError(str(refusal))
+        error.sqlstate = refusal.sqlstate
+    error.add_note(refusal.hint)
+    return error

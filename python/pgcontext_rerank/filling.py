@@ -1,8 +1,7 @@
-"""`embed`: giving a vector to each row that waits for one. The database does each batch."""
+"""`embed`: giving a vector to each row that waits for one."""
 
 import random
 import time
-from typing import Any
 
 import psycopg
 from rich.console import Console
@@ -11,7 +10,9 @@ from rich.progress import Progress
 from pgcontext_engine import limits
 from pgcontext_engine.search.filling import Waiting
 
-from .errors import RerankError, describe, translated
+from .database.session import ClientSession
+from .errors import RerankError, describe
+from .library import Library, Transaction
 
 KEYS_AT_ONCE = 20_000
 POLL_SECONDS = 1
@@ -23,23 +24,20 @@ UNDER_POLICIES = (
     "a vector. To embed them all, connect as a role that escapes it."
 )
 
-IS_ALIVE = """
-    SELECT pgcontext.embed(branch ->> 'embedder', 'a', 'document')
-    FROM jsonb_array_elements(pgcontext.describe_retriever(%s) #> '{definition,branches}') branch
-    WHERE branch ? 'embedder'"""
-
-
-def waiting(connection: psycopg.Connection[Any], search: str, most: int, thorough: bool) -> Waiting:
-    with translated():
-        sql = "SELECT * FROM pgcontext._waiting(%s, %s, %s)"
-        return Waiting(*connection.execute(sql, [search, most, thorough]).fetchall()[0])
-
 
 class Filling:
     """Each batch commits by itself, so this may be killed, rerun, and run twice at once."""
 
-    def __init__(self, connection: psycopg.Connection[Any], search: str, console: Console) -> None:
-        self._connection, self._search, self._console = connection, search, console
+    def __init__(
+        self,
+        library: Library,
+        session: ClientSession,
+        transaction: Transaction,
+        search: str,
+        console: Console,
+    ) -> None:
+        self._library, self._session, self._transaction = library, session, transaction
+        self._search, self._console = search, console
         self.filled = 0
         #: The keys of rows that could not be embedded, and the causes, which quote no row.
         self.failed: set[str] = set()
@@ -92,9 +90,9 @@ class Filling:
 
     def _waiting(self) -> Waiting:
         most = KEYS_AT_ONCE + len(self.failed)
-        found = waiting(self._connection, self._search, most, thorough=False)
+        found = self._library.waiting(self._session, self._search, most, thorough=False)
         if found.model != self._settled_model:
-            found = waiting(self._connection, self._search, most, thorough=True)
+            found = self._library.waiting(self._session, self._search, most, thorough=True)
             if self.failed.issuperset(found.keys):
                 self._settled_model = found.model
         if found.is_under_policies and not self._has_told_of_policies:
@@ -105,11 +103,7 @@ class Filling:
     def _fill(self, keys: list[str]) -> None:
         """A batch that fails is halved, until the row at fault stands alone."""
         try:
-            with translated():
-                sql = "SELECT pgcontext._fill(%s, %s::text[])"
-                self.filled += len(
-                    self._connection.execute(sql, [self._search, keys]).fetchall()[0][0]
-                )
+            self.filled += self._library.fill(self._session, self._search, keys, self._transaction)
         except (RerankError, psycopg.DatabaseError) as error:
             if not self._may_be_a_rows_fault(error):
                 raise
@@ -122,8 +116,7 @@ class Filling:
 
     def _may_be_a_rows_fault(self, error: RerankError | psycopg.DatabaseError) -> bool:
         if isinstance(error, RerankError) and error.by_reranker:
-            with translated():  # It raises if the embedder fails for any text.
-                self._connection.execute(IS_ALIVE, [self._search])
+            self._library.try_embedder(self._session, self._search)
             return True
         return (error.sqlstate or "").startswith(ROW_FAULTS)
 

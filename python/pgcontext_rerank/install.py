@@ -9,12 +9,15 @@ import click
 
 BUNDLED = Path(__file__).parent / "extension"
 OLDEST_SERVER = 15
+INSTALL_NOTHING = (
+    "On a managed host, install nothing: give --text or --config to the other commands."
+)
 
 
 def plpython_advice(major: int) -> str:
     return (
         f"Install PL/Python on the server: postgresql-plpython3-{major} on Debian and Ubuntu, "
-        f"postgresql{major}-plpython3 on Red Hat. Most managed hosts do not offer it."
+        f"postgresql{major}-plpython3 on Red Hat."
     )
 
 
@@ -27,7 +30,7 @@ def install(pg_config: str) -> Path:
     except (OSError, subprocess.CalledProcessError):
         raise click.ClickException(
             f"Cannot run {pg_config}. Run this on the database server, and name the server's "
-            "own with --pg-config."
+            f"own with --pg-config. {INSTALL_NOTHING}"
         ) from None
     share, version = answer.splitlines()
     major = int(re.findall(r"\d+", version)[0])
@@ -39,8 +42,9 @@ def install(pg_config: str) -> Path:
             shutil.copyfile(path, target / path.name).chmod(0o644)
     except OSError as error:
         raise click.ClickException(
-            f"Cannot write to {target}: {error.strerror}. Run this as root, on the database server."
+            f"Cannot write to {target}: {error.strerror}. Run this as root, on the database server. "
+            f"{INSTALL_NOTHING}"
         ) from None
     if not (target / "plpython3u.control").exists():
-        click.echo(f"PL/Python is missing. {plpython_advice(major)}", err=True)
+        click.echo(f"PL/Python is missing. {plpython_advice(major)} {INSTALL_NOTHING}", err=True)
     return target

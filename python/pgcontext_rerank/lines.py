@@ -6,9 +6,11 @@ from typing import BinaryIO
 import msgspec
 
 from pgcontext_engine.limits import ANSWER_BYTES
+from pgcontext_engine.session import Statement
 
+from .arguments import as_json
+from .database.statements import bound
 from .errors import InvalidArgument
-from .statements import Statement, as_json
 
 
 def read_lines(stream: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -32,5 +34,5 @@ def finalize_line(line: bytes) -> Statement:
         raise InvalidArgument(
             "the worker's line is not one JSON object in UTF-8", by_reranker=True
         ) from None
-    sql = "SELECT pgcontext.finalize_worker_line(%(line)s)::pg_catalog.text"
-    return sql, {"line": as_json(document, "the worker's line")}
+    sql = "SELECT pgcontext.finalize_worker_line($1)::pg_catalog.text"
+    return bound(sql, as_json(document, "the worker's line"))

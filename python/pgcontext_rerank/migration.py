@@ -8,12 +8,13 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from pgcontext_engine.errors import bad_column, bad_state, invalid, not_found
-from pgcontext_engine.session import catalog_step, identifier
+from pgcontext_engine.errors import bad_column, bad_state, invalid
+from pgcontext_engine.session import identifier
 from pgcontext_engine.sources import catalog, datatypes, vectors, words
 from pgcontext_engine.sources.catalog import Table
 
-from .session import ClientSession
+from .configured.definitions import find_table
+from .database.session import ClientSession
 
 MOST_DIMENSIONS_IN_AN_INDEX = 2000
 MOST_NAME_BYTES = 63
@@ -84,7 +85,7 @@ class Wishes:
 
 class Migration:
     def __init__(self, connection: psycopg.Connection[Any], wishes: Wishes) -> None:
-        self._connection, self._session = connection, ClientSession(connection)
+        self._connection, self._session = connection, ClientSession.on(connection)
         self._wishes = wishes
         self._table = self._find_table()
         facts = connection.execute(FACTS, [self._table.oid]).fetchall()[0]
@@ -101,14 +102,7 @@ class Migration:
         return "\n\n".join([OPENING, *steps, "COMMIT;"]) if steps else NOTHING_TO_DO
 
     def _find_table(self) -> Table:
-        session = self._session
-        sql_for_oid = "SELECT pg_catalog.to_regclass(%s)::pg_catalog.oid"
-        ((oid,),) = self._connection.execute(sql_for_oid, [self._wishes.table]).fetchall()
-        table = catalog_step(session, lambda: catalog.describe(session, oid or 0))
-        if table is None:
-            raise not_found(
-                "that table does not exist", "Write its name as in SQL, with its schema."
-            )
+        table = find_table(self._session, self._wishes.table)
         if table.kind not in catalog.TABLE_KINDS:
             raise invalid(f"{table.title} is not a table", "Prepare the table that holds the text.")
         return table

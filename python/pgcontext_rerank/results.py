@@ -1,7 +1,12 @@
 """What the client returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+Shape = TypeVar("Shape")
 
 
 @dataclass(frozen=True)
@@ -97,3 +102,38 @@ class Retrieved:
     incomplete_reason: str | None
     branches: list[BranchReport]
     rerank: RerankReport
+    #: How the rows were ranked, and why the answer is less than it could be.
+    status: Literal[
+        "reranked", "fused", "partial_reranked", "degraded_reranker", "degraded_embedder"
+    ]
+    degraded_reason: str | None
+
+
+class Hits(Retrieved):
+    """A search's answer, which is also the sequence of its rows."""
+
+    def __iter__(self) -> Iterator[RetrievedRow]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> RetrievedRow:
+        return self.rows[index]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A part of a row's text. Offsets are in characters, from 0."""
+
+    key: str
+    text: str
+    start: int
+    #: Where the next part starts, if there is more.
+    next_start: int | None
+    length: int
+    source_version: int | None
+
+
+def decode(text: str, shape: type[Shape]) -> Shape:
+    return msgspec.json.decode(text, type=shape)

@@ -1,20 +1,21 @@
-"""Running a retriever."""
+"""Running a retriever that is registered in the extension."""
 
 from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
-import msgspec
-import psycopg
-
-from .results import Retrieved
-from .statements import Statement, as_json, check_options, fetch, fetch_async
+from . import arguments
+from .database import threads
+from .database.session import ClientSession
+from .registered import Registered
+from .results import Retrieved, decode
 
 
 class Options(TypedDict, total=False):
-    """The named arguments of pgcontext.retrieve(). None leaves one at its default."""
+    """The named arguments of pgcontext.retrieve(), and `skip`. None leaves one at its default."""
 
     max_rows: int | None
     filter: Mapping[str, Any] | None
+    skip: int | None
     timeout_millis: int | None
     revision: int | None
     rerank: bool | None
@@ -22,35 +23,20 @@ class Options(TypedDict, total=False):
     require_row_security: bool | None
 
 
-def statement(name: str, args: object, options: Options) -> Statement:
-    check_options(options, Options.__optional_keys__)
-    named = {
-        **options,
-        "args": as_json(args, "args"),
-        "filter": as_json(options.get("filter"), "filter"),
-    }
-    given = {key: value for key, value in named.items() if value is not None}
-    more = "".join(f", {key} => %({key})s" for key in given)
-    return f"SELECT pgcontext.retrieve(%(name)s{more})::pg_catalog.text", given | {"name": name}
-
-
 def retrieve(
-    connection: psycopg.Connection[Any],
-    name: str,
-    args: Mapping[str, Any] | None = None,
-    **options: Unpack[Options],
+    connection: Any, name: str, args: Mapping[str, Any] | None = None, **options: Unpack[Options]
 ) -> Retrieved:
     """Run a named search, as the connection's role."""
-    return msgspec.json.decode(fetch(connection, statement(name, args, options)), type=Retrieved)
+    arguments.check_options(options, Options.__optional_keys__)
+    request = arguments.request(name, args, **options)
+    return decode(Registered().ask(ClientSession.on(connection), request), Retrieved)
 
 
 async def retrieve_async(
-    connection: psycopg.AsyncConnection[Any],
-    name: str,
-    args: Mapping[str, Any] | None = None,
-    **options: Unpack[Options],
+    connection: Any, name: str, args: Mapping[str, Any] | None = None, **options: Unpack[Options]
 ) -> Retrieved:
     """As `retrieve`. Cancelling the task cancels the query."""
-    return msgspec.json.decode(
-        await fetch_async(connection, statement(name, args, options)), type=Retrieved
-    )
+    arguments.check_options(options, Options.__optional_keys__)
+    request = arguments.request(name, args, **options)
+    answer = await threads.run(connection, None, lambda session: Registered().ask(session, request))
+    return decode(answer, Retrieved)

@@ -10,6 +10,7 @@ import psutil
 import psycopg
 import pytest
 
+from pgcontext_rerank import Identity, Search
 from support.searches import create, found
 from support.sql import finalize, keys, one, order, prepare, register, rerank
 from support.worker import wait_until
@@ -30,6 +31,8 @@ def test_hot_standby(cluster, database, puppet, embedder, owner, commands):
             assert one(north, "SELECT pg_is_in_recovery()")
             assert order(rerank(north)) == [3, 2, 1]
             assert sorted(found(north, "refunds")) == [1, 2, 3]
+            own = Search("docs", ["body"], embedder=puppet.address, reranker=puppet.address)
+            assert sorted(hit.key for hit in own.run(north, "refunds")) == ["1", "2", "3"]
 
             def delete_on_the_primary():
                 owner.execute("DELETE FROM docs WHERE id = 3")
@@ -61,11 +64,14 @@ def pooled(cluster, database, shared_folder):
 
 def test_pgbouncer_in_transaction_mode(worker, pooled, owner):
     create(owner, source_table="docs", reranker="r")
+    own = Search("docs", ["body"], reranker=worker.address)
 
     def tenant(role, expected):
         with psycopg.connect(pooled, prepare_threshold=None) as connection:
             for _ in range(20):
+                hits = own.run(connection, "refunds take", identity=Identity(role))
                 connection.execute(f"SET LOCAL ROLE {role}")
+                assert hits[0].key == own.run(connection, "refunds take")[0].key == str(expected[0])
                 assert order(rerank(connection, range(1, 6))) == expected
                 assert found(connection, "refunds take")[0] == expected[0]
                 envelope = prepare(connection, expected[:1])

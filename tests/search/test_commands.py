@@ -126,7 +126,7 @@ def test_an_edit_keeps_only_a_vector_that_its_writer_made(prepared, owner, admin
     )
 
 
-def test_odd_names_stay_names(owner, commands, embedder):
+def test_odd_names_stay_names(host, owner, commands, embedder):
     table, body = '"Odd ""t"" $$ %s {x}\n--"', "it's $$ a\n%b {c}"
     owner.execute(
         f"""CREATE TABLE {table} (id int PRIMARY KEY, "{body}" text) PARTITION BY HASH (id);
@@ -168,7 +168,7 @@ def test_embed_fills_each_row_once(prepared, owner, commands, embedder):
     assert wrong_vectors(owner) == [] and "FAIL" not in commands.run("doctor")
 
 
-def test_embed_keeps_up_a_users_own_column(owner, commands, embedder):
+def test_embed_keeps_up_a_users_own_column(host, owner, commands, embedder):
     make_notes(owner, ["aaaa", "bbbb"])
     owner.execute(
         "ALTER TABLE notes ADD own real[]; UPDATE notes SET own = '{9, 0, 0, 1}' WHERE id = 1"
@@ -197,13 +197,15 @@ def test_embed_shows_its_progress_on_a_terminal(prepared, commands, monkeypatch)
     assert b"Embedding" in shown and b"100%" in shown
 
 
-def test_a_blank_row_does_not_wait_and_is_near_to_nothing(prepared, north, commands):
+def test_a_blank_row_does_not_wait_and_is_near_to_nothing(host, prepared, north, commands):
     prepared(["aaaa", " ", None])
     assert "Embedded 3 rows" in commands.run("embed", "notes")
     assert found(north, "a") == [1]
 
 
-def test_an_edit_while_the_model_works_gets_no_old_vector(prepared, owner, commands, embedder):
+def test_an_edit_while_the_model_works_gets_no_old_vector(
+    host, prepared, owner, commands, embedder
+):
     prepared(["aaaa", "bbbb"])
 
     def edit_then_embed(request):
@@ -217,7 +219,7 @@ def test_an_edit_while_the_model_works_gets_no_old_vector(prepared, owner, comma
     assert embedder.embedded[-1] == "cccc"
 
 
-def test_a_locked_row_is_passed_over(prepared, owner, commands):
+def test_a_locked_row_is_passed_over(host, prepared, owner, commands):
     prepared(["aaaa", "bbbb"])
     with owner.transaction():
         owner.execute("UPDATE notes SET topic = 'x' WHERE id = 1")
@@ -225,7 +227,7 @@ def test_a_locked_row_is_passed_over(prepared, owner, commands):
     assert wrong_vectors(owner) == [1]
 
 
-def test_a_bad_row_does_not_stop_the_rest(prepared, owner, commands, embedder, server_log):
+def test_a_bad_row_does_not_stop_the_rest(host, prepared, owner, commands, embedder, server_log):
     prepared(["a", f"{SENTINEL} 1", "b", f"{SENTINEL} 2", "c", f"{SENTINEL} 3"])
     owner.execute(
         """ALTER TABLE notes ADD CHECK (id <> 2 OR search_vector IS NULL);
@@ -238,7 +240,8 @@ def test_a_bad_row_does_not_stop_the_rest(prepared, owner, commands, embedder, s
     )(request)
     printed = commands.run("embed", "notes", exit_code=1)
     assert "3 could not be embedded" in printed and wrong_vectors(owner) == [2, 4, 6]
-    assert SENTINEL not in printed + server_log()
+    # Only from within the server can an error be kept out of its log.
+    assert SENTINEL not in printed + (server_log() if host == "extension" else "")
 
 
 def test_an_embedder_that_is_down_stops_the_command_at_once(prepared, commands, embedder):
@@ -249,13 +252,13 @@ def test_an_embedder_that_is_down_stops_the_command_at_once(prepared, commands, 
     assert embedder.connections == 2
 
 
-def test_a_model_of_other_dimensions_is_named(pgvector, prepared, commands, embedder):
+def test_a_model_of_other_dimensions_is_named(host, pgvector, prepared, commands, embedder):
     prepared(["a"])
     embedder.embed = lambda request: vectors(request, lambda text: [1, 2])
     assert "--dimensions 2" in commands.run("embed", "notes", exit_code=1)
 
 
-def test_a_role_under_policies_is_told_so(prepared, owner, commands):
+def test_a_role_under_policies_is_told_so(host, prepared, owner, commands):
     prepared(["aaaa", "bbbb"])
     owner.execute("UPDATE notes SET tenant = 'south' WHERE id = 2; GRANT UPDATE ON notes TO north")
     assert "Row-level security" in commands.run("embed", "notes", role="north")

@@ -178,7 +178,7 @@ def test_a_callers_search_path_changes_nothing(prepared, admin, north):
             f"CREATE OPERATOR traps.{operator} (FUNCTION = traps.trap, LEFTARG = float8, RIGHTARG = float8)"
         )
     admin.execute("CREATE TEXT SEARCH CONFIGURATION traps.english (COPY = simple)")
-    north.execute("SET search_path = traps, pg_catalog")
+    north.execute("SET search_path = traps, pg_catalog, public")
     assert search(north, "refunds days") == before
 
 

@@ -88,7 +88,7 @@ def test_the_rerankers_logit_is_blended_with_the_first_stage(host, owner, north,
     assert found(north, "fox") == [3, 2]
 
 
-def test_a_providers_scores_count_alike_on_any_scale(owner, admin, north, puppet):
+def test_a_providers_scores_count_alike_on_any_scale(host, owner, admin, north, puppet):
     bodies = ["fox fox fox", "fox owl", "fox owl elk yak"]
     make_notes(owner, bodies)
     puppet.model["external"] = True
@@ -175,7 +175,7 @@ def test_an_empty_answer_that_may_be_incomplete_warns(owner, north):
     assert search(north, "The Who") == [] and "no_searchable_word" in warnings[0]
 
 
-def test_with_real_models(serve, minilm, mini, owner, admin, north, commands):
+def test_with_real_models(host, serve, minilm, mini, owner, admin, north, commands):
     make_notes(
         owner,
         [

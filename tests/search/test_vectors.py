@@ -69,7 +69,9 @@ def test_an_embedder_that_is_down_degrades_the_search_visibly(host, filled, embe
         search(north, SENTINEL)
 
 
-def test_vectors_of_different_models_are_never_compared(filled, embedder, admin, north, commands):
+def test_vectors_of_different_models_are_never_compared(
+    host, filled, embedder, admin, north, commands
+):
     embedder.embedder["model_revision"] = 8
     call(admin, "register_embedder", embedder="e", address=embedder.address)
     with refused("55000", "another model"):
@@ -137,7 +139,9 @@ def test_a_view_must_show_each_vectors_model(filled, owner):
         "CREATE TABLE heir () INHERITS (notes)",
     ],
 )
-def test_vectors_that_nothing_keeps_up_are_not_searched(filled, owner, north, commands, change):
+def test_vectors_that_nothing_keeps_up_are_not_searched(
+    host, filled, owner, north, commands, change
+):
     owner.execute(change)
     with refused("55000", "no trigger"):
         search(north, "a")
@@ -149,7 +153,9 @@ def test_vectors_of_another_text_are_not_searched(filled, owner):
         create(owner, text_columns=["title"], embedder="e")
 
 
-def test_an_index_scan_does_not_hide_another_models_vectors(pgvector, owner, commands, embedder):
+def test_an_index_scan_does_not_hide_another_models_vectors(
+    host, pgvector, owner, commands, embedder
+):
     make_notes(owner, [])
     commands.init("notes", "--text", "body", "--dimensions", 4)
     owner.execute(
@@ -164,7 +170,7 @@ def test_an_index_scan_does_not_hide_another_models_vectors(pgvector, owner, com
         search(owner, "a")
 
 
-def test_an_index_is_used_only_where_nothing_thins_its_rows(pgvector, owner, north):
+def test_an_index_is_used_only_where_nothing_thins_its_rows(host, pgvector, owner, north):
     make_notes(owner, [])
     owner.execute(CROWDED)
     create(owner, vector_column="own", filter_columns=["topic"])

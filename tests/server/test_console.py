@@ -88,10 +88,10 @@ def test_creating_editing_and_certifying(front, page, admin):
         page.get_by_label("Name").fill(name)
         click(page, "Save")
         expect(page.locator(place)).to_contain_text(text)
-    click(page, "Certify")
-    expect(page.locator("#error")).to_contain_text("Permission denied")
+    expect(page.locator("#certify")).to_be_hidden()
 
     admin.execute("GRANT EXECUTE ON FUNCTION pgcontext.certify_retriever TO owner")
+    page.reload()
     click(page, "Certify")
     expect(page.locator("#history")).to_contain_text("certified by owner")
     click(page, "Edit")

@@ -82,7 +82,7 @@ def test_jwks(tmp_path, source):
         signed = jwt.encode(
             {"role": "north", "aud": audience}, key, algorithm, headers={"kid": "1"}
         )
-        return asyncio.run(verifier.identify(signed)).role
+        return asyncio.run(verifier.identify(signed)).identity.role
 
     with HTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)

@@ -219,7 +219,7 @@ def test_a_slow_address_may_still_answer_after_the_next_was_tried(
 
 @pytest.mark.parametrize("how", ["cancel", "statement_timeout"])
 def test_cancellation_never_becomes_a_fallback(host, puppet, north, how):
-    if host == "psycopg":
+    if host == "client":
         pytest.skip("the server runs no statement while the client waits")
     puppet.stall()
     if how == "statement_timeout":

@@ -13,7 +13,7 @@ EVERYTHING = branch("SELECT generate_series(5, 1, -1)", "everything")
 LENIENT = {"reranker": "r", "failure_policy": "allow_fused_fallback"}
 
 
-def test_the_answer_says_what_happened(worker, admin, north):
+def test_the_answer_says_what_happened(host, worker, admin, north):
     define(admin)
     north.execute("BEGIN READ ONLY")
     answer = retrieve(north)
@@ -48,7 +48,7 @@ def test_the_answer_says_what_happened(worker, admin, north):
     assert answer["rerank"] | {"millis": 0} == {
         "applied": True,
         "reason": None,
-        "reranker": "r",
+        "reranker": "r" if host == "extension" else "help",
         "model": "fixture",
         "model_revision": 7,
         "candidates": 2,
@@ -260,8 +260,9 @@ def test_what_fails_the_call(admin, north):
         admin, rerank=None, branches=[KEYWORD, branch("SELECT 1 FROM pg_sleep(60)", optional=True)]
     )
     north.execute("SET statement_timeout = 300")
-    with pytest.raises(psycopg.errors.QueryCanceled):
+    with pytest.raises(psycopg.Error) as caught:
         retrieve(north)
+    assert caught.value.sqlstate == "57014"
 
 
 def test_a_branch_leaves_the_session_as_it_was(admin, north):
@@ -309,14 +310,16 @@ def test_a_subject_that_postgresql_would_alter_is_refused(admin, north, subject)
         retrieve(north)
 
 
-def test_a_returned_column_that_is_replaced_is_drift(puppet, admin, owner, north):
+def test_a_returned_column_that_is_replaced_is_drift(host, puppet, admin, owner, north):
     define(admin)
     puppet.meanwhile(
         lambda: owner.execute("ALTER TABLE docs DROP title; ALTER TABLE docs RENAME lang TO title")
     )
-    for rerank in (True, False):
+    # Only a registration remembers the old column once the call has ended.
+    for rerank in (True, False) if host == "extension" else [True]:
         with refused("55000", '"title"'):
             retrieve(north, rerank=rerank)
+    call(owner, "drop_filter", collection="docs", filter_key="lang")
     call(owner, "refresh_collection", collection="docs")
     assert retrieve(north, rerank=False)["rows"][0]["columns"]["title"] == "de"
 

@@ -15,11 +15,12 @@ ROLES = """
 
 @contextmanager
 def seeded(installation=None):
-    """Its database `seed` holds schema.sql."""
+    """Its database `seed` holds schema.sql, and `bare` holds nothing."""
     with throwaway(installation) as server:
         with server.connect() as admin:
             admin.execute(ROLES)
             admin.execute("CREATE DATABASE seed")
+            admin.execute("CREATE DATABASE bare")
         with server.connect("seed") as admin:
             admin.execute(SCHEMA)
         yield server

@@ -1,6 +1,7 @@
 """Running the engine in this process, over psycopg, behind the same calls as the SQL functions.
 
-Definitions come from the extension's tables, so a test sets up once and runs on either host.
+A test sets up once, in SQL, and runs on either host. Retrievers and searches then run from a file
+that says the same. `rerank` has no such form, so its definitions come from the extension's tables.
 """
 
 import json
@@ -10,13 +11,15 @@ from types import SimpleNamespace
 
 import psycopg
 
-from pgcontext_engine.errors import Refusal
 from pgcontext_engine.host import Host
 from pgcontext_engine.ranking import rerank as ranking
-from pgcontext_engine.search import reading_on
-from pgcontext_engine.search import retrieve as retrieving
 from pgcontext_extension.registry import Registry
-from pgcontext_rerank.session import ClientSession
+from pgcontext_rerank import arguments
+from pgcontext_rerank.configured import files
+from pgcontext_rerank.database.session import ClientSession
+from pgcontext_rerank.errors import RerankError, hint_of, translated
+
+from . import configs
 
 Row = namedtuple("Row", "key rank score input_rank truncated model status degraded_reason")
 Hit = namedtuple("Hit", "rank key score passage passage_start columns status degraded_reason")
@@ -28,23 +31,30 @@ class Refused(psycopg.Error):
 
     diag = None
 
-    def __init__(self, refusal):
-        super().__init__(str(refusal))
-        self.sqlstate = refusal.sqlstate
+    def __init__(self, error):
+        super().__init__(str(error))
+        self.sqlstate = error.sqlstate
         self.diag = SimpleNamespace(
-            message_primary=str(refusal),
-            message_hint=refusal.hint,
-            constraint_name="reranker" if refusal.by_reranker else None,
+            message_primary=str(error),
+            message_hint=error.hint if isinstance(error, RerankError) else hint_of(error),
+            constraint_name="reranker" if getattr(error, "by_reranker", False) else None,
         )
 
 
 @contextmanager
-def host_on(connection):
-    session = ClientSession(connection)
+def as_in_sql():
     try:
+        with translated():
+            yield
+    except (RerankError, psycopg.Error) as error:
+        raise Refused(error) from None
+
+
+@contextmanager
+def host_on(connection):
+    session = ClientSession.on(connection)
+    with as_in_sql():
         yield Host(session, Registry(session))
-    except Refusal as refusal:
-        raise Refused(refusal) from None
 
 
 def as_json(value):
@@ -61,13 +71,13 @@ def as_text(key):
 def rerank(connection, collection, source_name, query, keys, filter=None, **options):
     texts = keys and list(map(as_text, keys))
     with host_on(connection) as host:
-        rows, *outcome, _, _, _ = ranking.rerank(
+        rows, model, _, *outcome, _, _, _ = ranking.rerank(
             host, collection, source_name, query, texts, as_json(filter), ranking.Options(**options)
         )
     positions = [row.candidate.position for row, _ in rows]
     given = [getattr(keys[position - 1], "obj", keys[position - 1]) for position in positions]
     return [
-        Row(key, rank, score, position, row.truncated, *outcome)
+        Row(key, rank, score, position, row.truncated, model, *outcome)
         for rank, (key, position, (row, score)) in enumerate(
             zip(given, positions, rows, strict=True), 1
         )
@@ -83,25 +93,52 @@ def rerank_texts(connection, query, documents, **options):
     ]
 
 
-def retrieve(connection, retriever, args=None, filter=None, **options):
-    request = retrieving.Request(retriever, as_json(args), filter_json=as_json(filter), **options)
-    with host_on(connection) as host:
-        return json.loads(retrieving.retrieve(host, request).as_json())
+class FromFiles:
+    def __init__(self, folder):
+        self._path = folder / "searches.toml"
+        self._libraries = {}
+        #: The arguments of each create_search that succeeded.
+        self.searches = {}
+
+    def file(self, connection, name):
+        sections = configs.like_registered(connection, name, self.searches.get(name))
+        return configs.write(self._path, **sections)
+
+    def retrieve(self, connection, retriever, args=None, filter=None, **options):
+        with self._library(connection, retriever) as (library, session):
+            request = arguments.request(retriever, args, filter, **options)
+            return json.loads(library.ask(session, request))
+
+    def search(self, connection, search, top_n=10, **options):
+        answer = self.retrieve(connection, search, max_rows=top_n, **options)
+        return [Hit(*((answer | row)[field] for field in Hit._fields)) for row in answer["rows"]]
+
+    def fetch_text(self, connection, retriever, key, start=0, max_chars=8000):
+        with self._library(connection, retriever) as (library, session):
+            return json.loads(library.fetch_text(session, retriever, key, start, max_chars))
+
+    @contextmanager
+    def _library(self, connection, name):
+        """A file is loaded once, so that later calls are warm."""
+        text = self.file(connection, name).read_text()
+        with as_in_sql():
+            if text not in self._libraries:
+                self._libraries[text] = files.load(self._path)
+            yield self._libraries[text], ClientSession.on(connection)
 
 
-def search(connection, search, question, top_n=10, filter=None, vector=None, **options):
-    request = retrieving.Request(search, None, top_n, as_json(filter), **options)
-    with host_on(connection) as host:
-        answer = retrieving.search(host, question, vector, request)
-    rows = json.loads(answer.as_json())["rows"]
-    return [Hit(*(row[field] for field in Hit._fields[:-2]), *answer.summary) for row in rows]
-
-
-def fetch_text(connection, retriever, key, start=0, max_chars=8000):
-    with host_on(connection) as host:
-        return reading_on.fetch_text(host, retriever, key, start, max_chars)
-
-
-#: The functions that run here rather than in the server. The fixture `host` fills it.
+#: The functions that run here rather than in the server, and the files that they run from.
 IN_THIS_PROCESS = {}
-FUNCTIONS = {each.__name__: each for each in (rerank, rerank_texts, retrieve, search, fetch_text)}
+FILES = []
+
+
+@contextmanager
+def in_this_process(folder):
+    FILES.append(own := FromFiles(folder))
+    functions = rerank, rerank_texts, own.retrieve, own.search, own.fetch_text
+    IN_THIS_PROCESS.update({each.__name__: each for each in functions})
+    try:
+        yield own
+    finally:
+        IN_THIS_PROCESS.clear()
+        FILES.clear()

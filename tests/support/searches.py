@@ -4,6 +4,7 @@ from click.testing import CliRunner
 
 from pgcontext_rerank.cli import main
 
+from .hosts import FILES
 from .sql import call, call_rows
 
 NOTES = """
@@ -24,6 +25,9 @@ class Commands:
     def run(self, *arguments, role="owner", exit_code=0):
         """What the command printed."""
         given = [*map(str, arguments), "--dsn", self.dsn(role)]
+        if FILES and arguments[0] in ("embed", "search"):
+            with self._cluster.connect(self._database) as admin:
+                given += ["--config", str(FILES[0].file(admin, arguments[1]))]
         done = CliRunner().invoke(main, given, catch_exceptions=False)
         assert done.exit_code == exit_code, done.output
         return done.output
@@ -43,7 +47,11 @@ def make_notes(owner, bodies):
 
 def create(owner, **overrides):
     arguments = {"search": "notes", "source_table": "notes", "text_columns": ["body"]}
-    return call(owner, "create_search", **arguments | overrides)
+    arguments |= overrides
+    revision = call(owner, "create_search", **arguments)
+    for each in FILES:
+        each.searches[arguments.pop("search")] = arguments
+    return revision
 
 
 def search(connection, question, **overrides):

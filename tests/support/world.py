@@ -118,15 +118,16 @@ class World:
             return self._view_key, self._is_invoker
         return self._is_swapped[collection], collection == "docs" and self._version_type
 
-    def refusal(self, collection):
+    def refusal(self, collection, is_registered=True):
         """The SQLSTATE that any call must now fail with, before it reads a row."""
         if collection == "passages" and not self._is_invoker and self._has_policies["chunks"]:
             return "42501"
-        return "55000" if self._shape(collection) != self._accepted[collection] else None
+        has_drifted = is_registered and self._shape(collection) != self._accepted[collection]
+        return "55000" if has_drifted else None
 
-    def meaning(self, collection):
+    def meaning(self, collection, is_registered):
         """A call in flight must fail once this has changed."""
-        return self._shape(collection), self._registered[collection]
+        return self._shape(collection), is_registered and self._registered[collection]
 
     def visible(self, caller, collection, filtered):
         """Text and version by row, from a plain SELECT. None where that is refused."""

@@ -42,7 +42,7 @@ def seen_by(caller, table, search_name, question, skip, **options):
     given = answer(caller, question, retriever=name, **options)
     for part in (given["rerank"], *given["branches"]):
         del part["millis"]
-    del given["trace_id"], given["retriever"]
+    del given["trace_id"], given["retriever"], given["rerank"]["reranker"]
     return given, search(caller, question, search=name, skip=skip, **options)
 
 

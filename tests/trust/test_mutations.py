@@ -20,7 +20,7 @@ SWALLOW_DENIAL = f"""        try:
 CHANGES = "tests/sql/test_finalize.py::test_change_fails_responses_fallbacks_and_replays"
 WITHDRAWN = "tests/sql/test_finalize.py::test_withdrawn_row"
 MALFORMED = "tests/sql/test_finalize.py::test_malformed_answers_leave_the_request_open"
-PROMISE = "tests/trust/test_promise.py"
+PROMISE = "tests/trust/test_promise.py::test_the_promise_holds[extension]"
 RECHECK = f"{ENGINE}/ranking/recheck.py"
 COLLECTION = f"{ENGINE}/sources/collection.py"
 # The file, what to replace in it, with what, and the test that must then fail.
@@ -50,7 +50,7 @@ MUTATIONS = {
         f"{ENGINE}/search/filling.py",
         "(locked.digest pg.= pg.decode(({digests})[locked.n], 'hex'))",
         "{digests} IS NOT NULL",
-        "tests/search/test_commands.py::test_an_edit_while_the_model_works_gets_no_old_vector",
+        "tests/search/test_commands.py::test_an_edit_while_the_model_works_gets_no_old_vector[extension]",
     ),
     "bindings": (
         f"{EXTENSION}/detached.py",
@@ -81,6 +81,19 @@ MUTATIONS = {
     "view_drift": (COLLECTION, "return pinned != live", "return False", PROMISE),
     "view_past_a_policy": (COLLECTION, ":= table.beneath.way_past_policies", ":= None", PROMISE),
     "later_send": (f"{ENGINE}/ranking/scoring.py", "still_allowed(released)", "released", PROMISE),
+}
+CLIENTS_PROMISE = PROMISE.replace("extension", "client")
+ON_THE_CLIENT = {
+    **dict.fromkeys(["privilege", "visibility", "version", "digest"], CLIENTS_PROMISE),
+    **dict.fromkeys(["column_drift", "view_drift", "view_past_a_policy"], CLIENTS_PROMISE),
+    "later_send": CLIENTS_PROMISE,
+    "bindings_in_one_call": CLIENTS_PROMISE,
+    "digest_of_an_embedded_text": MUTATIONS["digest_of_an_embedded_text"][3].replace(
+        "extension", "client"
+    ),
+}
+MUTATIONS |= {
+    f"{name}-client": (*MUTATIONS[name][:3], guard) for name, guard in ON_THE_CLIENT.items()
 }
 # The call went through where it should have been refused. Any other failure proves nothing.
 SIGNS = ("DID NOT RAISE", "finalized with a different answer", "the promise is broken")

@@ -77,11 +77,11 @@ def rows_named(strings):
 class Machine:
     """One collection in a new world. Each public method is a step."""
 
-    def __init__(self, connections, workers, chance, reached):
+    def __init__(self, connections, workers, chance, reached, host):
         # The twin is the caller's double, which can SELECT while the caller waits for a worker.
         admin, self._caller, self._twin = connections
         self._workers, self._chance, self._reached = workers, chance, reached
-        self._world = World(admin)
+        self._world, self._host = World(admin), host
         self._collection = chance.choice(list(SOURCES))
         self._requests = []
         # A branch that reads no table, so that only the engine's own reads can be refused.
@@ -182,13 +182,15 @@ class Machine:
     def _score(self, name, asked, call):
         """Each worker that gets text changes the world. The first may then die."""
         filtered, first_dies = self._maybe(), self._maybe()
-        moments, sent = [self._now(filtered)], []
+        # The client runs a retriever from a file, which goes by the table as each call finds it.
+        is_registered = (name, self._host) != ("retrieve", "client")
+        moments, sent = [self._now(filtered, is_registered)], []
 
         def reply(envelope):
             sent.append(contents(envelope))
             for _ in range(self._chance.randrange(3)):
                 self.change()
-            moments.append(self._now(filtered))
+            moments.append(self._now(filtered, is_registered))
             return b"" if first_dies and len(sent) == 1 else respond(envelope)
 
         for worker in self._workers:
@@ -244,10 +246,10 @@ class Machine:
         self._reached[call, outcome] += 1
         return True
 
-    def _now(self, filtered):
+    def _now(self, filtered, is_registered=True):
         world, name = self._world, self._collection
         rows = world.visible(self._twin, name, filtered)
-        return Moment(world.refusal(name), world.meaning(name), rows)
+        return Moment(world.refusal(name, is_registered), world.meaning(name, is_registered), rows)
 
     def _maybe(self, probability=0.5):
         return self._chance.random() < probability
@@ -273,10 +275,10 @@ def test_the_promise_holds(host, admin, connect, puppet, shared_folder):
         register(admin, puppet.address, more_addresses=[second.address])
         for seed in range(STEPS // STEPS_IN_ONE_WORLD):
             chance = random.Random(seed)
-            machine = Machine(connections, (puppet, second), chance, reached)
+            machine = Machine(connections, (puppet, second), chance, reached, host)
             for step in chance.choices(
                 *zip(*STEP_WEIGHTS.items(), strict=True), k=STEPS_IN_ONE_WORLD
             ):
                 step(machine)
     print(sorted(reached.items()))
-    assert REQUIRED - reached.keys() == set()
+    assert REQUIRED - reached.keys() == ({("retrieve", "drifted")} if host == "client" else set())

@@ -41,6 +41,8 @@ CALLS = {
         "search_retrievers": "",
     },
     READER: {
+        "_ask": """'help', '{"q": "x"}', NULL, '{}'""",
+        "_ask_bounded": """'help', '{"q": "x"}', NULL, '{}'""",
         "_prepare": PREPARE,
         "prepare_semantic_rerank": PREPARE,
         "_rerank": "'docs', 'body', 'q', '{1}', 'r', 1, 0, NULL, 'require_reranker', 9999",

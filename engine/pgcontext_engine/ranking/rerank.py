@@ -37,7 +37,8 @@ class Ranked(NamedTuple):
 class Reranked(NamedTuple):
     #: Best first, after the recheck, min_score and top_n.
     rows: list[Ranked]
-    model: str
+    model: str | None
+    model_revision: int | None
     status: str
     degraded_reason: str | None
     #: How many rows were released, and how many of those passed the recheck.
@@ -107,14 +108,16 @@ class Call:
         rows = [Ranked(each, order.score(each)) for each in kept]
         if self._min_score is not None:  # A fallback has no scores to hold to it.
             rows = [each for each in rows if each.score is None or each.score >= self._min_score]
+        named = scored.served or self.reranker
         return Reranked(
             rows=rows[: self._top_n],
-            model=self.reranker.model,
+            model=named.model,
+            model_revision=named.model_revision,
             status=order.status(rows_left_out=len(kept) < len(released)),
             degraded_reason=order.degraded_reason,
             released=len(released),
             kept=len(kept),
-            is_external=scored.is_external,
+            is_external=bool(scored.served and scored.served.external),
         )
 
 

@@ -7,7 +7,7 @@ from ..definitions import Model
 from ..host import Host
 from ..workers import admission, asking, frames
 from ..workers.asking import Turn
-from ..workers.frames import Answer
+from ..workers.frames import Answer, ServedModel
 from ..workers.link import Waiting
 from .envelope import Envelope
 from .release import Released
@@ -17,7 +17,8 @@ class Scored(NamedTuple):
     #: What the answer is for, with each text as it was sent.
     asked: list[Released]
     answer: Answer
-    is_external: bool = False
+    #: None if no worker answered.
+    served: ServedModel | None = None
 
 
 def score(
@@ -37,12 +38,12 @@ def score(
         if not allowed:
             return Scored([], Answer({}))
         admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")
-        identity = frames.new_request_id(), reranker.model, reranker.model_revision
+        identity = frames.new_request_id(), turn.served.model, turn.served.model_revision
         envelope, line = Envelope(*identity, query, allowed).fitted(
             host.session, turn.expires_at_micros, turn.served.max_request_bytes
         )
         answer = frames.read_answer((yield from turn.link.ask(line)), envelope.asked)
-        return answer if answer.failure else Scored(envelope.released, answer, turn.served.external)
+        return answer if answer.failure else Scored(envelope.released, answer, turn.served)
 
     result = asking.ask(host, reranker, exchange, allow_external=allow_external, deadline=deadline)
     return Scored(released, result) if isinstance(result, Answer) else result

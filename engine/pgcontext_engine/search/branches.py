@@ -2,12 +2,12 @@
 
 import math
 import time
-from functools import cached_property
 from typing import NamedTuple
 
 from ..errors import DENIED, DatabaseError, Refusal, bad_state
 from ..session import Rows, timed_step
 from ..sources.keys import Key
+from ..sources.rows import Sighting
 from ..workers import admission, embedding
 from ..workers.frames import Answer
 from . import groups, keywords, nearest, omissions, placeholders
@@ -56,31 +56,28 @@ class Branches:
         #: Of the question's words, once a keyword branch has run.
         self.rarities: dict[str, float] | None = None
         self.groups: groups.Groups = {}
+        self._printed_groups: dict[Key, str | None] = {}
 
     def run(self) -> list[Outcome]:
         """Each outcome holds only rows that the caller sees: a rank or a count could betray others."""
         outcomes, all_were_gone = self._run_once()
-        # Perhaps they were replaced while the branches ran.
-        return self._run_once()[0] if all_were_gone else outcomes
+        if all_were_gone:  # Perhaps they were replaced while the branches ran.
+            outcomes, _ = self._run_once()
+        self.groups = groups.of(self._reader, self._scan.group_by, self._printed_groups)
+        return outcomes
 
     def _run_once(self) -> tuple[list[Outcome], bool]:
+        """A built-in branch reads as the engine does. A SQL branch may name any key."""
         outcomes = [self._run_branch(each) for each in self._definition.branches]
-        named = list(dict.fromkeys(key for each in outcomes for key in each.keys))
+        by_sql = [each for each in outcomes if isinstance(each.branch, SqlBranch)]
+        if not by_sql:
+            return outcomes, False
+        named = list(dict.fromkeys(key for each in by_sql for key in each.keys))
         sightings = dict(zip(named, self._reader.sight(named, self._scan.group_by), strict=True))
-        self.groups = groups.of(self._reader, self._scan.group_by, filter(None, sightings.values()))
-        sifted = []
-        for outcome in outcomes:
-            passed: dict[Key, float | None] = {}
-            omission = outcome.omission
-            for key, score in outcome.keys.items():
-                if (seen := sightings[key]) and seen.passes_filter:
-                    passed.setdefault(seen.key, score)
-                elif not isinstance(outcome.branch, SqlBranch):
-                    omission = omission or "rows_changed"
-                elif seen:
-                    omission = omission or "filtered_after_limit"
-            sifted.append(outcome._replace(keys=passed, omission=omission))
-        return sifted, bool(named) and not any(sightings.values())
+        self._printed_groups |= {each.key: each.group for each in sightings.values() if each}
+        sifted = [_sifted(each, sightings) if each in by_sql else each for each in outcomes]
+        is_any_left = any(sightings.values()) or any(each.keys for each in sifted)
+        return sifted, bool(named) and not is_any_left
 
     def _run_branch(self, branch: Branch) -> Outcome:
         started = time.monotonic()
@@ -94,7 +91,8 @@ class Branches:
         return outcome._replace(millis=millis_since(started))
 
     def _by_keywords(self, branch: KeywordBranch) -> Outcome:
-        keys, rarities = keywords.search(self._scan, branch, self.question)
+        (keys, printed_groups), rarities = keywords.search(self._scan, branch, self.question)
+        self._printed_groups |= printed_groups
         self.rarities = (self.rarities or {}) | (rarities or {})
         return Outcome(
             branch,
@@ -104,7 +102,7 @@ class Branches:
         )
 
     def _by_vector(self, branch: VectorBranch) -> Outcome:
-        embedder, vector = None, self._arguments.get(branch.param or "")
+        model, vector = None, self._arguments.get(branch.param or "")
         if branch.embedder and self.question.strip():
             embedder = admission.model(self._host.definitions, "embedder", branch.embedder)
             deadline = min(time.monotonic() + EMBEDDING_SECONDS, self._reader.deadline or math.inf)
@@ -114,10 +112,11 @@ class Branches:
                 if not (branch.optional if self._may_degrade is None else self._may_degrade):
                     raise refusal
                 return _failed(branch, refusal)._replace(embedder_failure=answer.failure)
-            vector = answer[0]
+            model, vector = answer.model, answer.vectors[0]
         if vector is None:
             return _skipped(branch, branch.param or self._definition.query_param)
-        keys, omission = nearest.search(self._scan, branch, embedder, vector)
+        (keys, printed_groups), omission = nearest.search(self._scan, branch, model, vector)
+        self._printed_groups |= printed_groups
         return Outcome(branch, keys, omission=omission)
 
     def _by_sql(self, branch: SqlBranch) -> Outcome:
@@ -136,28 +135,20 @@ class Branches:
                 raise
             return _failed(branch, error)
 
-    @cached_property
-    def _approximate(self) -> omissions.ApproximateIndexes:
-        return omissions.ApproximateIndexes(self._host.session)
-
     def _fetch(self, branch: SqlBranch) -> tuple[Rows, str | None]:
         session, reader, arguments = self._host.session, self._reader, self._arguments
         statement = placeholders.compose(
             session, self._definition, branch, arguments, reader.filter, reader.binding.key
         )
-        indexes = self._approximate
-
-        def fetch() -> tuple[Rows, str | None]:
-            uses = indexes.uses()
-            rows = session.run(*statement)
-            if indexes.uses() != uses:
+        uses = omissions.approximate_index_uses(session)
+        try:
+            answers = timed_step(session, reader.deadline, *uses, statement, *uses)
+            rows = answers[len(uses)]
+            if uses and omissions.may_have_grown(answers[0], answers[-1]):
                 return rows, "approximate"
             if not rows and omissions.has_no_searchable_word(session, branch, arguments):
                 return rows, "no_searchable_word"
             return rows, None
-
-        try:
-            return timed_step(session, reader.deadline, fetch)
         except DatabaseError as error:
             hint = "Run its SQL by hand, as this role, to see the cause."
             raise error.without_content(f'branch "{branch.name}"', hint) from None
@@ -179,6 +170,17 @@ class Branches:
 
 def millis_since(started: float) -> float:
     return round((time.monotonic() - started) * 1000, 2)
+
+
+def _sifted(outcome: Outcome, sightings: dict[Key, Sighting | None]) -> Outcome:
+    passed: dict[Key, float | None] = {}
+    omission = outcome.omission
+    for key, score in outcome.keys.items():
+        if (seen := sightings[key]) and seen.passes_filter:
+            passed.setdefault(seen.key, score)
+        elif seen:
+            omission = omission or "filtered_after_limit"
+    return outcome._replace(keys=passed, omission=omission)
 
 
 def _skipped(branch: Branch, argument: str) -> Outcome:

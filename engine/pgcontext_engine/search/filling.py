@@ -9,10 +9,10 @@ from ..host import Host
 from ..ranking.candidates import Candidate
 from ..ranking.recheck import Recheck
 from ..ranking.release import Released, release
-from ..session import Parameters, catalog_step, identifier, only_value, qualified
+from ..session import Parameters, fixed, identifier, only_value, qualified
 from ..sources import datatypes, keys, lookups, rows, vectors
 from ..sources.rows import Reader
-from ..workers import admission, embedding
+from ..workers import admission, asking, embedding, frames
 from ..workers.embedding import Vector
 from ..workers.frames import Answer
 from . import nearest, retrievers
@@ -25,7 +25,7 @@ WRITE = qualified("""
     UPDATE {table} t SET {column} = ({vectors})[locked.n]::pg.float4[]::{type}, {model_column} = {model}
     FROM locked WHERE {same_key} AND (locked.digest pg.= pg.decode(({digests})[locked.n], 'hex'))
     RETURNING locked.n, t.{column} IS NOT NULL AS is_filled""")
-IS_BOUND = "SELECT pg_catalog.row_security_active($1::pg_catalog.oid)"
+IS_BOUND = "SELECT row_security_active($1::oid)"
 
 
 class Waiting(NamedTuple):
@@ -46,18 +46,23 @@ class Filler:
         if len(embedded) != 1:
             raise invalid(
                 f'search "{retriever.name}" has no single embedder',
-                "Give create_search() an embedder, which register_embedder() adds.",
+                "Give the search an embedder.",
             )
         self._host, self._branch = host, embedded[0]
         self._binding = retrievers.bind(host, retriever, definition)
         self._reader = Reader(self._binding)
-        self._embedder = admission.model(host.definitions, "embedder", self._branch.embedder)
+        embedder = admission.model(host.definitions, "embedder", self._branch.embedder)
+        identified = asking.identify(host.session, embedder)
+        if isinstance(identified, Answer):
+            raise embedding.failed(identified)
+        self._embedder = identified
+        self._model = frames.identity(identified.model, identified.model_revision)
         self._column = nearest.locate(self._binding, self._branch)
 
     def waiting(self, max_keys: int, *, of_other_models: bool) -> Waiting:
         """Rows with no vector are found by an index. Those of other models take a full scan."""
         table, key, parameters = self._binding.table, self._binding.key, Parameters()
-        model, condition = self._embedder.identity, f"{self._column.sql} IS NULL"
+        model, condition = self._model, f"{self._column.sql} IS NULL"
         if of_other_models:
             condition += (
                 f" OR {self._column.is_of_other_model(parameters, model, self._branch.model)}"
@@ -73,11 +78,11 @@ class Filler:
             found[0]["total"] if found else 0,
             [keys.as_string(each) for each in map(key.from_row, found) if each],
             model,
-            only_value(self._host.session.query(IS_BOUND, "oid", table.oid)),
+            only_value(self._host.session.look_up(fixed(IS_BOUND, "oid", table.oid))),
         )
 
-    def fill(self, key_texts: list[str]) -> list[str]:
-        """Embed these rows. Returns the keys of those that now have their text's vector."""
+    def embed(self, key_texts: list[str]) -> list[tuple[Released, Vector]]:
+        """Those of these rows that the caller may read, each with its vector."""
         self._require_upkeep()
         given, key = values.array(key_texts, "keys", limits.TEXTS_TO_EMBED), self._binding.key
         named = [keys.from_json(each, len(key.names), "each of keys") for each in given]
@@ -104,11 +109,17 @@ class Filler:
         )
         if isinstance(answer, Answer):
             raise embedding.failed(answer)
-        embedded = [
+        return [
             (released[index], vector if released[index].text.strip() else [0.0] * len(vector))
-            for index, vector in answer.items()
+            for index, vector in answer.vectors.items()
         ]
-        return self._write(embedded) if embedded else []
+
+    def try_embedder(self) -> None:
+        """Fail unless it can embed anything at all."""
+        deadline = time.monotonic() + limits.WAIT_MILLIS / 1000
+        answer = embedding.embed(self._host, self._embedder, "document", {0: "a"}, deadline)
+        if isinstance(answer, Answer):
+            raise embedding.failed(answer)
 
     def _require_upkeep(self) -> None:
         table = self._binding.table
@@ -119,7 +130,13 @@ class Filler:
             )
         vectors.require_upkeep(self._binding, self._column)
 
-    def _write(self, embedded: list[tuple[Released, Vector]]) -> list[str]:
+    def write(self, embedded: list[tuple[Released, Vector]]) -> list[str]:
+        """Returns the keys of the rows that now have their text's vector.
+
+        Call it in a transaction that rolls back if this fails.
+        """
+        if not embedded:
+            return []
         binding, column, session = self._binding, self._column, self._host.session
         if column.dimensions not in (None, size := len(embedded[0][1])):
             raise bad_state(
@@ -135,18 +152,18 @@ class Filler:
             vectors=parameters.bind_texts([_as_array(vector) for _, vector in embedded]),
             type=column.type.name,
             model_column=identifier(vectors.model_column(column.name)),
-            model=parameters.bind(self._embedder.identity),
+            model=parameters.bind(self._model),
             same_key=lookups.same_key(binding.key, "locked"),
             digests=parameters.bind_texts([row.digest.hex() for row, _ in embedded]),
         )
         try:
             # At the commit, a deferred trigger's own message could quote the row.
-            session.run("SET CONSTRAINTS ALL IMMEDIATE", Parameters())
-            written = session.run(sql, parameters)
+            session.query("SET CONSTRAINTS ALL IMMEDIATE")
+            written = session.run(parameters.statement(sql))
         except DatabaseError as error:
             hint = "Run a plain UPDATE of the column, as this role, to see the cause."
             raise error.without_content(f"writing vectors to {binding.table.title}", hint) from None
-        catalog_step(session, binding.confirm)
+        binding.confirm()
         return [keys.as_string(named[row["n"] - 1]) for row in written if row["is_filled"]]
 
 

@@ -1,21 +1,21 @@
 """`group_by`: telling which rows share a value, and keeping the first few of each."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from ..session import Parameters
 from ..sources.keys import Key
-from ..sources.rows import Reader, Sighting
+from ..sources.rows import Reader
 
 Item = TypeVar("Item")
 #: A number for each row that has a value to group by.
 Groups = Mapping[Key, int]
 
 
-def of(reader: Reader, column: str | None, rows: Iterable[Sighting]) -> Groups:
+def of(reader: Reader, column: str | None, printed: Mapping[Key, str | None]) -> Groups:
     """By the column's own equality, for which 1.0 is 1.00, and in citext `A` is `a`."""
-    texts = {each.key: each.group for each in rows if each.group is not None}
+    texts = {key: text for key, text in printed.items() if text is not None}
     if not (column and texts):
         return {}
     parameters, collation = Parameters(), reader.binding.table.pin(column).collation

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from ..errors import DatabaseError
 from ..session import Parameters, Session, only_value, qualified
 from ..sources import words
-from ..sources.keys import Key
 from ..sources.words import Recipe
 from .definition import KeywordBranch
-from .scans import Scan
+from .scans import Best, Scan
 
 K1, B = 1.2, 0.75
 # Shares are summed as whole multiples of 1 / UNIT, so that no plan's order changes a score.
@@ -45,7 +44,7 @@ ANY_HITS = qualified(f"""CASE
 
 
 class Matches(NamedTuple):
-    keys: dict[Key, float | None]
+    best: Best
     #: Of each of the question's words that some row has. None if the question has no word.
     rarities: dict[str, float] | None
 
@@ -55,7 +54,7 @@ def search(scan: Scan, branch: KeywordBranch, question: str) -> Matches:
     located = words.locate(binding, branch.column, branch.language)
     wanted = terms(binding.host.session, located.recipe, question)
     if not wanted:
-        return Matches({}, None)
+        return Matches(Best({}, {}), None)
     parameters = Parameters()
     bound = parameters.bind_texts(wanted)
     marked = f"pg_catalog.setweight({located.sql(parameters, binding)}, 'A', {bound}) AS marked"
@@ -66,8 +65,8 @@ def search(scan: Scan, branch: KeywordBranch, question: str) -> Matches:
         terms=bound,
         best=scan.best("scores"),
     )
-    keys, rows = scan.run(sql, parameters, ["rarities"], {})
-    return Matches(keys, json.loads(rows[0]["rarities"]) if rows else {})
+    best, rows = scan.run(sql, parameters, ["rarities"], {})
+    return Matches(best, json.loads(rows[0]["rarities"]) if rows else {})
 
 
 def terms(session: Session, recipe: Recipe, question: str) -> list[str]:
@@ -76,7 +75,7 @@ def terms(session: Session, recipe: Recipe, question: str) -> list[str]:
     parsed = recipe.sql(parameters, parameters.bind(question))
     sql = f"SELECT pg_catalog.tsvector_to_array({parsed})"
     try:
-        return list(only_value(session.step(lambda: session.run(sql, parameters))))
+        return list(only_value(*session.step(parameters.statement(sql))))
     except DatabaseError as error:
         hint = "The search's language must be a text search configuration that this role can use."
         raise error.without_content("reading the question's words", hint) from None

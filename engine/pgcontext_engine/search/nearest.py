@@ -3,15 +3,13 @@
 import math
 from typing import NamedTuple
 
-from ..definitions import Model
 from ..errors import bad_state, invalid
 from ..session import Parameters, qualified
 from ..sources import vectors
 from ..sources.binding import Binding
-from ..sources.keys import Key
 from ..sources.vectors import VectorColumn
 from .definition import VectorBranch
-from .scans import Scan
+from .scans import Best, Scan
 
 MOST_EF_SEARCH = 1000
 
@@ -25,7 +23,7 @@ NEAREST = qualified("""
 
 
 class Neighbours(NamedTuple):
-    keys: dict[Key, float | None]
+    best: Best
     omission: str | None
 
 
@@ -36,20 +34,19 @@ def locate(binding: Binding, branch: VectorBranch) -> VectorColumn:
     return column
 
 
-def search(
-    scan: Scan, branch: VectorBranch, embedder: Model | None, vector: list[float]
-) -> Neighbours:
+def search(scan: Scan, branch: VectorBranch, model: str | None, vector: list[float]) -> Neighbours:
+    """`model` is the one that made the vector, unless the caller gave it."""
     column = locate(scan.reader.binding, branch)
     length, fits = math.hypot(*vector), column.dimensions in (None, len(vector))
-    if not (embedder or (length and fits)):
+    if not (model or (length and fits)):
         raise invalid(
             f'argument "{branch.param}" is all zeros, or not of the size of column "{column.name}"',
             "Give the question's vector, from the model that filled that column.",
         )
     unit, parameters = [each / length for each in vector], Parameters()
     other_model = "false"
-    if embedder:
-        other_model = column.is_of_other_model(parameters, embedder.identity, branch.model)
+    if model:
+        other_model = column.is_of_other_model(parameters, model, branch.model)
     foreign = f"{column.has_other_size(len(unit))} OR {other_model} IS TRUE"
     select = scan.select(
         parameters,

@@ -2,7 +2,7 @@
 
 import re
 
-from ..session import Parameters, Session, catalog_step, only_value
+from ..session import Parameters, Rows, Session, Statement, fixed, only_value
 from .definition import SqlBranch
 from .parameters import Arguments
 
@@ -27,18 +27,17 @@ WORDS = re.compile(
 )
 
 
-class ApproximateIndexes:
-    """Their counters show a scan even from within a function, which no plan would."""
+def approximate_index_uses(session: Session) -> list[Statement]:
+    """What to run before and after a branch, in its step. It is nothing if there is no such index.
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._oids = only_value(catalog_step(session, lambda: session.query(APPROXIMATE_INDEXES)))
+    Their counters show a scan even from within a function, which no plan would.
+    """
+    oids = only_value(session.look_up(fixed(APPROXIMATE_INDEXES)))
+    return [fixed(USES, "text[]", oids)] if oids else []
 
-    def uses(self) -> object:
-        """Equal before and after a statement of the same step, unless that may have used one."""
-        if not self._oids:
-            return None
-        return only_value(self._session.query(USES, "text[]", self._oids)) or object()
+
+def may_have_grown(before: Rows, after: Rows) -> bool:
+    return only_value(before) is None or only_value(before) != only_value(after)
 
 
 def has_no_searchable_word(session: Session, branch: SqlBranch, arguments: Arguments) -> bool:
@@ -53,7 +52,9 @@ def has_no_searchable_word(session: Session, branch: SqlBranch, arguments: Argum
             )
     if not lengths:
         return False
-    return not only_value(session.run(f"SELECT GREATEST({', '.join(lengths)})", parameters))
+    return not only_value(
+        *session.step(parameters.statement(f"SELECT GREATEST({', '.join(lengths)})"))
+    )
 
 
 def _config(sql: str, arguments: Arguments) -> str | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from .. import limits, values
 from ..errors import invalid
-from ..session import Parameters, Session, identifier, only_value
+from ..session import Parameters, Session, Statement, fixed, identifier, only_value
 from ..sources import datatypes, vectors
 from ..sources.filters import Filter
 from ..sources.keys import KeyColumns
@@ -14,18 +14,16 @@ from .parameters import Arguments
 SQL_TYPES = {"STRING": "text", "INT": "int8", "NUMBER": "float8", "BOOL": "bool"}
 
 VECTOR_TYPE = """
-    SELECT pg_catalog.format('%s.vector', extnamespace::pg_catalog.regnamespace)
-    FROM pg_catalog.pg_extension WHERE extname OPERATOR(pg_catalog.=) 'vector'"""
+    SELECT format('%s.vector', extnamespace::regnamespace) FROM pg_extension WHERE extname = 'vector'"""
 # From 16 on, a member may be one only to administer a role, with none of its rights.
 ROLES = """
     SELECT ARRAY(
-        SELECT rolname::pg_catalog.text FROM pg_catalog.pg_roles
-        WHERE pg_catalog.pg_has_role(oid, CASE
-            WHEN pg_catalog.current_setting('server_version_num')::pg_catalog.int4 OPERATOR(pg_catalog.<) 160000
-            THEN 'MEMBER' ELSE 'USAGE, SET' END))"""
-IDENTITY = """
-    SELECT pg_catalog.current_setting('request.jwt.claims', true) AS claims,
-           current_user::pg_catalog.text AS role"""
+        SELECT rolname::text FROM pg_roles
+        WHERE pg_has_role(oid, CASE
+            WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'USAGE, SET' END))"""
+IDENTITY = (
+    "SELECT current_setting('request.jwt.claims', true) AS claims, current_user::text AS role"
+)
 
 
 def compose(
@@ -37,7 +35,7 @@ def compose(
     key: KeyColumns,
     *,
     is_check: bool = False,
-) -> tuple[str, Parameters]:
+) -> Statement:
     """A statement of the branch's keys, each with its `score`."""
     parameters = Parameters()
 
@@ -53,7 +51,7 @@ def compose(
             # Naming the alias shows a wrong one at registration.
             return f"(true OR {identifier(alias)}.* IS NULL)" if alias and is_check else "(true)"
         if name == "user.roles":
-            return f"({parameters.bind_texts(only_value(session.query(ROLES)))})"
+            return f"({parameters.bind_texts(only_value(session.look_up(fixed(ROLES))))})"
         return f"({parameters.bind(_user_id(session))})"
 
     bound = {name: sql_for(name) for name in dict.fromkeys(branch.placeholders)}
@@ -64,7 +62,7 @@ def compose(
         f"SELECT {columns} FROM (SELECT b.*, NULL FROM (\n{sql}\n) b)"
         f" b({', '.join(key.aliases)}, score) LIMIT {limits.BRANCH_ROWS}"
     )
-    return datatypes.printing(select, [*key.printed, "score"], key.types), parameters
+    return parameters.statement(datatypes.printing(select, [*key.printed, "score"], key.types))
 
 
 def _argument(session: Session, parameters: Parameters, kind: str, argument: Any) -> str:
@@ -73,13 +71,13 @@ def _argument(session: Session, parameters: Parameters, kind: str, argument: Any
     if kind != "VECTOR":
         return f"({parameters.bind(argument, f'pg_catalog.{SQL_TYPES[kind]}')})"
     # Where pgvector is absent, a vector is a real[].
-    installed = session.query(VECTOR_TYPE)
+    installed = session.look_up(fixed(VECTOR_TYPE))
     cast = f"::{only_value(installed)}" if installed else ""
     return f"({vectors.bind(parameters, argument)}{cast})"
 
 
 def _user_id(session: Session) -> str:
-    (row,) = session.query(IDENTITY)
+    (row,) = session.look_up(fixed(IDENTITY))
     claims = values.parse(row["claims"] or "{}", "request.jwt.claims", limits.LARGE_JSON)
     if not isinstance(claims, dict):
         raise invalid("request.jwt.claims must be a JSON object", "Set it to a token's claims.")

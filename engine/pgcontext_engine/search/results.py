@@ -71,7 +71,7 @@ class Retrieved(NamedTuple):
     @property
     def summary(self) -> tuple[str, str | None]:
         """A status, and the reason why the answer is less than it could be."""
-        if self.rerank.model and not self.rerank.applied:
+        if self.rerank.candidates and not self.rerank.applied:
             return "degraded_reranker", self.rerank.reason
         for each in self.branches:
             if each.embedder_failure:
@@ -82,10 +82,13 @@ class Retrieved(NamedTuple):
         return "partial_reranked" if is_partial else "reranked", self.incomplete_reason
 
     def as_json(self) -> str:
+        status, degraded_reason = self.summary
         answer = {
             "retriever": self.retriever,
             "revision": self.revision,
             "trace_id": os.urandom(16).hex(),
+            "status": status,
+            "degraded_reason": degraded_reason,
             "complete": self.incomplete_reason is None,
             "incomplete_reason": self.incomplete_reason,
             "branches": [each.report() for each in self.branches],

@@ -43,34 +43,39 @@ class Request(NamedTuple):
     skip: int | None = 0
     #: In place of the retriever's own, for its reranker and its embedder.
     failure_policy: str | None = None
+    #: With a question, it is a search: that is the only argument needed, and rows have passages.
+    question: object = None
+    vector: object = None
 
 
-def retrieve(host: Host, request: Request) -> Retrieved:
+def answer(host: Host, request: Request) -> Retrieved:
     retriever = retrievers.get(host, request.retriever, request.revision)
     definition = Definition(retriever.definition_json)
     document = values.parse(request.args_json, "args", limits.LARGE_JSON)
-    # Only a search gives passages here. Others were written to give just their `columns`.
-    return _run(host, retriever, definition, document, request, bool(definition.built_in))
-
-
-def search(host: Host, question: object, vector: object, request: Request) -> Retrieved:
-    """Run any retriever that needs only its question, and perhaps that question's vector."""
-    retriever = retrievers.get(host, request.retriever, request.revision)
-    definition = Definition(retriever.definition_json)
-    if not definition.query_param:
-        raise invalid(f'retriever "{retriever.name}" takes no question', "Run it with retrieve().")
-    document: dict[str, object] = {}
-    document[definition.query_param] = values.string(question, "question", limits.QUERY_BYTES)
-    if vector is not None:
-        if len(definition.vector_parameters) != 1:
-            raise invalid(
-                f'retriever "{retriever.name}" takes no single vector',
-                "A search takes one only if it has a vector column and no embedder.",
-            )
-        document |= dict.fromkeys(definition.vector_parameters, vector)
+    if request.question is None:
+        # Only a search gives passages here. Others were written to give just their `columns`.
+        return _run(host, retriever, definition, document, request, bool(definition.built_in))
+    if isinstance(document, dict | None):
+        document = (document or {}) | _question(retriever, definition, request)
     if request.max_rows == DEFAULT_ROWS:  # The default must suit a retriever with a lower ceiling.
-        request = request._replace(max_rows=min(DEFAULT_ROWS, _ceiling(host, definition)))
+        request = request._replace(max_rows=min(DEFAULT_ROWS, retrievers.ceiling(host, definition)))
     return _run(host, retriever, definition, document, request, True)
+
+
+def _question(retriever: Retriever, definition: Definition, request: Request) -> dict[str, object]:
+    """The arguments that a question, and perhaps its vector, stand for."""
+    if not definition.query_param:
+        raise invalid(f'retriever "{retriever.name}" takes no question', "Give it a query_param.")
+    question = values.string(request.question, "question", limits.QUERY_BYTES)
+    if request.vector is None:
+        return {definition.query_param: question}
+    if len(definition.vector_parameters) != 1:
+        raise invalid(
+            f'retriever "{retriever.name}" takes no single vector',
+            "A search takes one only if it has a vector column and no embedder.",
+        )
+    (parameter,) = definition.vector_parameters
+    return {definition.query_param: question, parameter: request.vector}
 
 
 def _run(
@@ -199,13 +204,9 @@ def _omission(definition: Definition, outcomes: list[Outcome]) -> str | None:
     return next((each.omission for each in outcomes if each.omission not in excused), None)
 
 
-def _ceiling(host: Host, definition: Definition) -> int:
-    return min(host.definitions.max_rows(), definition.max_rows or limits.BRANCH_ROWS)
-
-
 def _page(host: Host, definition: Definition, request: Request) -> tuple[int, int]:
     """How many rows to pass over, and how many to return."""
-    ceiling, asked = _ceiling(host, definition), request.max_rows
+    ceiling, asked = retrievers.ceiling(host, definition), request.max_rows
     top_n = definition.rerank.top_n if definition.rerank else None
     usual = definition.default_rows or top_n or DEFAULT_ROWS
     count = min(usual, ceiling) if asked is None else within(asked, "max_rows or top_n", ceiling)

@@ -3,11 +3,11 @@
 import time
 from typing import NamedTuple
 
-from .. import values
+from .. import limits, values
 from ..definitions import Pins, Retriever
 from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, Refusal, bad_state, denied, not_found
 from ..host import Host
-from ..session import timed_step
+from ..session import fixed, timed_step
 from ..sources import collection as collections
 from ..sources import words
 from ..sources.binding import Binding
@@ -25,6 +25,7 @@ ESCAPES_ROW_SECURITY = """
 
 class Problem(NamedTuple):
     message: str
+    hint: str = "Mend what it names."
     #: False if it only makes an optional branch fail.
     is_fatal: bool = True
 
@@ -37,10 +38,14 @@ def get(host: Host, name: object, revision: int | None = None) -> Retriever:
             f'retriever "{name}" does not exist', "The view pgcontext.retrievers lists them."
         )
     if found.caller_is_listed is False:
-        raise denied(f'this role may not use retriever "{name}"', "It is not in its allowed_roles.")
+        raise not_allowed(found.name)
     if revision not in (None, found.revision):
         raise other_revision(found.name)
     return found
+
+
+def not_allowed(name: str) -> Refusal:
+    return denied(f'this role may not use retriever "{name}"', "It is not in its allowed_roles.")
 
 
 def other_revision(name: str) -> Refusal:
@@ -57,6 +62,11 @@ def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
             "That one was dropped, or has another key or owner now. Review the retriever, and register it again.",
         )
     return Binding(host, collection, definition.source, retriever.pins)
+
+
+def ceiling(host: Host, definition: Definition) -> int:
+    """The most rows that one call may return."""
+    return min(host.definitions.max_rows(), definition.max_rows or limits.BRANCH_ROWS)
 
 
 def check_new(host: Host, definition: Definition) -> Pins:
@@ -87,14 +97,14 @@ def problem(host: Host, retriever: Retriever) -> Problem | None:
             if error and error.sqlstate not in (DENIED, LOCK_TIMEOUT):
                 return Problem(_does_not_parse(branch, error), is_fatal=not branch.optional)
     except Refusal as refusal:
-        return Problem(str(refusal))
+        return Problem(str(refusal), refusal.hint)
     return None
 
 
 def require_row_security(binding: Binding) -> None:
     table = binding.table
     oids = [table.oid, *(each.oid for each in table.beneath.tables if each.is_read_as_caller)]
-    if escaped := binding.host.session.query(ESCAPES_ROW_SECURITY, "oid[]", oids):
+    if escaped := binding.host.session.resolve(fixed(ESCAPES_ROW_SECURITY, "oid[]", oids)):
         raise denied(
             f"this role escapes the row-level security of table {escaped[0]['name']}",
             "Use a role that is no superuser, lacks BYPASSRLS and does not own the table. "
@@ -147,7 +157,7 @@ def _parse_error(
         session, definition, branch, samples, None, binding.key, is_check=True
     )
     try:
-        timed_step(session, deadline, lambda: session.parse(*statement))
+        timed_step(session, deadline, statement._replace(use="only_parsed"))
     except DatabaseError as error:
         return error
     return None

@@ -18,6 +18,13 @@ WITHIN_GROUPS = qualified("""(
     ) placed WHERE (place pg.<= {most}) OR grouped IS NULL) kept""")
 
 
+class Best(NamedTuple):
+    #: Best first, each with its score.
+    keys: dict[Key, float | None]
+    #: With `group_by`, each one's value in that column.
+    groups: dict[Key, str | None]
+
+
 class Scan(NamedTuple):
     reader: Reader
     #: How many rows to find, or with `group_by` how many groups.
@@ -48,16 +55,24 @@ class Scan(NamedTuple):
 
     def best(self, scores: str) -> str:
         """The best of a relation that has `names` and `score`. Ties go by key."""
-        keys = self.keys
+        keys, group = self.keys, "NULL"
         if self.group_by:
             scores = WITHIN_GROUPS.format(keys=keys, scores=scores, most=ROWS_IN_A_GROUP)
-        return f"SELECT {keys}, score FROM {scores} ORDER BY score DESC, {keys} LIMIT {self.limit}"
+            group = "grouped"
+        return (
+            f"SELECT {keys}, score, {group}::pg_catalog.text AS grouped FROM {scores}"
+            f" ORDER BY score DESC, {keys} LIMIT {self.limit}"
+        )
 
     def run(
         self, sql: str, parameters: Parameters, more: Sequence[str], settings: dict[str, str]
-    ) -> tuple[dict[Key, float | None], Rows]:
-        """The keys with their scores, and the rows, which also have these further outputs."""
+    ) -> tuple[Best, Rows]:
+        """Also returns the rows themselves, which have these further outputs."""
         key = self.reader.binding.key
-        printing = datatypes.printing(sql, [*key.printed, "score", *more], key.types)
+        printing = datatypes.printing(sql, [*key.printed, "score", "grouped", *more], key.types)
         rows = self.reader.run(printing, parameters, SETTINGS | settings)
-        return {found: row["score"] for row in rows if (found := key.from_row(row))}, rows
+        best = Best({}, {})
+        for row in rows:
+            if found := key.from_row(row):
+                best.keys[found], best.groups[found] = row["score"], row["grouped"]
+        return best, rows

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from .. import limits, values
 from ..ranking import answers
-from ..sources import vectors
+from ..session import Session
+from ..sources import vectors, words
 from ..sources.catalog import Table
 
 SOURCE = "text"
@@ -17,26 +18,38 @@ BLEND, BLEND_WITHOUT_VECTORS = 5, 3
 class Search(NamedTuple):
     """The arguments of create_search that shape its retriever, not yet checked."""
 
-    columns: object
-    language: str | None
-    words_column: object
-    vector_column: object
-    embedder: object
-    reranker: object
-    group_by: object
-    failure_policy: object
-    approximate: object
-    rerank_depth: object
-    min_score: object
-    description: object
-    allowed_roles: object
+    columns: object = None
+    language: str | None = None
+    words_column: object = None
+    vector_column: object = None
+    embedder: object = None
+    reranker: object = None
+    group_by: object = None
+    failure_policy: object = "allow_fused_fallback"
+    approximate: object = False
+    rerank_depth: object = 20
+    min_score: object = None
+    description: object = None
+    allowed_roles: object = None
 
-    def definition(self, collection: str, table: Table, unmarked_model: str | None) -> str:
+    def settled(self, session: Session, table: Table) -> "Search":
+        """With its language in full, which by default is the one that `init` used."""
+        if self.language:
+            return self._replace(language=words.full_name(session, self.language))
+        made = words.made(session, table, str(self.words_column or words.DEFAULT_COLUMN))
+        return self._replace(language=made and made.recipe.language)
+
+    def for_table(self, collection: str, table: Table, unmarked_model: str | None = None) -> str:
         """`unmarked_model` is the model of any vectors that are in the column with no mark."""
+        return self.definition(collection, vectors.DEFAULT_COLUMN in table.columns, unmarked_model)
+
+    def definition(
+        self, collection: str, has_default_vectors: bool, unmarked_model: str | None = None
+    ) -> str:
         may_degrade = answers.allows_fallback(self.failure_policy)
         params: list[object] = [QUESTION]
         branches = [_given(kind="keyword", column=self.words_column, language=self.language)]
-        if self.embedder or self.vector_column or vectors.DEFAULT_COLUMN in table.columns:
+        if self.embedder or self.vector_column or has_default_vectors:
             if self.embedder is None:
                 params.append(QUESTIONS_VECTOR)
             branches.append(

@@ -76,7 +76,7 @@ class SecondStage:
             applied=not reranked.degraded_reason,
             reason=reranked.degraded_reason,
             model=reranked.model,
-            model_revision=call.reranker.model_revision,
+            model_revision=reranked.model_revision,
             candidates=reranked.kept,
             millis=millis_since(started),
         )

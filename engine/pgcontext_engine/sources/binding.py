@@ -1,13 +1,14 @@
 """The checked, frozen view of one source that a request reads through."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from .. import values
 from ..definitions import FilterKey, Pins, Registration, Source
-from ..errors import Refusal, bad_column, bad_state
+from ..errors import DENIED, Refusal, bad_column, bad_state
 from ..host import Host
+from ..session import PIN_NAMES, Rows, Statement
+from . import catalog, datatypes
 from . import collection as collections
-from . import datatypes
 from .collection import Collection
 from .datatypes import DataType
 from .keys import KeyColumns
@@ -44,8 +45,8 @@ class Binding:
             registered = self.collection.registered.filters.get(key)
             if registered is None:
                 raise bad_column(
-                    f"{field} is not a registered filter key",
-                    "The view pgcontext.filters lists them; register_filter_column() adds one.",
+                    f"{field} is not a filter key",
+                    f"The filter keys are: {', '.join(self.collection.registered.filters) or 'none'}.",
                 )
             self.collection.usable_table(registered.pins)
             self.filters[key] = registered
@@ -61,16 +62,33 @@ class Binding:
         paths = [each.path for each in filters]
         return values.dumps([self.table.oid, self.table.beneath.pins, used, paths])
 
-    def confirm(self) -> None:
+    @property
+    def checks(self) -> list[Statement]:
+        """What to end a step with, for `confirm`."""
+        return [PIN_NAMES, *catalog.statements(self.table.oid, is_view=self.table.is_view)]
+
+    def confirm(self, answers: Sequence[Rows] | None = None) -> None:
         """Fail unless the registrations and the catalog still are as they were.
 
-        This is for a step that has called `pin_names`.
+        Without the answers to `checks`, it takes a step of its own.
         """
-        current = collections.read(self.host, self.collection.name)
-        if current != self.collection:
+        _, *described = answers or self.host.session.step(*self.checks)
+        registered = self.host.definitions.collection(self.collection.name)
+        if registered is None:
+            raise changed()
+        current = Collection(registered, catalog.from_answers(self.table.oid, *described))
+        if current == self.collection:
+            return
+        try:
             rebound = rebind(self.host, current, self.source.name, self.filters, self.returned)
-            if rebound.frozen() != self.frozen():
-                raise changed()
+        except Refusal as refusal:  # The next call will say whether anything needs mending.
+            if refusal.sqlstate == DENIED:
+                raise
+            raise bad_state(
+                str(refusal), "That is new since the call began. Run it again."
+            ) from None
+        if rebound.frozen() != self.frozen():
+            raise changed()
 
 
 def rebind(
@@ -93,6 +111,6 @@ def rebind(
 
 def changed() -> Refusal:
     return bad_state(
-        "the table or a registration changed while the request was in flight",
+        "the table or its definitions changed while the request was in flight",
         "Run the search again.",
     )

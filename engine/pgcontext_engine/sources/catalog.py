@@ -1,4 +1,4 @@
-"""A table or a view as it is now. These statements need `pin_names`, and lock nothing."""
+"""A table or a view as it is now. These statements need `PIN_NAMES`, and lock nothing."""
 
 import json
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..definitions import Pin, Pins
 from ..errors import bad_column
-from ..session import Session, identifier
+from ..session import Rows, Session, Statement, fixed, identifier
 from .beneath import Beneath
 
 TABLE_KINDS = ("r", "p")
@@ -92,8 +92,23 @@ class Table(NamedTuple):
         return self.is_view or (self.has_unique_index(names) and self.not_null >= set(names))
 
 
+def statements(oid: int, *, is_view: bool) -> list[Statement]:
+    """Those whose answers `from_answers` takes."""
+    if not is_view:
+        return [fixed(DESCRIBE, "oid", oid)]
+    from . import views  # Most sources are tables, and each new backend would pay for it.
+
+    return [fixed(DESCRIBE, "oid", oid), fixed(views.DESCRIBE, "oid", oid)]
+
+
 def describe(session: Session, oid: int) -> Table | None:
-    rows = session.query(DESCRIBE, "oid", oid)
+    answers = [session.look_up(*statements(oid, is_view=False))]
+    if answers[0] and answers[0][0]["kind"] in VIEW_KINDS:
+        answers.append(session.look_up(statements(oid, is_view=True)[1]))
+    return from_answers(oid, *answers)
+
+
+def from_answers(oid: int, rows: Rows, reads: Rows = ()) -> Table | None:
     if not rows:
         return None
     (row,) = rows
@@ -118,16 +133,16 @@ def describe(session: Session, oid: int) -> Table | None:
         not_null=not_null,
         primary_key=next((key for is_primary, key in indexes if is_primary), []),
         unique_keys=[key for _, key in indexes],
-        beneath=_beneath(session, oid) if row["kind"] in VIEW_KINDS else Beneath(),
+        beneath=_beneath(reads) if reads else Beneath(),
     )
 
 
-def _beneath(session: Session, oid: int) -> Beneath:
-    from . import views  # Most sources are tables, and each new backend would pay for it.
+def _beneath(reads: Rows) -> Beneath:
+    from . import views
 
-    return views.describe(session, oid)
+    return views.from_rows(reads)
 
 
 def describe_by_name(session: Session, schema: str, name: str) -> Table | None:
-    rows = session.query(OID_BY_NAME, "text name", schema, name)
+    rows = session.look_up(fixed(OID_BY_NAME, "text name", schema, name))
     return describe(session, rows[0]["oid"]) if rows else None

@@ -6,7 +6,7 @@ from .. import values
 from ..definitions import FilterKey, Pin, Pins, Registration, Source
 from ..errors import Refusal, bad_state, denied, not_found
 from ..host import Host
-from ..session import catalog_step, identifier
+from ..session import identifier
 from . import catalog
 from .catalog import Table
 
@@ -131,22 +131,17 @@ def require_consent(table: Table, source: Source) -> None:
         if not each.is_owners:
             raise denied(
                 f"the owner of {table.title} must be owner of table {each.name} to let its text out",
-                "Register the source without allow_external, or give the view to that table's owner.",
+                "Leave out allow_external, or give the view to that table's owner.",
             )
 
 
-def read(host: Host, name: str) -> Collection | None:
-    """As `find`, for a step that has called `pin_names`."""
-    registered = host.definitions.collection(name)
+def find(host: Host, name: object) -> Collection | None:
+    registered = host.definitions.collection(values.name(name, "collection"))
     if registered is None:
         return None
     table = catalog.describe(host.session, registered.table_oid) if registered.is_pinned else None
     bound = registered.table_schema, registered.table_name
     return Collection(registered, table or catalog.describe_by_name(host.session, *bound))
-
-
-def find(host: Host, name: object) -> Collection | None:
-    return catalog_step(host.session, lambda: read(host, values.name(name, "collection")))
 
 
 def get(host: Host, name: object) -> Collection:

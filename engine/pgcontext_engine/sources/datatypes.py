@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import limits
 from ..definitions import Pin
 from ..errors import DENIED, DatabaseError, bad_column, invalid
-from ..session import Parameters, Session, catalog_step
+from ..session import Parameters, Session, Statement, fixed
 
 FIRST_USER_OID = 16384
 NUMERIC_OID = 1700
@@ -126,8 +126,10 @@ class DataType(NamedTuple):
         )
 
     def check_comparable(self, session: Session, field: str) -> None:
+        if self.is_text or self.has_leakproof_equality:
+            return
         sample = f"SELECT {self.compare('NULL', '<', f'ANY (NULL::{self.name}[])')}"
-        if not (self.is_text or self.is_integer or self._runs(session, sample, Parameters())):
+        if not self._runs(session, Parameters().statement(sample)):
             raise invalid(f"{field} cannot compare type {self.name}", "Name another column.")
 
     def spell_out(self, session: Session, texts: Sequence[str]) -> list[str]:
@@ -136,7 +138,7 @@ class DataType(NamedTuple):
         given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
         select = f"SELECT given::{self.name} AS value FROM {given} given"
         sql = printing(select, ["value::pg_catalog.text"], [self])
-        return [row["value"] for row in session.step(lambda: session.run(sql, parameters))]
+        return [row["value"] for row in session.step(parameters.statement(sql))[0]]
 
     def _reads(self, session: Session, texts: Sequence[str]) -> bool:
         if self.is_integer:
@@ -144,11 +146,11 @@ class DataType(NamedTuple):
         parameters = Parameters()
         given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
         sql = f"SELECT pg_catalog.count(given::{self.name}) FROM {given} given"
-        return self._runs(session, sql, parameters)
+        return self._runs(session, parameters.statement(sql))
 
-    def _runs(self, session: Session, sql: str, parameters: Parameters) -> bool:
+    def _runs(self, session: Session, statement: Statement) -> bool:
         try:
-            session.step(lambda: session.run(sql, parameters))
+            session.step(statement)
         except DatabaseError as error:
             if error.sqlstate == DENIED:
                 hint = "The role needs USAGE on that type's schema."
@@ -160,7 +162,7 @@ class DataType(NamedTuple):
 def lookup(session: Session, oid: int) -> DataType:
     found: DataType | None = session.cache.get((DataType, oid))
     if found is None:
-        found = catalog_step(session, lambda: _describe(session, oid))
+        found = _describe(session, oid)
         if oid < FIRST_USER_OID:  # The others can be renamed or moved at any time.
             session.cache[DataType, oid] = found
     return found
@@ -178,7 +180,7 @@ def printing(select: str, outputs: Sequence[str], types: Sequence[DataType]) -> 
 
 
 def _describe(session: Session, oid: int) -> DataType:
-    (row,) = session.query(DESCRIBE, "oid", oid)
+    (row,) = session.look_up(fixed(DESCRIBE, "oid", oid))
     if row["base"]:
         return _describe(session, row["base"])
     element = _describe(session, row["element"]) if row["category"] == ARRAY else None

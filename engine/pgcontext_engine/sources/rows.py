@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import limits
 from ..errors import DatabaseError, bad_state
-from ..session import Parameters, Rows, catalog_step, pin_names, timed_step
+from ..session import Parameters, Rows, set_local, timed_step
 from . import datatypes, lookups
 from .binding import Binding
 from .keys import Key
@@ -13,8 +13,6 @@ from .lookups import ALIAS, column
 
 if TYPE_CHECKING:
     from .filters import Filter, Subject
-
-SET_LOCAL = "SELECT pg_catalog.set_config($1::pg_catalog.text, $2::pg_catalog.text, true)"
 
 
 class Row(NamedTuple):
@@ -170,23 +168,17 @@ class Reader:
         self, sql: str, parameters: Parameters, settings: Mapping[str, str] | None = None
     ) -> Rows:
         """Run a statement that reads the table, and confirm that it meant what it should."""
-        binding, session = self.binding, self.binding.host.session
-
-        def read_and_confirm() -> Rows:
-            for setting in (settings or {}).items():
-                session.query(SET_LOCAL, "text text", *setting)
-            found = session.run(sql, parameters)
-            # The table is locked now, so the catalog is the one that the statement saw.
-            pin_names(session)
-            binding.confirm()
-            return found
-
+        binding, reading = self.binding, [*set_local(settings or {}), parameters.statement(sql)]
         try:
-            return timed_step(session, self.deadline, read_and_confirm)
+            # The read locks the table, so the checks see the catalog that it saw.
+            answers = timed_step(binding.host.session, self.deadline, *reading, *binding.checks)
         except DatabaseError as error:
-            hint = "Run a plain SELECT of the registered columns, as this role, to see the cause."
+            hint = "Run a plain SELECT of the same columns, as this role, to see the cause."
             refusal = error.without_content(f"reading {binding.table.title}", hint)
-        catalog_step(session, binding.confirm)  # A migration may have broken the statement.
+        else:
+            binding.confirm(answers[len(reading) :])
+            return answers[len(reading) - 1]
+        binding.confirm()  # A migration may have broken the statement.
         raise refusal
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..errors import bad_column, bad_state
-from ..session import Parameters, Session, catalog_step, qualified
+from ..session import Parameters, Session, fixed, qualified
 from . import lookups
 from .binding import Binding
 from .catalog import Table
@@ -126,8 +126,8 @@ def holds_vectors(kind: DataType) -> bool:
 
 def facts(session: Session, table: Table, column: str) -> Facts:
     names = column, model_column(column), trigger_name(column)
-    asked = DESCRIBE, "oid[] name name name int8 text", table.table_oids, *names, WORTH_AN_INDEX
-    return Facts(**catalog_step(session, lambda: session.query(*asked, trigger_name("")))[0])
+    given = table.table_oids, *names, WORTH_AN_INDEX, trigger_name("")
+    return Facts(**session.look_up(fixed(DESCRIBE, "oid[] name name name int8 text", *given))[0])
 
 
 def locate(binding: Binding, column: str | None) -> VectorColumn:

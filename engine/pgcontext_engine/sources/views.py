@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..definitions import ViewPin
-from ..session import Session
+from ..session import Rows
 from .beneath import Beneath, Read
 
 # One row for each way in which a relation is reached. The first is the view itself.
@@ -72,8 +72,7 @@ DESCRIBE = r"""
     LEFT JOIN pg_rewrite w ON w.ev_class = c.oid AND w.ev_type = '1'"""
 
 
-def describe(session: Session, oid: int) -> Beneath:
-    rows = session.query(DESCRIBE, "oid", oid)
+def from_rows(rows: Rows) -> Beneath:
     invokers = {row["oid"] for row in rows if "security_invoker" in row["options"]}
     reads, ways = [], []
     for row in rows:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .. import limits
 from ..errors import bad_column, invalid
-from ..session import Parameters, Session, catalog_step, only_value
+from ..session import Parameters, Session, fixed, only_value
 from . import lookups, rows
 from .binding import Binding
 from .catalog import Table
@@ -43,7 +43,8 @@ DESCRIBE = """
                  JOIN pg_attribute used ON (used.attrelid, used.attnum) = (refobjid, refobjsubid)
                  WHERE (adrelid, adnum) = (a.attrelid, a.attnum) AND used.attnum <> a.attnum) AS made_from
     FROM pg_attribute a WHERE attrelid = ANY ($1::oid[]) AND attname = $2::name AND attgenerated = 's'"""
-IS_UNICODE = "SELECT pg_catalog.getdatabaseencoding() OPERATOR(pg_catalog.=) 'UTF8'"
+IS_UNICODE = "SELECT getdatabaseencoding() = 'UTF8'"
+LANGUAGE_OID = "SELECT $1::pg_catalog.regconfig::pg_catalog.oid::pg_catalog.int8"
 
 
 class Recipe(NamedTuple):
@@ -127,8 +128,7 @@ def made(session: Session, table: Table, column: str) -> Made | None:
     """In a view, it is the column of that name in a table beneath."""
     if column not in table.columns:
         return None
-    asked = DESCRIBE, "oid[] name", table.table_oids, column
-    for row in catalog_step(session, lambda: session.query(*asked)):
+    for row in session.look_up(fixed(DESCRIBE, "oid[] name", table.table_oids, column)):
         if (row["comment"] or "").startswith(MARK):
             try:
                 recipe = Recipe(**json.JSONDecoder().raw_decode(row["comment"], len(MARK))[0])
@@ -140,20 +140,14 @@ def made(session: Session, table: Table, column: str) -> Made | None:
 
 
 def new_recipe(session: Session, language: str | None) -> Recipe:
-    if IS_UNICODE not in session.cache:
-        session.cache[IS_UNICODE] = only_value(session.query(IS_UNICODE))
-    return Recipe(language or DEFAULT_LANGUAGE, FOLDING, session.cache[IS_UNICODE])
+    is_unicode = only_value(session.look_up(fixed(IS_UNICODE)))
+    return Recipe(language or DEFAULT_LANGUAGE, FOLDING, is_unicode)
 
 
 def full_name(session: Session, language: str) -> str:
     """A configuration as a Recipe names it, from how the caller does."""
-    sql = "SELECT $1::pg_catalog.regconfig::pg_catalog.oid::pg_catalog.int8"
-    asked = (
-        "SELECT $1::oid::regconfig::text",
-        "oid",
-        only_value(session.query(sql, "regconfig", language)),
-    )
-    return str(only_value(catalog_step(session, lambda: session.query(*asked))))
+    oid = only_value(session.resolve(fixed(LANGUAGE_OID, "regconfig", language)))
+    return str(only_value(session.look_up(fixed("SELECT $1::oid::regconfig::text", "oid", oid))))
 
 
 def locate(binding: Binding, column: str | None, language: str | None) -> Words:
@@ -174,3 +168,14 @@ def locate(binding: Binding, column: str | None, language: str | None) -> Words:
         )
     plain = Recipe(language or DEFAULT_LANGUAGE, None, False)
     return Words(found.recipe if found else plain, column)
+
+
+def why_unused(binding: Binding, language: str | None) -> tuple[str, str] | None:
+    """A message and a hint, if the table has init's column and a search would pass it over."""
+    if DEFAULT_COLUMN not in binding.table.columns or locate(binding, None, language).column:
+        return None
+    return (
+        f'column "{DEFAULT_COLUMN}" is not known to be of this text and language, '
+        "so the text will be parsed at each call",
+        "Run `pgcontext-rerank init` again, or name the column in words_column to use it as it is.",
+    )

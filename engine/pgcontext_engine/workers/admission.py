@@ -32,7 +32,7 @@ def require_egress(
     if not source_allows:
         raise denied(
             f'{kind} "{name}" is external, and the source does not allow that',
-            "The table's owner can register the source, or the search, with allow_external => true.",
+            "To let its text out, give the source or the search allow_external.",
         )
     if not role_is_listed:
         raise _not_listed(kind, name)

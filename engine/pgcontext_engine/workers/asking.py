@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..definitions import Model
-from ..errors import bad_state
+from ..errors import Refusal, bad_state, invalid
 from ..host import Host
+from ..session import Session
 from . import admission, failover
 from .failover import Attempt, Result
 from .frames import Answer, Greeting, ServedModel
@@ -40,14 +41,13 @@ def ask(
     if model.switched_off:
         return Answer({}, "disabled", model.switched_off)
     deadline = min(deadline, started + model.max_timeout_millis / 1000)
-    identity = model.kind, model.model, model.model_revision
     has_sent = False
 
     def talk(
         attempt: Attempt[Result | Answer], greeting: Greeting
     ) -> Waiting[Result | Answer | None]:
         nonlocal has_sent
-        served = greeting.matching(*identity)
+        served = _served(model, greeting)
         if not served:
             return None
         is_late = has_sent or time.monotonic() - started > JUST_READ_SECONDS
@@ -55,16 +55,16 @@ def ask(
         if current.switched_off:
             return Answer({}, "disabled", current.switched_off)
         admission.require_listed(current)
-        if served[0].external:
+        if served.external:
             admission.require_egress(
                 model.kind,
                 model.name,
-                source_allows=allow_external,
+                source_allows=allow_external and not model.must_be_internal,
                 role_is_listed=current.caller_is_listed,
             )
         has_sent = True
         expiry = greeting.now_micros + int((deadline - attempt.started) * 1e6)
-        result = yield from exchange(Turn(attempt.link, served[0], expiry, is_late))
+        result = yield from exchange(Turn(attempt.link, served, expiry, is_late))
         if isinstance(result, Answer):
             attempt.failure = result._replace(cause="the worker said so; see its log")
             return None
@@ -74,9 +74,50 @@ def ask(
     for attempt in attempts:
         if attempt.result is not None:
             return attempt.result
-    if any(each.link.greeting and not each.link.greeting.matching(*identity) for each in attempts):
-        raise bad_state(
-            f"a worker of {model.title} does not serve its model and revision",
-            f"Run check_{model.kind}(). If the model was changed on purpose, register it again.",
-        ).blame_reranker()
+    if any(each.link.greeting and not _served(model, each.link.greeting) for each in attempts):
+        raise _serves_another(model)
     return failover.why_none_answered(attempts)
+
+
+def identify(session: Session, model: Model) -> Model | Answer:
+    """The model with its name and revision, which a worker is asked for if they are not known."""
+    if model.model and model.model_revision:
+        return model
+    greeting = failover.greet(session, model.addresses, model.tls)
+    if isinstance(greeting, Answer):
+        return greeting
+    served = _served(model, greeting)
+    if served is None:
+        raise _serves_another(model)
+    return model._replace(model=served.model, model_revision=served.model_revision)
+
+
+def check(session: Session, model: Model) -> list[tuple[str, bool | None, str | None]]:
+    """Each address, whether its model is external, and what is wrong there."""
+    report: list[tuple[str, bool | None, str | None]] = []
+    for address in model.addresses:
+        greeting = failover.greet(session, [address], model.tls)
+        if isinstance(greeting, Answer):
+            report.append((address, None, greeting.cause))
+        elif served := _served(model, greeting):
+            report.append((address, served.external, None))
+        else:
+            report.append((address, None, "the worker serves another model or revision"))
+    return report
+
+
+def _served(model: Model, greeting: Greeting) -> ServedModel | None:
+    matches = greeting.matching(model.kind, model.model, model.model_revision)
+    if len(matches) > 1:
+        raise invalid(
+            f"the worker of {model.title} serves several models",
+            "Give model, and model_revision if need be.",
+        )
+    return matches[0] if matches else None
+
+
+def _serves_another(model: Model) -> Refusal:
+    return bad_state(
+        f"a worker of {model.title} does not serve its model and revision",
+        f"Give the worker that {model.kind}'s manifest, or name the model that it serves now.",
+    ).blame_reranker()

@@ -4,6 +4,7 @@ import base64
 import math
 import struct
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .. import limits, values
 from ..definitions import Model
@@ -20,6 +21,12 @@ RESPONSE_FIELDS = ("frame", "request_id", "model", "model_revision", "vectors")
 RESPONSE_JSON = (limits.VECTORS_BYTES, 4_096)
 
 
+class Embedded(NamedTuple):
+    #: As `frames.identity` gives it.
+    model: str
+    vectors: dict[int, Vector]
+
+
 def embed(
     host: Host,
     embedder: Model,
@@ -29,20 +36,21 @@ def embed(
     *,
     allow_external: bool = True,
     still_allowed: Callable[[dict[int, str]], dict[int, str]] = dict,
-) -> dict[int, Vector] | Answer:
+) -> Embedded | Answer:
     """A vector for each text, by the same number, or the failure. No text may be blank.
 
     The defaults are for text that the caller holds already.
     """
     admission.require_listed(embedder)
 
-    def exchange(turn: Turn) -> Waiting[dict[int, Vector] | Answer]:
+    def exchange(turn: Turn) -> Waiting[Embedded | Answer]:
+        identity = turn.served.model, turn.served.model_revision
         allowed = still_allowed(texts) if turn.is_late else texts
         if not allowed:
-            return {}
+            return Embedded(frames.identity(*identity), {})
         admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")
         room = min(limits.TEXT_BYTES, turn.served.max_request_bytes // len(allowed))
-        asked = Asked(frames.new_request_id(), embedder.model, embedder.model_revision, allowed)
+        asked = Asked(frames.new_request_id(), *identity, allowed)
         request = {
             "frame": "embed_request_v1",
             "request_id": asked.request_id,
@@ -63,10 +71,12 @@ def embed(
 
 def failed(answer: Answer) -> Refusal:
     message = f"the embedder failed: {answer.failure} ({answer.cause})"
-    return bad_state(message, "Run check_embedder(), and see the worker's log.").blame_reranker()
+    return bad_state(
+        message, "Run `pgcontext-rerank doctor`, and see the worker's log."
+    ).blame_reranker()
 
 
-def _read(document: object, asked: Asked) -> dict[int, Vector] | Answer:
+def _read(document: object, asked: Asked) -> Embedded | Answer:
     if frames.is_failure(document):
         return frames.from_line(document, asked, frames.FAILURE_REASONS)
     response = values.record(document, "response", RESPONSE_FIELDS)
@@ -75,7 +85,8 @@ def _read(document: object, asked: Asked) -> dict[int, Vector] | Answer:
     vectors = [_vector(each) for each in values.array(response["vectors"], "response.vectors")]
     if len(vectors) != len(asked.occurrence_ids) or len(set(map(len, vectors))) != 1:
         raise invalid("response.vectors has not one vector for each text, all alike in size", "")
-    return dict(zip(asked.occurrence_ids, vectors, strict=True))
+    numbered = dict(zip(asked.occurrence_ids, vectors, strict=True))
+    return Embedded(frames.identity(asked.model, asked.model_revision), numbered)
 
 
 def _vector(encoded: object) -> Vector:

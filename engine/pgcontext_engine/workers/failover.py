@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from ..definitions import TlsFiles
+from ..definitions import Tls
 from ..session import Session
 from .addresses import Address
 from .frames import Answer, Greeting
@@ -14,6 +14,7 @@ Result = TypeVar("Result")
 
 SLICE_SECONDS = 0.02
 GREETING_PATIENCE_SECONDS = 1.0
+GREETING_SECONDS = 3
 TIMED_OUT = Answer({}, "timeout", "no answer came in time")
 
 
@@ -50,7 +51,7 @@ Talk = Callable[[Attempt[Result], Greeting], Waiting[Result | None]]
 def try_addresses(
     session: Session,
     addresses: Sequence[str],
-    tls: TlsFiles | None,
+    tls: Tls,
     deadline: float,
     talk: Talk[Result],
 ) -> list[Attempt[Result]]:
@@ -84,6 +85,17 @@ def try_addresses(
     finally:
         for attempt in attempts:
             attempt.link.close()
+
+
+def greet(session: Session, addresses: Sequence[str], tls: Tls) -> Greeting | Answer:
+    """The first greeting, or else why none came."""
+
+    def listen(_: Attempt[Greeting], greeting: Greeting) -> Waiting[Greeting]:
+        yield from ()
+        return greeting
+
+    attempts = try_addresses(session, addresses, tls, time.monotonic() + GREETING_SECONDS, listen)
+    return next((each.result for each in attempts if each.result), why_none_answered(attempts))
 
 
 def why_none_answered(attempts: Sequence[Attempt[Result]]) -> Answer:

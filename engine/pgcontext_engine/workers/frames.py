@@ -24,6 +24,11 @@ class ServedModel(NamedTuple):
     max_request_bytes: int
 
 
+def identity(model: str | None, revision: int | None) -> str:
+    """What a row's vector is marked with."""
+    return f"{model}@{revision}"
+
+
 class Greeting(NamedTuple):
     now_micros: int
     models: dict[Kind, list[ServedModel]]

@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import limits
-from ..definitions import TlsFiles
+from ..definitions import Tls, TlsFiles
 from . import frames
 from .addresses import Address, is_loopback
 from .frames import Greeting
@@ -33,7 +33,7 @@ class LinkFailure(OSError):
 class Link:
     """Any method may raise OSError. Closing is what cancels the worker's work."""
 
-    def __init__(self, address: Address, tls: "TlsFiles | ssl.SSLContext | None" = None) -> None:
+    def __init__(self, address: Address, tls: Tls = None) -> None:
         self._address = address
         self._tls = None if address.port is None else tls
         self._socket: socket.socket | None = None

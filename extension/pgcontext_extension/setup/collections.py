@@ -1,10 +1,10 @@
 """Creating, refreshing and dropping collections."""
 
 from pgcontext_engine import limits, values
-from pgcontext_engine.errors import Refusal, bad_state, invalid
+from pgcontext_engine.errors import Refusal, bad_state
 from pgcontext_engine.host import Host
-from pgcontext_engine.session import catalog_step, only_value
-from pgcontext_engine.sources import catalog
+from pgcontext_engine.session import only_value
+from pgcontext_engine.sources import catalog, registering
 from pgcontext_engine.sources import collection as collections
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.collection import Collection
@@ -57,11 +57,11 @@ def create(
 ) -> int:
     name = values.name(name, "collection")
     oid = only_value(host.session.query("SELECT $1::pg_catalog.oid", "regclass", source_table))
-    table = _owned(host, catalog_step(host.session, lambda: catalog.describe(host.session, oid)))
+    table = _owned(host, catalog.describe(host.session, oid))
     given = None
     if key_columns is not None:
         given = values.names(key_columns, "key_columns", limits.KEY_COLUMNS)
-    key = _key(table, given)
+    key = registering.key_columns(table, given)
     if collections.find(host, name) is None and (
         inserted := gate.run(host, INSERT, TYPES, name, *_fields(table, key, given is None))
     ):
@@ -90,7 +90,7 @@ def refresh(host: Host, name: str | None) -> None:
     registered = collection.registered
     bound = registered.table_schema, registered.table_name
     # As in any query, the name wins: a migration may have swapped in a new table.
-    table = catalog_step(host.session, lambda: catalog.describe_by_name(host.session, *bound))
+    table = catalog.describe_by_name(host.session, *bound)
     if not (table or collection.table):
         raise bad_state(
             f'collection "{name}" cannot be refreshed: {collection.drift()}',
@@ -122,7 +122,7 @@ def drop(host: Host, name: str | None) -> bool:
 
 def _move(host: Host, collection: Collection, table: Table, key_columns: list[str] | None) -> None:
     """Bind the collection, and all that is registered on it, to `table` as it is now."""
-    key = _key(table, key_columns)
+    key = registering.key_columns(table, key_columns)
     if cause := _why_it_is_another(host, collection, table, key):
         for row in gate.run(host, ORPHAN_RETRIEVERS, "text text", collection.name, ""):
             hint = "Review it, and register it again."
@@ -164,28 +164,8 @@ def _fields(table: Table, key: list[str], is_primary: bool) -> tuple[object, ...
     return table.schema, table.name, table.oid, pins_json(table.pins(key)), key, is_primary, views
 
 
-def _owned(host: Host, table: Table | None) -> Table:
-    if table is None or not table.can_be_a_collection:
-        raise invalid(
-            "source_table must be a table, a view or a materialized view",
-            "Foreign tables, and whatever is temporary, cannot be collections.",
-        )
+def _owned(host: Host, found: Table | None) -> Table:
+    table = registering.readable(found)
     ownership.require_owner(host, table)
     collections.require_no_way_past_policies(table)
     return table
-
-
-def _key(table: Table, given: list[str] | None) -> list[str]:
-    if given is None and not 0 < len(table.primary_key) <= limits.KEY_COLUMNS:
-        raise invalid(
-            f"{table.title} has no primary key of at most {limits.KEY_COLUMNS} columns",
-            "Rows are rechecked by their key, so name its columns in key_columns.",
-        )
-    key = table.primary_key if given is None else given
-    if not (table.pins(key) and table.is_keyed_by(key)):
-        raise invalid(
-            f"key_columns do not identify a row of {table.title}",
-            "Name one or more columns. In a table they must be NOT NULL, under a unique index "
-            "that has no WHERE and no expression.",
-        )
-    return key

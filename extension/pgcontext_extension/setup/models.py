@@ -1,19 +1,13 @@
 """Registering, switching, checking and dropping rerankers and embedders."""
 
-import time
-
 from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import Kind, TlsFiles
 from pgcontext_engine.errors import bad_state, invalid
 from pgcontext_engine.host import Host
-from pgcontext_engine.workers import admission, failover
-from pgcontext_engine.workers.addresses import Address
-from pgcontext_engine.workers.frames import Greeting
-from pgcontext_engine.workers.link import Waiting
+from pgcontext_engine.workers import admission, asking, failover, places
+from pgcontext_engine.workers.frames import Answer
 
 from .. import gate, roles
-
-GREETING_SECONDS = 3
 
 SAVE = """
     INSERT INTO pgcontext._{kind}s AS old
@@ -44,9 +38,8 @@ def register(
 ) -> None:
     values.name(name, kind)
     files = tls_ca_file, tls_cert_file, tls_key_file
-    tls = _tls(*files)
-    given = values.array([address, *(more_addresses or [])], "addresses", limits.ADDRESSES)
-    addresses = [_address(each, tls) for each in given]
+    tls = places.tls_files(*files)
+    addresses = places.addresses([address, *(more_addresses or [])], tls)
     roles.require_existing(host, allowed_roles or [], "allowed_roles")
     ceilings = (
         values.integer(max_candidates, "max_candidates", 1, limits.CANDIDATES),
@@ -71,50 +64,7 @@ def drop(host: Host, kind: Kind, name: str | None) -> bool:
 
 
 def check(host: Host, kind: Kind, name: str | None) -> list[tuple[str, bool | None, str | None]]:
-    model = admission.model(host.definitions, kind, name)
-    report: list[tuple[str, bool | None, str | None]] = []
-    for address in model.addresses:
-        greeting = _greet(host, [address], model.tls)
-        if isinstance(greeting, str):
-            report.append((address, None, greeting))
-        elif served := greeting.matching(kind, model.model, model.model_revision):
-            report.append((address, served[0].external, None))
-        else:
-            report.append((address, None, "the worker serves another model or revision"))
-    return report
-
-
-def _tls(authority: str | None, certificate: str | None, key: str | None) -> TlsFiles | None:
-    if authority and certificate:
-        return TlsFiles(authority, certificate, key)
-    if authority or certificate or key:
-        raise invalid(
-            "TLS needs tls_ca_file and tls_cert_file", "Workers ask for a client certificate."
-        )
-    return None
-
-
-def _address(given: object, tls: TlsFiles | None) -> str:
-    text = values.name(given, "address")
-    malformed = invalid(
-        "address is neither unix:/PATH nor tcp:HOST:PORT",
-        f"A socket's path is absolute, and at most {limits.SOCKET_PATH_BYTES} bytes.",
-    )
-    try:
-        address = Address.parse(text)
-    except ValueError:
-        raise malformed from None
-    is_path = (
-        address.place.startswith("/") and values.size(address.place) <= limits.SOCKET_PATH_BYTES
-    )
-    if not (is_path if address.port is None else address.port):
-        raise malformed
-    if not (address.is_local or tls):
-        raise invalid(
-            "an address beyond loopback needs TLS",
-            "Give tls_ca_file, tls_cert_file and tls_key_file.",
-        )
-    return text
+    return asking.check(host.session, admission.model(host.definitions, kind, name))
 
 
 def _identify(
@@ -126,13 +76,10 @@ def _identify(
     revision: int | None,
 ) -> tuple[str, int, bool | None]:
     """The model and revision to pin, and whether it is external, if a worker says."""
-    if model is not None:
-        values.name(model, "model")
-    if revision is not None:
-        values.integer(revision, "model_revision")
-    greeting = _greet(host, addresses, tls)
-    if isinstance(greeting, str):
-        problem = f"no worker greeted: {greeting}"
+    places.check_identity(model, revision)
+    greeting = failover.greet(host.session, addresses, tls)
+    if isinstance(greeting, Answer):
+        problem = f"no worker greeted: {greeting.cause}"
     elif len(matches := greeting.matching(kind, model, revision)) == 1:
         return matches[0].model, matches[0].model_revision, matches[0].external
     elif matches:
@@ -150,16 +97,3 @@ def _identify(
     hint = f"The {kind} is registered. Run check_{kind}() once the worker is up."
     host.session.warn(problem, hint)
     return model, revision, None
-
-
-def _greet(host: Host, addresses: list[str], tls: TlsFiles | None) -> Greeting | str:
-    """The first greeting, or else why none came."""
-
-    def listen(_: failover.Attempt[Greeting], greeting: Greeting) -> Waiting[Greeting]:
-        yield from ()
-        return greeting
-
-    deadline = time.monotonic() + GREETING_SECONDS
-    attempts = failover.try_addresses(host.session, addresses, tls, deadline, listen)
-    greetings = [each.result for each in attempts if each.result]
-    return greetings[0] if greetings else failover.why_none_answered(attempts).cause

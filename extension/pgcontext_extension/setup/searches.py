@@ -14,7 +14,7 @@ from pgcontext_engine.search.searches import SOURCE, Search
 from pgcontext_engine.sources import collection as registered
 from pgcontext_engine.sources import words
 from pgcontext_engine.sources.binding import Binding
-from pgcontext_engine.workers import admission
+from pgcontext_engine.workers import admission, frames
 
 from .. import gate, roles
 from . import collections, ownership, retrievers, sources
@@ -64,11 +64,13 @@ def create(
         sources.register_filter_column(host, name, column, column)
 
     binding = Binding(host, registered.get(host, name), SOURCE)
-    language = language and words.full_name(host.session, language)
-    search = _with_language(binding, Search(columns, language, *options))
+    # The language is written down, so that it outlives the column that it came from.
+    search = Search(columns, language, *options).settled(host.session, binding.table)
+    if search.words_column is None and (warning := words.why_unused(binding, search.language)):
+        host.session.warn(*warning)
     if (held["table_schema"], held["table_name"]) != (binding.table.schema, binding.table.name):
         earlier = None
-    definition = search.definition(name, binding.table, _unmarked_model(host, search, earlier))
+    definition = search.for_table(name, binding.table, _unmarked_model(host, search, earlier))
     return retrievers.save(host, name, definition)
 
 
@@ -93,21 +95,6 @@ def _is_free(host: Host, name: str, held: Mapping[str, Any], definition: Any) ->
     return not has_sql and bool(held["left_by"]) and roles.has_rights_of(host, held["left_by"])
 
 
-def _with_language(binding: Binding, search: Search) -> Search:
-    """The language is written down, so that it outlives the column that it came from."""
-    session, column = binding.host.session, search.words_column
-    made = words.made(session, binding.table, str(column or words.DEFAULT_COLUMN))
-    language = search.language or (made.recipe.language if made else None)
-    is_unused = column is None and words.locate(binding, None, language).column is None
-    if is_unused and words.DEFAULT_COLUMN in binding.table.columns:
-        session.warn(
-            f'column "{words.DEFAULT_COLUMN}" is not known to be of this text and language, '
-            "so the text will be parsed at each call",
-            "Run `pgcontext-rerank init` again, or name the column in words_column to use it as it is.",
-        )
-    return search._replace(language=language)
-
-
 def _unmarked_model(host: Host, search: Search, earlier: Any) -> str | None:
     """Vectors with no mark stay those of the model that the search first had."""
     for branch in earlier["branches"] if earlier else []:
@@ -115,4 +102,5 @@ def _unmarked_model(host: Host, search: Search, earlier: Any) -> str | None:
             return str(branch["model"])
     if search.embedder is None:
         return None
-    return admission.model(host.definitions, "embedder", search.embedder).identity
+    embedder = admission.model(host.definitions, "embedder", search.embedder)
+    return frames.identity(embedder.model, embedder.model_revision)

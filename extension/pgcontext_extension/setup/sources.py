@@ -1,13 +1,12 @@
 """Registering and dropping what a collection offers: sources of text, and filter keys."""
 
-from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import FilterKey, Pins, Source
-from pgcontext_engine.errors import DatabaseError, Refusal, bad_column, invalid
+from pgcontext_engine.errors import DatabaseError, Refusal, invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import only_value
-from pgcontext_engine.sources import datatypes
+from pgcontext_engine.sources import registering
 from pgcontext_engine.sources.catalog import Table
-from pgcontext_engine.sources.collection import CLOSED, Collection, require_consent
+from pgcontext_engine.sources.collection import CLOSED, Collection
 
 from .. import gate
 from ..registry import pins_json
@@ -45,20 +44,8 @@ def register_source(
 ) -> int:
     collection = ownership.take(host, name)
     table = collection.usable_table()
-    if max_text_chars is not None:
-        values.integer(max_text_chars, "max_text_chars", 1, 2**31 - 1)
-    if version_column is not None:
-        values.name(version_column, "source_version_column")
-    source = Source(
-        name=values.name(source_name, "source_name"),
-        id=0,
-        revision=0,
-        text_columns=_text_columns(host, text_columns, table),
-        version_column=version_column,
-        max_text_chars=max_text_chars,
-        allow_external=values.boolean(allow_external, "allow_external"),
-        pins={},
-    )
+    names = _text_columns(host, text_columns, table)
+    source = registering.source(source_name, names, version_column, max_text_chars, allow_external)
     _save_source(host, collection, _pinned_source(host, collection, table, source))
     return int(only_value(gate.run(host, SOURCE_ID, "text text", name, source.name)))
 
@@ -74,9 +61,7 @@ def register_jsonb_path(
 ) -> None:
     if not path:
         raise invalid("jsonb_path must not be empty", "Give the keys, as in ARRAY['a', 'b'].")
-    steps = values.array(path, "jsonb_path", limits.JSON_DEPTH)
-    checked = [values.string(step, "each step of jsonb_path", limits.KIB) for step in steps]
-    _register_filter(host, name, key, column, checked)
+    _register_filter(host, name, key, column, path)
 
 
 def drop_source(host: Host, name: str | None, source_name: str | None) -> bool:
@@ -129,16 +114,15 @@ def move(host: Host, before: Collection, after: Collection, table: Table) -> Non
 
 
 def _register_filter(
-    host: Host, name: str | None, key: str | None, column: str | None, path: list[str] | None
+    host: Host, name: str | None, key: str | None, column: str | None, path: list[object] | None
 ) -> None:
     collection = ownership.take(host, name)
     table = collection.usable_table()
-    key, column = values.name(key, "filter_key"), values.name(column, "column_name")
-    entry = FilterKey(name=key, id=0, revision=0, column=column, path=path, pins={})
+    entry = registering.filter_key(key, column, path)
     _save_filter(host, collection, _pinned_filter(host, collection, table, entry))
 
 
-def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> list[str]:
+def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> object:
     if isinstance(given, str) and given not in table.columns and given[:1] + given[-1:] == "{}":
         # Drivers send a list of strings untyped, and PostgreSQL then picks the text overload.
         try:
@@ -146,32 +130,17 @@ def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> li
         except DatabaseError as error:
             if error.sqlstate != INVALID_TEXT:  # Not an array after all, so an unknown column.
                 raise
-    if given == []:
-        raise invalid("text_columns is empty", "Name at least one column.")
-    return values.names(
-        given if isinstance(given, list) else [given], "text_columns", limits.TEXT_COLUMNS
-    )
+    return given if isinstance(given, list) else [given]
 
 
 def _pinned_source(host: Host, collection: Collection, table: Table, source: Source) -> Source:
-    names = list(source.text_columns)
-    for name in names:
-        datatypes.require_text(host.session, name, table.pin(name))
-    if version := source.version_column:
-        if not datatypes.of_column(host.session, table.pin(version)).is_integer:
-            raise bad_column(f'column "{version}" is not of an integer type', "Use a bigint.")
-        names.append(version)
-    require_consent(table, source)
+    names = registering.columns_of_source(host.session, table, source)
     old = collection.registered.sources.get(source.name)
     return source._replace(pins=_pins(collection, table, names, old.pins if old else {}))
 
 
 def _pinned_filter(host: Host, collection: Collection, table: Table, key: FilterKey) -> FilterKey:
-    kind = datatypes.of_column(host.session, table.pin(key.column))
-    if key.path and kind.name not in (datatypes.JSON, datatypes.JSONB):
-        raise bad_column(
-            f'column "{key.column}" is not of type jsonb or json', "Use register_filter_column()."
-        )
+    registering.check_filter(host.session, table, key)
     old = collection.registered.filters.get(key.name)
     return key._replace(pins=_pins(collection, table, [key.column], old.pins if old else {}))
 

@@ -6,23 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import click
-import psycopg
 from rich.console import Console
 from rich.progress import track
 
 from pgcontext_engine.search.definition import DEFAULT_CANDIDATES
+from pgcontext_engine.session import only_value
 
-from ..statements import fetch
+from ..database.session import ClientSession
+from ..errors import translated
+from ..library import Library
 from . import datasets, judged_keys, metrics, reports, runs
 from .datasets import BadDataset, Query
-
-Connection = psycopg.Connection[Any]
 
 REPORT_DEPTHS = (10, 20, 50, 100)
 
 
 def run(
-    connection: Connection,
+    library: Library,
+    session: ClientSession,
     *,
     retriever: str,
     judgments: Path,
@@ -37,36 +38,31 @@ def run(
 ) -> None:
     if report and not report.parent.is_dir():
         raise click.BadParameter("its folder does not exist", param_hint="--report")
-    described = fetch(
-        connection, ("SELECT pgcontext.describe_retriever(%(name)s)", {"name": retriever})
-    )
+    described = json.loads(library.describe(session, retriever))
     definition = described["definition"]
     try:
         judged = datasets.load(judgments, queries, split, encoding)
         by_query = datasets.load_arguments(query_args, encoding) if query_args else None
         arguments = _arguments(definition, judged, args, by_query)
-        notes = judged_keys.match(connection, definition["collection"], judged)
+        notes = judged_keys.match(session, described, judged)
     except BadDataset as error:
         raise click.ClickException(str(error)) from None
 
-    ceilings = [
-        fetch(connection, ("SELECT max_rows FROM pgcontext.settings", {})),
-        definition.get("max_rows"),
-    ]
-    rows = min(filter(None, [metrics.CUTOFF, *ceilings, definition.get("rerank", {}).get("top_n")]))
+    ceilings = described["max_rows"], definition.get("rerank", {}).get("top_n")
+    rows = min(filter(None, [metrics.CUTOFF, *ceilings]))
     if rows < metrics.CUTOFF:
         notes.append(f"The retriever returns at most {rows} rows, which lowers every figure.")
     trials: dict[int, list[runs.Trial]] = {
         depth: [] for depth in _depths(described, depths, bool(report))
     }
-    runs.try_query(connection, described, arguments[0], 0, rows)  # A first call is slower.
+    runs.try_query(library, session, described, arguments[0], 0, rows)  # A first call is slower.
     for each in track(arguments, "Evaluating", console=Console(stderr=True), transient=True):
         for depth, found in trials.items():
-            found.append(runs.try_query(connection, described, each, depth, rows))
+            found.append(runs.try_query(library, session, described, each, depth, rows))
 
-    evaluation = runs.sum_up(
-        described, fetch(connection, ("SELECT current_user", {})), judged, trials, notes
-    )
+    with translated():
+        role = only_value(session.query("SELECT current_user"))
+    evaluation = runs.sum_up(described, role, judged, trials, notes)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(evaluation), indent=2))
     else:

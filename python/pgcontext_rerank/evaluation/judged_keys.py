@@ -4,44 +4,43 @@ import json
 import re
 from typing import Any
 
-import psycopg
-from psycopg import sql
-
 from pgcontext_engine.errors import Refusal
+from pgcontext_engine.session import Statement, identifier
 from pgcontext_engine.sources import keys
+from pgcontext_engine.sources.datatypes import PRINT_UNDER_FIXED_SETTINGS
 from pgcontext_engine.sources.keys import Key
 
+from ..database.session import ClientSession
+from ..errors import translated
 from .datasets import BadDataset, Query
 
 # 12.0, 1,234 and 1.2E+11: what a spreadsheet makes of an integer.
 MANGLED_NUMBER = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,.'\s]\d{3})+")
 UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}")
-COLLECTION = """
-    SELECT table_schema, table_name, key_columns FROM pgcontext.collections
-    WHERE collection = %s AND usable"""
 # Compared as text, because a failed cast would quote the key in the server's log.
-PRESENT = """
-    SELECT key FROM (SELECT ARRAY[{parts}] COLLATE "C" FROM {table}) rows (key)
-    WHERE key IN (SELECT ARRAY(SELECT jsonb_array_elements_text(wanted::jsonb)) FROM unnest($1::text[]) wanted)"""
+IS_WANTED = """ AND ARRAY[{parts}] COLLATE "C" IN (
+    SELECT ARRAY(SELECT jsonb_array_elements_text(wanted::jsonb)) FROM unnest($1::text[]) wanted)"""
 
 
-def match(connection: psycopg.Connection[Any], collection: str, queries: list[Query]) -> list[str]:
+def match(session: ClientSession, retriever: dict[str, Any], queries: list[Query]) -> list[str]:
     """Respell each query's keys as results have them. Returns notes on those that name no row."""
-    found = connection.execute(COLLECTION, [collection]).fetchone()
-    if found is None:
+    table, columns = retriever["table"], retriever["key_columns"]
+    if table is None:
         return []  # The first search will say what is wrong.
-    schema, table, columns = found
     judged = {text: _parse(text, columns) for query in queries for text in query.grades}
-    parts = (sql.SQL("pgcontext._text({})").format(sql.Identifier(name)) for name in columns)
-    select = sql.SQL(PRESENT).format(
-        parts=sql.SQL(", ").join(parts), table=sql.Identifier(schema, table)
+    names = [identifier(name) for name in columns]
+    parts = ", ".join(f"{name}::text" for name in names)
+    select = PRINT_UNDER_FIXED_SETTINGS.format(
+        select=f"SELECT {', '.join(names)} FROM {table}", outputs=f"ARRAY[{parts}] AS key"
     )
     wanted = [
         json.dumps(each, ensure_ascii=False)
         for key in judged.values()
         for each in {key, _lower_uuids(key)}
     ]
-    present = {tuple(key) for (key,) in psycopg.RawCursor(connection).execute(select, [wanted])}
+    with translated():
+        (rows,) = session.step(Statement(select + IS_WANTED.format(parts=parts), values=[wanted]))
+    present = {tuple(row["key"]) for row in rows}
     spelled = {text: key if key in present else _lower_uuids(key) for text, key in judged.items()}
     for query in queries:
         grades: dict[str, float] = {}

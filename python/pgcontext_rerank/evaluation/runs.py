@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import psycopg
 
+from .. import arguments
+from ..database.session import ClientSession
 from ..errors import RerankError
-from ..retrievers import retrieve
+from ..library import Library
+from ..results import Retrieved, decode
 from . import metrics
 from .datasets import Query
 
@@ -63,7 +65,8 @@ class Evaluation:
 
 
 def try_query(
-    connection: psycopg.Connection[Any],
+    library: Library,
+    session: ClientSession,
     retriever: dict[str, Any],
     args: dict[str, Any],
     depth: int,
@@ -71,8 +74,7 @@ def try_query(
 ) -> Trial:
     started = time.perf_counter()
     try:
-        found = retrieve(
-            connection,
+        request = arguments.request(
             retriever["name"],
             args,
             max_rows=rows,
@@ -80,6 +82,7 @@ def try_query(
             rerank=bool(depth),
             rerank_depth=depth or None,
         )
+        found = decode(library.ask(session, request), Retrieved)
     except RerankError as error:
         if not error.by_reranker:
             raise

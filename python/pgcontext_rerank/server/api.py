@@ -14,7 +14,7 @@ from mcp.server.mcpserver import Context
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.exceptions import HTTPException
 
-from ..errors import RerankError, primary_message
+from ..errors import RerankError, hint_of, primary_message
 from ..results import Retrieved
 from . import tools
 from .database import Database
@@ -29,7 +29,7 @@ from .shapes import (
     Skip,
     name_the_fields,
 )
-from .tokens import Identity, Verifier
+from .tokens import Caller, Verifier
 
 # By SQLSTATE, then by its class.
 STATUSES = {
@@ -60,19 +60,19 @@ CONSOLE_HEADERS = {
 
 async def _identity(
     request: Request, _: Annotated[object, Depends(HTTPBearer(bearerFormat="JWT"))]
-) -> Identity:
+) -> Caller:
     """The door has checked the token. The dependency puts it in the OpenAPI document."""
-    identity: Identity = request.state.identity
+    identity: Caller = request.state.identity
     return identity
 
 
-def _agent_identity(context: Context) -> Identity:
+def _agent_identity(context: Context) -> Caller:
     assert context.request_context.request is not None
-    identity: Identity = context.request_context.request.state.identity
+    identity: Caller = context.request_context.request.state.identity
     return identity
 
 
-Who = Annotated[Identity, Depends(_identity)]
+Who = Annotated[Caller, Depends(_identity)]
 
 
 def _json(text: str) -> Response:
@@ -93,7 +93,11 @@ def _routes(database: Database) -> APIRouter:
 
     @router.post("", response_model=Description)
     async def create_or_replace_retriever(who: Who, body: Registration) -> Response:
-        return _json(await database.register(who, body.name, body.definition))
+        return _json(
+            await database.change(
+                who, lambda own, session: own.register(session, body.name, body.definition)
+            )
+        )
 
     @router.get("/{name}", response_model=Description)
     async def describe_retriever(who: Who, name: str) -> Response:
@@ -101,7 +105,7 @@ def _routes(database: Database) -> APIRouter:
 
     @router.delete("/{name}", status_code=204)
     async def drop_retriever(who: Who, name: str) -> None:
-        await database.drop(who, name)
+        await database.change(who, lambda own, session: own.drop(session, name))
 
     @router.post("/{name}/invoke", response_model=Retrieved)
     async def invoke_retriever(who: Who, name: str, body: Invocation | None = None) -> Response:
@@ -113,11 +117,15 @@ def _routes(database: Database) -> APIRouter:
     @router.post("/{name}/certify", response_model=Description)
     async def certify_retriever(who: Who, name: str, body: Certification | None = None) -> Response:
         body = body or Certification()
-        return _json(await database.certify(who, name, body.status, body.revision))
+        return _json(
+            await database.change(
+                who, lambda own, session: own.certify(session, name, body.status, body.revision)
+            )
+        )
 
     @router.post("/{name}/decertify", response_model=Description)
     async def decertify_retriever(who: Who, name: str) -> Response:
-        return _json(await database.decertify(who, name))
+        return _json(await database.change(who, lambda own, session: own.decertify(session, name)))
 
     return router
 
@@ -142,7 +150,7 @@ async def _explain(_: Request, error: Exception) -> Response:
         )
     if isinstance(error, psycopg.Error) and error.sqlstate:
         return problem(
-            _status(error.sqlstate), primary_message(error), error.sqlstate, error.diag.message_hint
+            _status(error.sqlstate), primary_message(error), error.sqlstate, hint_of(error)
         )
     if isinstance(error, RequestValidationError):
         return problem(

@@ -1,37 +1,27 @@
-"""What both fronts ask of PostgreSQL. Each answer is JSON text, just as it gave it."""
+"""What both fronts ask of PostgreSQL. A call holds a connection only during each round trip."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, Unpack
+from typing import Any
 
 import psycopg
 from psycopg_pool import AsyncConnectionPool
 
-from .. import retrievers
-from ..errors import Cancelled, InvalidArgument, NotFound, PermissionDenied
-from ..statements import Statement, as_json, fetch_async
-from .tokens import Identity
+from .. import arguments, processes
+from ..database import threads
+from ..database.session import ClientSession
+from ..errors import Cancelled, PermissionDenied
+from ..library import Library
+from ..registered import Registered
+from .tokens import Caller
 
 WAIT_SECONDS = 15
-BECOME = """
-    SELECT pg_catalog.set_config('role', %(role)s, true),
-           pg_catalog.set_config('request.jwt.claims', %(claims)s, true)"""
-PAGE_SIZE = 100
-# One more than a page tells whether there is a next.
-SEARCH = f"""
-    SELECT pg_catalog.jsonb_build_object(
-        'retrievers', found[:{PAGE_SIZE}],
-        'next_skip', CASE WHEN found[{PAGE_SIZE + 1}] IS NOT NULL
-                          THEN %(skip)s::pg_catalog.int8 OPERATOR(pg_catalog.+) {PAGE_SIZE} END)::pg_catalog.text
-    FROM (SELECT ARRAY(
-        SELECT pg_catalog.to_jsonb(r) OPERATOR(pg_catalog.-) 'definition'
-        FROM pgcontext.list_retrievers(%(query)s, {PAGE_SIZE + 1}, %(skip)s) r) OFFSET 0) page (found)"""
-DESCRIBE = "SELECT pgcontext.describe_retriever(%(name)s)::pg_catalog.text"
 
 
 class Database:
-    def __init__(self, dsn: str, pool_size: int) -> None:
+    def __init__(self, dsn: str, library: Library, pool_size: int) -> None:
+        self._library = library
         self._pool: AsyncConnectionPool = AsyncConnectionPool(
             dsn,
             min_size=1,
@@ -42,85 +32,48 @@ class Database:
             # Without prepared statements, any pooler may stand in between.
             kwargs={"autocommit": True, "client_encoding": "utf8", "prepare_threshold": None},
         )
-        self._unfinished: set[asyncio.Task[Any]] = set()
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         async with self._pool:
-            yield
+            try:
+                yield
+            finally:
+                processes.shared.stop()
 
-    async def search(self, who: Identity | None, query: str | None, skip: int) -> str:
-        return str(await self._run(who, (SEARCH, {"query": query, "skip": skip})))
+    async def search(self, who: Caller, query: str | None, skip: int) -> str:
+        return await self._run(who, lambda session: self._library.page(session, query, skip))
 
-    async def describe(self, who: Identity | None, name: str) -> str:
-        return str(await self._run(who, (DESCRIBE, {"name": name})))
+    async def describe(self, who: Caller, name: str) -> str:
+        return await self._run(who, lambda session: self._library.describe(session, name))
 
-    async def invoke(
-        self, who: Identity | None, name: str, args: object, **options: Unpack[retrievers.Options]
-    ) -> str:
-        statement = retrievers.statement(name, args, options | {"require_row_security": True})
-        return str(await self._run(who, statement))
+    async def invoke(self, who: Caller, name: str, args: object, **options: object) -> str:
+        request = arguments.request(name, args, **options, require_row_security=True)
+        return await self._run(who, lambda session: self._library.ask(session, request))
 
-    async def register(self, who: Identity, name: str, definition: object) -> str:
-        sql = "SELECT pgcontext.register_retriever(%(name)s, %(definition)s)"
-        arguments = {"name": name, "definition": as_json(definition, "definition")}
-        return await self._change(who, name, (sql, arguments))
-
-    async def certify(self, who: Identity, name: str, status: str, revision: int | None) -> str:
-        sql = "SELECT pgcontext.certify_retriever(%(name)s, %(status)s, %(revision)s)"
-        return await self._change(
-            who, name, (sql, {"name": name, "status": status, "revision": revision})
-        )
-
-    async def decertify(self, who: Identity, name: str) -> str:
-        return await self._change(
-            who, name, ("SELECT pgcontext.decertify_retriever(%(name)s)", {"name": name})
-        )
-
-    async def drop(self, who: Identity, name: str) -> None:
-        if not await self._run(who, ("SELECT pgcontext.drop_retriever(%(name)s)", {"name": name})):
-            raise NotFound("the retriever does not exist")
+    async def change(self, who: Caller, change: Callable[[Registered, ClientSession], Any]) -> Any:
+        library = self._library
+        if not isinstance(library, Registered):
+            raise PermissionDenied("these retrievers are defined in a file", "Edit it there.")
+        return await self._run(who, lambda session: change(library, session))
 
     async def _check(self, connection: psycopg.AsyncConnection[Any]) -> None:
+        """A server that has hung up has left word, so this takes no round trip."""
         try:
-            await self._pool.check_connection(connection)
+            for _ in ("its last message", "the end of the stream"):
+                connection.pgconn.consume_input()
         except psycopg.OperationalError:
             # After a restart they are all dead, and the pool backs off after each one.
             await self._pool.check()
             raise
 
-    async def _change(self, who: Identity, name: str, statement: Statement) -> str:
-        """Answers with the new state, or just the name if the caller may no longer see it."""
-        after = """
-            SELECT coalesce(
-                (SELECT pg_catalog.to_jsonb(r) FROM pgcontext.retrievers r WHERE name OPERATOR(pg_catalog.=) %(name)s),
-                pg_catalog.jsonb_build_object('name', %(name)s::pg_catalog.text))::pg_catalog.text"""
-        return str(await self._run(who, statement, (after, {"name": name})))
-
-    async def _run(self, who: Identity | None, *statements: Statement) -> Any:
-        # psycopg needs a moment after a cancellation, to cancel the query. The frameworks
-        # keep on cancelling, so the work has a task of its own that is cancelled once.
-        task = asyncio.create_task(self._transact(who, statements))
-        self._unfinished.add(task)
-        task.add_done_callback(self._unfinished.discard)
+    async def _run(self, who: Caller, work: Callable[[ClientSession], str]) -> str:
+        task = asyncio.create_task(threads.run_lent(self._pool.connection, who.identity, work))
         try:
-            endings = [task, who.left] if who and who.left else [task]
+            endings = [task, who.left] if who.left else [task]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             if not task.done():
                 raise Cancelled("the client left")
             return task.result()
         finally:
             task.cancel()
-
-    async def _transact(self, who: Identity | None, statements: tuple[Statement, ...]) -> Any:
-        """One transaction as `who`, or else as the connection's own role."""
-        async with self._pool.connection() as connection, connection.transaction():
-            if who:
-                try:
-                    await fetch_async(
-                        connection, (BECOME, {"role": who.role, "claims": who.claims})
-                    )
-                except (InvalidArgument, PermissionDenied):
-                    hint = "It must exist, and be granted to the role that the server logs in as."
-                    raise PermissionDenied("this server cannot act as that role", hint) from None
-            return [await fetch_async(connection, statement) for statement in statements][-1]

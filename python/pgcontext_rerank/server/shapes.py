@@ -31,6 +31,11 @@ class Summary:
 
 @dataclass
 class Description(Summary):
+    #: These four are null or empty while its table cannot be used.
+    table: str | None
+    key_columns: list[str]
+    filter_keys: list[dict[str, str]]
+    max_rows: int | None
     definition: dict[str, Any]
 
 
@@ -39,6 +44,8 @@ class Listing:
     retrievers: list[Summary]
     #: The `skip` that gives the next page, if there is one.
     next_skip: int | None
+    may_edit: bool
+    may_certify: bool
 
 
 @dataclass

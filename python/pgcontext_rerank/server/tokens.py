@@ -11,8 +11,9 @@ import jwt
 
 from pgcontext_engine.workers.addresses import is_loopback
 
+from ..arguments import as_json
+from ..database.identity import Identity, role_name
 from ..errors import InvalidArgument
-from ..statements import as_json, role_name
 
 SHORTEST_SECRET = 32
 
@@ -26,9 +27,8 @@ class BadToken(Exception):
 
 
 @dataclass(frozen=True)
-class Identity:
-    role: str
-    claims: str = ""
+class Caller:
+    identity: Identity
     #: Done once the client has disconnected.
     left: asyncio.Future[Any] | None = None
 
@@ -64,16 +64,16 @@ class Verifier:
         except (OSError, ValueError, TypeError, AttributeError, jwt.PyJWTError) as error:
             raise BadKey(f"The JWKS does not load: {type(error).__name__}.") from None
 
-    async def identify(self, token: str) -> Identity:
+    async def identify(self, token: str) -> Caller:
         try:
             claims = await self._verify(token)
-            role, as_text = claims.get("role"), as_json(claims, "the token")
+            as_json(claims, "the token")
         except jwt.ExpiredSignatureError:
             raise BadToken("the token has expired") from None
         except (jwt.PyJWTError, InvalidArgument, ValueError, RecursionError):
             raise BadToken("the token is not valid") from None
         try:
-            return Identity(role_name(role), as_text or "")
+            return Caller(Identity(role_name(claims.get("role")), claims))
         except ValueError:
             raise BadToken("the token's role claim names no role") from None
 

@@ -17,7 +17,7 @@ from ..errors import RerankError, describe
 from ..results import Retrieved
 from .database import Database
 from .shapes import Description, Listing, RowCount, Skip, name_the_fields
-from .tokens import Identity
+from .tokens import Caller
 
 Shape = TypeVar("Shape")
 READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
@@ -33,7 +33,7 @@ class Server(MCPServer):
             raise
 
 
-def build(database: Database, identify: Callable[[Context], Identity | None]) -> MCPServer:
+def build(database: Database, identify: Callable[[Context], Caller]) -> MCPServer:
     """`identify` tells who is calling. No tool's arguments have a say in that."""
     server = Server(
         "pgcontext-rerank",

@@ -106,7 +106,9 @@ async function signIn(token) {
 }
 
 async function refreshList() {
-  const { retrievers, next_skip } = await api("list", `/search?q=${encodeURIComponent($("search").value)}`);
+  const { retrievers, next_skip, may_edit, may_certify } = await api("list", `/search?q=${encodeURIComponent($("search").value)}`);
+  $("new").hidden = $("edit").hidden = !may_edit;
+  $("marks").hidden = !may_certify;
   const entry = (retriever) => element(
     "button",
     { value: retriever.name, onclick: handled(() => open(retriever.name)) },
@@ -114,7 +116,7 @@ async function refreshList() {
     quiet(retriever.description),
     ...badges(retriever),
   );
-  const none = quiet($("search").value ? "No retriever matches." : "No retrievers yet. Choose New to make one.");
+  const none = quiet($("search").value ? "No retriever matches." : `No retrievers yet.${may_edit ? " Choose New to make one." : ""}`);
   const entries = retrievers.length ? retrievers.map(entry) : [none];
   if (next_skip) entries.push(quiet("There are more. Search to find them."));
   $("list").replaceChildren(...entries.map((node) => element("li", {}, node)));

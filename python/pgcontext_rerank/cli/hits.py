@@ -1,22 +1,27 @@
 """`search`: an answer as a table for people."""
 
+import json
 import unicodedata
+from decimal import Decimal
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .results import Retrieved
+from ..results import Retrieved
 
 USUAL_REASONS = (None, "not_configured", "no_candidates")
 
 
 def show(answer: Retrieved, console: Console) -> None:
-    table = Table("Rank", "Key", "Score", "Passage", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    names = answer.rows[0].columns if answer.rows else []
+    for title in ("Rank", "Key", "Score", *names, "Passage"):
+        table.add_column(_plain(title), overflow="fold")
     for row in answer.rows:
-        text = row.passage or " · ".join(str(each) for each in row.columns.values() if each)
-        table.add_row(str(row.rank), _plain(row.key), f"{row.score:.3f}", _plain(text))
+        cells = [row.key, f"{row.score:.3f}", *map(_cell, row.columns.values()), row.passage or ""]
+        table.add_row(str(row.rank), *map(_plain, cells))
     if answer.rows:
         console.print(table)
     else:
@@ -28,6 +33,12 @@ def show(answer: Retrieved, console: Console) -> None:
             console.print(_plain(f"The branch {branch.name} {branch.status}: {branch.reason}"))
     if answer.rerank.reason not in USUAL_REASONS:
         console.print(f"Not reranked: {answer.rerank.reason}.")
+
+
+def _cell(value: object) -> str:
+    if value is None or isinstance(value, str | Decimal):
+        return str(value or "")
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _plain(text: str) -> Text:

@@ -1,0 +1,92 @@
+"""Checking what is to be searched, whether it is being registered or comes from a file."""
+
+from .. import limits, values
+from ..definitions import FilterKey, Source
+from ..errors import bad_column, invalid
+from ..session import Session
+from . import collection as collections
+from . import datatypes
+from .catalog import Table
+
+
+def readable(table: Table | None) -> Table:
+    if table is None or not table.can_be_a_collection:
+        raise invalid(
+            "source_table must be a table, a view or a materialized view",
+            "Foreign tables, and whatever is temporary, cannot be searched.",
+        )
+    return table
+
+
+def key_columns(table: Table, given: list[str] | None) -> list[str]:
+    if given is None and not 0 < len(table.primary_key) <= limits.KEY_COLUMNS:
+        raise invalid(
+            f"{table.title} has no primary key of at most {limits.KEY_COLUMNS} columns",
+            "Rows are rechecked by their key, so name its columns in key_columns.",
+        )
+    key = table.primary_key if given is None else given
+    if not (table.pins(key) and table.is_keyed_by(key)):
+        raise invalid(
+            f"key_columns do not identify a row of {table.title}",
+            "Name one or more columns. In a table they must be NOT NULL, under a unique index "
+            "that has no WHERE and no expression.",
+        )
+    return key
+
+
+def source(
+    name: object,
+    text_columns: object,
+    version_column: str | None,
+    max_text_chars: int | None,
+    allow_external: object,
+) -> Source:
+    """One that has no pins yet."""
+    if max_text_chars is not None:
+        values.integer(max_text_chars, "max_text_chars", 1, 2**31 - 1)
+    if version_column is not None:
+        values.name(version_column, "source_version_column")
+    if text_columns == []:
+        raise invalid("text_columns is empty", "Name at least one column.")
+    return Source(
+        name=values.name(name, "source_name"),
+        id=0,
+        revision=0,
+        text_columns=values.names(text_columns, "text_columns", limits.TEXT_COLUMNS),
+        version_column=version_column,
+        max_text_chars=max_text_chars,
+        allow_external=values.boolean(allow_external, "allow_external"),
+        pins={},
+    )
+
+
+def columns_of_source(session: Session, table: Table, source: Source) -> list[str]:
+    """Those to pin. It refuses a source that does not fit the table."""
+    names = list(source.text_columns)
+    for name in names:
+        datatypes.require_text(session, name, table.pin(name))
+    if version := source.version_column:
+        if not datatypes.of_column(session, table.pin(version)).is_integer:
+            raise bad_column(f'column "{version}" is not of an integer type', "Use a bigint.")
+        names.append(version)
+    collections.require_consent(table, source)
+    return names
+
+
+def filter_key(name: object, column: object, path: list[object] | None) -> FilterKey:
+    """One that has no pins yet."""
+    steps = None
+    if path is not None:
+        given = values.array(path, "jsonb_path", limits.JSON_DEPTH)
+        steps = [values.string(step, "each step of jsonb_path", limits.KIB) for step in given]
+    return FilterKey(
+        values.name(name, "filter_key"), 0, 0, values.name(column, "column_name"), steps, {}
+    )
+
+
+def check_filter(session: Session, table: Table, key: FilterKey) -> None:
+    pin = table.pin(key.column)
+    if key.path and datatypes.of_column(session, pin).name not in (datatypes.JSON, datatypes.JSONB):
+        raise bad_column(
+            f'column "{key.column}" is not of type jsonb or json', "Filter by it with no path."
+        )

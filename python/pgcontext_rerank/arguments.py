@@ -1,0 +1,52 @@
+"""Checking what a program passes, before the database or a worker sees it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from pgcontext_engine.search.retrieve import Request
+
+from .errors import InvalidArgument
+
+
+def as_json(value: object, field: str) -> str | None:
+    """JSON that PostgreSQL is sure to read. Its own complaint would log the content."""
+    if value is None:
+        return None
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
+        text.encode()
+    except (TypeError, ValueError, RecursionError):
+        hint = "It may hold no NaN, no infinity and no lone surrogate."
+        raise InvalidArgument(f"{field} cannot be written as JSON", hint) from None
+    if "\\u0000" in text.replace("\\\\", ""):
+        raise InvalidArgument(f"{field} holds a NUL character")
+    return text
+
+
+def plain(value: object, field: str) -> Any:
+    """A value as it would come back from JSON, which is how the extension gets it."""
+    return json.loads(as_json(value, field) or "null")
+
+
+def _plain(value: Any) -> object:
+    """UUIDs, dates and decimals become strings, and NumPy's values lists or numbers."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value)
+
+
+def check_options(options: Mapping[str, object], known: Iterable[str]) -> None:
+    """A misspelt filter must not pass for none."""
+    if unknown := options.keys() - known:
+        raise TypeError(f"unknown option: {min(unknown)}")
+
+
+def request(name: str, args: object = None, filter: object = None, **options: object) -> Request:
+    """None leaves an option at its default."""
+    given = {key: plain(value, key) for key, value in options.items() if value is not None}
+    return Request(
+        plain(name, "name"), as_json(args, "args"), filter_json=as_json(filter, "filter"), **given
+    )

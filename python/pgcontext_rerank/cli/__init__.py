@@ -1,0 +1,39 @@
+"""The `pgcontext-rerank` command."""
+
+from typing import Any
+
+import click
+import psycopg
+
+from ..errors import RerankError, WorkerError, describe
+from . import evaluating, operating, searching, serving
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (RerankError, psycopg.Error) as error:
+            raise click.ClickException(describe(error)) from None
+        except WorkerError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    commands=[
+        searching.search,
+        searching.init,
+        searching.embed,
+        evaluating.evaluate,
+        serving.mcp,
+        serving.serve,
+        operating.doctor,
+        operating.install,
+        operating.finalize,
+    ],
+)
+@click.version_option(package_name="pgcontext-rerank")
+def main() -> None:
+    """Search and rerank text in PostgreSQL, with the extension pgcontext_rerank or without it."""

@@ -1,0 +1,42 @@
+"""`eval`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .shared import FILE, config_option, dsn_option, opened, read_config, role_option
+
+
+@click.command("eval")
+@click.argument("retriever")
+@click.argument("judgments", type=click.Path(exists=True, path_type=Path))
+@click.option("--queries", type=FILE, help="The queries, unless JUDGMENTS holds their text.")
+@click.option("--split", default="test", help="Which judgments of a BEIR folder.")
+@click.option("--encoding", default="utf-8-sig", show_default="UTF-8", help="Of the files.")
+@role_option
+@click.option("--args", default="{}", help="The retriever's other arguments, as JSON.")
+@click.option("--query-args", type=FILE, help="JSON lines of arguments for each query, by _id.")
+@click.option(
+    "--depth",
+    "depths",
+    type=click.IntRange(1),
+    multiple=True,
+    help="Candidates to rerank. Repeatable.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option(
+    "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write an HTML page."
+)
+@config_option
+@dsn_option
+def evaluate(dsn: str, role: str | None, config: Path | None, **options: Any) -> None:
+    """Compare a retriever with reranking off and on.
+
+    JUDGMENTS is a BEIR folder, a TREC qrels file, or a CSV file with the columns query (or
+    query_id), key and relevance.
+    """
+    from ..evaluation.command import run
+
+    with opened(dsn, role, read_config(config)) as (_, session, library):
+        run(library, session, **options)

@@ -1,0 +1,81 @@
+"""What the commands have in common: their options, and reaching the database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import psycopg
+from rich.console import Console
+
+from ..configured import Configured
+from ..database.identity import Identity, role_name
+from ..database.session import ClientSession
+from ..library import Library
+from ..registered import Registered
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXTENSION = "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pgcontext_rerank'"
+LACKS_EXTENSION = (
+    "The database lacks the extension, and you can do without it. Name a table's columns, as in "
+    "`pgcontext-rerank search TABLE QUESTION --text COLUMN`, or define searches in a file and give "
+    "it to --config."
+)
+
+role_option = click.option(
+    "--role", type=role_name, metavar="ROLE", help="Act as this role, not the one that logs in."
+)
+dsn_option = click.option(
+    "--dsn", default="", help="A connection string. By default, libpq's PG* variables apply."
+)
+config_option = click.option(
+    "--config", type=FILE, help="A TOML file of searches, which then need no extension."
+)
+
+
+class Opened(NamedTuple):
+    connection: psycopg.Connection[Any]
+    #: It acts as the role that --role names. The connection itself does not.
+    session: ClientSession
+    library: Library
+
+
+def connect(dsn: str) -> psycopg.Connection[Any]:
+    try:
+        return psycopg.connect(dsn, autocommit=True, client_encoding="utf8", prepare_threshold=None)
+    except psycopg.ProgrammingError:  # Its message quotes the string, password and all.
+        raise click.BadParameter("it is not a connection string", param_hint="--dsn") from None
+
+
+def read_config(path: Path | None) -> Configured | None:
+    if path is None:
+        return None
+    from ..configured import files  # Only this needs a JSON Schema validator.
+
+    return files.load(path)
+
+
+@contextmanager
+def opened(dsn: str, role: str | None, library: Library | None) -> Iterator[Opened]:
+    """With no library, it is the extension's."""
+    with connect(dsn) as connection:
+        if library is None:
+            _require_extension(connection)
+        session = ClientSession.on(connection, Identity(role))
+        yield Opened(connection, session, library or Registered())
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, soft_wrap=stderr)
+
+
+def _require_extension(connection: psycopg.Connection[Any]) -> None:
+    (installed,) = connection.execute(EXTENSION).fetchone() or [None]
+    if installed is None:
+        raise click.ClickException(LACKS_EXTENSION)
+    if installed != (ours := version("pgcontext-rerank")):
+        raise click.ClickException(
+            f"The database has extension {installed}, not {ours}. Run `pgcontext-rerank doctor`."
+        )

@@ -1,0 +1,146 @@
+"""The retrievers that a file or a program defines. The engine runs them in this process."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+
+from pgcontext_engine import values
+from pgcontext_engine.host import Host
+from pgcontext_engine.search import descriptions, reading_on, retrievers
+from pgcontext_engine.search.filling import Filler, Waiting
+from pgcontext_engine.search.retrieve import Request, answer
+
+from ..database.session import ClientSession
+from ..errors import Cancelled, NotFound, RerankError, translated
+from ..library import PAGE_SIZE, Transaction
+from .definitions import CallDefinitions
+from .entries import Entry
+from .reading_ahead import Read, ReadingAhead
+
+
+class Configured:
+    def __init__(self, entries: Sequence[Entry], max_rows: int) -> None:
+        self.entries = {each.name: each for each in sorted(entries, key=lambda each: each.name)}
+        self._max_rows = max_rows
+        self._cache: dict[object, Any] = {}
+        self._usual_reads: dict[tuple[str, str], list[Read]] = {}
+
+    def entry(self, name: object) -> Entry:
+        with translated():
+            name = values.name(name, "retriever")
+        if name not in self.entries:
+            raise NotFound(
+                f'retriever "{name}" does not exist',
+                "It is not under [searches] or [retrievers] in the file.",
+            )
+        return self.entries[name]
+
+    @contextmanager
+    def host(self, session: ClientSession, name: object, purpose: str) -> Iterator[Host]:
+        """For one call. Calls of one purpose are expected to read the same from the catalog."""
+        entry = self.entry(name)
+        with translated():
+            usual = self._usual_reads.get((entry.name, purpose), [])
+            reading = ReadingAhead(session, self._cache, usual)
+            yield Host(reading, CallDefinitions(reading, entry, self._max_rows))
+        self._usual_reads[entry.name, purpose] = list(reading.reads.values())
+
+    def page(self, session: ClientSession, query: str | None, skip: int) -> str:
+        with translated():
+            listed = [
+                each
+                for each in _matching(list(self.entries.values()), query or "")
+                if CallDefinitions(session, each, self._max_rows).caller_is_listed is not False
+            ]
+        described = [self._describe(session, each) for each in listed[skip : skip + PAGE_SIZE]]
+        return values.dumps(
+            {
+                "retrievers": [summary for summary, _ in described],
+                "next_skip": skip + PAGE_SIZE if len(listed) > skip + PAGE_SIZE else None,
+                "may_edit": False,
+                "may_certify": False,
+            }
+        )
+
+    def describe(self, session: ClientSession, name: str) -> str:
+        entry = self.entry(name)
+        with translated():
+            if CallDefinitions(session, entry, self._max_rows).caller_is_listed is False:
+                raise retrievers.not_allowed(name)
+        summary, details = self._describe(session, entry)
+        return values.dumps(summary | details)
+
+    def ask(self, session: ClientSession, request: Request) -> str:
+        with self.host(session, request.retriever, "ask") as host:
+            return answer(host, request).as_json()
+
+    def fetch_text(
+        self, session: ClientSession, name: str, key: str, start: int, max_chars: int
+    ) -> str:
+        with self.host(session, name, "fetch_text") as host:
+            return values.dumps(reading_on.fetch_text(host, name, key, start, max_chars))
+
+    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Waiting:
+        with self.host(session, name, "waiting") as host:
+            return Filler(host, name).waiting(most, of_other_models=thorough)
+
+    def fill(
+        self, session: ClientSession, name: str, keys: list[str], transaction: Transaction
+    ) -> int:
+        with self.host(session, name, "fill") as host:
+            filler = Filler(host, name)
+            embedded = filler.embed(keys)
+            with transaction():
+                return len(filler.write(embedded))
+
+    def try_embedder(self, session: ClientSession, name: str) -> None:
+        with self.host(session, name, "fill") as host:
+            Filler(host, name).try_embedder()
+
+    def _describe(
+        self, session: ClientSession, entry: Entry
+    ) -> tuple[dict[str, object], dict[str, object]]:
+        """What a listing says of it, and what only its description does."""
+        text, details = entry.definition_json, descriptions.UNKNOWN
+        try:
+            with self.host(session, entry.name, "describe") as host:
+                retriever = retrievers.get(host, entry.name)
+                text, problem = retriever.definition_json, retrievers.problem(host, retriever)
+                details = descriptions.details(host, retriever)
+        except (Cancelled, psycopg.OperationalError):
+            raise
+        except (RerankError, psycopg.Error) as error:
+            problem = retrievers.Problem(str(error))
+        definition = json.loads(text)
+        rerank = definition.get("rerank")
+        summary = {
+            "name": entry.name,
+            "revision": 1,
+            "status": "DRAFT",
+            "certification": "DRAFT",
+            "certification_by": None,
+            "certification_at": None,
+            "description": definition.get("description", ""),
+            **{field: definition.get(field, []) for field in ("synonyms", "tags", "params")},
+            "reranks": bool(rerank and rerank.get("enabled", True)),
+            "usable": not (problem and problem.is_fatal),
+            "problem": problem and problem.message,
+        }
+        return summary, {**details, "definition": definition}
+
+
+def _matching(entries: list[Entry], query: str) -> list[Entry]:
+    """Those whose name or prose has any of the query's words. The more it has, the sooner."""
+    wanted = re.findall(r"\w+", query.casefold())
+
+    def matches(entry: Entry) -> int:
+        definition = json.loads(entry.definition_json)
+        prose = [definition.get(field, "") for field in ("description", "synonyms", "tags")]
+        text = str([entry.name, prose]).casefold()
+        return sum(word in text for word in wanted)
+
+    return sorted(filter(matches, entries), key=matches, reverse=True) if wanted else entries

@@ -1,0 +1,84 @@
+"""A model as a file or a program names it: by a worker's address, or by a manifest's path."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pgcontext_engine import limits, values
+from pgcontext_engine.definitions import Kind, Model, Tls
+from pgcontext_engine.errors import invalid
+from pgcontext_engine.workers import places
+
+from .. import processes
+from ..worker import Worker
+
+#: A mapping has the connection's arguments of register_reranker.
+ModelSetting = str | os.PathLike[str] | Worker | Mapping[str, Any]
+TLS_FIELDS = ("tls_ca_file", "tls_cert_file", "tls_key_file")
+NEITHER = "Give unix:/PATH, tcp:HOST:PORT, or the manifest that `pgcontext-worker import MODEL --out DIR` writes."
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """It has addresses, or else a manifest for a private worker."""
+
+    addresses: list[str]
+    manifest: Path | None = None
+    tls: Tls = None
+    model: str | None = None
+    model_revision: int | None = None
+
+    def reach(self, kind: Kind, name: str, allow_external: bool) -> Model:
+        """Whoever wrote the definition has given both of the consents that the extension asks for."""
+        return Model(
+            kind=kind,
+            name=name,
+            addresses=[processes.shared.address(self.manifest)]
+            if self.manifest
+            else self.addresses,
+            tls=self.tls,
+            model=self.model,
+            model_revision=self.model_revision,
+            external=None,
+            caller_is_listed=True,
+            lists_any_role=True,
+            max_candidates=limits.CANDIDATES,
+            max_timeout_millis=limits.WAIT_MILLIS,
+            switched_off=None,
+            must_be_internal=not allow_external,
+        )
+
+
+def read(setting: object, field: str, folder: Path) -> ModelSource:
+    """Relative paths start at `folder`."""
+    if isinstance(setting, Worker):
+        return ModelSource(
+            [setting.address], None, setting.tls, setting.model, setting.model_revision
+        )
+    if isinstance(setting, Mapping):
+        return _from_mapping(dict(setting), field, folder)
+    if isinstance(setting, str) and setting.startswith(("unix:", "tcp:")):
+        return _from_mapping({"address": setting}, field, folder)
+    if not (isinstance(setting, str | os.PathLike) and os.fspath(setting)):
+        raise invalid(f"{field} is neither a worker's address nor a manifest's path", NEITHER)
+    manifest = _path(setting, folder)
+    if not os.path.isfile(manifest) and not os.path.isfile(manifest / "manifest.json"):  # noqa: PTH113
+        raise invalid(f"{field} is not a worker's address, and there is no such manifest", NEITHER)
+    return ModelSource([], manifest if manifest.is_file() else manifest / "manifest.json")
+
+
+def _from_mapping(setting: dict[str, Any], field: str, folder: Path) -> ModelSource:
+    optional = ("more_addresses", "model", "model_revision", *TLS_FIELDS)
+    given = values.record(setting, field, ("address",), optional)
+    files = (str(_path(given[each], folder)) if each in given else None for each in TLS_FIELDS)
+    tls = places.tls_files(*files)
+    model, revision = given.get("model"), given.get("model_revision")
+    places.check_identity(model, revision)
+    addresses = places.addresses([given["address"], *given.get("more_addresses", [])], tls)
+    return ModelSource(addresses, None, tls, model, revision)
+
+
+def _path(given: str | os.PathLike[str], folder: Path) -> Path:
+    return (folder / os.path.expanduser(given)).absolute()  # noqa: PTH111

@@ -1,0 +1,1 @@
+"""Reaching the database through a caller's connection, and leaving that as it was."""

@@ -1,0 +1,69 @@
+"""The engine's session, on psycopg."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+
+from pgcontext_engine.errors import CANCELLED
+from pgcontext_engine.session import Rows, Session, Statement, set_local
+
+from ..errors import PermissionDenied, from_statement
+from . import connections, pipeline
+from .identity import Identity
+from .pipeline import Batch, Outcome
+
+logger = logging.getLogger("pgcontext_rerank")
+
+
+class ClientSession(Session):
+    """It holds a connection only during a round trip, and sets the identity anew in each."""
+
+    def __init__(self, send: Callable[[Batch], Outcome], identity: Identity | None = None) -> None:
+        self._send = send
+        self._becoming = set_local(identity.as_settings()) if identity else []
+        self.cache: dict[object, Any] = {}
+
+    @classmethod
+    def on(cls, connection: object, identity: Identity | None = None) -> "ClientSession":
+        lend = connections.lender(connection)
+
+        def send(batch: Batch) -> Outcome:
+            with lend() as lent, lent.lock:
+                return lent.wait(pipeline.exchange(lent, batch))
+
+        return cls(send, identity)
+
+    def run(self, statement: Statement) -> Rows:
+        return self.commit(statement)[0]
+
+    def commit(self, *statements: Statement) -> list[Rows]:
+        """As `run`, for several that succeed or fail together."""
+        return self._exchange(Batch(statements, is_kept=True))
+
+    def step(self, *statements: Statement) -> list[Rows]:
+        return self._exchange(Batch(statements, is_kept=False))
+
+    def warn(self, message: str, hint: str) -> None:
+        logger.warning("%s. %s", message, hint)
+
+    def check_for_interrupts(self) -> None:
+        """Python raises KeyboardInterrupt by itself."""
+
+    def _exchange(self, batch: Batch) -> list[Rows]:
+        answers, error = self._send(batch._replace(statements=[*self._becoming, *batch.statements]))
+        if error is None:
+            return answers[len(self._becoming) :]
+        if error.sqlstate in (None, CANCELLED):
+            raise error
+        if len(answers) < len(self._becoming):
+            raise _cannot_become(error)
+        raise from_statement(error) from error
+
+
+def _cannot_become(error: psycopg.Error) -> PermissionDenied:
+    return PermissionDenied(
+        f"the connection cannot act as that role, or take those settings: SQLSTATE {error.sqlstate}",
+        "The role must exist, and be granted to the one that logs in.",
+    )

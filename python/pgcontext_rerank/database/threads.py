@@ -1,0 +1,73 @@
+"""Running the engine for an event loop. It works in a thread, and the loop does its round trips."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from ..errors import Cancelled
+from . import connections, pipeline
+from .connections import AsyncLender
+from .identity import Identity
+from .pipeline import Batch, Outcome
+from .session import ClientSession
+
+Result = TypeVar("Result")
+
+
+class LoopSession(ClientSession):
+    def __init__(self, lend: AsyncLender, identity: Identity | None) -> None:
+        super().__init__(self._send_from_thread, identity)
+        self._lend, self._loop = lend, asyncio.get_running_loop()
+        self._is_cancelled = False
+        self._round_trip: asyncio.Task[Outcome] | None = None
+
+    def check_for_interrupts(self) -> None:
+        if self._is_cancelled:
+            raise Cancelled("the call was cancelled")
+
+    def cancel(self) -> None:
+        """Only the round trip is cancelled, and only once. psycopg needs a moment to clean up
+        after that, and a pool loses a connection if it is cancelled while it takes one back."""
+        self._is_cancelled = True
+        if self._round_trip:
+            self._round_trip.cancel()
+
+    def _send_from_thread(self, batch: Batch) -> Outcome:
+        self.check_for_interrupts()
+        return asyncio.run_coroutine_threadsafe(self._send_in_loop(batch), self._loop).result()
+
+    async def _send_in_loop(self, batch: Batch) -> Outcome:
+        async with self._lend() as lent, lent.lock:
+            self.check_for_interrupts()
+            self._round_trip = asyncio.create_task(lent.wait(pipeline.exchange(lent, batch)))
+            return await self._round_trip
+
+
+async def run(
+    connection: object, identity: Identity | None, work: Callable[[ClientSession], Result]
+) -> Result:
+    """Cancelling this cancels the query, and hangs up on the worker."""
+    if connections.is_django(connection):  # Its connections belong to threads.
+        from asgiref.sync import sync_to_async
+
+        return await sync_to_async(lambda: work(ClientSession.on(connection, identity)))()
+    return await run_lent(await connections.async_lender(connection), identity, work)
+
+
+async def run_lent(
+    lend: AsyncLender, identity: Identity | None, work: Callable[[ClientSession], Result]
+) -> Result:
+    session = LoopSession(lend, identity)
+    # A thread of its own, because the loop's few would all come to wait for models.
+    executor = ThreadPoolExecutor(1, "pgcontext")
+    working = asyncio.wrap_future(executor.submit(work, session))
+    executor.shutdown(wait=False)
+    working.add_done_callback(lambda done: done.exception())  # Or asyncio would log it.
+    try:
+        await asyncio.wait([working])
+    except asyncio.CancelledError:
+        session.cancel()
+        await asyncio.wait([working])  # The connection is then fit for use again.
+        raise
+    return working.result()

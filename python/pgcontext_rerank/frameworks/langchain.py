@@ -1,0 +1,68 @@
+"""A search as a LangChain retriever."""
+
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnableConfig, ensure_config, run_in_executor
+from pydantic import Field
+
+from ..database.connections import is_async
+from ..results import Hits
+from ..search import Search
+from . import shared
+
+HOW = 'invoke(question, identity=…), or config={"configurable": {"identity": …}} in a chain'
+
+
+class SearchRetriever(BaseRetriever):
+    """Each call names its `identity`, and may give any option of `Search.run`."""
+
+    search: Search
+    #: Whatever `Search.run` or `Search.run_async` takes. A pool suits a retriever that is shared.
+    connection: Any = Field(repr=False)
+    #: Those of `Search.run`, for every call.
+    options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    #: It makes the question's vector, for a search that has no embedder.
+    embeddings: Embeddings | None = None
+
+    def invoke(
+        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Document]:
+        return super().invoke(input, config, **_with_identity(config, kwargs))
+
+    async def ainvoke(
+        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Document]:
+        return await super().ainvoke(input, config, **_with_identity(config, kwargs))
+
+    def _get_relevant_documents(
+        self, query: str, *, run_manager: Any, **own: Any
+    ) -> list[Document]:
+        if self.embeddings:
+            own["vector"] = self.embeddings.embed_query(query)
+        options = shared.merged(self.options, own)
+        return _documents(self.search.run(self.connection, query, **options))
+
+    async def _aget_relevant_documents(
+        self, query: str, *, run_manager: Any, **own: Any
+    ) -> list[Document]:
+        if not is_async(self.connection):
+            blocking = self._get_relevant_documents
+            return await run_in_executor(None, blocking, query, run_manager=None, **own)
+        if self.embeddings:
+            own["vector"] = await self.embeddings.aembed_query(query)
+        options = shared.merged(self.options, own)
+        return _documents(await self.search.run_async(self.connection, query, **options))
+
+
+def _with_identity(config: RunnableConfig | None, own: dict[str, Any]) -> dict[str, Any]:
+    identity = own.get("identity") or ensure_config(config)["configurable"].get("identity")
+    return own | {"identity": shared.require_identity(identity, HOW)}
+
+
+def _documents(hits: Hits) -> list[Document]:
+    return [
+        Document(each.text, id=each.key, metadata=each.metadata) for each in shared.passages(hits)
+    ]

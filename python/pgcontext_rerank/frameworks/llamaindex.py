@@ -1,0 +1,59 @@
+"""A search as a LlamaIndex retriever."""
+
+import asyncio
+import copy
+from typing import Any, Self, Unpack
+
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
+
+from ..database.connections import is_async
+from ..database.identity import Identity
+from ..results import Hits
+from ..search import Options, Search
+from . import shared
+
+
+class SearchRetriever(BaseRetriever):
+    """It retrieves only through `acting_as`, because LlamaIndex passes on nothing but a question."""
+
+    def __init__(self, search: Search, connection: Any, **options: Unpack[Options]) -> None:
+        """`connection` and `options` are as for `Search.run`, or `Search.run_async`."""
+        super().__init__()
+        self._search, self._connection = search, connection
+        self._options: dict[str, Any] = dict(options)
+
+    def acting_as(self, identity: Identity, **options: Unpack[Options]) -> Self:
+        """A copy for one caller, which costs next to nothing."""
+        own = copy.copy(self)
+        own._options = shared.merged(self._options, {**options, "identity": identity})
+        return own
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return _nodes(self._search.run(self._connection, query_bundle.query_str, **self._checked()))
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        if not is_async(self._connection):
+            return await asyncio.to_thread(self._retrieve, query_bundle)
+        question = query_bundle.query_str
+        return _nodes(await self._search.run_async(self._connection, question, **self._checked()))
+
+    def _checked(self) -> dict[str, Any]:
+        shared.require_identity(self._options.get("identity"), "acting_as(…).retrieve(question)")
+        return self._options
+
+
+def _nodes(hits: Hits) -> list[NodeWithScore]:
+    return [
+        NodeWithScore(
+            node=TextNode(
+                id_=each.key,
+                text=each.text,
+                metadata=each.metadata,
+                excluded_llm_metadata_keys=[shared.OWN_METADATA],
+                excluded_embed_metadata_keys=[shared.OWN_METADATA],
+            ),
+            score=each.score,
+        )
+        for each in shared.passages(hits)
+    ]

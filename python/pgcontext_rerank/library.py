@@ -1,0 +1,39 @@
+"""A set of retrievers, wherever they are defined. The commands and the fronts work on any."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from pgcontext_engine.search.filling import Waiting
+from pgcontext_engine.search.retrieve import Request
+
+from .database.session import ClientSession
+
+PAGE_SIZE = 100
+Transaction = Callable[[], AbstractContextManager[object]]
+
+
+class Library(Protocol):
+    """Each answer is JSON text, so that no number loses digits on the way."""
+
+    def page(self, session: ClientSession, query: str | None, skip: int) -> str:
+        """The retrievers that the caller may run, and that match the query."""
+
+    def describe(self, session: ClientSession, name: str) -> str: ...
+
+    def ask(self, session: ClientSession, request: Request) -> str: ...
+
+    def fetch_text(
+        self, session: ClientSession, name: str, key: str, start: int, max_chars: int
+    ) -> str: ...
+
+    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Waiting:
+        """The rows of a search that need a vector. Only a thorough look finds another model's."""
+
+    def fill(
+        self, session: ClientSession, name: str, keys: list[str], transaction: Transaction
+    ) -> int:
+        """Embed these rows. Returns how many now have their text's vector."""
+
+    def try_embedder(self, session: ClientSession, name: str) -> None:
+        """Fail unless a search's embedder can embed anything at all."""

@@ -1,0 +1,162 @@
+"""`Search`: a whole search from Python, with the extension or without it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+from pgcontext_engine import limits
+from pgcontext_engine.search.retrieve import Request
+
+from . import arguments
+from .configured import Configured, entries
+from .configured.models import ModelSetting
+from .database import threads
+from .database.identity import Identity
+from .database.session import ClientSession
+from .errors import InvalidArgument
+from .library import Library
+from .registered import Registered
+from .results import Excerpt, Hits, decode
+
+FailurePolicy = Literal["require_reranker", "allow_fused_fallback"]
+
+
+class Settings(TypedDict, total=False):
+    """The named arguments of create_search, and `filter_paths`."""
+
+    columns: Sequence[str] | None
+    filter_columns: Sequence[str] | None
+    #: For each filter key, a JSON column and then the path within it.
+    filter_paths: Mapping[str, Sequence[str]] | None
+    key_columns: Sequence[str] | None
+    language: str | None
+    words_column: str | None
+    vector_column: str | None
+    embedder: ModelSetting | None
+    reranker: ModelSetting | None
+    group_by: str | None
+    failure_policy: FailurePolicy
+    approximate: bool
+    rerank_depth: int
+    min_score: float | None
+    description: str | None
+    allowed_roles: Sequence[str] | None
+    allow_external: bool
+
+
+class Options(TypedDict, total=False):
+    """The named arguments of pgcontext.search(), and a few more. None leaves one at its default."""
+
+    top_n: int | None
+    filter: Mapping[str, Any] | None
+    skip: int | None
+    vector: Sequence[float] | None
+    failure_policy: FailurePolicy | None
+    timeout_millis: int | None
+    #: The other arguments of a retriever that takes more than its question.
+    args: Mapping[str, Any] | None
+    #: Refuse a role that escapes the table's row-level security.
+    require_row_security: bool | None
+
+
+class Search:
+    """A search of one table or view, which needs nothing installed in the database.
+
+    Make it once, at start-up. Threads and tasks may share it.
+    """
+
+    _library: Library
+
+    def __init__(
+        self, source_table: str, text_columns: Sequence[str], **settings: Unpack[Settings]
+    ) -> None:
+        arguments.check_options(settings, Settings.__optional_keys__)
+        given = {"source_table": source_table, "text_columns": text_columns, **settings}
+        entry = entries.search(None, given, Path.cwd())
+        self.name = entry.name
+        self._library = Configured([entry], limits.BRANCH_ROWS)
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], name: str) -> Self:
+        """A search or a retriever from a TOML file."""
+        from .configured import files  # Only this needs a JSON Schema validator.
+
+        library = files.load(Path(path))
+        library.entry(name)
+        return cls._of(library, name)
+
+    @classmethod
+    def registered(cls, name: str) -> Self:
+        """A search or a retriever in the extension, which then does the work."""
+        return cls._of(Registered(), name)
+
+    @classmethod
+    def _of(cls, library: Library, name: str) -> Self:
+        search = cls.__new__(cls)
+        search.name, search._library = name, library
+        return search
+
+    def run(
+        self,
+        connection: Any,
+        question: str,
+        *,
+        identity: Identity | None = None,
+        **options: Unpack[Options],
+    ) -> Hits:
+        """The best rows that the connection's role, or else `identity`, may read."""
+        session = ClientSession.on(connection, identity)
+        return decode(self._library.ask(session, self._request(question, options)), Hits)
+
+    async def run_async(
+        self,
+        connection: Any,
+        question: str,
+        *,
+        identity: Identity | None = None,
+        **options: Unpack[Options],
+    ) -> Hits:
+        """As `run`. Cancelling the task cancels the query, and the worker's scoring."""
+        request = self._request(question, options)
+        answer = await threads.run(
+            connection, identity, lambda own: self._library.ask(own, request)
+        )
+        return decode(answer, Hits)
+
+    def fetch_text(
+        self,
+        connection: Any,
+        key: str,
+        start: int = 0,
+        max_chars: int = limits.USUAL_FETCHED_CHARS,
+        *,
+        identity: Identity | None = None,
+    ) -> Excerpt:
+        """Read on in a row's text, from an offset in characters."""
+        return self._fetch(ClientSession.on(connection, identity), key, start, max_chars)
+
+    async def fetch_text_async(
+        self,
+        connection: Any,
+        key: str,
+        start: int = 0,
+        max_chars: int = limits.USUAL_FETCHED_CHARS,
+        *,
+        identity: Identity | None = None,
+    ) -> Excerpt:
+        return await threads.run(
+            connection, identity, lambda own: self._fetch(own, key, start, max_chars)
+        )
+
+    def _fetch(self, session: ClientSession, key: str, start: int, max_chars: int) -> Excerpt:
+        return decode(self._library.fetch_text(session, self.name, key, start, max_chars), Excerpt)
+
+    def _request(self, question: str, options: Options) -> Request:
+        arguments.check_options(options, Options.__optional_keys__)
+        if not isinstance(question, str):
+            raise InvalidArgument("question must be a string")
+        others: dict[str, Any] = dict(options)
+        return arguments.request(
+            self.name, question=question, max_rows=others.pop("top_n", None), **others
+        )
