@@ -64,6 +64,7 @@ bench:
 	$(VENV)-torch/bin/python -m bench.search "$(SCIFACT)" --peer --chart docs/search.svg
 	$(VENV)-torch/bin/python -m bench.embedding "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.scale "$(SCIFACT)"
+	$(VENV)-torch/bin/python -m bench.without_extension "$(SCIFACT)"
 
 lint:
 	$(VENV)/bin/ruff check

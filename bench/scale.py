@@ -50,7 +50,7 @@ def set_up(cluster: Cluster, data: Data) -> None:
                 copy.write_row((place, title, body))
         for table, rows in (("crowd", CROWD), ("alone", ALONE)):
             admin.execute(TABLE.format(table))
-            run_command(cluster, "init", table, "--text", "title", "body", "--apply")
+            run_command(cluster.dsn(), "init", table, "--text", "title", "body", "--apply")
             admin.execute(rows)
             admin.execute(f"VACUUM ANALYZE {table}")
             admin.execute("SELECT pgcontext.create_search(%s, %s, '{title, body}')", [table, table])

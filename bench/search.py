@@ -25,8 +25,7 @@ from .data import Data, folder_argument
 Ranker = Callable[[str], list[str]]
 
 # Another tenant has a copy of some rows, which would spoil the figures if they ever came back.
-TABLE = """
-    CREATE EXTENSION pgcontext_rerank CASCADE; CREATE ROLE reader LOGIN;
+PAPERS = """
     CREATE TABLE papers (id text PRIMARY KEY, tenant text NOT NULL DEFAULT 'reader', title text, body text);
     CREATE INDEX ON papers (tenant);
     ALTER TABLE papers ENABLE ROW LEVEL SECURITY;
@@ -80,12 +79,18 @@ def search(reader: psycopg.Connection[Any], name: str, question: str) -> list[st
     return keys
 
 
-def run_command(cluster: Cluster, *arguments: str) -> None:
-    subprocess.run([COMMAND, *arguments, "--dsn", cluster.dsn()], check=True, capture_output=True)
+def run_command(dsn: str, *arguments: str) -> None:
+    subprocess.run([COMMAND, *arguments, "--dsn", dsn], check=True, capture_output=True)
+
+
+def fill(connection: psycopg.Connection[Any], data: Data) -> None:
+    with connection.cursor().copy("COPY papers (id, title, body) FROM STDIN") as copy:
+        for key, (title, body) in data.corpus.items():
+            copy.write_row((key, title, body))
 
 
 def embed(cluster: Cluster) -> None:
-    run_command(cluster, "embed", "s3")
+    run_command(cluster.dsn(), "embed", "s3")
 
 
 @contextmanager
@@ -93,19 +98,21 @@ def searches(data: Data) -> Iterator[Cluster]:
     """A cluster with a worker, and SEARCHES as s0 to s3. No row has a vector yet."""
     manifests = [f"--manifest={models.imported(each)}" for each in (models.MINILM, models.EMBEDDER)]
     with throwaway() as cluster, cluster.connect() as admin:
-        admin.execute(TABLE)
+        admin.execute(
+            f"CREATE EXTENSION pgcontext_rerank CASCADE; CREATE ROLE reader LOGIN; {PAPERS}"
+        )
         if cluster.installation.has_pgvector:
             admin.execute("CREATE EXTENSION vector")
-        with admin.cursor().copy("COPY papers (id, title, body) FROM STDIN") as copy:
-            for key, (title, body) in data.corpus.items():
-                copy.write_row((key, title, body))
+        fill(admin, data)
         address = f"unix:{cluster.folder}/worker"
         with models.serving(address, cluster.folder / "worker.log", *manifests):
             admin.execute("SELECT pgcontext.register_reranker('minilm', %s)", [address])
             admin.execute("SELECT pgcontext.register_embedder('mini', %s)", [address])
             for number, (embedder, reranker) in enumerate(SEARCHES.values()):
                 more = ["--dimensions", "384"] if embedder else []
-                run_command(cluster, "init", "papers", "--text", "title", "body", *more, "--apply")
+                run_command(
+                    cluster.dsn(), "init", "papers", "--text", "title", "body", *more, "--apply"
+                )
                 admin.execute(CREATE, [f"s{number}", embedder, reranker])
             yield cluster
 

@@ -9,6 +9,7 @@ import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from pgcontext_rerank import processes
 from pgcontext_worker.cli import serve as serve_command
 from support.manual import reading
 from support.sql import call, column, one
@@ -23,13 +24,15 @@ def reader(serve, minilm, mini, tmp_path, monkeypatch):
         "unix:/run/pgcontext/worker.sock": serve(minilm, "--manifest", mini).address,
         "/opt/pgcontext/models/minilm/manifest.json": minilm,
     }
+    (tmp_path / "minilm").symlink_to(minilm.parent)
     with reading(ROOT, tmp_path, places, monkeypatch) as someone:
         yield someone
+    processes.shared.stop()
 
 
 def test_readme_and_the_pages_that_build_on_it(reader):
     assert reader.results[-1][0] == (1, "Your money is refunded within five working days.")
-    assert re.search(r"^ *1 +2 .* is refunded", reader.output, re.MULTILINE)
+    assert len(re.findall(r"^ *1 +2 .* is refunded", reader.output, re.MULTILINE)) == 2
     assert "ok    reranker minilm" in reader.follow("install.md").output
     assert reader.follow("python.md").names["result"].keys == ["2", "1"]
     *_, listed, ((answer,),) = reader.follow("retrievers.md").results
@@ -51,6 +54,34 @@ def test_readme_and_the_pages_that_build_on_it(reader):
         "tiny",
     ]
     assert reader.follow("operations.md").results[-1] == [("text", ["answer"], True)]
+
+
+def test_without_the_extension(reader):
+    reader.connection.execute(
+        "DROP EXTENSION plpython3u CASCADE; UPDATE faq SET search_vector = NULL"
+    )
+    output = reader.follow("without-extension.md").output
+    assert len(re.findall(r"^ *1 +2 .* is refunded", output, re.MULTILINE)) == 2
+    assert "Embedded 2 rows" in output and "ok    retriever newest" in output
+
+
+def test_langchains_own_table(reader):
+    if not reader.has_pgvector:
+        pytest.skip("pgvector is not installed; `make test-17` has it")
+    from langchain_core.embeddings import DeterministicFakeEmbedding
+    from langchain_postgres import PGVector
+
+    names, embeddings = reader.follow("python.md").names, DeterministicFakeEmbedding(size=8)
+    engine = sqlalchemy.create_engine("postgresql+psycopg://", poolclass=sqlalchemy.NullPool)
+    for name in ("help", "other"):
+        texts = ["Parcels ship soon.", "Refunds take five days."]
+        PGVector(embeddings, connection=engine, collection_name=name).add_texts(
+            texts, ids=[f"{name} 1", f"{name} 2"]
+        )
+    own = one(reader.connection, "SELECT uuid FROM langchain_pg_collection WHERE name = 'help'")
+    retriever = names["retriever_for"](reader.connection, embeddings, own)
+    found = retriever.invoke("how long do refunds take?", identity=names["Identity"]())
+    assert [each.id for each in found] == ["help 2", "help 1"]
 
 
 def test_search(reader):

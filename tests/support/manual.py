@@ -54,6 +54,7 @@ class Reader:
 def reading(root, folder, places, monkeypatch):
     """Someone who has followed the README under `root`. `places` stand in for its paths."""
     with throwaway() as server:
+        monkeypatch.chdir(folder)
         monkeypatch.setenv("PGHOST", str(server.folder))
         monkeypatch.setenv("PGUSER", "postgres")
         monkeypatch.setenv(
