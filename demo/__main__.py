@@ -95,10 +95,10 @@ def keep_console_running(cluster: Cluster, admin: Connection) -> None:
 
     admin.execute((HERE / "console.sql").read_bytes())
     secret = secrets.token_urlsafe(32)
-    with serving_http(cluster.dsn(user="front"), secret, cluster.folder / "front.log") as url:
+    with serving_http(cluster.dsn(user="front"), secret, cluster.folder / "front.log") as front:
         heading("The console is running. Each link holds a token; the bike shop's may also edit.")
         for shop in ("bikes", "books"):
-            click.echo(f"  {shop}: {url}/#token={jwt.encode({'role': shop}, secret)}")
+            click.echo(f"  {shop}: {front.url}/#token={jwt.encode({'role': shop}, secret)}")
         with suppress(KeyboardInterrupt):
             click.echo("Press Ctrl-C to stop.")
             signal.pause()

@@ -110,13 +110,13 @@ RETURN pgcontext._retrieve(
     timeout_millis, revision, rerank, rerank_depth, require_row_security);
 COMMENT ON FUNCTION pgcontext.retrieve IS 'Runs a retriever as the caller: its branches, fusion, then reranking.';
 
-CREATE OR REPLACE FUNCTION pgcontext._ask_bounded(text, jsonb, jsonb, jsonb)
-RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(searching.ask);
-COMMENT ON FUNCTION pgcontext._ask_bounded IS 'Internal. See _ask.';
+-- The Python package calls these two, for arguments that the public functions do not have.
 
-CREATE OR REPLACE FUNCTION pgcontext._ask(retriever text, args jsonb, filter jsonb, options jsonb)
-RETURNS jsonb LANGUAGE sql VOLATILE
-RETURN pgcontext._ask_bounded(
-    retriever, pgcontext._bounded(args, 'args'), pgcontext._bounded(filter, 'filter'),
-    pgcontext._bounded(options, 'options'));
-COMMENT ON FUNCTION pgcontext._ask IS 'Internal. How the Python package runs a retriever.';
+CREATE OR REPLACE FUNCTION pgcontext._ask(retriever text, args jsonb, filter jsonb, options text)
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(searching.ask);
+COMMENT ON FUNCTION pgcontext._ask IS 'Internal. As retrieve or search, with any of their options in JSON.';
+
+CREATE OR REPLACE FUNCTION pgcontext._edit_retriever(retriever text, definition jsonb, revision bigint)
+RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(setup.retrievers.register);
+COMMENT ON FUNCTION pgcontext._edit_retriever IS
+    'Internal. As register_retriever, but only if it is at this revision, which is 0 for a new one.';

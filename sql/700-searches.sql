@@ -33,7 +33,8 @@ END;
 COMMENT ON FUNCTION pgcontext.search IS
     'Searches the rows that the caller may read, and returns the best, each with the passage that answers.';
 
-CREATE OR REPLACE FUNCTION pgcontext.fetch_text(retriever text, key text, start bigint = 0, max_chars bigint = 8000)
+CREATE OR REPLACE FUNCTION pgcontext.fetch_text(
+    retriever text, key text, start bigint = 0, max_chars bigint = 8000, require_row_security boolean = false)
 RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(searching.fetch_text);
 COMMENT ON FUNCTION pgcontext.fetch_text IS 'Part of the text of one row of a retriever, as the caller may read it.';
 

@@ -53,7 +53,7 @@ def prepare(
     binding.key.check(host.session, named, lambda index: f"the key of candidates[{index}]")
     released = release(reader, asked, strict=True)
 
-    envelope = Envelope(frames.new_request_id(), model, model_revision, query, released)
+    envelope = Envelope(host.request_id, model, model_revision, query, released)
     terms = Terms(
         collection=binding.collection.name,
         source_name=binding.source.name,

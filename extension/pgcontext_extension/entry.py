@@ -4,13 +4,13 @@ import importlib
 
 import plpy
 from pgcontext_engine.errors import DatabaseError, Refusal
-from pgcontext_engine.host import Host
+from pgcontext_engine.host import Host, new_request_id
 
 from .registry import Registry
 from .session import ServerSession
 
 _session = ServerSession()
-_host = Host(_session, Registry(_session))
+_registry = Registry(_session)
 
 
 class Failure(plpy.Error):
@@ -34,7 +34,7 @@ def call(module: str, function: str, arguments: list[object]) -> object:
     failure: BaseException
     try:
         return getattr(importlib.import_module(f".{module}", __package__), function)(
-            _host, *arguments
+            Host(_session, _registry, new_request_id()), *arguments
         )
     except Refusal as refusal:
         failure = Failure(refusal)

@@ -5,7 +5,7 @@ from typing import Any
 from pgcontext_engine.host import Host
 from pgcontext_engine.ranking import rerank as engine
 
-from . import roles
+from . import degraded, roles
 
 
 def rerank(
@@ -24,6 +24,7 @@ def rerank(
     roles.require_execute(host, "rerank")
     options = engine.Options(reranker, top_n, min_score, failure_policy, timeout_millis)
     reranked = engine.rerank(host, collection, source_name, query, keys, filter_json, options)
+    _note_if_degraded(host, options, reranked)
     if reranked.released and not reranked.kept:  # No row is left to carry the status.
         host.session.warn("every row changed while it was scored", "Run the search again.")
     return (
@@ -37,11 +38,18 @@ def rerank(
 
 
 def rerank_texts(
-    host: Host, query: str | None, documents: list[Any] | None, *options: Any
+    host: Host, query: str | None, documents: list[Any] | None, *more: Any
 ) -> list[tuple[object, ...]]:
-    reranked = engine.rerank_texts(host, query, documents, engine.Options(*options))
+    options = engine.Options(*more)
+    reranked = engine.rerank_texts(host, query, documents, options)
+    _note_if_degraded(host, options, reranked)
     by_position = dict(enumerate(documents or [], 1))
     return [
         (row.candidate.position, by_position[row.candidate.position], score)
         for row, score in reranked.rows
     ]
+
+
+def _note_if_degraded(host: Host, options: engine.Options, reranked: engine.Reranked) -> None:
+    if reranked.degraded_reason:
+        degraded.note(host, f'reranker "{options.reranker}"', reranked.degraded_reason)

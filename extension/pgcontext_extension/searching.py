@@ -6,14 +6,15 @@ from pgcontext_engine import limits, values
 from pgcontext_engine.host import Host
 from pgcontext_engine.search import fusion, reading_on
 from pgcontext_engine.search import retrieve as engine
+from pgcontext_engine.search.results import Retrieved
 from pgcontext_engine.sources import keys
 
-from . import roles
+from . import degraded, roles
 
 
 def retrieve(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
-    return engine.answer(host, engine.Request(*arguments)).as_json()
+    return _answer(host, engine.Request(*arguments)).as_json()
 
 
 def ask(
@@ -31,7 +32,7 @@ def ask(
     )
     for function in ("search", "retrieve") if "question" in options else ("retrieve",):
         roles.require_execute(host, function)
-    return engine.answer(host, engine.Request(**given, **options)).as_json()
+    return _answer(host, engine.Request(**given, **options)).as_json()
 
 
 def search(
@@ -51,7 +52,7 @@ def search(
         name, None, top_n, filter_json, timeout_millis, skip=skip, failure_policy=failure_policy
     )
     question = values.string(question, "question", limits.QUERY_BYTES)
-    answer = engine.answer(host, request._replace(question=question, vector=vector))
+    answer = _answer(host, request._replace(question=question, vector=vector))
     if answer.incomplete_reason and not answer.rows:  # No row is left to carry the reason.
         message = f"nothing was found, but rows may be missing: {answer.incomplete_reason}"
         host.session.warn(message, "retrieve() says what each branch did.")
@@ -68,6 +69,14 @@ def search(
         for rank, choice, row, _, passage in answer.rows
         if passage
     ]
+
+
+def _answer(host: Host, request: engine.Request) -> Retrieved:
+    answer = engine.answer(host, request)
+    if answer.degradation:
+        subject = f'retriever "{answer.retriever}"'
+        degraded.note(host._replace(request_id=answer.request_id), subject, answer.degradation)
+    return answer
 
 
 def fetch_text(host: Host, *arguments: Any) -> str:

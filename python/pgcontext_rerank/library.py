@@ -9,14 +9,13 @@ from pgcontext_engine.search.retrieve import Request
 
 from .database.session import ClientSession
 
-PAGE_SIZE = 100
 Transaction = Callable[[], AbstractContextManager[object]]
 
 
 class Library(Protocol):
     """Each answer is JSON text, so that no number loses digits on the way."""
 
-    def page(self, session: ClientSession, query: str | None, skip: int) -> str:
+    def page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
         """The retrievers that the caller may run, and that match the query."""
 
     def describe(self, session: ClientSession, name: str) -> str: ...
@@ -24,7 +23,14 @@ class Library(Protocol):
     def ask(self, session: ClientSession, request: Request) -> str: ...
 
     def fetch_text(
-        self, session: ClientSession, name: str, key: str, start: int, max_chars: int
+        self,
+        session: ClientSession,
+        name: str,
+        key: str,
+        start: int,
+        max_chars: int,
+        *,
+        require_row_security: bool = False,
     ) -> str: ...
 
     def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Waiting:

@@ -3,34 +3,34 @@
 from pgcontext_engine import values
 from pgcontext_engine.search.filling import Waiting
 from pgcontext_engine.search.retrieve import Request
-from pgcontext_engine.session import Statement
+from pgcontext_engine.session import Statement, qualified
 
 from .arguments import as_json
 from .database.session import ClientSession
 from .database.statements import bound, fetch, first_value, in_extension
 from .errors import NotFound
-from .library import PAGE_SIZE, Transaction
+from .library import Transaction
 
 # One more than a page tells whether there is a next.
-PAGE = f"""
-    SELECT pg_catalog.jsonb_build_object(
-        'retrievers', found[:{PAGE_SIZE}],
-        'next_skip', CASE WHEN found[{PAGE_SIZE + 1}] IS NOT NULL
-                          THEN $2::pg_catalog.int8 OPERATOR(pg_catalog.+) {PAGE_SIZE} END,
-        'may_edit', pg_catalog.has_function_privilege('pgcontext.register_retriever'::pg_catalog.regproc, 'EXECUTE'),
-        'may_certify', pg_catalog.has_function_privilege('pgcontext.certify_retriever'::pg_catalog.regproc, 'EXECUTE')
-    )::pg_catalog.text
+PAGE = qualified("""
+    SELECT pg.jsonb_build_object(
+        'retrievers', found[:$3::pg.int4],
+        'next_skip', CASE WHEN pg.cardinality(found) pg.> $3 THEN $2::pg.int8 pg.+ $3 END,
+        'may_edit', pg.has_function_privilege('pgcontext.register_retriever'::pg.regproc, 'EXECUTE'),
+        'may_certify', pg.has_function_privilege('pgcontext.certify_retriever'::pg.regproc, 'EXECUTE'))::pg.text
     FROM (SELECT ARRAY(
-        SELECT pg_catalog.to_jsonb(r) OPERATOR(pg_catalog.-) 'definition'
-        FROM pgcontext.list_retrievers($1, {PAGE_SIZE + 1}, $2::pg_catalog.int8) r) OFFSET 0) page (found)"""
+        SELECT pg.to_jsonb(r) pg.- 'definition'
+        FROM pgcontext.list_retrievers($1, $3::pg.int4 pg.+ 1, $2::pg.int8) r) OFFSET 0) page (found)""")
 DESCRIBE = "SELECT pgcontext.describe_retriever($1)::pg_catalog.text"
 # An editor may have left their own role out of allowed_roles.
 DESCRIBE_IF_VISIBLE = """
     SELECT CASE WHEN EXISTS (SELECT FROM pgcontext.retrievers WHERE name OPERATOR(pg_catalog.=) $1::pg_catalog.text)
                 THEN pgcontext.describe_retriever($1) ELSE pg_catalog.jsonb_build_object('name', $1)
            END::pg_catalog.text"""
-ASK = "SELECT pgcontext._ask($1, $2, $3, $4)::pg_catalog.text"
-FETCH_TEXT = "SELECT pgcontext.fetch_text($1, $2, $3, $4)::pg_catalog.text"
+ASK = """
+    SELECT pgcontext._ask($1, pgcontext._bounded($2, 'args'), pgcontext._bounded($3, 'filter'), $4)::pg_catalog.text"""
+REGISTER = "SELECT pgcontext._edit_retriever($1, pgcontext._bounded($2, 'definition'), $3)"
+FETCH_TEXT = "SELECT pgcontext.fetch_text($1, $2, $3, $4, $5)::pg_catalog.text"
 TRY_EMBEDDER = """
     SELECT pgcontext.embed(branch ->> 'embedder', 'a', 'document') IS NULL
     FROM jsonb_array_elements(pgcontext.describe_retriever($1) #> '{definition,branches}') branch
@@ -38,8 +38,8 @@ TRY_EMBEDDER = """
 
 
 class Registered:
-    def page(self, session: ClientSession, query: str | None, skip: int) -> str:
-        return _read(session, bound(PAGE, query, skip))
+    def page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
+        return _read(session, bound(PAGE, query, skip, size))
 
     def describe(self, session: ClientSession, name: str) -> str:
         return _read(session, bound(DESCRIBE, name))
@@ -50,9 +50,16 @@ class Registered:
         return _read(session, bound(ASK, *given, values.dumps(options)))
 
     def fetch_text(
-        self, session: ClientSession, name: str, key: str, start: int, max_chars: int
+        self,
+        session: ClientSession,
+        name: str,
+        key: str,
+        start: int,
+        max_chars: int,
+        *,
+        require_row_security: bool = False,
     ) -> str:
-        return _read(session, bound(FETCH_TEXT, name, key, start, max_chars))
+        return _read(session, bound(FETCH_TEXT, name, key, start, max_chars, require_row_security))
 
     def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Waiting:
         asked = bound("SELECT * FROM pgcontext._waiting($1, $2, $3)", name, most, thorough)
@@ -67,9 +74,12 @@ class Registered:
     def try_embedder(self, session: ClientSession, name: str) -> None:
         fetch(session, bound(TRY_EMBEDDER, name))
 
-    def register(self, session: ClientSession, name: str, definition: object) -> str:
-        sql = "SELECT pgcontext.register_retriever($1, $2)"
-        return _change(session, name, bound(sql, name, as_json(definition, "definition")))
+    def register(
+        self, session: ClientSession, name: str, definition: object, revision: int | None
+    ) -> str:
+        return _change(
+            session, name, bound(REGISTER, name, as_json(definition, "definition"), revision)
+        )
 
     def certify(self, session: ClientSession, name: str, status: str, revision: int | None) -> str:
         sql = "SELECT pgcontext.certify_retriever($1, $2, $3)"

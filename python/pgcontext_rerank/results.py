@@ -6,6 +6,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from . import exact
+
 Shape = TypeVar("Shape")
 
 
@@ -61,6 +63,7 @@ class RetrievedRow:
     truncated: bool
     source_version: int | None
     contributions: list[Contribution]
+    #: A number that a float would round is a Decimal.
     columns: dict[str, Any]
     #: From a search: the part of the text that answers best, and its offset in characters.
     passage: str | None = None
@@ -107,6 +110,8 @@ class Retrieved:
         "reranked", "fused", "partial_reranked", "degraded_reranker", "degraded_embedder"
     ]
     degraded_reason: str | None
+    #: The `skip` that gives the next page, if there may be one.
+    next_skip: int | None
 
 
 class Hits(Retrieved):
@@ -136,4 +141,4 @@ class Excerpt:
 
 
 def decode(text: str, shape: type[Shape]) -> Shape:
-    return msgspec.json.decode(text, type=shape)
+    return msgspec.convert(exact.loads(text), shape)

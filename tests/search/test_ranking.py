@@ -206,3 +206,22 @@ def test_groups_go_by_the_columns_own_equality(host, admin, owner, north, kind, 
     owner.execute(f"ALTER TABLE notes ALTER topic TYPE {kind} USING topic::{kind}")
     create(owner, group_by="topic")
     assert found(north, "fox") == [1]
+
+
+@pytest.mark.parametrize("function", ["search", "rerank"])
+def test_degraded_calls_leave_one_line_in_the_servers_log(
+    owner, north, puppet, server_log, function
+):
+    make_notes(owner, ["fox"])
+    create(owner, reranker="r")
+    sql = f"SELECT * FROM pgcontext.search('notes', 'fox {SENTINEL}')"
+    if function == "rerank":
+        sql = f"""SELECT * FROM pgcontext.rerank(
+            'notes', 'text', '{SENTINEL}', ARRAY[1], 'r', failure_policy => 'allow_fused_fallback')"""
+    north.execute(sql)
+    puppet.reply = failure("timeout")
+    for _ in range(20):
+        north.execute(sql)
+    (line,) = (each for each in server_log().splitlines() if "WARNING" in each)
+    assert "timeout" in line and f"trace_id {puppet.envelopes[1]['request_id']:032x}" in line
+    assert SENTINEL not in server_log()

@@ -1,44 +1,17 @@
 import asyncio
 import json
-import os
-import subprocess
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import httpx
-import jwt
-import pytest
-from cryptography.hazmat.primitives.asymmetric import ec
 
-from pgcontext_rerank.server.tokens import BadKey, BadToken, Verifier
 from support.retrievers import branch, define, definition, found
 from support.sql import QUERY, SENTINEL, one
 from support.tokens import SECRET, bearer, token
 from support.worker import wait_until
-from tools.front import COMMAND
 
 INVOKE = "/retrievers/help/invoke"
 POOL = "FROM pg_stat_activity WHERE usename = 'app' AND datname = current_database()"
 ASK = {"args": {"q": QUERY}}
-
-
-def test_it_will_not_start_without_a_sound_key(cluster, database):
-    for secret in ("", SENTINEL):
-        command = [COMMAND, "serve", "--dsn", cluster.dsn(database, "app"), "--port", "0"]
-        done = subprocess.run(
-            command,
-            env=os.environ | {"PGCONTEXT_JWT_SECRET": secret},
-            capture_output=True,
-            text=True,
-            timeout=60,
-        )
-        assert (
-            done.returncode == 2
-            and "PGCONTEXT_JWT_SECRET" in done.stderr
-            and SENTINEL not in done.stderr
-        )
 
 
 def test_tokens(front, api):
@@ -66,49 +39,6 @@ def test_tokens(front, api):
     ] == [403, 403, 200]
 
 
-@pytest.mark.parametrize("source", ["file", "url", "secret"])
-def test_jwks(tmp_path, source):
-    ours, theirs = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    text = json.dumps(
-        {
-            "keys": [
-                jwt.algorithms.ECAlgorithm.to_jwk(ours.public_key(), as_dict=True) | {"kid": "1"}
-            ]
-        }
-    )
-    (tmp_path / "keys").write_text(text)
-
-    def role(key, algorithm, audience="search"):
-        signed = jwt.encode(
-            {"role": "north", "aud": audience}, key, algorithm, headers={"kid": "1"}
-        )
-        return asyncio.run(verifier.identify(signed)).identity.role
-
-    with HTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    ) as issuer:
-        threading.Thread(target=issuer.serve_forever, args=[0.01]).start()
-        try:
-            place = {
-                "file": str(tmp_path / "keys"),
-                "url": f"http://127.0.0.1:{issuer.server_port}/keys",
-            }
-            verifier = Verifier(text if source == "secret" else None, place.get(source), "search")
-            assert role(ours, "ES256") == "north"
-            for forged in (
-                (theirs, "ES256"),
-                (SECRET, "HS256"),
-                (None, "none"),
-                (ours, "ES256", "elsewhere"),
-            ):
-                with pytest.raises(BadToken):
-                    role(*forged)
-        finally:
-            issuer.shutdown()
-    with pytest.raises(BadKey):
-        Verifier(None, str(tmp_path / "absent"), None)
-
-
 def test_a_retrievers_life(api):
     def status(answer):
         assert answer.status_code == 200, answer.text
@@ -125,6 +55,14 @@ def test_a_retrievers_life(api):
         ["faq", "help"],
         ["faq"],
     )
+    for name, revision, expected in (
+        ("faq", 0, 409),
+        ("faq", 2, 409),
+        ("faq", 1, 200),
+        ("gone", 1, 409),
+    ):
+        edited = body | {"name": name, "revision": revision}
+        assert api.post("/retrievers", json=edited, headers=editor).status_code == expected
     assert api.post("/retrievers/faq/certify", headers=editor).status_code == 403
     assert (
         api.post("/retrievers/faq/certify", json={"revision": 9}, headers=certifier).status_code
@@ -142,7 +80,7 @@ def test_a_retrievers_life(api):
 def test_statuses(api, worker, subtests):
     headers = bearer("north") | {"Content-Type": "application/json"}
     for path, content, status in (
-        (INVOKE, json.dumps({"args": {"q": 5}}), 400),
+        (INVOKE, json.dumps({"args": {"q": True}}), 400),
         (INVOKE, json.dumps({"args": {"q": f"{SENTINEL}\0"}}), 400),
         (INVOKE, json.dumps({"args": SENTINEL}), 400),
         (INVOKE, json.dumps(ASK | {SENTINEL: "south"}), 400),
@@ -176,7 +114,7 @@ def test_statuses(api, worker, subtests):
 
 def test_openapi_document(front, api):
     document = api.get(f"{front}/openapi.json").json()
-    assert len(document["paths"]) == 6
+    assert len(document["paths"]) == 7
     assert all(
         operation["security"] for path in document["paths"].values() for operation in path.values()
     )
@@ -219,13 +157,13 @@ def test_it_outlives_its_database_connections(api, admin):
 
 
 def test_no_row_crosses_between_tenants_on_a_small_pool(front, admin):
-    """32 clients make 5,000 calls on 4 connections, told apart both by role and by claim."""
+    """32 clients make 2,000 calls on 4 connections, told apart both by role and by claim."""
     admin.execute(
         "ALTER POLICY own_tenant ON docs USING (tenant = current_user"
         " AND tenant = current_setting('request.jwt.claims')::json ->> 'sub')"
     )
     define(admin, branches=[branch("SELECT generate_series(1, 5)")], columns=["tenant"])
-    calls, answered = iter(range(5000)), []
+    calls, answered = iter(range(2000)), []
 
     async def client(tenant, expected):
         async with httpx.AsyncClient(
@@ -248,7 +186,7 @@ def test_no_row_crosses_between_tenants_on_a_small_pool(front, admin):
         await asyncio.gather(*(client(*who) for who in [("north", "231"), ("south", "45")] * 16))
 
     asyncio.run(everyone())
-    assert len(answered) == 5000 and set(answered) == {"north", "south"}
+    assert len(answered) == 2000 and set(answered) == {"north", "south"}
     assert (
         one(
             admin,

@@ -7,7 +7,6 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from support.retrievers import found
-from support.searches import create
 from support.sql import QUERY, SENTINEL
 from support.tokens import bearer
 from tools.front import COMMAND
@@ -34,11 +33,16 @@ def agent(request, front, cluster, database):
     return connect
 
 
-def test_the_three_tools(agent):
+def test_the_tools(agent):
     async def session():
         async with agent("north") as north:
             tools = {tool.name: tool for tool in (await north.list_tools()).tools}
-            assert list(tools) == ["list_retrievers", "describe_retriever", "invoke_retriever"]
+            assert list(tools) == [
+                "list_retrievers",
+                "describe_retriever",
+                "invoke_retriever",
+                "fetch_text",
+            ]
             assert all(
                 tool.output_schema and tool.annotations.read_only_hint for tool in tools.values()
             )
@@ -46,6 +50,10 @@ def test_the_three_tools(agent):
                 "name",
                 "args",
                 "max_rows",
+                "filter",
+                "skip",
+                "rerank",
+                "detail",
             ]
             assert "STALE" in tools["list_retrievers"].description
             assert "do not reorder" in tools["invoke_retriever"].description
@@ -62,11 +70,12 @@ def test_the_three_tools(agent):
             assert (await call("describe_retriever", {"name": "help"}))["definition"][
                 "collection"
             ] == "docs"
-            assert found(await call("invoke_retriever", ASK | {"role": "south"})) == ["2", "3"]
+            assert found(await call("invoke_retriever", ASK)) == ["2", "3"]
             assert found(await call("invoke_retriever", ASK | {"max_rows": 1})) == ["2"]
 
             for arguments, cause in (
                 (ASK | {"args": {"q": SENTINEL, "role": "south"}}, '"role"'),
+                (ASK | {"role": "south"}, "does not take"),
                 (ASK | {"args": SENTINEL}, "args"),
                 ({"args": {"q": SENTINEL}}, "name"),
                 (ASK | {"name": "absent"}, "42704"),
@@ -89,14 +98,3 @@ def test_identity_is_the_connections(agent):
     assert found(asyncio.run(invoke("south")).structured_content) == ["4"]
     refusal = asyncio.run(invoke("owner"))
     assert refusal.is_error and "FORCE ROW LEVEL SECURITY" in refusal.content[0].text
-
-
-def test_an_agent_gets_a_searchs_passages(agent, admin):
-    create(admin, search="found", source_table="docs", reranker="r")
-
-    async def session():
-        async with agent("north") as north:
-            return await north.call_tool("invoke_retriever", ASK | {"name": "found"})
-
-    first = asyncio.run(session()).structured_content["rows"][0]
-    assert (first["passage"], first["passage_start"]) == ("Refunds take five days", 0)

@@ -169,15 +169,15 @@ def test_arguments_are_typed_and_checked_before_any_branch(admin, north, subtest
     define(admin, rerank=None, params=TYPED, branches=[branch("SELECT 1 / (random() * 0)::int")])
     for name, value in (
         ("q", None),
-        ("q", 5),
-        ("i", "5"),
+        ("q", False),
+        ("i", "five"),
         ("i", 1.5),
         ("i", True),
         ("n", SENTINEL),
         ("b", 0),
         ("v", [1]),
         ("v", [1, 1e39]),
-        ("v", "[1,2]"),
+        ("v", "1,2"),
         ("c", SENTINEL),
         ("extra", 1),
     ):

@@ -84,8 +84,8 @@ def test_eval(commands, config, puppet, tmp_path):
 def api(cluster, database, config, tmp_path):
     arguments = cluster.dsn(database, "app"), SECRET, tmp_path / "front.log"
     with (
-        serving_http(*arguments, "--config", config, "--pool-size", 1) as url,
-        httpx.Client(base_url=f"{url}/api/v1", trust_env=False, timeout=60) as client,
+        serving_http(*arguments, "--config", config, "--pool-size", 1) as front,
+        httpx.Client(base_url=f"{front.url}/api/v1", trust_env=False, timeout=60) as client,
     ):
         yield client
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import psycopg
 
-from pgcontext_engine.host import Host
+from pgcontext_engine.host import Host, new_request_id
 from pgcontext_engine.ranking import rerank as ranking
 from pgcontext_extension.registry import Registry
 from pgcontext_rerank import arguments
@@ -54,7 +54,7 @@ def as_in_sql():
 def host_on(connection):
     session = ClientSession.on(connection)
     with as_in_sql():
-        yield Host(session, Registry(session))
+        yield Host(session, Registry(session), new_request_id())
 
 
 def as_json(value):

@@ -42,7 +42,6 @@ CALLS = {
     },
     READER: {
         "_ask": """'help', '{"q": "x"}', NULL, '{}'""",
-        "_ask_bounded": """'help', '{"q": "x"}', NULL, '{}'""",
         "_prepare": PREPARE,
         "prepare_semantic_rerank": PREPARE,
         "_rerank": "'docs', 'body', 'q', '{1}', 'r', 1, 0, NULL, 'require_reranker', 9999",
@@ -68,6 +67,7 @@ CALLS = {
         "register_semantic_rerank_source": "'docs', 'x', 'title'",
     },
     GRANTED: {
+        "_edit_retriever": f"{DEFINITION}, 0",
         "_register_retriever": DEFINITION,
         "register_retriever": DEFINITION,
         "certify_retriever": "'help'",

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from pgcontext_engine.host import trace_id
 from pgcontext_engine.workers.addresses import Address
 
 from . import frames
@@ -84,6 +85,7 @@ class Service:
                 observe(model, word, seconds)
             (note if word == "scored" else log)(
                 "request",
+                trace_id=trace_id(request.request_id),
                 model=model[0],
                 outcome=word,
                 candidates=len(request.texts),

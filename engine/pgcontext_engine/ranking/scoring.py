@@ -38,7 +38,7 @@ def score(
         if not allowed:
             return Scored([], Answer({}))
         admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")
-        identity = frames.new_request_id(), turn.served.model, turn.served.model_revision
+        identity = host.request_id, turn.served.model, turn.served.model_revision
         envelope, line = Envelope(*identity, query, allowed).fitted(
             host.session, turn.expires_at_micros, turn.served.max_request_bytes
         )

@@ -5,8 +5,24 @@ from ..errors import Refusal
 from ..host import Host
 from . import retrievers
 from .definition import Definition
+from .parameters import Parameter
 
-UNKNOWN: dict[str, object] = {"table": None, "key_columns": [], "filter_keys": [], "max_rows": None}
+UNKNOWN: dict[str, object] = {
+    "table": None,
+    "key_columns": [],
+    "filter_keys": [],
+    "max_rows": None,
+    "example": None,
+}
+SAMPLES = {"STRING": "some words", "INT": 1, "NUMBER": 1.5, "BOOL": True}
+#: A test that a column of each of these types takes, by how its name begins. Any takes is_null.
+SAMPLE_TESTS: dict[tuple[str, ...], dict[str, object]] = {
+    ("text", "character", "jsonb"): {"match": "a value"},
+    ("smallint", "integer", "bigint"): {"match": {"any": [1, 2]}},
+    ("numeric", "real", "double"): {"range": {"gte": 1.5}},
+    ("date", "timestamp"): {"range": {"gte": "2020-01-31"}},
+    ("boolean",): {"match": True},
+}
 
 
 def details(host: Host, retriever: Retriever) -> dict[str, object]:
@@ -17,13 +33,39 @@ def details(host: Host, retriever: Retriever) -> dict[str, object]:
     except Refusal:
         return UNKNOWN
     table, collection = binding.table, binding.collection
+    types = {
+        name: "jsonb" if each.path else table.pin(each.column).type
+        for name, each in sorted(collection.registered.filters.items())
+        if not collection.drift(each.pins)
+    }
+    needed = [
+        each
+        for each in definition.parameters.values()
+        if each.required or each.name == definition.query_param
+    ]
+    example: dict[str, object] = {"args": {each.name: _sample(each) for each in needed}}
+    if types:
+        key = next(iter(types))
+        example["filter"] = {"must": [{"key": key, **_sample_test(types[key])}]}
     return {
         "table": table.sql,
         "key_columns": binding.key.names,
-        "filter_keys": [
-            {"key": name, "type": "jsonb" if each.path else table.pin(each.column).type}
-            for name, each in sorted(collection.registered.filters.items())
-            if not collection.drift(each.pins)
-        ],
+        "filter_keys": [{"key": name, "type": kind} for name, kind in types.items()],
         "max_rows": retrievers.ceiling(host, definition),
+        "example": example,
     }
+
+
+def _sample(parameter: Parameter) -> object:
+    if parameter.type == "IDENT":
+        return parameter.values[0]
+    if parameter.type == "VECTOR":  # A whole one would be long, and no use.
+        return f"an array of {parameter.dimensions or 'some'} numbers"
+    sample = SAMPLES[parameter.type.removesuffix("[]")]
+    return [sample] if parameter.type.endswith("[]") else sample
+
+
+def _sample_test(type_name: str) -> dict[str, object]:
+    first_word = type_name.removesuffix("[]").split()[0]
+    tests = (test for names, test in SAMPLE_TESTS.items() if first_word in names)
+    return next(tests, {"is_null": False})

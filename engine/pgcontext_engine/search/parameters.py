@@ -1,12 +1,14 @@
 """A retriever's typed parameters: their declarations, and the arguments for them."""
 
 import re
+from decimal import Decimal
 from typing import Any
 
 from .. import limits, values
 from ..errors import invalid
 
-TYPES = ("STRING", "INT", "NUMBER", "BOOL", "VECTOR", "IDENT")
+TYPES = ("STRING", "INT", "NUMBER", "BOOL", "VECTOR", "IDENT", "STRING[]", "INT[]", "NUMBER[]")
+JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,62}")
 
 #: A value for each parameter, or None.
@@ -42,16 +44,13 @@ class Parameter:
             raise invalid(f"{field} is required, yet has a default", "Keep one of the two.")
 
     def read(self, value: object, field: str) -> Any:
-        if self.type == "STRING":
-            return values.string(value, field, limits.QUERY_BYTES)
-        if self.type == "INT":
-            return values.integer(value, field, -limits.INT64 - 1)
-        if self.type == "NUMBER":
-            return values.number(value, field)
-        if self.type == "BOOL":
-            return values.boolean(value, field)
+        if self.type.endswith("[]"):
+            given = values.array(value, field, limits.ARRAY_ENTRIES)
+            return [_scalar(self.type[:-2], each, f"each of {field}") for each in given]
         if self.type == "IDENT":
             return values.choice(value, field, self.values)
+        if self.type != "VECTOR":
+            return _scalar(self.type, value, field)
         vector = [
             values.number(each, f"each of {field}")
             for each in values.array(value, field, limits.DIMENSIONS)
@@ -66,6 +65,34 @@ class Parameter:
                 f"Give {self.dimensions or 'some'} numbers that fit a real.",
             )
         return vector
+
+
+def _scalar(kind: str, value: object, field: str) -> object:
+    if kind == "STRING":
+        return values.scalar_text(values.string(value, field, limits.QUERY_BYTES), field)
+    if kind == "INT":
+        return values.integer(value, field, -limits.INT64 - 1)
+    return values.number(value, field) if kind == "NUMBER" else values.boolean(value, field)
+
+
+def _as_meant(kind: str, value: object, field: str) -> object:
+    """Agents and JavaScript quote numbers, leave codes unquoted, and pass one value for a list."""
+    if kind.endswith("[]") or kind == "VECTOR":
+        if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+            value = values.parse(value, field, limits.LARGE_JSON)
+        if kind == "VECTOR":
+            return value
+        return [
+            _as_meant(kind[:-2], each, field)
+            for each in (value if isinstance(value, list) else [value])
+        ]
+    if kind == "STRING" and type(value) in (int, Decimal):
+        return values.scalar_text(value, field)
+    if kind in ("INT", "NUMBER") and isinstance(value, str) and JSON_NUMBER.fullmatch(value):
+        return Decimal(value)
+    if kind == "BOOL" and value in ("true", "false"):
+        return value == "true"
+    return value
 
 
 def identifier(value: object, field: str) -> str:
@@ -89,7 +116,8 @@ def read_arguments(parameters: dict[str, Parameter], document: object) -> Argume
     arguments = {}
     for name, parameter in parameters.items():
         if given.get(name) is not None:
-            arguments[name] = parameter.read(given[name], f'argument "{name}"')
+            field = f'argument "{name}"'
+            arguments[name] = parameter.read(_as_meant(parameter.type, given[name], field), field)
         elif parameter.required:
             raise invalid(f'argument "{name}" is required', hint)
         else:

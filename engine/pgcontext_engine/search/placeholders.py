@@ -69,7 +69,9 @@ def _argument(session: Session, parameters: Parameters, kind: str, argument: Any
     if kind == "IDENT":
         return identifier(str(argument))
     if kind != "VECTOR":
-        return f"({parameters.bind(argument, f'pg_catalog.{SQL_TYPES[kind]}')})"
+        scalar = kind.removesuffix("[]")
+        sql_type = f"pg_catalog.{SQL_TYPES[scalar]}{kind.removeprefix(scalar)}"
+        return f"({parameters.bind(argument, sql_type)})"
     # Where pgvector is absent, a vector is a real[].
     installed = session.look_up(fixed(VECTOR_TYPE))
     cast = f"::{only_value(installed)}" if installed else ""

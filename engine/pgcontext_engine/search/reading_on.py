@@ -12,12 +12,19 @@ LARGEST_START = 2**30  # No text is longer.
 
 
 def fetch_text(
-    host: Host, name: object, key_text: object, start: object, max_chars: object
+    host: Host,
+    name: object,
+    key_text: object,
+    start: object,
+    max_chars: object,
+    require_row_security: object,
 ) -> dict[str, object]:
     start = values.integer(start, "start", 0, LARGEST_START)
     max_chars = values.integer(max_chars, "max_chars", 1, limits.FETCHED_CHARS)
     retriever = retrievers.get(host, name)
     binding = retrievers.bind(host, retriever, Definition(retriever.definition_json))
+    if values.boolean(require_row_security, "require_row_security"):
+        retrievers.require_row_security(binding)
     key = keys.from_json(key_text, len(binding.key.names), "key")
     binding.key.check(host.session, [key], lambda _: "key")
     row = Reader(binding).read_part(key, start, max_chars)

@@ -1,9 +1,9 @@
 """A retriever's answer."""
 
-import os
 from typing import NamedTuple
 
 from .. import values
+from ..host import trace_id
 from ..ranking.candidates import Candidate
 from ..ranking.release import Released
 from ..sources import keys
@@ -67,6 +67,8 @@ class Retrieved(NamedTuple):
     rerank: RerankReport
     #: Why rows that match may be missing.
     incomplete_reason: str | None
+    next_skip: int | None
+    request_id: int
 
     @property
     def summary(self) -> tuple[str, str | None]:
@@ -81,16 +83,25 @@ class Retrieved(NamedTuple):
         is_partial = self.incomplete_reason == "rows_changed"
         return "partial_reranked" if is_partial else "reranked", self.incomplete_reason
 
+    @property
+    def degradation(self) -> str | None:
+        """What it had to go without, if anything."""
+        status, reason = self.summary
+        if status.startswith("degraded"):
+            return f"{status.removeprefix('degraded_')} {reason}"
+        return "branch_failed" if any(each.status == "failed" for each in self.branches) else None
+
     def as_json(self) -> str:
         status, degraded_reason = self.summary
         answer = {
             "retriever": self.retriever,
             "revision": self.revision,
-            "trace_id": os.urandom(16).hex(),
+            "trace_id": trace_id(self.request_id),
             "status": status,
             "degraded_reason": degraded_reason,
             "complete": self.incomplete_reason is None,
             "incomplete_reason": self.incomplete_reason,
+            "next_skip": self.next_skip,
             "branches": [each.report() for each in self.branches],
             "rerank": self.rerank._asdict(),
         }

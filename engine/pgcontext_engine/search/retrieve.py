@@ -46,9 +46,14 @@ class Request(NamedTuple):
     #: With a question, it is a search: that is the only argument needed, and rows have passages.
     question: object = None
     vector: object = None
+    #: In place of the host's, for a caller that has logged this one.
+    request_id: object = None
 
 
 def answer(host: Host, request: Request) -> Retrieved:
+    if request.request_id is not None:
+        own = values.integer(request.request_id, "request_id", 1, limits.EXACT_IN_JAVASCRIPT)
+        host = host._replace(request_id=own)
     retriever = retrievers.get(host, request.retriever, request.revision)
     definition = Definition(retriever.definition_json)
     document = values.parse(request.args_json, "args", limits.LARGE_JSON)
@@ -117,7 +122,20 @@ def _run(
         _found(reader, rank, choice, row, chooser if with_passages else None)
         for rank, (choice, row) in enumerate(rows, skip + 1)
     ]
-    return Retrieved(retriever.name, retriever.revision, found, outcomes, second.report, reason)
+    # A longer page would make each built-in branch look deeper.
+    may_go_on = len(choices) > count or (len(found) == count and skip + count >= scan.depth)
+    next_skip = skip + count if may_go_on and skip + count < limits.BRANCH_ROWS else None
+    report = second.report
+    return Retrieved(
+        retriever.name,
+        retriever.revision,
+        found,
+        outcomes,
+        report,
+        reason,
+        next_skip,
+        host.request_id,
+    )
 
 
 def _reader(

@@ -1,5 +1,6 @@
 """Finding a retriever, and checking it against all that it names."""
 
+import re
 import time
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from ..workers import admission
 from . import keywords, nearest, placeholders
 from .definition import Definition, KeywordBranch, SqlBranch
 
+# It must be safe in a URL, where /search is taken.
+NAME = re.compile(r"(?!search$)[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 # A syntax error, and a statement that is no plain SELECT.
 MALFORMED = ("42601", "0A000")
 ESCAPES_ROW_SECURITY = """

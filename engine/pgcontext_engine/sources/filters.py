@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .. import limits, values
 from ..errors import invalid
 from ..session import Parameters, identifier
-from . import datatypes
+from . import datatypes, loose_json
 from .binding import Binding
 from .datatypes import DataType
 
@@ -30,11 +30,15 @@ class Subject(NamedTuple):
     #: For JSON, the path within the column, which may be empty. Otherwise None.
     path: list[str] | None
     type: DataType
+    #: Whether the column is json, rather than jsonb.
+    is_loose: bool = False
 
     def sql(self, parameters: Parameters, alias: str | None) -> str:
         column = identifier(*filter(None, (alias, self.column)))
         if self.path is None:
             return column
+        if self.is_loose:
+            column = loose_json.READABLE.format(column)
         path = parameters.bind_texts(self.path)
         return f"({column} OPERATOR(pg_catalog.#>) {path})::pg_catalog.jsonb"
 
@@ -207,5 +211,5 @@ def subject(binding: Binding, key: object, field: str) -> Subject:
     kind = binding.type_of(registered.column)
     if registered.path or kind.name == datatypes.JSONB:
         jsonb = datatypes.lookup(binding.host.session, datatypes.JSONB_OID)
-        return Subject(registered.column, registered.path or [], jsonb)
+        return Subject(registered.column, registered.path or [], jsonb, kind.name == datatypes.JSON)
     return Subject(registered.column, None, kind)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import limits
+from .. import limits, values
 from ..errors import DatabaseError, bad_state
 from ..session import Parameters, Rows, set_local, timed_step
 from . import datatypes, lookups
@@ -80,7 +80,7 @@ class Reader:
         """For each key, its row, or None where the caller sees none that passes the filter."""
 
         def compose(parameters: Parameters, batch: Sequence[Key]) -> str:
-            outputs = self._outputs(parameters, digest, text, columns)
+            outputs = self._outputs(digest, text, columns)
             printed = list(outputs)
             for index, subject in enumerate(self._metadata.values()):
                 name = f"metadata{index}"
@@ -92,7 +92,9 @@ class Reader:
             select = lookups.select(self.binding, parameters, batch, named, condition)
             return self._printing(select, printed)
 
-        return [None if row is None else self._row(row) for row in self._look_up(keys, compose)]
+        return [
+            None if row is None else self._row(row, columns) for row in self._look_up(keys, compose)
+        ]
 
     def read_part(self, key: Key, start: int, length: int) -> Mapping[str, Any] | None:
         """Characters of one row's text, from 0, as `text`. Also its `length` and `version`."""
@@ -100,7 +102,7 @@ class Reader:
         def compose(parameters: Parameters, batch: Sequence[Key]) -> str:
             whole = text_sql(self.binding.source.text_columns)
             place = (parameters.bind(each, "pg_catalog.int4") for each in (start + 1, length))
-            outputs = self._outputs(parameters, False, False, ()) | {
+            outputs = self._outputs(False, False, ()) | {
                 "text": f"pg_catalog.substr({whole}, {', '.join(place)})",
                 "length": f"pg_catalog.length({whole})",
             }
@@ -110,9 +112,7 @@ class Reader:
 
         return self._look_up([key], compose)[0]
 
-    def _outputs(
-        self, parameters: Parameters, digest: bool, text: bool, columns: Sequence[str]
-    ) -> dict[str, str]:
+    def _outputs(self, digest: bool, text: bool, columns: Sequence[str]) -> dict[str, str]:
         source = self.binding.source
         outputs = {"version": column(source.version_column) if source.version_column else "1"}
         whole = text_sql(source.text_columns)
@@ -120,9 +120,9 @@ class Reader:
             outputs["digest"] = digest_sql(source.text_columns)
         if text:
             outputs["text"] = _start_of(whole, self.text_bytes)
-        if columns:
-            pairs = ", ".join(f"{parameters.bind(name)}, {column(name)}" for name in columns)
-            outputs["columns"] = f"pg_catalog.jsonb_build_object({pairs})::pg_catalog.text"
+        for index, name in enumerate(columns):
+            to_json = "to_json" if self._is_loose(name) else "to_jsonb"
+            outputs[f"column{index}"] = f"pg_catalog.{to_json}({column(name)})::pg_catalog.text"
         return outputs
 
     def condition(self, parameters: Parameters) -> str:
@@ -138,15 +138,29 @@ class Reader:
         assert key is not None  # It was found by equality.
         return key
 
-    def _row(self, row: Mapping[str, Any]) -> Row:
+    def _row(self, row: Mapping[str, Any], columns: Sequence[str]) -> Row:
         return Row(
             key=self._key(row),
             version=row["version"],
             digest=row.get("digest", b""),
             text=row.get("text", b""),
             metadata={name: row[f"metadata{index}"] for index, name in enumerate(self._metadata)},
-            columns=row.get("columns", "{}"),
+            columns=self._columns(row, columns),
         )
+
+    def _columns(self, row: Mapping[str, Any], names: Sequence[str]) -> str:
+        members = []
+        for index, name in enumerate(names):
+            text = row[f"column{index}"] or "null"
+            if self._is_loose(name):
+                from .loose_json import fit_for_jsonb  # Few tables have such a column.
+
+                text = fit_for_jsonb(text)
+            members.append(f"{values.dumps(name)}: {text}")
+        return f"{{{', '.join(members)}}}"
+
+    def _is_loose(self, name: str) -> bool:
+        return self.binding.table.pin(name).type in ("json", "json[]")
 
     def _look_up(
         self, keys: Sequence[Key], compose: Callable[[Parameters, Sequence[Key]], str]

@@ -50,7 +50,7 @@ def embed(
             return Embedded(frames.identity(*identity), {})
         admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")
         room = min(limits.TEXT_BYTES, turn.served.max_request_bytes // len(allowed))
-        asked = Asked(frames.new_request_id(), *identity, allowed)
+        asked = Asked(host.request_id, *identity, allowed)
         request = {
             "frame": "embed_request_v1",
             "request_id": asked.request_id,

@@ -1,6 +1,5 @@
 """Reading what a worker writes: its greeting, and its answers. None of it is trusted."""
 
-import os
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -85,10 +84,6 @@ def _served(listed: object) -> list[ServedModel]:
         )
         for each in values.array(listed, "models")
     ]
-
-
-def new_request_id() -> int:
-    return int.from_bytes(os.urandom(8), "big") % (limits.EXACT_IN_JAVASCRIPT - 1) + 1
 
 
 def read_answer(line: bytes, asked: Asked) -> Answer:

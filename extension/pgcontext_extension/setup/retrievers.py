@@ -1,9 +1,7 @@
 """Registering, certifying and dropping retrievers."""
 
-import re
-
 from pgcontext_engine import values
-from pgcontext_engine.errors import invalid, too_large
+from pgcontext_engine.errors import bad_state, invalid, too_large
 from pgcontext_engine.host import Host
 from pgcontext_engine.search import retrievers
 from pgcontext_engine.search.definition import Definition
@@ -12,15 +10,13 @@ from pgcontext_engine.session import only_value
 from .. import gate, roles
 from ..registry import pins_json
 
-# It must be safe in a URL, where /search is taken.
-NAME = re.compile(r"(?!search$)[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
-
 SAVE = """
     INSERT INTO pgcontext._retrievers AS old (name, definition, allowed_roles, columns)
-    VALUES ($1, $2, $3, $4)
+    SELECT $1, $2, $3, $4 WHERE coalesce($5, 0) = 0 OR EXISTS (SELECT FROM pgcontext._retrievers WHERE name = $1)
     ON CONFLICT (name) DO UPDATE
     SET (definition, allowed_roles, columns, orphaned_by, revision)
         = ($2, $3, $4, NULL, old.revision + (old.definition <> $2)::int)
+    WHERE old.revision = coalesce($5, old.revision)
     RETURNING revision"""
 CERTIFY = """
     UPDATE pgcontext._retrievers
@@ -29,21 +25,21 @@ CERTIFY = """
     WHERE name = $1 AND revision = $4 RETURNING name"""
 
 
-def register(host: Host, name: str | None, text: str | None) -> int:
+def register(host: Host, name: str | None, text: str | None, revision: int | None = None) -> int:
     roles.require_execute(host, "register_retriever")
-    return save(host, check_name(name, "retriever"), text)
+    return save(host, check_name(name, "retriever"), text, revision)
 
 
 def check_name(name: str | None, field: str) -> str:
-    if name is None or not NAME.fullmatch(name):
+    if name is None or not retrievers.NAME.fullmatch(name):
         raise invalid(
             f"{field} is not a valid name", 'Use up to 63 letters, digits and _.- but not "search".'
         )
     return name
 
 
-def save(host: Host, name: str, text: str | None) -> int:
-    """The caller's right to do so has been checked."""
+def save(host: Host, name: str, text: str | None, revision: int | None = None) -> int:
+    """The caller's right to do so has been checked. `revision` is the one expected, or 0 for none."""
     definition = Definition(text)
     roles.require_existing(host, definition.allowed_roles or [], "allowed_roles")
     ceiling = host.definitions.max_rows()
@@ -53,7 +49,11 @@ def save(host: Host, name: str, text: str | None) -> int:
             "Ask for fewer, or see configure(max_rows).",
         )
     row = name, text, definition.allowed_roles, pins_json(retrievers.check_new(host, definition))
-    return int(only_value(gate.run(host, SAVE, "text jsonb text[] jsonb", *row)))
+    if saved := gate.run(host, SAVE, "text jsonb text[] jsonb int8", *row, revision):
+        return int(only_value(saved))
+    if revision == 0:
+        raise bad_state(f'retriever "{name}" exists already', "Pick another name.")
+    raise retrievers.other_revision(name)
 
 
 def drop(host: Host, name: str | None) -> bool:

@@ -9,14 +9,15 @@ from typing import Any
 import psycopg
 
 from pgcontext_engine import values
-from pgcontext_engine.host import Host
+from pgcontext_engine.host import Host, new_request_id
 from pgcontext_engine.search import descriptions, reading_on, retrievers
 from pgcontext_engine.search.filling import Filler, Waiting
 from pgcontext_engine.search.retrieve import Request, answer
 
+from .. import processes
 from ..database.session import ClientSession
 from ..errors import Cancelled, NotFound, RerankError, translated
-from ..library import PAGE_SIZE, Transaction
+from ..library import Transaction
 from .definitions import CallDefinitions
 from .entries import Entry
 from .reading_ahead import Read, ReadingAhead
@@ -39,6 +40,13 @@ class Configured:
             )
         return self.entries[name]
 
+    def start_workers(self) -> None:
+        """Otherwise each private worker starts at the first call that needs it."""
+        for entry in self.entries.values():
+            for source in entry.models.values():
+                if source.manifest:
+                    processes.shared.address(source.manifest)
+
     @contextmanager
     def host(self, session: ClientSession, name: object, purpose: str) -> Iterator[Host]:
         """For one call. Calls of one purpose are expected to read the same from the catalog."""
@@ -46,21 +54,21 @@ class Configured:
         with translated():
             usual = self._usual_reads.get((entry.name, purpose), [])
             reading = ReadingAhead(session, self._cache, usual)
-            yield Host(reading, CallDefinitions(reading, entry, self._max_rows))
+            yield Host(reading, CallDefinitions(reading, entry, self._max_rows), new_request_id())
         self._usual_reads[entry.name, purpose] = list(reading.reads.values())
 
-    def page(self, session: ClientSession, query: str | None, skip: int) -> str:
+    def page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
         with translated():
             listed = [
                 each
                 for each in _matching(list(self.entries.values()), query or "")
                 if CallDefinitions(session, each, self._max_rows).caller_is_listed is not False
             ]
-        described = [self._describe(session, each) for each in listed[skip : skip + PAGE_SIZE]]
+        described = [self._describe(session, each) for each in listed[skip : skip + size]]
         return values.dumps(
             {
                 "retrievers": [summary for summary, _ in described],
-                "next_skip": skip + PAGE_SIZE if len(listed) > skip + PAGE_SIZE else None,
+                "next_skip": skip + size if len(listed) > skip + size else None,
                 "may_edit": False,
                 "may_certify": False,
             }
@@ -79,10 +87,19 @@ class Configured:
             return answer(host, request).as_json()
 
     def fetch_text(
-        self, session: ClientSession, name: str, key: str, start: int, max_chars: int
+        self,
+        session: ClientSession,
+        name: str,
+        key: str,
+        start: int,
+        max_chars: int,
+        *,
+        require_row_security: bool = False,
     ) -> str:
         with self.host(session, name, "fetch_text") as host:
-            return values.dumps(reading_on.fetch_text(host, name, key, start, max_chars))
+            return values.dumps(
+                reading_on.fetch_text(host, name, key, start, max_chars, require_row_security)
+            )
 
     def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Waiting:
         with self.host(session, name, "waiting") as host:

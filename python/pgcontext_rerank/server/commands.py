@@ -1,46 +1,128 @@
 """Running the two fronts."""
 
 import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any
 
 import click
+import psycopg
 import uvicorn
+from prometheus_client import start_http_server
 
-from ..database.identity import Identity
+from pgcontext_engine.workers.addresses import Address
+from pgcontext_worker import logs
+
+from .. import processes
 from ..library import Library
-from . import api, tools
+from . import app, sockets, tokens, tools
+from .calls import Journal
 from .database import Database
-from .tokens import BadKey, Caller, Verifier
+from .door import MCP_PATH
+from .metrics import Metrics
+from .pool import Pool
+from .tokens import Bearer, Verifier
 
 STDIO_POOL_SIZE = 4
-DRAIN_SECONDS = 10
+USUAL_STATEMENT_SECONDS = 30
+DRAIN_SECONDS = 30
+REACHES_A_SUPERUSER = """
+    SELECT EXISTS (SELECT FROM pg_catalog.pg_roles
+                   WHERE rolsuper AND pg_catalog.pg_has_role(session_user, oid, 'MEMBER'))"""
+MAKE_A_ROLE = """\
+The role that logs in is a superuser, or can become one, so a token could name any role.
+Log in as one that has no rights of its own, and is granted the roles that tokens name:
+  CREATE ROLE front LOGIN NOINHERIT PASSWORD '...' IN ROLE customer, editor;"""
 
 
-def verifier(secret: str | None, jwks: str | None, audience: str | None) -> Verifier:
+@dataclass(frozen=True)
+class Site:
+    """Where `serve` listens, and how others reach it."""
+
+    host: str
+    port: int
+    public_url: str | None
+    origins: Sequence[str]
+    metrics: Address | None
+
+
+def verifier(*settings: Any) -> Verifier:
     try:
-        return Verifier(secret, jwks, audience)
-    except BadKey as error:
+        return asyncio.run(tokens.verifier(*settings))
+    except tokens.BadSettings as error:
         raise click.UsageError(str(error)) from None
 
 
+def require_no_superuser(connection: psycopg.Connection[Any]) -> None:
+    if connection.execute(REACHES_A_SUPERUSER).fetchall()[0][0]:
+        raise click.ClickException(MAKE_A_ROLE)
+
+
+def statement_timeout(connection: psycopg.Connection[Any], seconds: float | None) -> str | None:
+    """What to set for each call. By default, a limit that the login role has is left alone."""
+    if seconds is None and connection.execute("SHOW statement_timeout").fetchall()[0][0] != "0":
+        return None
+    return f"{round((USUAL_STATEMENT_SECONDS if seconds is None else seconds) * 1000)}ms"
+
+
 def serve_http(
-    dsn: str, library: Library, tokens: Verifier, host: str, port: int, pool_size: int
+    dsn: str, library: Library, timeout: str | None, pool_size: int, verifier: Verifier, site: Site
 ) -> None:
-    app = api.build(Database(dsn, library, pool_size), tokens)
-    # An access log would hold each search's words.
-    uvicorn.run(
-        app,
-        host=host,
-        port=port,
-        access_log=False,
+    pool, journal = Pool(dsn, pool_size, pool_size), Journal()
+    try:
+        family = socket.AF_INET6 if ":" in site.host else socket.AF_INET
+        listener = socket.create_server((site.host, site.port), family=family)
+        if site.metrics:
+            journal.observers.append(Metrics(pool).observe)
+            server, _ = start_http_server(site.metrics.port or 0, site.metrics.place)
+            logs.log("metrics", port=server.server_port)
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen there: {error.strerror}.") from None
+    url = str(Address(site.host, listener.getsockname()[1])).replace("tcp:", "http://", 1)
+
+    @asynccontextmanager
+    async def running() -> AsyncIterator[None]:
+        async with _running(pool):
+            logs.log("listening", url=url)
+            yield
+        logs.log("stopped")
+
+    public_url = site.public_url or url
+    if verifier.issuer:  # That is what an MCP host asks the issuer for.
+        verifier = replace(verifier, audiences=[*verifier.audiences, public_url + MCP_PATH])
+    database = Database(pool, library, timeout)
+    config = uvicorn.Config(
+        app.build(database, verifier, journal, running, public_url, site.origins),
+        http=sockets.guarded(sockets.room_for_connections(pool_size)),
+        backlog=sockets.ACCEPTED_AT_ONCE,
         ws="none",
+        access_log=False,  # It would hold the words of each search for a retriever.
+        log_level="error",
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
+    sockets.Server(config).run([listener])
 
 
-def serve_stdio(dsn: str, library: Library, role: str | None) -> None:
+def serve_stdio(dsn: str, library: Library, timeout: str | None, role: str | None) -> None:
     async def run() -> None:
-        database = Database(dsn, library, STDIO_POOL_SIZE)
-        async with database.opened():
-            await tools.build(database, lambda _: Caller(Identity(role))).run_stdio_async()
+        pool, journal = Pool(dsn, 1, STDIO_POOL_SIZE), Journal()
+        server = tools.build(
+            Database(pool, library, timeout), journal, Bearer([role] if role else [])
+        )
+        async with _running(pool):
+            await server.run_stdio_async()
 
     asyncio.run(run())
+
+
+@asynccontextmanager
+async def _running(pool: Pool) -> AsyncIterator[None]:
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # It would log each attempt.
+    try:
+        async with pool.opened():
+            yield
+    finally:
+        processes.shared.stop()  # A signal may end this process without running atexit.

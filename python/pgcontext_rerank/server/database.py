@@ -1,79 +1,110 @@
 """What both fronts ask of PostgreSQL. A call holds a connection only during each round trip."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import psycopg
-from psycopg_pool import AsyncConnectionPool
 
-from .. import arguments, processes
+from pgcontext_engine.search.placeholders import ROLES
+from pgcontext_engine.session import Statement, only_value
+
+from .. import arguments, exact
 from ..database import threads
+from ..database.identity import Identity
 from ..database.session import ClientSession
-from ..errors import Cancelled, PermissionDenied
+from ..errors import translated
 from ..library import Library
 from ..registered import Registered
-from .tokens import Caller
+from .calls import Call
+from .failures import Busy, Failure
+from .pool import Pool
 
-WAIT_SECONDS = 15
+Result = TypeVar("Result")
 
 
 class Database:
-    def __init__(self, dsn: str, library: Library, pool_size: int) -> None:
-        self._library = library
-        self._pool: AsyncConnectionPool = AsyncConnectionPool(
-            dsn,
-            min_size=1,
-            max_size=pool_size,
-            open=False,
-            check=self._check,
-            timeout=WAIT_SECONDS,
-            # Without prepared statements, any pooler may stand in between.
-            kwargs={"autocommit": True, "client_encoding": "utf8", "prepare_threshold": None},
+    def __init__(self, pool: Pool, library: Library, statement_timeout: str | None) -> None:
+        self._pool, self._library = pool, library
+        self._settings = {"statement_timeout": statement_timeout} if statement_timeout else {}
+
+    async def page(self, call: Call, query: str | None, skip: int, size: int) -> str:
+        return await self._run(call, lambda own: self._library.page(own, query, skip, size))
+
+    async def describe(self, call: Call, name: str) -> str:
+        call.name(name)
+        return await self._run(call, lambda own: self._library.describe(own, name))
+
+    async def invoke(self, call: Call, name: str, **options: Any) -> str:
+        call.name(name)
+        request = arguments.request(
+            name, **options, require_row_security=True, request_id=call.request_id
+        )
+        answer = await self._run(call, lambda own: self._library.ask(own, request))
+        call.note_answer(exact.loads(answer))
+        return answer
+
+    async def fetch_text(self, call: Call, name: str, key: str, start: int, max_chars: int) -> str:
+        call.name(name)
+        return await self._run(
+            call,
+            lambda own: self._library.fetch_text(
+                own, name, key, start, max_chars, require_row_security=True
+            ),
         )
 
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
-        async with self._pool:
-            try:
-                yield
-            finally:
-                processes.shared.stop()
-
-    async def search(self, who: Caller, query: str | None, skip: int) -> str:
-        return await self._run(who, lambda session: self._library.page(session, query, skip))
-
-    async def describe(self, who: Caller, name: str) -> str:
-        return await self._run(who, lambda session: self._library.describe(session, name))
-
-    async def invoke(self, who: Caller, name: str, args: object, **options: object) -> str:
-        request = arguments.request(name, args, **options, require_row_security=True)
-        return await self._run(who, lambda session: self._library.ask(session, request))
-
-    async def change(self, who: Caller, change: Callable[[Registered, ClientSession], Any]) -> Any:
+    async def change(
+        self, call: Call, name: str, change: Callable[[Registered, ClientSession], Result]
+    ) -> Result:
+        call.name(name)
         library = self._library
         if not isinstance(library, Registered):
-            raise PermissionDenied("these retrievers are defined in a file", "Edit it there.")
-        return await self._run(who, lambda session: change(library, session))
+            raise Failure(403, "these retrievers are defined in a file", "Edit it there.")
+        return await self._run(call, lambda own: change(library, own))
 
-    async def _check(self, connection: psycopg.AsyncConnection[Any]) -> None:
-        """A server that has hung up has left word, so this takes no round trip."""
+    async def is_reachable(self) -> bool:
+        if self._pool.lent and not self._pool.idle:
+            return True  # A server that is only busy should keep its share of the load.
         try:
-            for _ in ("its last message", "the end of the stream"):
-                connection.pgconn.consume_input()
-        except psycopg.OperationalError:
-            # After a restart they are all dead, and the pool backs off after each one.
-            await self._pool.check()
-            raise
+            await threads.run_lent(self._pool.lend, None, lambda own: own.step())
+        except Busy:
+            return True
+        except psycopg.Error:
+            return False
+        return True
 
-    async def _run(self, who: Caller, work: Callable[[ClientSession], str]) -> str:
-        task = asyncio.create_task(threads.run_lent(self._pool.connection, who.identity, work))
+    async def _run(self, call: Call, work: Callable[[ClientSession], Result]) -> Result:
+        task = asyncio.create_task(self._as_caller(call, work))
         try:
-            endings = [task, who.left] if who.left else [task]
+            endings = [task, call.left] if call.left else [task]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             if not task.done():
-                raise Cancelled("the client left")
+                raise Failure(499, "the client left")
             return task.result()
         finally:
             task.cancel()
+
+    async def _as_caller(self, call: Call, work: Callable[[ClientSession], Result]) -> Result:
+        assert call.bearer is not None
+        roles = call.bearer.roles
+        if len(roles) > 1:
+            granted = await threads.run_lent(self._pool.lend, None, _granted_roles)
+            roles = [each for each in roles if each in granted]
+            _require_one(roles)
+        call.role = roles[0] if roles else None
+        identity = Identity(call.role, call.bearer.claims, self._settings)
+        return await threads.run_lent(self._pool.lend, identity, work)
+
+
+def _granted_roles(session: ClientSession) -> list[str]:
+    with translated():
+        return list(only_value(session.look_up(Statement(ROLES))))
+
+
+def _require_one(roles: list[str]) -> None:
+    if not roles:
+        hint = "Grant one of them to the role that the server logs in as."
+        raise Failure(403, "the server cannot act as any of the token's roles", hint)
+    if len(roles) > 1:
+        hint = f"Choose one with the header X-Role: {' or '.join(sorted(roles))}."
+        raise Failure(403, "the token has several roles that the server can act as", hint)

@@ -1,75 +1,123 @@
-"""What every request to the API or to MCP passes first: a token, and a bound on its body."""
+"""What every request to the API or to MCP passes first: its origin, its token, and a bound on its body."""
 
 import asyncio
 import dataclasses
-import logging
+from collections.abc import Collection
 
-from starlette.datastructures import Headers
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .tokens import BadToken, Verifier
+from . import failures
+from .calls import Call, Journal
+from .failures import Failure
+from .tokens import Bearer, Verifier
 
 MAX_BODY_BYTES = 1024 * 1024
 BODY_SECONDS = 30
-# The console's files and the API's description hold no data.
-OPEN_PATHS = ("/", "/console.js", "/console.css", "/openapi.json")
+MCP_PATH = "/mcp"
 
 
-def problem(
-    status: int, message: str, code: str | None = None, hint: str | None = None
-) -> JSONResponse:
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return JSONResponse({"code": code, "message": message, "hint": hint}, status, headers)
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    verifier: Verifier
+    origins: list[str]
+    #: Where a host that uses OAuth learns how to get a token.
+    metadata_url: str | None
+
+
+def problem(failure: Failure) -> JSONResponse:
+    body = {"code": failure.code, "message": str(failure), "hint": failure.hint}
+    return JSONResponse(
+        body, failure.status, {"Retry-After": "1"} if failure.status == 503 else None
+    )
 
 
 class Door:
-    def __init__(self, app: ASGIApp, verifier: Verifier) -> None:
-        self._app = app
-        self._verifier = verifier
+    """`open_paths` hold no data, so they need no token. No call is recorded for them."""
+
+    def __init__(
+        self, app: ASGIApp, rules: Rules, journal: Journal, open_paths: Collection[str]
+    ) -> None:
+        self._app, self._rules, self._journal, self._open_paths = app, rules, journal, open_paths
+        # A proxy's own name must work as the host, and a page under a rebound name has an origin.
+        settings = TransportSecuritySettings(validate_host=False, allowed_origins=rules.origins)
+        self._origins = TransportSecurityMiddleware(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"] in OPEN_PATHS:
+        path = scope.get("path", "")
+        if (
+            scope["type"] == "lifespan"
+            or path in self._open_paths
+            or path.startswith("/.well-known/")
+        ):
             return await self._app(scope, receive, send)
-        scheme, _, token = Headers(scope=scope).get("Authorization", "").partition(" ")
-        try:
-            if scheme.lower() != "bearer":
-                raise BadToken("a bearer token is required")
-            identity = await self._verifier.identify(token.strip())
-        except BadToken as error:
-            return await problem(401, str(error))(scope, receive, send)
-        try:
-            body = await asyncio.wait_for(_read_body(receive), BODY_SECONDS)
-        except TimeoutError:
-            return await problem(408, "the body came too slowly")(scope, receive, send)
-        if body is None:
-            return None
-        if len(body) > MAX_BODY_BYTES:
-            return await problem(413, f"the body is larger than {MAX_BODY_BYTES} bytes")(
-                scope, receive, send
-            )
+        with self._journal.recording("mcp" if path == MCP_PATH else "http") as call:
 
-        unread: list[Message] = [{"type": "http.request", "body": body}]
-        left = asyncio.ensure_future(receive())  # All that can still come is a disconnect.
+            async def send_marked(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    self._mark(call, message)
+                await send(message)
+
+            try:
+                await self._let_in(call, scope, receive, send_marked)
+            except Exception as error:
+                call.note_failure(failure := failures.of(error))
+                await problem(failure)(scope, receive, send_marked)
+        return None
+
+    def _mark(self, call: Call, start: Message) -> None:
+        headers, url = MutableHeaders(scope=start), self._rules.metadata_url
+        headers["X-Trace-Id"] = call.trace_id
+        if start["status"] == 401:
+            headers["WWW-Authenticate"] = f'Bearer resource_metadata="{url}"' if url else "Bearer"
+        if start["status"] >= 400 and call.outcome == "ok":  # A framework has refused it.
+            call.note_failure(Failure(start["status"], ""))
+
+    async def _let_in(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        if call.front == "mcp" and await self._origins.validate_request(request):
+            raise Failure(
+                403, "this origin may not call", "The server lists some with --allow-origin."
+            )
+        call.bearer = await self._bearer(request)
+        unread: list[Message] = [{"type": "http.request", "body": await _read_body(receive)}]
+        call.left = left = asyncio.ensure_future(receive())  # Only a disconnect can still come.
 
         async def replay() -> Message:
             return unread.pop() if unread else await asyncio.shield(left)
 
-        scope.setdefault("state", {})["identity"] = dataclasses.replace(identity, left=left)
+        scope.setdefault("state", {})["call"] = call
         try:
-            return await self._app(scope, replay, send)
-        except Exception as error:  # Only its kind is logged: its message could quote the request.
-            logging.getLogger(__name__).error("a request failed with %s", type(error).__name__)
-            return await problem(500, "internal error")(scope, receive, send)
+            await self._app(scope, replay, send)
         finally:
             left.cancel()
 
+    async def _bearer(self, request: Request) -> Bearer:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Failure(401, "a bearer token is required")
+        bearer = await self._rules.verifier.identify(token.strip())
+        chosen = request.headers.get("X-Role")
+        if chosen is None:
+            return bearer
+        if chosen not in bearer.roles:
+            raise Failure(403, "X-Role is not one of the token's roles")
+        return dataclasses.replace(bearer, roles=[chosen])
 
-async def _read_body(receive: Receive) -> bytes | None:
-    """The body, or enough of it to pass the bound. None if the client left."""
+
+async def _read_body(receive: Receive) -> bytes:
     body = bytearray()
-    while (message := await receive())["type"] == "http.request":
-        body += message.get("body", b"")
-        if len(body) > MAX_BODY_BYTES or not message.get("more_body"):
-            return bytes(body)
-    return None
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                if len(body) > MAX_BODY_BYTES:
+                    raise Failure(413, f"the body is larger than {MAX_BODY_BYTES} bytes")
+                if not message.get("more_body"):
+                    return bytes(body)
+    except TimeoutError:
+        raise Failure(408, "the body came too slowly") from None
+    raise Failure(499, "the client left")

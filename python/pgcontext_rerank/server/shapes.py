@@ -1,16 +1,50 @@
 """The shapes that the fronts publish in their schemas."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-# Bounded only so that it binds as an integer. The retriever's ceiling is PostgreSQL's to apply.
-RowCount = Annotated[
-    int | None, Field(ge=1, lt=2**31, description="By default, the retriever's own.")
+from pgcontext_engine import limits
+
+FILTER = """\
+Which rows to search, by the filter_keys that describe_retriever gives. It has `must`, `should` (at \
+least one) or `must_not`, each a list of conditions or of further filters. A condition has a `key` \
+and one test: {"key": "lang", "match": "en"}, "match": {"any": [...]}, "range": {"gte": 1, "lt": 9}, \
+or "is_null": true. Leave it out to search all rows."""
+
+
+def _no_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+def _key_as_text(value: object) -> object:
+    return json.dumps(value) if type(value) in (int, list) else value
+
+
+# These are bounded only so that they bind as integers. The real limits are the engine's to apply.
+Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
+Offset = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_no_boolean)]
+
+RowCount = Annotated[Count | None, Field(description="By default, the retriever's own.")]
+Skip = Annotated[Offset, Field(description="The last page's next_skip.")]
+Start = Annotated[Offset, Field(description="In characters, from 0.")]
+MaxChars = Annotated[Count, Field(description="How much to read.")]
+Key = Annotated[str, Field(description="The row's key, as it came."), BeforeValidator(_key_as_text)]
+Subject = Annotated[
+    str,
+    Field(description="Words for the subject. Empty lists them all.", coerce_numbers_to_str=True),
 ]
-Skip = Annotated[int, Field(ge=0, lt=2**31, description="The last page's next_skip.")]
+Arguments = Annotated[dict[str, Any] | None, Field(description="Values for its params, by name.")]
+Filter = Annotated[dict[str, Any] | None, Field(description=FILTER)]
+Rerank = Annotated[bool, Field(description="False gives the first stage's order, sooner.")]
+Detail = Annotated[
+    bool, Field(description="Also give how each row was scored, and the whole of its cut_columns.")
+]
 
 
 @dataclass
@@ -31,11 +65,12 @@ class Summary:
 
 @dataclass
 class Description(Summary):
-    #: These four are null or empty while its table cannot be used.
+    #: These five are null or empty while its table cannot be used.
     table: str | None
     key_columns: list[str]
     filter_keys: list[dict[str, str]]
     max_rows: int | None
+    example: dict[str, Any] | None
     definition: dict[str, Any]
 
 
@@ -57,18 +92,37 @@ class Problem:
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        known = cls.model_fields
+        return {key: each for key, each in given.items() if each is not None or key not in known}
 
 
 class Registration(Body):
     name: str
     definition: dict[str, Any]
+    revision: Offset | None = Field(
+        default=None, description="The one that you edited, or 0 for a new retriever."
+    )
 
 
 class Invocation(Body):
-    args: dict[str, Any] | None = None
+    args: Arguments = None
     max_rows: RowCount = None
-    rerank: bool = Field(default=True, description="False gives the first-stage order.")
+    filter: Filter = None
+    skip: Skip = 0
+    rerank: Rerank = True
+
+
+class Reading(Body):
+    key: Key
+    start: Start = 0
+    max_chars: MaxChars = limits.USUAL_FETCHED_CHARS
 
 
 class Certification(Body):

@@ -1,107 +1,151 @@
-"""Turning a bearer token into an identity, as PostgREST does."""
+"""Checking a bearer token, and reading its roles."""
 
-import asyncio
-import json
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import jwt
 
-from pgcontext_engine.workers.addresses import is_loopback
-
 from ..arguments import as_json
-from ..database.identity import Identity, role_name
+from ..database.identity import role_name
 from ..errors import InvalidArgument
+from . import keys
+from .failures import Failure
+from .keys import BadKeys, Keys
 
 SHORTEST_SECRET = 32
+# For clocks that differ, as in PostgREST.
+LEEWAY_SECONDS = 30
+#: The claims by which issuers say what application a token is for.
+ADDRESSING = ("aud", "azp", "client_id")
+STEP = re.compile(r'"([^"]+)"|([^."]+)')
+ONE_KEY = "Tokens need one key: set PGCONTEXT_JWT_SECRET, or give --jwks or --jwt-issuer."
 
 
-class BadKey(Exception):
-    """The key for tokens is missing or unusable."""
-
-
-class BadToken(Exception):
+class BadSettings(Exception):
     pass
 
 
 @dataclass(frozen=True)
-class Caller:
-    identity: Identity
-    #: Done once the client has disconnected.
-    left: asyncio.Future[Any] | None = None
+class Bearer:
+    """Whoever calls. With no roles, it is the role that logs in."""
+
+    roles: Sequence[str] = ()
+    claims: dict[str, Any] | None = field(default=None, repr=False)
 
 
+@dataclass(frozen=True)
 class Verifier:
-    def __init__(self, secret: str | None, jwks: str | None, audience: str | None) -> None:
-        """`jwks` is a file or a URL."""
-        if bool(secret) == bool(jwks):
-            raise BadKey("Tokens need one key: set PGCONTEXT_JWT_SECRET, or give --jwks.")
-        self._audience = audience
-        self._secret = ""
-        self._keys: list[jwt.PyJWK] = []
-        self._remote: jwt.PyJWKClient | None = None
-        try:
-            if jwks and "://" in jwks:
-                url = urlsplit(jwks)
-                if url.scheme != "https" and not (
-                    url.scheme == "http" and is_loopback(url.hostname or "")
-                ):
-                    raise BadKey("A JWKS must come over https.")
-                self._remote = jwt.PyJWKClient(jwks, timeout=5)
-                self._remote.get_signing_keys()
-            elif jwks:
-                self._keys = _read_keys(Path(jwks).read_bytes())
-            elif secret and secret.lstrip().startswith("{"):  # Public, so no secret to sign with.
-                self._keys = _read_keys(secret)
-            elif secret and len(secret) >= SHORTEST_SECRET and "-----BEGIN" not in secret:
-                self._secret = secret
-            else:
-                raise BadKey(
-                    f"PGCONTEXT_JWT_SECRET must be a JWKS, or {SHORTEST_SECRET} or more random characters."
-                )
-        except (OSError, ValueError, TypeError, AttributeError, jwt.PyJWTError) as error:
-            raise BadKey(f"The JWKS does not load: {type(error).__name__}.") from None
+    #: Exactly one of these two is there.
+    secret: str | None = field(repr=False)
+    keys: Keys | None
+    audiences: Sequence[str]
+    issuer: str | None
+    role_claim: str
 
-    async def identify(self, token: str) -> Caller:
+    async def identify(self, token: str) -> Bearer:
         try:
             claims = await self._verify(token)
             as_json(claims, "the token")
+        except BadKeys as error:
+            raise Failure(503, f"the JWKS does not load: {error}", "Try again later.") from None
         except jwt.ExpiredSignatureError:
-            raise BadToken("the token has expired") from None
+            raise Failure(401, "the token has expired", "Get a new one.") from None
+        except jwt.InvalidAudienceError:
+            raise _for_another() from None
+        except (jwt.InvalidIssuerError, jwt.MissingRequiredClaimError):
+            hint = "Its iss and aud must be what --jwt-issuer and --jwt-audience say."
+            raise Failure(
+                401, "the token is not from this server's issuer, or not for it", hint
+            ) from None
         except (jwt.PyJWTError, InvalidArgument, ValueError, RecursionError):
-            raise BadToken("the token is not valid") from None
-        try:
-            return Caller(Identity(role_name(claims.get("role")), claims))
-        except ValueError:
-            raise BadToken("the token's role claim names no role") from None
+            raise Failure(401, "the token is not valid") from None
+        # An issuer's keys sign for all of its applications. A secret is ours alone.
+        if self.keys and not self.audiences and any(claims.get(each) for each in ADDRESSING):
+            raise _for_another()
+        return Bearer(self._roles(claims), claims)
 
     async def _verify(self, token: str) -> dict[str, Any]:
-        checks: dict[str, Any] = {
-            "audience": self._audience,
-            # The issuer's clock may run ahead, and PostgREST takes a number as the subject.
-            "options": {
-                "verify_aud": bool(self._audience),
-                "verify_iat": False,
-                "verify_sub": False,
-            },
-        }
-        if self._secret:
-            return jwt.decode(token, self._secret, ["HS256"], **checks)
-        wanted, keys = jwt.get_unverified_header(token).get("kid"), self._keys
-        if self._remote:
-            keys = [await asyncio.to_thread(self._remote.get_signing_key_from_jwt, token)]
-        for key in keys:
-            if wanted is None or key.key_id in (None, wanted):
-                try:  # The key names the algorithm. The token has no say in that.
-                    return jwt.decode(token, key, [key.algorithm_name], **checks)
-                except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
-                    continue
+        if self.keys is None:
+            return self._decode(token, self.secret or "", "HS256")
+        wanted = jwt.get_unverified_header(token).get("kid")
+        for source in (self.keys.current, self.keys.renewed):
+            for key in await source():
+                if wanted is None or key.key_id in (None, wanted):
+                    try:  # The key names the algorithm. The token has no say in that.
+                        return self._decode(token, key, key.algorithm_name)
+                    except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+                        continue
         raise jwt.InvalidSignatureError
 
+    def _decode(self, token: str, key: str | jwt.PyJWK, algorithm: str) -> dict[str, Any]:
+        bare = self.issuer and self.issuer.rstrip("/")
+        return jwt.decode(
+            token,
+            key,
+            [algorithm],
+            audience=self.audiences or None,
+            issuer=[bare, f"{bare}/"] if bare else None,
+            leeway=LEEWAY_SECONDS,
+            # The issuer's clock may run ahead, and PostgREST takes a number as the subject.
+            options={"verify_aud": bool(self.audiences), "verify_iat": False, "verify_sub": False},
+        )
 
-def _read_keys(text: str | bytes) -> list[jwt.PyJWK]:
-    document = json.loads(text)
-    keys = jwt.PyJWKSet(document.get("keys", [document])).keys
-    return [key for key in keys if key.public_key_use in (None, "sig")]
+    def _roles(self, claims: dict[str, Any]) -> list[str]:
+        found: Any = claims.get(self.role_claim)  # A claim's own name may have dots.
+        if found is None:
+            found = claims
+            for quoted, plain in STEP.findall(self.role_claim):
+                found = found.get(quoted or plain) if isinstance(found, dict) else None
+        roles = []
+        for each in found if isinstance(found, list) else [found]:
+            try:
+                roles.append(role_name(each))
+            except ValueError:
+                continue  # A list also has roles that are not the database's.
+        if not roles:
+            hint = "--jwt-role-claim says where the server looks for it."
+            raise Failure(401, f"the token's claim {self.role_claim} names no role", hint)
+        return list(dict.fromkeys(roles))
+
+
+async def verifier(
+    secret: str | None,
+    jwks: str | None,
+    issuer: str | None,
+    audiences: Sequence[str],
+    role_claim: str,
+) -> Verifier:
+    """`jwks` is a file or a URL. With neither that nor a secret, the issuer is asked for one."""
+    if (secret and jwks) or not (secret or jwks or issuer):
+        raise BadSettings(ONE_KEY)
+    if secret and not secret.lstrip().startswith("{"):
+        if len(secret) < SHORTEST_SECRET or "-----BEGIN" in secret:
+            raise BadSettings(
+                f"PGCONTEXT_JWT_SECRET must be a JWKS, or {SHORTEST_SECRET} or more random characters."
+            )
+        return Verifier(secret, None, audiences, issuer, role_claim)
+    source: Keys
+    try:
+        if issuer and not (secret or jwks):
+            published = await keys.discover(issuer)
+            issuer, source = published["issuer"], keys.IssuersKeys(published["jwks_uri"])
+        else:
+            source = _source(secret, jwks or "")
+        await source.current()
+    except BadKeys as error:
+        raise BadSettings(f"The JWKS does not load: {error}.") from None
+    return Verifier(None, source, audiences, issuer, role_claim)
+
+
+def _source(given: str | None, jwks: str) -> Keys:
+    if given:
+        return keys.GivenKeys(given)
+    return keys.IssuersKeys(jwks) if "://" in jwks else keys.FileKeys(Path(jwks))
+
+
+def _for_another() -> Failure:
+    hint = "The server takes a token whose aud is one that --jwt-audience names."
+    return Failure(401, "the token was made for another application", hint)

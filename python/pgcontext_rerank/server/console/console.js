@@ -40,9 +40,10 @@ function badges(retriever) {
   return [retriever.status, retriever.reranks && "reranks", !retriever.usable && "unusable"].filter(Boolean).map(badge);
 }
 
-// A double would round a bigint, in a row or in a definition that is saved again.
+// A double would round a bigint or a long decimal, in a row or in a definition that is saved again.
 function parseExactly(text) {
-  const isRounded = (value, source) => /^-?\d+$/.test(source ?? "") && !Number.isSafeInteger(value);
+  const digits = (number) => number.replace(/e.*|\D/gi, "").replace(/^0+|0+$/g, "");
+  const isRounded = (value, source) => typeof value === "number" && source && digits(source) !== digits(String(value));
   return JSON.parse(text, (_, value, context) => (isRounded(value, context?.source) ? JSON.rawJSON(context.source) : value));
 }
 

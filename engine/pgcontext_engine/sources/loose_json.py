@@ -1,0 +1,28 @@
+"""The type json, which can hold what jsonb cannot. One such row must not fail a call for all."""
+
+import json
+from decimal import Decimal
+
+from .. import values
+from ..session import qualified
+
+# jsonb would write out each digit, and refuses a number with very many.
+MOST_DIGITS = 10_000
+#: A json column, with \u0001 for each \u0000, which no operator could otherwise read past.
+READABLE = qualified(r"""
+    pg.regexp_replace({}::pg.text COLLATE pg."C", $$(?<!\\)((?:\\\\)*)\\u0000$$, $$\1\\u0001$$, 'g')::pg.json""")
+
+
+def fit_for_jsonb(text: str) -> str:
+    """The same JSON, or else a JSON string that holds it."""
+    try:
+        document = json.loads(text, parse_float=_number, parse_int=_number)
+        rewritten = values.dumps(document).encode()  # This fails on a lone surrogate.
+    except (ValueError, ArithmeticError, RecursionError):
+        return values.dumps(text)
+    return values.dumps(text) if b"\\u0000" in rewritten.replace(b"\\\\", b"") else text
+
+
+def _number(text: str) -> None:
+    if len(text) + abs(Decimal(text).adjusted()) > MOST_DIGITS:
+        raise ValueError

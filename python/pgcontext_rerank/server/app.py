@@ -1,0 +1,150 @@
+"""The HTTP front: the API, MCP, the console, and what says whether it is well."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import PurePath
+from urllib.parse import urlsplit
+
+import psycopg
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from mcp.server.auth.routes import build_resource_metadata_url, create_protected_resource_routes
+from mcp.server.auth.settings import AuthSettings
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+
+from ..errors import RerankError, WorkerError
+from . import api, failures, tools
+from .calls import Journal
+from .database import Database
+from .door import MCP_PATH, Door, Rules, problem
+from .failures import Failure
+from .keys import BadKeys
+from .shapes import name_the_fields
+from .tokens import Verifier
+
+LOCAL_ORIGINS = ["http://127.0.0.1:*", "http://localhost:*", "http://[::1]:*"]
+CONSOLE = {
+    f"/{each.name}".removesuffix("index.html"): each
+    for each in files(__package__).joinpath("console").iterdir()
+}
+MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+CONSOLE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def build(
+    database: Database,
+    verifier: Verifier,
+    journal: Journal,
+    running: Callable[[], AbstractAsyncContextManager[None]],
+    public_url: str,
+    origins: Sequence[str],
+) -> FastAPI:
+    agents = tools.build(database, journal, None)
+    agents_app = agents.streamable_http_app(
+        stateless_http=True,
+        json_response=True,
+        # The door does this, before it looks for a token.
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+    )
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with agents.session_manager.run(), running():
+            yield
+
+    # FastAPI's own documentation pages load outside assets.
+    app = FastAPI(
+        title="pgcontext-rerank",
+        version=version("pgcontext-rerank"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.include_router(api.routes(database))
+    app.router.routes.extend(agents_app.routes)
+    for path in CONSOLE:
+        app.add_api_route(path, _console, include_in_schema=False)
+    _add_probes(app, database, verifier)
+    expected = (
+        Failure,
+        RerankError,
+        WorkerError,
+        psycopg.Error,
+        RequestValidationError,
+        HTTPException,
+    )
+    for kind in expected:
+        app.add_exception_handler(kind, _explain)
+    own_origin = "://".join(urlsplit(public_url)[:2])
+    metadata_url = verifier.issuer and _add_metadata(app, verifier.issuer, public_url)
+    app.add_middleware(
+        Door,
+        rules=Rules(verifier, [*LOCAL_ORIGINS, own_origin, *origins], metadata_url),
+        journal=journal,
+        open_paths={*CONSOLE, "/openapi.json", "/healthz", "/readyz"},
+    )
+    return app
+
+
+def _add_probes(app: FastAPI, database: Database, verifier: Verifier) -> None:
+    @app.get("/healthz", include_in_schema=False)
+    async def is_alive() -> Response:
+        return JSONResponse({"status": "alive"})
+
+    @app.get("/readyz", include_in_schema=False)
+    async def is_ready() -> Response:
+        """A worker that is down only degrades searches, so it does not count."""
+        try:
+            if verifier.keys:
+                await verifier.keys.current()
+        except BadKeys:
+            return problem(Failure(503, "the JWKS does not load"))
+        if not await database.is_reachable():
+            return problem(Failure(503, "the database is unavailable"))
+        return JSONResponse({"status": "ready"})
+
+
+def _add_metadata(app: FastAPI, issuer: str, public_url: str) -> str:
+    """Tell hosts that use OAuth where to get a token. Returns the URL of that."""
+    settings = AuthSettings.model_validate(
+        {
+            "issuer_url": issuer,
+            "resource_server_url": public_url + MCP_PATH,
+            "validate_token_resource": False,
+        }
+    )
+    assert settings.resource_server_url is not None
+    (route,) = create_protected_resource_routes(settings.resource_server_url, [settings.issuer_url])
+    # Some hosts look only at the root.
+    at_root = Route("/.well-known/oauth-protected-resource", route.app, methods=route.methods)
+    app.router.routes += [route, at_root]
+    return str(build_resource_metadata_url(settings.resource_server_url))
+
+
+async def _console(request: Request) -> Response:
+    file = CONSOLE[request.scope["path"]]
+    media_type = MEDIA_TYPES[PurePath(file.name).suffix]
+    return Response(file.read_bytes(), media_type=media_type, headers=CONSOLE_HEADERS)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        failure = Failure(
+            400, name_the_fields(error.errors()), "Send JSON, as /openapi.json describes."
+        )
+    elif isinstance(error, HTTPException):
+        failure = Failure(error.status_code, error.detail)
+    else:
+        failure = failures.of(error)
+    if call := getattr(request.state, "call", None):
+        call.note_failure(failure)
+    return problem(failure)

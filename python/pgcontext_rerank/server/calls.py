@@ -1,0 +1,101 @@
+"""What is known of one call, which ends as one line in the log. It holds no question and no row."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from pgcontext_engine.host import new_request_id, trace_id
+from pgcontext_engine.search.retrievers import NAME
+from pgcontext_worker import logs
+
+from .failures import Failure
+from .tokens import Bearer
+
+LONGEST_SUBJECT = 256
+
+
+@dataclass
+class Call:
+    front: str
+    operation: str = "other"
+    #: Until the token has been checked, it is nobody's.
+    bearer: Bearer | None = None
+    #: The one that it runs as, once that has been settled.
+    role: str | None = None
+    #: Done once the client has disconnected.
+    left: asyncio.Future[Any] | None = None
+    retriever: str | None = None
+    request_id: int = field(default_factory=new_request_id)
+    outcome: str = "ok"
+    #: A SQLSTATE, or why the answer was degraded.
+    reason: str | None = None
+    rows: int | None = None
+    millis: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def trace_id(self) -> str:
+        return trace_id(self.request_id)
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.outcome in ("ok", "empty", "degraded")
+
+    def name(self, retriever: str) -> None:
+        """What does not look like a name may be a misplaced question."""
+        self.retriever = retriever if NAME.fullmatch(retriever) else None
+
+    def note_answer(self, answer: dict[str, Any]) -> None:
+        self.rows = len(answer["rows"])
+        self.millis["branches"] = round(sum(each["millis"] for each in answer["branches"]), 2)
+        if answer["rerank"]["candidates"]:
+            self.millis["rerank"] = answer["rerank"]["millis"]
+        self.reason = answer["degraded_reason"]
+        has_lost_a_branch = any(each["status"] == "failed" for each in answer["branches"])
+        if answer["status"].startswith("degraded") or has_lost_a_branch:
+            self.outcome = "degraded"
+        elif not self.rows:
+            self.outcome = "empty"
+
+    def note_failure(self, failure: Failure) -> None:
+        self.outcome, self.reason = failure.outcome, failure.code
+        if failure.outcome == "not_found":
+            self.retriever = None
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.observers: list[Callable[[Call], None]] = []
+
+    @contextmanager
+    def recording(self, front: str) -> Iterator[Call]:
+        call, started = Call(front), time.monotonic()
+        try:
+            yield call
+        except asyncio.CancelledError:
+            call.outcome = "cancelled"
+            raise
+        finally:
+            call.millis["total"] = round((time.monotonic() - started) * 1000, 2)
+            for observe in self.observers:
+                observe(call)
+            _log(call)
+
+
+def _log(call: Call) -> None:
+    subject = ((call.bearer and call.bearer.claims) or {}).get("sub")
+    logs.log(
+        "call",
+        trace_id=call.trace_id,
+        front=call.front,
+        operation=call.operation,
+        role=call.role,
+        subject=None if subject is None else str(subject)[:LONGEST_SUBJECT],
+        retriever=call.retriever,
+        outcome=call.outcome,
+        reason=call.reason,
+        rows=call.rows,
+        millis=call.millis,
+    )

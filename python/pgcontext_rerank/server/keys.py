@@ -1,0 +1,154 @@
+"""The public keys that tokens are signed with: from a file, or from their issuer."""
+
+import asyncio
+import json
+import ssl
+import time
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+import httpx
+import jwt
+
+from pgcontext_engine.workers.addresses import is_loopback
+from pgcontext_worker import logs
+
+FETCH_SECONDS = 3
+MAX_BYTES = 1024 * 1024
+REFRESH_SECONDS = 60
+# So that tokens with made-up keys cannot have us flood the issuer.
+COOLDOWN_SECONDS = 2
+# Past this, a key that the issuer has withdrawn could have gone unnoticed for too long.
+STALE_SECONDS = 3600
+
+
+class BadKeys(Exception):
+    """The keys cannot be had. The message holds none of them."""
+
+
+class Keys(Protocol):
+    async def current(self) -> list[jwt.PyJWK]:
+        """It waits for nothing, unless it has no keys that it may still use."""
+
+    async def renewed(self) -> list[jwt.PyJWK]:
+        """For a token that none of the current keys has signed."""
+        return []
+
+
+class GivenKeys(Keys):
+    def __init__(self, text: str) -> None:
+        self._keys = parse(text)
+
+    async def current(self) -> list[jwt.PyJWK]:
+        return self._keys
+
+
+class FileKeys(Keys):
+    """The file is read for each token, so a key that is taken out of it stops working at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._content: bytes | None = None
+        self._keys: list[jwt.PyJWK] = []
+
+    async def current(self) -> list[jwt.PyJWK]:
+        try:
+            content = self._path.read_bytes()
+        except OSError as error:
+            raise BadKeys(f"its file cannot be read: {error.strerror}") from None
+        if content != self._content:
+            self._keys, self._content = parse(content), content
+        return self._keys
+
+
+class IssuersKeys(Keys):
+    """They are fetched again in the background, so a slow issuer holds up no known key."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._keys: list[jwt.PyJWK] = []
+        self._problem = ""
+        self._fetched_at = self._tried_at = -float("inf")
+        self._fetching: asyncio.Task[None] | None = None
+
+    async def current(self) -> list[jwt.PyJWK]:
+        if self._age > STALE_SECONDS:
+            await self.renewed()
+        elif self._age > REFRESH_SECONDS:
+            self._start()
+        if self._age > STALE_SECONDS:
+            raise BadKeys(self._problem)
+        return self._keys
+
+    async def renewed(self) -> list[jwt.PyJWK]:
+        if fetching := self._start():
+            await asyncio.shield(fetching)
+        return self._keys
+
+    @property
+    def _age(self) -> float:
+        return time.monotonic() - self._fetched_at
+
+    def _start(self) -> asyncio.Task[None] | None:
+        if self._fetching is None and time.monotonic() - self._tried_at >= COOLDOWN_SECONDS:
+            self._fetching = asyncio.create_task(self._fetch())
+        return self._fetching
+
+    async def _fetch(self) -> None:
+        try:
+            self._keys, self._fetched_at = parse(await _get(self._url)), time.monotonic()
+        except BadKeys as error:
+            self._problem = str(error)
+            logs.log(
+                "jwks_failed", problem=self._problem, known_keys_work=self._age <= STALE_SECONDS
+            )
+        finally:
+            self._fetching, self._tried_at = None, time.monotonic()
+
+
+def parse(content: str | bytes) -> list[jwt.PyJWK]:
+    """A set of keys, or a single one. An empty set withdraws them all."""
+    try:
+        document = json.loads(content)
+        listed = document.get("keys", [document])
+        keys = jwt.PyJWKSet(listed).keys if listed != [] else []
+    except (ValueError, TypeError, AttributeError, RecursionError, jwt.PyJWTError):
+        raise BadKeys("it is not a JSON set of keys") from None
+    return [key for key in keys if key.public_key_use in (None, "sig")]
+
+
+async def discover(issuer: str) -> dict[str, Any]:
+    """What an issuer publishes about itself, which has its exact `issuer` and its `jwks_uri`."""
+    content = await _get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
+    try:
+        found: dict[str, Any] = json.loads(content)
+        if found["issuer"].rstrip("/") == issuer.rstrip("/") and isinstance(found["jwks_uri"], str):
+            return found
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise BadKeys("the issuer's OpenID configuration is another's, or has no jwks_uri")
+
+
+async def _get(url: str) -> bytes:
+    parts = urlsplit(url)
+    is_local = is_loopback(parts.hostname or "")
+    if parts.scheme != "https" and not (parts.scheme == "http" and is_local):
+        raise BadKeys("it must come over https")
+    content = b""
+    try:
+        async with (
+            asyncio.timeout(FETCH_SECONDS),
+            httpx.AsyncClient(
+                verify=ssl.create_default_context(), trust_env=not is_local
+            ) as client,
+            client.stream("GET", url) as response,
+        ):
+            if response.status_code != 200:
+                raise BadKeys(f"the issuer answers with status {response.status_code}")
+            async for part in response.aiter_bytes():
+                if len(content := content + part) > MAX_BYTES:
+                    raise BadKeys(f"it is larger than {MAX_BYTES} bytes")
+    except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+        raise BadKeys(f"the issuer does not answer: {type(error).__name__}") from None
+    return content

@@ -1,0 +1,45 @@
+"""Prometheus metrics for `serve`."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from pgcontext_worker.metrics import BUCKETS
+
+from .calls import Call
+from .pool import Pool
+
+PREFIX = "pgcontext_serve"
+
+
+class Metrics:
+    def __init__(self, pool: Pool) -> None:
+        labels = "front", "operation", "retriever", "outcome"
+        self._calls = Counter(f"{PREFIX}_calls", "Every request that needs a token", labels)
+        self._seconds = Histogram(
+            f"{PREFIX}_stage_seconds", "Of each answer", ("retriever", "stage"), buckets=BUCKETS
+        )
+        self._degraded = Counter(
+            f"{PREFIX}_degraded_answers", "Without a model or a branch", ("retriever", "reason")
+        )
+        self._empty = Counter(f"{PREFIX}_empty_answers", "Those with no row", ("retriever",))
+        connections = Gauge(f"{PREFIX}_pool_connections", "To the database", ("state",))
+        connections.labels("idle").set_function(lambda: pool.idle)
+        connections.labels("in_use").set_function(lambda: pool.lent)
+        Gauge(f"{PREFIX}_pool_size", "How many it should have").set(pool.size)
+        waiting = Gauge(f"{PREFIX}_pool_waiting", "Calls that wait for a connection")
+        waiting.set_function(lambda: pool.waiting)
+        # Callers may make names up, and each label's value is kept for good.
+        self._real_names: set[str | None] = set()
+
+    def observe(self, call: Call) -> None:
+        if call.has_succeeded:
+            self._real_names.add(call.retriever)
+        retriever = (call.retriever if call.retriever in self._real_names else None) or ""
+        self._calls.labels(call.front, call.operation, retriever, call.outcome).inc()
+        if call.rows is None:
+            return
+        for stage, millis in call.millis.items():
+            self._seconds.labels(retriever, stage).observe(millis / 1000)
+        if call.outcome == "degraded":
+            self._degraded.labels(retriever, call.reason).inc()
+        if not call.rows:
+            self._empty.labels(retriever).inc()
