@@ -15,6 +15,8 @@ def as_json(value: object, field: str) -> str | None:
     """JSON that PostgreSQL is sure to read. Its own complaint would log the content."""
     if value is None:
         return None
+    if isinstance(value, msgspec.Raw):
+        return bytes(value).decode()
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
         text.encode()

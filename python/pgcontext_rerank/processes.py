@@ -22,6 +22,7 @@ INHERITED = (
 COMMAND = [sys.executable, "-P", "-m", "pgcontext_worker", "serve", "--quiet", "--exit-with-stdin"]
 START_SECONDS = 120
 STOP_SECONDS = 5
+RESTART_SECONDS = 5
 
 
 class PrivateWorker:
@@ -48,9 +49,11 @@ class PrivateWorker:
         return self._process.poll() is None
 
     def stop(self) -> None:
+        assert self._process.stdin is not None
+        self._process.stdin.close()
         self._process.terminate()
         try:
-            self._process.communicate(timeout=STOP_SECONDS)
+            self._process.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -75,17 +78,28 @@ class _Shared:
         self.forget()
 
     def forget(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may call stop.
         self._workers: dict[Path, PrivateWorker] = {}
+        self._next_restart: dict[Path, float] = {}
 
     def address(self, manifest: Path) -> str:
         """It starts the worker if that has not been started, or has died."""
         with self._lock:
-            if manifest in self._workers and not self._workers[manifest].is_running:
-                self._workers.pop(manifest).stop()
             if manifest not in self._workers:
                 self._workers[manifest] = PrivateWorker(manifest)
+            elif not self._workers[manifest].is_running:
+                self._restart(manifest)
             return self._workers[manifest].address
+
+    def _restart(self, manifest: Path) -> None:
+        """If that fails, the dead one's address stays, and calls find a worker that is down."""
+        if time.monotonic() < self._next_restart.get(manifest, 0):
+            return
+        self._workers[manifest].stop()
+        try:
+            self._workers[manifest] = PrivateWorker(manifest)
+        except WorkerError:
+            self._next_restart[manifest] = time.monotonic() + RESTART_SECONDS
 
     def stop(self) -> None:
         with self._lock:

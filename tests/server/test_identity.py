@@ -207,6 +207,11 @@ def test_a_foreign_origin_may_not_call_mcp(start):
     )
     assert [status(each, **bearer("north")) for each in origins] == [200, 200, 200, 403, 403]
     assert status(origins[3]) == 403
+    assert status("https://localhost", **bearer("north")) == 200
+    for origin, is_allowed in (("https://app.example", True), (origins[3], False)):
+        asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        preflight = httpx.options(f"{front.url}/mcp", headers=asking, trust_env=False)
+        assert (preflight.headers.get("Access-Control-Allow-Origin") == origin) == is_allowed
     assert (
         httpx.get(f"{front.url}/.well-known/oauth-protected-resource", trust_env=False).status_code
         == 404
@@ -242,3 +247,12 @@ def test_a_host_that_uses_oauth_finds_its_way_in(start):
                 f"{front.url}/mcp",
                 [issuer.url],
             )
+
+
+def test_an_issuer_alone_asks_for_no_audience(start):
+    front = start("--jwt-issuer", "https://issuer.example")
+    for claims in ({}, {"aud": "authenticated"}):
+        headers = bearer("north", iss="https://issuer.example", **claims)
+        assert httpx.get(
+            f"{front.url}/api/v1/retrievers", headers=headers, trust_env=False
+        ).is_success

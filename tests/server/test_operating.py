@@ -1,5 +1,6 @@
 """`serve` as an operator meets it: its log, its metrics, its limits, and how it stops."""
 
+import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,8 @@ import httpx
 import pytest
 
 from bench import front_soak
-from support.retrievers import branch, define
+from support.retrievers import branch, define, found
+from support.searches import create
 from support.sql import QUERY, SENTINEL, one
 from support.tokens import bearer
 from support.worker import wait_until
@@ -171,3 +173,23 @@ def test_sigterm_lets_calls_finish(start, offered, admin):
 def test_a_short_soak(with_extension):
     summary, broken = front_soak.soak(15, with_extension)
     assert broken == [], summary
+
+
+def test_a_filter_keeps_every_digit(start, admin, worker):
+    admin.execute(
+        """ALTER TABLE docs ADD amount numeric;
+        UPDATE docs SET amount = CASE id WHEN 1 THEN 12345678901234567.89 ELSE 12345678901234568 END"""
+    )
+    create(
+        admin, search="sums", source_table="docs", text_columns=["body"], filter_columns=["amount"]
+    )
+    words = one(admin, "SELECT string_agg(body, ' ') FROM docs WHERE id < 3")
+    test = '{"must": [{"key": "amount", "match": 12345678901234567.89}]}'
+    answer = httpx.post(
+        f"{start().url}/api/v1/retrievers/sums/invoke",
+        content=f'{{"args": {json.dumps({"q": words})}, "filter": {test}}}',
+        headers=bearer("north") | {"Content-Type": "application/json"},
+        trust_env=False,
+    )
+    assert answer.is_success, answer.text
+    assert found(answer.json()) == ["1"]

@@ -136,3 +136,8 @@ def test_mcp(cluster, database, config):
         ["id"],
         ["3"],
     )
+
+
+def test_a_role_that_the_server_cannot_become_is_told_nothing(api):
+    for path in ("", "/help"):
+        assert api.get(f"/retrievers{path}", headers=bearer("nobody")).status_code == 403

@@ -1,6 +1,7 @@
 """`Search` in an application: what it takes, what it leaves, and what it costs the database."""
 
 import asyncio
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -321,3 +322,51 @@ def test_a_lost_connection_is_called_that(puppet, admin, north):
     for _ in range(2):
         with pytest.raises(psycopg.OperationalError):
             Search("notes", ["body"], reranker=puppet.address).run(north, "refunds")
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
+def test_a_table_that_was_swapped_is_never_searched_by_its_old_name(owner, north, level):
+    search = Search("notes", ["body"])
+    north.execute(f"BEGIN ISOLATION LEVEL {level}")
+    search.run(north, "refunds")
+    owner.execute(
+        """ALTER TABLE notes RENAME TO retired; CREATE TABLE notes (LIKE retired INCLUDING ALL);
+        INSERT INTO notes VALUES (7, 'New refunds'); GRANT SELECT ON notes TO readers"""
+    )
+    if level == "READ COMMITTED":
+        assert [hit.key for hit in search.run(north, "refunds")] == ["7"]
+    else:
+        with pytest.raises(client.NotReady, match="newer than this transaction"):
+            search.run(north, "refunds")
+
+
+@pytest.mark.parametrize("name", ["my notes", "a.b.c.d", "other.public.notes"])
+def test_a_malformed_table_name_gets_the_hint_about_quotes(north, name):
+    with pytest.raises(client.NotFound, match="quotes"):
+        Search(name, ["body"]).run(north, "refunds")
+
+
+def test_cancelling_ends_the_wait_for_a_connection(cluster, database):
+    async def run():
+        dsn = cluster.dsn(database, "north")
+        pool = AsyncConnectionPool(dsn, min_size=1, timeout=600, open=False)
+        search = Search("notes", ["body"])
+        async with pool:
+            async with pool.connection():
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(search.run_async(pool, "refunds"), 0.2)
+            return await search.run_async(pool, "parcels")
+
+    assert [hit.key for hit in asyncio.run(run())] == ["2"]
+
+
+def test_a_private_worker_that_cannot_restart_is_a_worker_that_is_down(manifest, north, tmp_path):
+    own = shutil.copytree(manifest.parent, tmp_path / "model") / manifest.name
+    search = Search("notes", ["body"], reranker=own)
+    assert search.run(north, "refunds").status == "reranked"
+    own.write_text("{}")
+    (child,) = [each for each in psutil.Process().children() if str(own) in str(each.cmdline())]
+    child.kill()
+    wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE)
+    for _ in range(2):
+        assert search.run(north, "refunds").degraded_reason == "unavailable"

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from pgcontext_engine.definitions import Kind, Model, Registration, Retriever
-from pgcontext_engine.errors import not_found
+from pgcontext_engine.errors import DatabaseError, bad_state, not_found
 from pgcontext_engine.search.definition import Definition
 from pgcontext_engine.session import Session, fixed, only_value
 from pgcontext_engine.sources import catalog, registering
@@ -11,7 +11,11 @@ from pgcontext_engine.sources.catalog import Table
 
 from .entries import Entry
 
-TABLE_OID = "SELECT pg_catalog.to_regclass($1::pg_catalog.text)::pg_catalog.oid::pg_catalog.int8"
+# Within a transaction, a backend learns of a rename only when it takes a lock. Hence the FROM.
+TABLE_OID = """
+    SELECT pg_catalog.to_regclass($1::pg_catalog.text)::pg_catalog.oid::pg_catalog.int8
+    FROM pg_catalog.pg_am LIMIT 1"""
+MALFORMED_NAME = ("42601", "42602", "0A000")
 HAS_ANY_ROLE = """
     SELECT EXISTS (
         SELECT FROM unnest($1::text[]) role
@@ -83,11 +87,18 @@ class CallDefinitions:
 
 
 def find_table(session: Session, name: str) -> Table:
-    oid = only_value(session.resolve(fixed(TABLE_OID, "text", name)))
-    table = catalog.describe(session, oid) if oid else None
-    if table is None:
+    try:
+        oid = only_value(session.resolve(fixed(TABLE_OID, "text", name)))
+    except DatabaseError as error:
+        if error.sqlstate not in MALFORMED_NAME:
+            raise
+        oid = None
+    if oid is None:
         raise not_found(
             f"table {name} does not exist",
-            'Write its name as in SQL: with its schema, and in "quotes" if it has capitals.',
+            'Write its name as in SQL: with its schema, and in "quotes" if it has capitals or spaces.',
         )
+    table = catalog.describe(session, oid)
+    if table is None:
+        raise bad_state(f"table {name} is newer than this transaction", "Search in a new one.")
     return table

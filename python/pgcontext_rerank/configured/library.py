@@ -59,6 +59,7 @@ class Configured:
 
     def page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
         with translated():
+            session.step()  # A role that the connection cannot become is told nothing.
             listed = [
                 each
                 for each in _matching(list(self.entries.values()), query or "")
@@ -77,6 +78,7 @@ class Configured:
     def describe(self, session: ClientSession, name: str) -> str:
         entry = self.entry(name)
         with translated():
+            session.step()
             if CallDefinitions(session, entry, self._max_rows).caller_is_listed is False:
                 raise retrievers.not_allowed(name)
         summary, details = self._describe(session, entry)

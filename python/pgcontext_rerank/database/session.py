@@ -4,8 +4,6 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-import psycopg
-
 from pgcontext_engine.errors import CANCELLED
 from pgcontext_engine.session import Rows, Session, Statement, set_local
 
@@ -21,6 +19,8 @@ class ClientSession(Session):
     """It holds a connection only during a round trip, and sets the identity anew in each."""
 
     def __init__(self, send: Callable[[Batch], Outcome], identity: Identity | None = None) -> None:
+        if not isinstance(identity, Identity | None):
+            raise TypeError('identity must be an Identity, such as Identity(role="customer")')
         self._send = send
         self._becoming = set_local(identity.as_settings()) if identity else []
         self.cache: dict[object, Any] = {}
@@ -58,12 +58,12 @@ class ClientSession(Session):
         if error.sqlstate in (None, CANCELLED):
             raise error
         if len(answers) < len(self._becoming):
-            raise _cannot_become(error)
+            raise _cannot_become()
         raise from_statement(error) from error
 
 
-def _cannot_become(error: psycopg.Error) -> PermissionDenied:
+def _cannot_become() -> PermissionDenied:
     return PermissionDenied(
-        f"the connection cannot act as that role, or take those settings: SQLSTATE {error.sqlstate}",
-        "The role must exist, and be granted to the one that logs in.",
+        "the connection cannot act as that role, or take those settings",
+        "The role must exist, and be granted to the one that logs in. A setting's name has a dot.",
     )

@@ -14,12 +14,17 @@ from .session import ClientSession
 
 Result = TypeVar("Result")
 
+# A request to cancel could land on the SAVEPOINT of a quick round trip, and abort the caller's
+# transaction. So it is sent only for one that lasts.
+GRACE_SECONDS = 0.1
+
 
 class LoopSession(ClientSession):
     def __init__(self, lend: AsyncLender, identity: Identity | None) -> None:
         super().__init__(self._send_from_thread, identity)
         self._lend, self._loop = lend, asyncio.get_running_loop()
         self._is_cancelled = False
+        self._borrowing: asyncio.Task[Outcome] | None = None
         self._round_trip: asyncio.Task[Outcome] | None = None
 
     def check_for_interrupts(self) -> None:
@@ -27,18 +32,23 @@ class LoopSession(ClientSession):
             raise Cancelled("the call was cancelled")
 
     def cancel(self) -> None:
-        """Only the round trip is cancelled, and only once. psycopg needs a moment to clean up
-        after that, and a pool loses a connection if it is cancelled while it takes one back."""
+        """Only the wait for a connection or the round trip is cancelled, and only once. psycopg
+        then needs a moment, and a pool loses a connection if it is cancelled as it takes one back."""
         self._is_cancelled = True
-        if self._round_trip:
-            self._round_trip.cancel()
+        if self._borrowing:
+            self._borrowing.cancel()
+        elif self._round_trip:
+            self._loop.call_later(GRACE_SECONDS, self._round_trip.cancel)
 
     def _send_from_thread(self, batch: Batch) -> Outcome:
         self.check_for_interrupts()
         return asyncio.run_coroutine_threadsafe(self._send_in_loop(batch), self._loop).result()
 
     async def _send_in_loop(self, batch: Batch) -> Outcome:
+        self.check_for_interrupts()
+        self._borrowing = asyncio.current_task()
         async with self._lend() as lent, lent.lock:
+            self._borrowing = None
             self.check_for_interrupts()
             self._round_trip = asyncio.create_task(lent.wait(pipeline.exchange(lent, batch)))
             return await self._round_trip
@@ -47,7 +57,7 @@ class LoopSession(ClientSession):
 async def run(
     connection: object, identity: Identity | None, work: Callable[[ClientSession], Result]
 ) -> Result:
-    """Cancelling this cancels the query, and hangs up on the worker."""
+    """Cancelling this cancels the query, and hangs up on the worker, except under Django."""
     if connections.is_django(connection):  # Its connections belong to threads.
         from asgiref.sync import sync_to_async
 

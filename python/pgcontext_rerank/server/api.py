@@ -1,10 +1,14 @@
 """The HTTP API."""
 
+import json
+from decimal import Decimal
 from typing import Annotated, Any
 
+import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.security import HTTPBearer
 
+from .. import arguments
 from ..results import Excerpt, Retrieved
 from .calls import Call
 from .database import Database
@@ -20,6 +24,7 @@ from .shapes import (
 )
 
 PAGE_SIZE = 100
+EXACTLY = msgspec.json.Encoder(decimal_format="number")
 
 
 async def _call(
@@ -36,6 +41,16 @@ ThisCall = Annotated[Call, Depends(_call)]
 
 def _json(text: str) -> Response:
     return Response(text, media_type="application/json", headers={"Cache-Control": "no-store"})
+
+
+def _with_every_digit(body: Invocation, sent: bytes) -> dict[str, Any]:
+    """FastAPI reads numbers as floats, and a rounded one would match another row."""
+    options = dict(body)
+    for field in ("args", "filter"):
+        if arguments.as_json(options[field], field):
+            value = json.loads(sent, parse_float=Decimal)[field]
+            options[field] = msgspec.Raw(EXACTLY.encode(value))
+    return options
 
 
 def routes(database: Database) -> APIRouter:
@@ -67,9 +82,10 @@ def routes(database: Database) -> APIRouter:
 
     @router.post("/{name}/invoke", response_model=Retrieved)
     async def invoke_retriever(
-        call: ThisCall, name: str, body: Invocation | None = None
+        call: ThisCall, request: Request, name: str, body: Invocation | None = None
     ) -> Response:
-        return _json(await database.invoke(call, name, **dict(body or Invocation())))
+        options = _with_every_digit(body or Invocation(), await request.body())
+        return _json(await database.invoke(call, name, **options))
 
     @router.post("/{name}/text", response_model=Excerpt)
     async def fetch_text(call: ThisCall, name: str, body: Reading) -> Response:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import psycopg
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 from mcp.server.auth.routes import build_resource_metadata_url, create_protected_resource_routes
 from mcp.server.auth.settings import AuthSettings
@@ -27,7 +28,12 @@ from .keys import BadKeys
 from .shapes import name_the_fields
 from .tokens import Verifier
 
-LOCAL_ORIGINS = ["http://127.0.0.1:*", "http://localhost:*", "http://[::1]:*"]
+LOCAL_ORIGINS = [
+    f"{scheme}://{host}{port}"
+    for scheme in ("http", "https")
+    for host in ("127.0.0.1", "localhost", "[::1]")
+    for port in ("", ":*")
+]
 CONSOLE = {
     f"/{each.name}".removesuffix("index.html"): each
     for each in files(__package__).joinpath("console").iterdir()
@@ -92,6 +98,14 @@ def build(
         journal=journal,
         open_paths={*CONSOLE, "/openapi.json", "/healthz", "/readyz"},
     )
+    if origins:  # A browser asks first, and without the token.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["WWW-Authenticate", "X-Trace-Id", "Retry-After"],
+        )
     return app
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -91,8 +92,8 @@ def serve_http(
         logs.log("stopped")
 
     public_url = site.public_url or url
-    if verifier.issuer:  # That is what an MCP host asks the issuer for.
-        verifier = replace(verifier, audiences=[*verifier.audiences, public_url + MCP_PATH])
+    if verifier.issuer:
+        verifier = replace(verifier, resource=public_url + MCP_PATH)
     database = Database(pool, library, timeout)
     config = uvicorn.Config(
         app.build(database, verifier, journal, running, public_url, site.origins),
@@ -115,6 +116,12 @@ def serve_stdio(dsn: str, library: Library, timeout: str | None, role: str | Non
         async with _running(pool):
             await server.run_stdio_async()
 
+    def end(number: int, _: object) -> None:
+        processes.shared.stop()  # An exception would wait for the thread that reads our input.
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    signal.signal(signal.SIGTERM, end)
     asyncio.run(run())
 
 

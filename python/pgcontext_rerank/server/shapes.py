@@ -13,7 +13,7 @@ FILTER = """\
 Which rows to search, by the filter_keys that describe_retriever gives. It has `must`, `should` (at \
 least one) or `must_not`, each a list of conditions or of further filters. A condition has a `key` \
 and one test: {"key": "lang", "match": "en"}, "match": {"any": [...]}, "range": {"gte": 1, "lt": 9}, \
-or "is_null": true. Leave it out to search all rows."""
+or "is_null": true. Quote a number of more than 15 digits. Leave it out to search all rows."""
 
 
 def _no_boolean(value: object) -> object:

@@ -44,6 +44,8 @@ class Verifier:
     audiences: Sequence[str]
     issuer: str | None
     role_claim: str
+    #: The URL of /mcp, which is the audience that an MCP host asks the issuer for.
+    resource: str | None = None
 
     async def identify(self, token: str) -> Bearer:
         try:
@@ -63,9 +65,14 @@ class Verifier:
         except (jwt.PyJWTError, InvalidArgument, ValueError, RecursionError):
             raise Failure(401, "the token is not valid") from None
         # An issuer's keys sign for all of its applications. A secret is ours alone.
-        if self.keys and not self.audiences and any(claims.get(each) for each in ADDRESSING):
+        if self.keys and not self.audiences and self._is_for_another(claims):
             raise _for_another()
         return Bearer(self._roles(claims), claims)
+
+    def _is_for_another(self, claims: dict[str, Any]) -> bool:
+        named = claims["aud"] if isinstance(claims.get("aud"), list) else [claims.get("aud")]
+        is_ours = self.resource is not None and self.resource in named
+        return not is_ours and any(claims.get(each) for each in ADDRESSING)
 
     async def _verify(self, token: str) -> dict[str, Any]:
         if self.keys is None:
@@ -86,7 +93,7 @@ class Verifier:
             token,
             key,
             [algorithm],
-            audience=self.audiences or None,
+            audience=[*self.audiences, *filter(None, [self.resource])] or None,
             issuer=[bare, f"{bare}/"] if bare else None,
             leeway=LEEWAY_SECONDS,
             # The issuer's clock may run ahead, and PostgREST takes a number as the subject.
