@@ -1,7 +1,8 @@
 """A BEIR folder with a fixed first stage, such as SciFact."""
 
 import json
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,10 @@ folder_argument = click.argument(
 WORKLOADS = {"First 350 characters": 350, "Whole abstracts": None}
 
 
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+", text.lower()))
+
+
 class Data:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -31,12 +36,25 @@ class Data:
         return "\n".join(self.corpus[key])
 
     def first_stage(self, depth: int) -> dict[str, list[str]]:
-        """Each query's best keys in the folder's bm25.top100.trec."""
+        """Each query's best keys in the folder's bm25.top100.trec, or else by shared rare words."""
+        if not (self.folder / "bm25.top100.trec").exists():
+            return self._by_shared_words(depth)
         run = defaultdict(list)
         for line in (self.folder / "bm25.top100.trec").read_text().splitlines():
             query, _, key, rank, *_ = line.split()
             run[query].append((int(rank), key))
         return {query: [key for _, key in sorted(found)[:depth]] for query, found in run.items()}
+
+    def _by_shared_words(self, depth: int) -> dict[str, list[str]]:
+        words = {key: _words(self.text(key)) for key in self.corpus}
+        counts = Counter(word for each in words.values() for word in each)
+
+        def best(query: set[str]) -> list[str]:
+            return sorted(
+                words, key=lambda key: -sum(1 / counts[each] for each in sorted(query & words[key]))
+            )
+
+        return {query.id: best(_words(query.text))[:depth] for query in self.queries}
 
     def workload(
         self, chars: int | None, count: int

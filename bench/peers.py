@@ -1,6 +1,7 @@
 """Other ways to run the same model. Each answers envelopes on standard input with logits.
 
 Usage: python -m bench.peers ENGINE [GRAPH BATCH_SIZE THREADS_PER_RUN], or just `export`.
+For sentence-transformers, GRAPH may name another model.
 """
 
 import json
@@ -52,10 +53,10 @@ def export() -> None:
         quantize_dynamic(source, target, per_channel=True, extra_options=options)
 
 
-def sentence_transformers() -> Scorer:
+def sentence_transformers(name: str) -> Scorer:
     from sentence_transformers import CrossEncoder
 
-    model = CrossEncoder(MODEL)
+    model = CrossEncoder(name, max_length=512)
     return lambda query, texts: model.predict([(query, text) for text in texts]).tolist()
 
 
@@ -125,7 +126,7 @@ def main(engine: str, graph: str = "", batch_size: str = "1", threads: str = "1"
     if engine == "export":
         return export()
     if engine == "sentence-transformers":
-        score = sentence_transformers()
+        score = sentence_transformers(graph or MODEL)
     else:
         run = {"onnxruntime": onnx_runtime, "openvino": openvino}[engine](graph, int(threads))
         score = length_sorted(run, int(batch_size), int(threads))

@@ -16,13 +16,14 @@ from .data import WORKLOADS, Data, folder_argument
 @folder_argument
 @click.option("--queries", "count", default=100)
 @click.option("--model", default=models.MINILM)
-def main(folder: Path, count: int, model: str) -> None:
+@click.option("--whole", is_flag=True, help="Leave out the workload of short texts.")
+def main(folder: Path, count: int, model: str, whole: bool) -> None:
     data = Data(folder)
     with (
         engines.worker(models.imported(model)) as default,
         engines.worker(models.imported(model, "--precision", "float32")) as exact,
     ):
-        for workload, chars in WORKLOADS.items():
+        for workload, chars in list(WORKLOADS.items())[whole:]:
             rows = []
             for query, keys, texts in data.workload(chars, count):
                 both = default.score(query.text, texts), exact.score(query.text, texts)

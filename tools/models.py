@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import json
+import os
 import struct
 import subprocess
 import sys
@@ -18,13 +19,15 @@ from .cluster import GROUP, ROOT
 
 MINILM = "cross-encoder/ms-marco-MiniLM-L6-v2"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-WORKER = [sys.executable, "-m", "pgcontext_worker"]
+# as-x86.sh names an emulated Python.
+EMULATED = os.environ.get("WORKER_PYTHON", "").split()
+WORKER = [*(EMULATED or [sys.executable]), "-m", "pgcontext_worker"]
 
 
 def imported(model: str = MINILM, *options: str) -> Path:
     """A real model's manifest. It is imported again whenever the importing code changes."""
     package = ROOT / "worker/pgcontext_worker"
-    recipe = hashlib.sha256(repr((model, options)).encode())
+    recipe = hashlib.sha256(repr((model, options, EMULATED)).encode())
     for path in sorted([*package.glob("importing/*.*"), package / "encoder.py"]):
         recipe.update(path.read_bytes())
     folder = ROOT / ".cache/models" / recipe.hexdigest()[:16]

@@ -22,7 +22,15 @@ def connect(folder, provider, *options):
 @pytest.mark.parametrize(
     ("arguments", "external"),
     [
-        *(([provider], provider in ("cohere", "voyage", "jina")) for provider in PATHS),
+        *(
+            ([provider], provider in ("cohere", "voyage", "jina"))
+            for provider in PATHS
+            if provider != "generic"
+        ),
+        (["generic", "--base-url=http://127.0.0.1:1"], True),
+        (["generic", "--base-url=http://127.0.0.1:1", "--internal"], False),
+        (["ollama", "--model", "glm-4.6:Cloud "], True),
+        (["ollama", "--external"], True),
         (["cohere", "--base-url=http://127.0.0.1:1"], True),
         (["tei", FAR], True),
         (["tei", FAR, "--internal"], False),
@@ -60,7 +68,11 @@ def test_which_models_are_external(tmp_path, arguments, external):
         (["tei", "--base-url=localhost:8080"], "http"),
         (["tei", "--base-url=http://127.0.0.1:99999"], "PORT"),
         (["cohere", "--instruction", "x"], "ignore"),
-        (["voyage", "--instruction", "x"], "ignore"),
+        (["voyage", "--model", "rerank-2", "--instruction", "x"], "ignore"),
+        (["generic"], "--base-url"),
+        (["generic", FAR, "--path", "rerank"], "path"),
+        (["tei", "--path", "/rerank"], "generic"),
+        (["tei", "--internal", "--external"], "not both"),
         (["tei", "--max-tokens", "512"], "max_tokens"),
         (["ollama", "--max-tokens", "512"], "no room"),
         (["vllm", "--instruction", "x" * 400], "no room"),

@@ -7,7 +7,7 @@ import pytest
 
 from support.providers import DROP, KEY, STALL, provider_server
 from support.sql import SENTINEL
-from support.worker import envelope, line, scores, scoring, wait_until
+from support.worker import Client, envelope, line, scores, scoring, wait_until
 
 TEXTS = [f"{SENTINEL} {n}" for n in range(3)]
 
@@ -162,3 +162,21 @@ def test_a_missing_authority_file_stops_the_start(remote, monkeypatch, tmp_path)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent"))
     _, scorer = remote()
     assert "SSL_CERT_FILE" in scorer.stop() and scorer.process.returncode == 78
+
+
+@pytest.mark.parametrize("ending", ["it expires", "its caller leaves"])
+def test_a_stall_opens_the_breaker_though_callers_give_up_first(connected, serve, ending):
+    with provider_server("cohere") as server:
+        server.always = STALL
+        served = serve(connected("cohere", server.url))
+        assert Client(served.address).ask(ttl=0.2)["error"] == "expired"
+        callers = [Client(served.address) for _ in range(3)]
+        for each in callers:
+            each.send(ttl=5 if ending == "it expires" else 60)
+        assert not served.events("breaker_opened")
+        if ending == "its caller leaves":
+            time.sleep(5)  # The database's usual timeout.
+            for each in callers:
+                each.close()
+        wait_until(lambda: served.events("breaker_opened"))
+        assert Client(served.address).ask()["error"] == "circuit_open"

@@ -64,13 +64,14 @@ def test_the_manifest_alone_says_what_scores_are(remote):
     ("provider", "where"),
     [
         ("vllm", lambda body: body["instruction"]),
+        ("generic", lambda body: body["instruction"]),
         ("voyage", lambda body: body["query"]),
         ("ollama", lambda body: body["messages"][0]["content"]),
     ],
 )
 def test_an_instruction_goes_where_the_provider_takes_it(remote, provider, where):
     server, scorer = remote(
-        provider, model="rerank-2.5", options=["--instruction", "Prefer recipes."]
+        provider, model="rerank-3", options=["--instruction", "Prefer recipes."]
     )
     scorer.score(QUERY, ["text"])
     assert "Prefer recipes." in where(server.requests[0].body)
@@ -134,3 +135,57 @@ def test_the_official_client_sends_and_reads_the_same(remote, provider, official
         theirs.path,
         theirs.headers["Authorization"],
     )
+
+
+@pytest.mark.parametrize(
+    ("provider", "model"), [("llamacpp", "context"), ("llamacpp", "causal"), ("vllm", "old-build")]
+)
+def test_each_complaint_about_length_leads_to_a_shorter_text(remote, provider, model):
+    _, scorer = remote(provider, model=model)
+    assert scorer.score(QUERY, ["answer " + "1" * 9000, "x"]) == pytest.approx(
+        [0.9, relevance("x")]
+    )
+
+
+def test_vllm_gives_the_same_whatever_a_models_activation(remote):
+    _, scorer = remote("vllm", model="qwen")
+    assert scorer.score(QUERY, ["answer"]) == pytest.approx([0.9])
+
+
+def test_jinas_scores_below_zero_keep_their_order(remote):
+    _, scorer = remote("jina", model="jina-reranker-v3.5")
+    best, second, third = scorer.score(QUERY, ["answer", "short", "somewhat longer"])
+    assert best == pytest.approx(0.7) and 0.01 > second > third > 0
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "sent"),
+    [
+        ("qwen3:8b", [], "qwen3:8b:local"),
+        ("qwen3:8b:Local", [], "qwen3:8b:Local"),
+        ("alias", ["--external"], "alias"),
+        ("glm-4.6:Cloud", [], "glm-4.6:Cloud"),
+    ],
+)
+def test_ollama_may_relay_only_for_an_external_model(remote, model, options, sent):
+    server, scorer = remote("ollama", model=model, options=options)
+    assert scorer.score(QUERY, ["answer"]) == [0.9] and server.requests[0].body["model"] == sent
+
+
+def test_an_alias_of_a_model_elsewhere_is_refused(remote):
+    _, scorer = remote("ollama", model="alias")
+    assert scorer.ask()["error"] == "unavailable"
+
+
+def test_a_generic_endpoint_has_its_own_path_and_layout(remote):
+    server, scorer = remote("generic", options=["--path", "/v3/ranking:rank"])
+    for key in ("score", "relevance_score"):
+        entries = [{"index": 1, key: 0.75}, {"index": 0, key: 0.25}]
+        for body in (entries, {"results": entries}, {"data": entries}):
+            server.script.append((200, body))
+            assert scorer.score(QUERY, ["a", "b"]) == [0.25, 0.75]
+    assert server.requests[0].path == "/v3/ranking:rank"
+    assert server.requests[0].body == {"model": "m", "query": QUERY, "documents": ["a", "b"]}
+    for body in ({"scores": [0.1, 0.2]}, [], [0.1, 0.2], "5"):
+        server.script.append((200, body))
+        assert "error" in scorer.ask(["a", "b"])

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from port_for import get_port
 
-from pgcontext_worker.importing.checkpoint import locate
+from pgcontext_worker.importing.files import locate
 from support.providers import KEY
 from support.texts import FILLER, PARITY_PAIRS, REFERENCE_LOGITS, logit
 from support.worker import scoring, wait_until

@@ -2,7 +2,7 @@
 
 import json
 
-from pgcontext_worker.importing import checkpoint
+from pgcontext_worker.importing.files import locate
 from tools import models
 
 from .texts import FILLER
@@ -22,7 +22,7 @@ REFERENCE_VECTORS = {
 
 
 def model_folder(folder, pooling="mean_tokens", prompts=None, max_tokens=256):
-    published = checkpoint.locate(models.EMBEDDER, weights=True)
+    published = locate(models.EMBEDDER, weights=True)
     files = {
         "1_Pooling/config.json": {
             "word_embedding_dimension": 384,

@@ -26,6 +26,7 @@ PATHS = {
     "llamacpp": "/v1/rerank",
     "infinity": "/rerank",
     "ollama": "/api/chat",
+    "generic": "/rerank",
 }
 EMBEDDINGS_PATH = "/v1/embeddings"
 FIELDS = {  # Required, then optional.
@@ -40,8 +41,15 @@ FIELDS = {  # Required, then optional.
     "llamacpp": ("query documents", "model top_n"),
     "infinity": ("query documents", "model top_n raw_scores return_documents"),
     "ollama": ("model messages", "format options stream think shift truncate"),
+    "generic": ("query documents", "model instruction"),
 }
 MAX_DOCUMENTS = {"cohere": 10000, "voyage": 1000, "tei": 32, "infinity": 2048}
+#: llama.cpp's complaints about a long input, by the model that stands for each.
+TOO_LONG = {
+    "m": (500, "input (600 tokens) is too large to process. increase the physical batch size"),
+    "context": (400, "input (600 tokens) is larger than the max context size (512 tokens)"),
+    "causal": (400, "request (600 tokens) exceeds the available context size (512 tokens)"),
+}
 
 
 class Refused(Exception):
@@ -64,6 +72,8 @@ def tokens(text):
 
 
 def judge(body):
+    """The model `alias` is one that has been made to point at another host."""
+    require(body["model"].lower() != "alias:local", 404)
     require(body.get("stream") is False and body.get("think") is False, 400)
     require(body["format"]["required"] == ["score"], 400)
     prompt = "".join(message["content"] for message in body["messages"])
@@ -94,15 +104,21 @@ def rerank(provider, body, size):
         require(sum(min(tokens(query), 8000) + tokens(text) for text in texts) <= 600_000, 400)
     elif provider == "vllm":
         caps = (body.get(f"max_tokens_per_{side}") or math.inf for side in ("query", "doc"))
-        require(sum(map(min, (tokens(query), longest), caps)) + 3 <= 512, 400)
+        caps = (math.inf, math.inf) if body.get("model") == "old-build" else caps
+        size = sum(map(min, (tokens(query), longest), caps)) + 3
+        require(size <= 512, 400, "This model's maximum context length is 512 tokens")
     elif provider == "llamacpp":
-        require(tokens(query) + longest + 3 <= 512, 500, "input is too large to process")
+        require(tokens(query) + longest + 3 <= 512, *TOO_LONG.get(body["model"], TOO_LONG["m"]))
 
     results = []
     for index, text in sorted(enumerate(texts), key=lambda pair: -relevance(pair[1])):
         score = relevance(text)
-        if provider == "llamacpp":
+        # On vLLM, MiniLM's configured activation is the identity, and Qwen's is the sigmoid.
+        is_raw = body.get("use_activation") is False or body.get("model") != "qwen"
+        if provider == "llamacpp" or (provider == "vllm" and is_raw):
             score = math.log(score / (1 - score))
+        elif body.get("model", "").startswith("jina-reranker-v3"):
+            score -= 0.2
         echo = {"document": {"text": text}} if provider == "vllm" else {}
         results.append(
             {"index": index, "score" if provider == "tei" else "relevance_score": score} | echo

@@ -2,7 +2,7 @@ import json
 import math
 import os
 import shutil
-from pathlib import Path
+import subprocess
 
 import numpy as np
 import psutil
@@ -11,12 +11,13 @@ import safetensors.numpy
 
 from pgcontext_worker.cpus import usable_cpus
 from pgcontext_worker.encoder import Encoder, Vocabulary
-from pgcontext_worker.importing import checkpoint, quantizing
+from pgcontext_worker.importing import fast_path, pipelines, quantizing
+from pgcontext_worker.importing.files import locate
 from pgcontext_worker.importing.graph import Graph
 from pgcontext_worker.importing.nodes import Nodes
 from pgcontext_worker.importing.products import Int8Products
 from support.texts import FILLER, PARITY_PAIRS, REFERENCE_LOGITS, logit
-from support.worker import envelope, line, run_worker, scores, scoring, wait_until
+from support.worker import envelope, line, peak_megabytes, run_worker, scores, scoring, wait_until
 from tools import models
 
 TINY = "cross-encoder/ms-marco-TinyBERT-L2-v2"
@@ -76,6 +77,12 @@ def test_korean_and_german():
             best(multilingual.score("Wie lange dauert die Rückerstattung?", [*german[:2], buried]))
             == 2
         )
+
+
+def test_ornate_letters_score_as_plain_ones(scorer):
+    plain = "The finance office certifies EX204"
+    ornate = "The \ufb01nance o\ufb03ce certi\ufb01es \uff25\uff38\uff12\uff10\uff14"
+    assert scorer.score(ornate, [ornate, plain]) == scorer.score(plain, [plain]) * 2
 
 
 def test_a_score_does_not_depend_on_its_neighbours(scorer):
@@ -144,8 +151,7 @@ def test_memory_does_not_grow_with_the_candidates():
         resident = []
         for count in (40, 400):
             tiny.score("weather", [f"{n} {FILLER[:2200]}" for n in range(count)])
-            status = Path(f"/proc/{tiny.process.pid}/status").read_text()
-            resident.append(int(status.split("VmHWM:")[1].split()[0]))
+            resident.append(peak_megabytes(tiny.process))
     assert resident[1] < 1.15 * resident[0]
 
 
@@ -207,10 +213,12 @@ def test_a_processor_that_scores_differently_is_refused(minilm, tmp_path):
 
 def test_unsigned_weights_give_the_same_logits():
     # They are the fallback for x86 processors that saturate, where signed ones would not agree.
-    folder = checkpoint.locate(TINY, weights=True)
-    model = checkpoint.Checkpoint(folder)
-    vocabulary = Vocabulary((folder / "tokenizer.json").read_bytes(), model.embeddings(np.float32))
-    products = Int8Products(Nodes(), quantizing.calibrate(model, vocabulary), signed=False)
+    folder = locate(TINY, weights=True)
+    model = pipelines.describe(folder).network()
+    tables = fast_path.tables(model, np.float32)
+    vocabulary = Vocabulary((folder / "tokenizer.json").read_bytes(), tables, 512)
+    calibration = quantizing.calibrate(model, vocabulary, embeds=False)
+    products = Int8Products(Nodes(), calibration, signed=False)
     encoder = Encoder(Graph(model, products).serialize([]), vocabulary, 0)
     found = [encoder.logit(vocabulary.tokens(query), text) for query, text in PARITY_PAIRS]
     assert found == pytest.approx(REFERENCE_LOGITS[TINY], abs=0.3)
@@ -219,12 +227,12 @@ def test_unsigned_weights_give_the_same_logits():
 @pytest.fixture
 def source(tmp_path):
     """A copy of a small model's folder, to spoil."""
-    return shutil.copytree(checkpoint.locate(TINY, weights=True), tmp_path / "source")
+    return shutil.copytree(locate(TINY, weights=True), tmp_path / "source")
 
 
-def rewrite(source, change):
+def rewrite(source, spoil):
     weights = safetensors.numpy.load_file(source / "model.safetensors")
-    change(weights)
+    spoil(weights)
     safetensors.numpy.save_file(weights, source / "model.safetensors")
 
 
@@ -246,7 +254,26 @@ def test_a_model_that_quantizes_badly_is_never_handed_over_in_int8(source, tmp_p
     )
 
 
+def test_the_next_import_removes_what_a_killed_one_left(source, tmp_path):
+    command = [*models.WORKER, "import", source, "--out", tmp_path / "out"]
+    with subprocess.Popen(command) as killed:
+        wait_until(lambda: list(tmp_path.glob("out/.import-*")))
+        killed.kill()
+    assert list(tmp_path.glob("out/.import-*"))
+    subprocess.run(command, check=True)
+    assert not list(tmp_path.glob("out/.import-*"))
+
+
+def change(source, name="config.json", **settings):
+    (source / name).write_text(json.dumps(json.loads((source / name).read_text()) | settings))
+
+
 SPOILED = {
+    "own_code": (lambda source: change(source, auto_map={"AutoModel": "own.Model"}), "auto_map"),
+    "language_model": (
+        lambda source: change(source, architectures=["Qwen3ForCausalLM"], model_type="qwen3"),
+        "no reranking template",
+    ),
     "pickled": (
         lambda source: (source / "model.safetensors").rename(source / "pytorch_model.bin"),
         "safetensors",
@@ -277,14 +304,21 @@ def test_a_spoiled_model_is_refused_with_its_cause(source, tmp_path, kind):
     assert b"Traceback" not in done.stderr
 
 
-def test_another_architecture_without_the_extra_says_what_to_install(source, tmp_path):
-    (source / "config.json").write_text(
-        json.dumps({"architectures": ["ElectraForSequenceClassification"]})
-    )
+@pytest.mark.parametrize(
+    ("name", "settings", "cause"),
+    [
+        ("config.json", {"model_type": "deberta-v2"}, "deberta-v2"),
+        ("config.json", {"is_decoder": True}, "is_decoder"),
+        ("tokenizer_config.json", {"chat_template": "{{ messages }}"}, "chat template"),
+        ("tokenizer_config.json", {"do_lower_case": False}, "do_lower_case"),
+    ],
+)
+def test_what_only_the_library_runs_says_why(source, tmp_path, name, settings, cause):
+    change(source, name, **settings)
     (tmp_path / "sitecustomize.py").write_text(
         "import sys; sys.modules['sentence_transformers'] = None"
     )
     done = run_worker(
         "import", source, "--out", tmp_path / "out", env=os.environ | {"PYTHONPATH": str(tmp_path)}
     )
-    assert done.returncode == 78 and b"[torch]" in done.stderr
+    assert done.returncode == 78 and b"[torch]" in done.stderr and cause in done.stderr.decode()

@@ -2,6 +2,7 @@ import grp
 import signal
 import socket
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,13 +12,15 @@ import psutil
 import pytest
 
 from pgcontext_worker.manifest import schema
-from pgcontext_worker.service import MAX_CONNECTIONS
+from pgcontext_worker.service import DRAIN_GRACE_SECONDS, MAX_CONNECTIONS
 from support.sql import SENTINEL
-from support.worker import Client, envelope, line, run_worker, scores, wait_until
+from support.worker import Client, envelope, line, peak_megabytes, run_worker, scores, wait_until
 from tools.cluster import GROUP
 
 # Enough distinct text to keep the real model busy for a while.
 HEAVY = [f"{n} " + "Parcels are sorted by hand and by machine. " * 45 for n in range(512)]
+# This waits in the same queue as that, and is soon scored.
+LARGE = [f"{n}" + " " * 2500 for n in range(110)]
 
 
 def test_greeting_and_socket_mode(serve, manifest):
@@ -112,15 +115,15 @@ def busy(serve, minilm):
     served = serve(minilm, "--queue-size", 2, "--metrics", "tcp:127.0.0.1:0")
     served.metrics = Metrics(served)
     served.occupant = Client(served.address).send(HEAVY, ttl=600)
-    served.occupant.send(ttl=600)
+    served.occupant.send(LARGE, ttl=600)
     wait_until(lambda: served.metrics["queued_requests"] == 1)
     return served
 
 
 def test_queue_is_bounded_and_a_vanished_client_frees_it(busy):
-    queued = Client(busy.address).send()
+    queued = Client(busy.address).send(LARGE)
     wait_until(lambda: busy.metrics["queued_requests"] == 2)
-    assert Client(busy.address).ask()["error"] == "unavailable"
+    assert Client(busy.address).ask(LARGE)["error"] == "unavailable"
     busy.occupant.close()
     assert scores(queued.receive())
     wait_until(lambda: len(busy.events("request")) == 4)  # The answer goes out before its log line.
@@ -138,7 +141,36 @@ def test_queue_is_bounded_and_a_vanished_client_frees_it(busy):
 
 
 def test_a_request_expires_in_the_queue(busy):
-    assert Client(busy.address).ask(ttl=0.3)["error"] == "expired"
+    assert Client(busy.address).ask(LARGE, ttl=0.5)["error"] == "expired"
+
+
+def test_a_small_request_is_served_beside_a_large_one(busy):
+    client = Client(busy.address)
+    for _ in range(17):
+        assert scores(client.ask(ttl=5))
+    assert {each["candidates"] for each in busy.events("request")} == {1}
+
+
+def test_a_large_request_is_served_beside_endless_small_ones(serve, minilm):
+    served = serve(minilm)
+    large, small = Client(served.address), Client(served.address)
+    small.send(HEAVY[:4]).send(HEAVY[:4])
+    large.send([*HEAVY[:4], *LARGE[:20]])
+    while not any(each["candidates"] > 4 for each in served.events("request")):
+        assert scores(small.send(HEAVY[:4]).receive())
+    assert len(scores(large.receive())) == 24
+
+
+def test_memory_is_bounded_however_many_large_requests_come(serve, minilm):
+    served = serve(minilm)
+    clients = [Client(served.address) for _ in range(100)]
+    texts = [f"{n} " + "Parcels are sorted by hand. " * 280 for n in range(512)]
+    request = line(envelope(texts, ttl=600, **clients[0].identity))
+    before = peak_megabytes(served.process)
+    with ThreadPoolExecutor(100) as pool:
+        list(pool.map(lambda each: each.socket.sendall(request), clients))
+    wait_until(lambda: len(served.events("request")) >= 90)
+    assert len(request) > 4e6 and peak_megabytes(served.process) - before < 250
 
 
 def test_earliest_deadline_goes_first(serve, minilm):
@@ -167,6 +199,15 @@ def test_sigterm_drains(serve, minilm):
     assert len(scores(working.receive())) == 20
     assert served.process.wait(30) == 0
     assert not Path(served.address.removeprefix("unix:")).exists()
+
+
+def test_sigterm_does_not_wait_for_the_work_of_clients_that_left(busy):
+    busy.process.terminate()
+    wait_until(lambda: busy.events("draining"))
+    time.sleep(2 * DRAIN_GRACE_SECONDS)
+    busy.occupant.close()
+    assert busy.process.wait(60) == 0
+    assert [each["outcome"] for each in busy.events("request")] == ["cancelled"] * 2
 
 
 def test_a_second_signal_ends_the_drain(busy):

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
+from support import families
 from support.embedders import REFERENCE_VECTORS, TEXTS, VARIANTS, model_folder
 from support.texts import FILLER, PARITY_PAIRS, REFERENCE_LOGITS, logit
 from support.worker import run_worker, scoring
-from tools import models
+from tools import models, random_models
 
 library = pytest.importorskip("sentence_transformers", reason="run `make test-torch`")
 transformers = pytest.importorskip("transformers")
@@ -17,7 +18,7 @@ TINY = "cross-encoder/ms-marco-TinyBERT-L2-v2"
 
 def predict(model, pairs, **options):
     return (
-        library.CrossEncoder(str(model))
+        library.CrossEncoder(str(model), max_length=512)
         .predict(pairs, activation_fn=lambda logits: logits, **options)
         .tolist()
     )
@@ -28,9 +29,10 @@ def test_the_reference_logits_are_the_librarys(model):
     assert predict(model, PARITY_PAIRS) == pytest.approx(REFERENCE_LOGITS[model], abs=0.0005)
 
 
-def test_real_model_with_an_instruction_and_a_long_text():
+@pytest.mark.parametrize("options", [("--device", "cpu"), ("--precision", "float32")])
+def test_real_model_with_an_instruction_and_a_long_text(options):
     instruction = "Find the answer: "
-    with scoring(models.imported(TINY, "--instruction", instruction)) as scorer:
+    with scoring(models.imported(TINY, "--instruction", instruction, *options)) as scorer:
         query, answer = PARITY_PAIRS[0]
         alone, buried, filler, blank = scorer.score(
             query, [answer, f"{FILLER} {answer}", FILLER, " "]
@@ -43,12 +45,49 @@ def test_real_model_with_an_instruction_and_a_long_text():
         assert scorer.stop() == ""
 
 
-def save_electra(folder, kind):
-    config = transformers.ElectraConfig(
-        hidden_size=32,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        intermediate_size=32,
+@pytest.mark.parametrize("kind", families.MAKERS)
+def test_the_families_reference_logits_are_the_librarys(kind, tmp_path):
+    found = predict(families.MAKERS[kind](tmp_path), PARITY_PAIRS)
+    assert found == pytest.approx(families.REFERENCE_LOGITS[kind], abs=0.0002)
+
+
+@pytest.mark.parametrize("family", random_models.PUBLISHED)
+def test_each_family_at_its_real_size_with_trained_weights(family, tmp_path):
+    source = random_models.PUBLISHED[family]
+    if family == "modernbert":  # What is published is an encoder, so it gets a random head.
+        source = random_models.classifier(tmp_path / "source", family, trained_encoder=True)
+    pairs = [*PARITY_PAIRS, (" spaces around ", "\n and here  ")]
+    done = run_worker("import", source, "--out", tmp_path / "out", "--precision", "float32")
+    assert done.returncode == 0, done.stderr
+    manifest = models.variant(tmp_path / "out/manifest.json", tmp_path / "cutting", max_windows=0)
+    with scoring(manifest) as scorer:
+        found = [logit(scorer.score(query, [text])[0]) for query, text in pairs]
+    assert found == pytest.approx(predict(source, pairs), abs=0.001)
+
+
+def test_a_default_prompt_counts_through_the_library_too(tmp_path):
+    source = families.MAKERS["default prompt"](tmp_path / "source")
+    assert run_worker("import", source, "--out", tmp_path, "--device", "cpu").returncode == 0
+    with scoring(tmp_path / "manifest.json") as scorer:
+        found = [logit(scorer.score(query, [text])[0]) for query, text in PARITY_PAIRS[:3]]
+    assert found == pytest.approx(families.REFERENCE_LOGITS["default prompt"][:3], abs=0.001)
+
+
+def test_a_plain_chat_template_is_refused(tmp_path):
+    source = families.MAKERS["roberta"](tmp_path / "source")
+    (source / "chat_template.jinja").write_text(
+        "{% for each in messages if each.role == 'user' %}{{ each.content }}{% endfor %}"
+    )
+    done = run_worker("import", source, "--out", tmp_path / "out")
+    assert done.returncode == 78 and b"chat template takes no query" in done.stderr
+
+
+def save_other(folder, kind):
+    config = transformers.DistilBertConfig(
+        dim=32,
+        n_layers=1,
+        n_heads=2,
+        hidden_dim=32,
         num_labels=1,
         initializer_range=0.5,
     )
@@ -58,7 +97,7 @@ def save_electra(folder, kind):
 
 
 def test_another_architecture_runs_from_verified_files_only(tmp_path):
-    source = save_electra(tmp_path / "source", transformers.ElectraForSequenceClassification)
+    source = save_other(tmp_path / "source", transformers.DistilBertForSequenceClassification)
     assert run_worker("import", source, "--out", tmp_path / "out").returncode == 0
     manifest, copy = tmp_path / "out/manifest.json", tmp_path / "out/sentence-transformers"
     (copy / "modules.json").write_text("not listed, so not read")
@@ -78,7 +117,7 @@ def test_another_architecture_runs_from_verified_files_only(tmp_path):
 def test_a_model_without_a_scoring_head_is_refused(tmp_path):
     done = run_worker(
         "import",
-        save_electra(tmp_path / "source", transformers.ElectraModel),
+        save_other(tmp_path / "source", transformers.DistilBertModel),
         "--out",
         tmp_path / "out",
     )
@@ -86,7 +125,7 @@ def test_a_model_without_a_scoring_head_is_refused(tmp_path):
 
 
 def test_a_models_own_code_never_runs(tmp_path):
-    source = save_electra(tmp_path / "source", transformers.ElectraForSequenceClassification)
+    source = save_other(tmp_path / "source", transformers.DistilBertForSequenceClassification)
     (source / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     classes = {"AutoConfig": "own.Config", "AutoModelForSequenceClassification": "own.Model"}
     (source / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
@@ -114,3 +153,25 @@ def test_an_embedding_model_that_only_the_library_runs(tmp_path):
         for purpose in ("query", "document"):
             cosines = (encode(source, purpose) * worker.embed(TEXTS, purpose)).sum(axis=1)
             assert cosines.min() > 0.9999
+
+
+def test_an_embedding_model_with_a_dense_module_takes_the_fast_path(tmp_path):
+    model = library.SentenceTransformer(models.EMBEDDER)
+    modules = [model[0], model[1], library.models.Dense(384, 48), model[2]]
+    library.SentenceTransformer(modules=modules).save(str(source := tmp_path / "source"))
+    assert run_worker("import", source, "--out", tmp_path, "--precision", "float32").returncode == 0
+    assert json.loads((tmp_path / "manifest.json").read_text())["adapter"] == "onnx_embedder_v1"
+    with scoring(tmp_path / "manifest.json") as worker:
+        assert (encode(source, "query") * worker.embed(TEXTS)).sum(axis=1).min() > 0.9999
+
+
+def test_a_modular_reranker_as_the_library_saves_it(tmp_path):
+    made = families.MAKERS["default prompt"](tmp_path / "made")
+    library.CrossEncoder(str(made)).save(str(source := tmp_path / "source"))
+    assert run_worker("import", source, "--out", tmp_path, "--precision", "float32").returncode == 0
+    assert (
+        json.loads((tmp_path / "manifest.json").read_text())["adapter"] == "onnx_cross_encoder_v1"
+    )
+    with scoring(tmp_path / "manifest.json") as scorer:
+        found = [logit(scorer.score(query, [text])[0]) for query, text in PARITY_PAIRS[:3]]
+    assert found == pytest.approx(predict(source, PARITY_PAIRS[:3]), abs=0.001)

@@ -65,7 +65,7 @@ def score(path: Path) -> None:
 @click.option("--tls-key", type=FILE, help="Its key, unless the certificate's file holds it.")
 @click.option("--tls-client-ca", type=FILE, help="The authority that signs clients' certificates.")
 @click.option(
-    "--queue-size", type=click.IntRange(0), default=64, help="Waiting requests per model."
+    "--queue-size", type=click.IntRange(0), default=64, help="Waiting requests in each queue."
 )
 @click.option(
     "--metrics", "metrics_address", help="Serve Prometheus metrics at tcp:HOST:PORT.", **ADDRESS
@@ -95,7 +95,7 @@ def serve(
     if metrics_address and metrics_address.port is None:
         raise click.UsageError("--metrics takes tcp:HOST:PORT.")
     service = Service([_load(path) for path in paths], queue_size)
-    if len(service.schedulers) < len(paths):
+    if len(service.queues) < len(paths):
         _fail(os.EX_CONFIG, "two manifests have the same model and model_revision")
     logs.quiet = quiet
     if exit_with_stdin:
@@ -105,7 +105,7 @@ def serve(
         if metrics_address:
             from . import metrics
 
-            service.observers.append(metrics.start(metrics_address, service.schedulers.values()))
+            service.observers.append(metrics.start(metrics_address, service.queues.values()))
         with ExitStack() as stack:
             listeners = [stack.enter_context(listening(each, socket_group)) for each in addresses]
             _run(service.run(listeners, tls))
@@ -128,8 +128,9 @@ def _terminate_at_end_of_input() -> None:
     help="By default int8, unless that ranks unlike float32 on this processor.",
 )
 @click.option("--device", help="Such as cuda or cpu. Runs the model through sentence-transformers.")
+@click.option("--instruction", help="For a reranker that takes one, in place of its own.")
 @click.option(
-    "--instruction", help="For a model that takes one. Also through sentence-transformers."
+    "--max-tokens", type=click.IntRange(16, 16384), help="The longest pair or text, if not 512."
 )
 @query_prompt
 @document_prompt
@@ -166,15 +167,17 @@ def import_(source: str, out: Path, name: str | None, model_revision: int, **opt
 @click.option(
     "--internal", is_flag=True, help="This self-hosted server is within your own systems."
 )
+@click.option("--external", is_flag=True, help="This server passes text on to someone else's.")
+@click.option("--path", help="For generic: what follows the base URL, if not /rerank.")
 @click.option(
     "--scores",
     type=click.Choice(["probability", "logit"]),
-    help="What it gives. By default logits for llamacpp only.",
+    help="What it gives. By default logits for vllm and llamacpp only.",
 )
 @click.option(
     "--listwise", is_flag=True, help="Its scores depend on the batch, so never split one."
 )
-@click.option("--instruction", help="For vllm, ollama and Voyage's rerank-2.5.")
+@click.option("--instruction", help="For vllm, ollama, generic, and Voyage from rerank-2.5 on.")
 @click.option(
     "--max-batch", type=click.IntRange(1), help="Documents a call, if not the provider's default."
 )

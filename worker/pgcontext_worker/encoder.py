@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnxruntime
-import safetensors.numpy
 import tokenizers
 from numpy.typing import NDArray
 
@@ -12,14 +11,16 @@ from .windows import Tokens, Vectors, Windows
 class Vocabulary:
     """The tokenizer and the embeddings. They stay outside the graph, which would copy them."""
 
-    def __init__(self, tokenizer_json: bytes, embeddings: dict[str, NDArray[np.floating]]) -> None:
+    def __init__(
+        self, tokenizer_json: bytes, embeddings: dict[str, NDArray[np.floating]], max_tokens: int
+    ) -> None:
         self.tokenizer = tokenizers.Tokenizer.from_buffer(tokenizer_json)
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         # A text that says "[SEP]" is only text.
         self.tokenizer.encode_special_tokens = True
         self._words = embeddings["words"]
-        self._positions = embeddings["positions"]
+        self._positions = embeddings["positions"][:max_tokens]
         self._types = embeddings["types"]
 
         sample = self.tokenizer.encode("a", "a")
@@ -32,10 +33,6 @@ class Vocabulary:
         self._text_type = min(sample.type_ids[-1], len(self._types) - 1)
         #: How many tokens of query and text fit in one pair.
         self.room = len(self._positions) - sum(map(len, self._marks))
-
-    @classmethod
-    def from_bytes(cls, tokenizer_json: bytes, embeddings: bytes) -> "Vocabulary":
-        return cls(tokenizer_json, safetensors.numpy.load(embeddings))
 
     def encode(self, text: str) -> tokenizers.Encoding:
         # The batch call, unlike encode(), lets other threads run meanwhile.

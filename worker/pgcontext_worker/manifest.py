@@ -17,6 +17,8 @@ from .errors import BadManifest
 
 FILE_NAME = "manifest.json"
 MAX_BYTES = 1024 * 1024
+# Attention's time and memory grow with the square of this, so models that take more get no more unasked.
+USUAL_MAX_TOKENS = 512
 
 # These admit every envelope that prepare can make.
 DEFAULTS = {
@@ -54,6 +56,11 @@ class Manifest:
     @property
     def embeds(self) -> bool:
         return _embeds(self["adapter"])
+
+    @property
+    def max_tokens(self) -> int:
+        """The most that a local model is given at once."""
+        return int(self.get("max_tokens", USUAL_MAX_TOKENS))
 
     def artifact(self, prefix: str = "artifact") -> bytes:
         """The checked bytes of the file that `<prefix>_path` names. Load these, not the file."""

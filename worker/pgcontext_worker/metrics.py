@@ -7,7 +7,7 @@ from prometheus_client import Counter, Gauge, Histogram, start_http_server
 from pgcontext_engine.workers.addresses import Address
 
 from .listeners import CannotListen
-from .scheduler import Scheduler
+from .queues import Queues
 from .service import Observer
 
 PREFIX = "pgcontext_worker"
@@ -15,7 +15,7 @@ LABELS = ("model", "model_revision")
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
-def start(address: Address, schedulers: Iterable[Scheduler]) -> Observer:
+def start(address: Address, models: Iterable[Queues]) -> Observer:
     """Serve the metrics. Returns what to call with each request's model, outcome and seconds."""
     requests = Counter(f"{PREFIX}_requests", "Requests, by outcome", [*LABELS, "outcome"])
     latency = Histogram(
@@ -24,9 +24,9 @@ def start(address: Address, schedulers: Iterable[Scheduler]) -> Observer:
     queued = Gauge(f"{PREFIX}_queued_requests", "Requests that wait for the model", LABELS)
     breaker = Gauge(f"{PREFIX}_breaker_open", "1 while the breaker is open", LABELS)
 
-    def watch(scheduler: Scheduler) -> None:
-        supervisor = scheduler.supervisor
-        queued.labels(*supervisor.identity).set_function(lambda: len(scheduler.waiting))
+    def watch(queues: Queues) -> None:
+        supervisor = queues.supervisor
+        queued.labels(*supervisor.identity).set_function(lambda: queues.waiting)
         breaker.labels(*supervisor.identity).set_function(lambda: supervisor.breaker.is_open)
 
     def observe(model: tuple[str, int], outcome: str, seconds: float) -> None:
@@ -34,8 +34,8 @@ def start(address: Address, schedulers: Iterable[Scheduler]) -> Observer:
         if outcome == "scored":
             latency.labels(*model).observe(seconds)
 
-    for scheduler in schedulers:
-        watch(scheduler)
+    for queues in models:
+        watch(queues)
     try:
         start_http_server(address.port or 0, address.place)
     except OSError as error:

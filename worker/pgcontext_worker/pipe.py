@@ -12,9 +12,11 @@ from .backlog import Backlog
 from .errors import InvalidRequest
 from .supervisor import Supervisor, admit, answer_line
 
+READ_AHEAD_BYTES = 32 * 1024 * 1024
+
 
 async def run(supervisor: Supervisor) -> None:
-    async def answer(request: frames.Request) -> None:
+    async def answer(request: frames.Request, _: int) -> None:
         line = answer_line(request, await supervisor.score(request))
         try:
             sys.stdout.buffer.write(line)
@@ -22,12 +24,10 @@ async def run(supervisor: Supervisor) -> None:
         except OSError:
             os._exit(os.EX_IOERR)  # Nobody is left to answer.
 
-    for descriptor in (
-        0,
-        1,
-    ):  # A parent may leave them otherwise, and a pause would look like the end.
+    # A parent may leave them otherwise, and a pause would look like the end.
+    for descriptor in (0, 1):
         os.set_blocking(descriptor, True)
-    backlog = Backlog(answer, at_once=1)
+    backlog = Backlog(answer, at_once=1, read_ahead_bytes=READ_AHEAD_BYTES)
     number = 0
     try:
         async for raw in _input_lines():
@@ -36,7 +36,8 @@ async def run(supervisor: Supervisor) -> None:
             if line == frames.SHUTDOWN:
                 return
             if line:
-                await backlog.add(admit(line, {supervisor.identity: supervisor}), len(line))
+                backlog.add(admit(line, {supervisor.identity: supervisor}), len(line))
+                await backlog.wait_for_room()
         await backlog.finish()
     except InvalidRequest as error:
         await backlog.finish()

@@ -1,4 +1,4 @@
-"""One model's queue: bounded, earliest deadline first, refusing early what would be late.
+"""One queue: bounded, earliest deadline first, refusing early what would be late.
 
 Under overload, work that is admitted and then misses its deadline wastes the model's
 time twice. So a request is admitted only if it, and all admitted before it, can finish.
@@ -18,12 +18,14 @@ from .supervisor import Outcome, Supervisor, seconds_left
 SMOOTHING = 0.25
 # Estimates err, so admission leaves this much room.
 MARGIN = 1.2
+MOST_BYTES = 32 * 1024 * 1024
 
 
 @dataclass(eq=False)
 class Job:
     deadline: float
     cost: float
+    line_bytes: int
     started: float = 0.0
     turn: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -39,14 +41,19 @@ class Scheduler:
         self._recent_seconds = 0.0
         self._recent_cost = 0.0
 
-    async def score(self, request: Request) -> Outcome:
+    def begin_at_speed_of(self, other: "Scheduler") -> None:
+        """It counts only until this one has measured its own."""
+        if not self._recent_cost:
+            self._recent_seconds, self._recent_cost = other._recent_seconds, other._recent_cost
+
+    async def score(self, request: Request, line_bytes: int) -> Outcome:
         if refusal := self.supervisor.refusal(request):
             return refusal
         texts = request.texts_to_score
         if not texts:
             return await self.supervisor.score(request)
         cost = self.supervisor.adapter.cost(request.query, texts)
-        job = Job(time.monotonic() + seconds_left(request), cost)
+        job = Job(time.monotonic() + seconds_left(request), cost, line_bytes)
         bisect.insort(self.waiting, job, key=lambda each: each.deadline)
         try:
             if not self._admits(job):
@@ -74,7 +81,9 @@ class Scheduler:
     def _admits(self, job: Job) -> bool:
         if len(self.waiting) + len(self._running) > self._capacity + self._slots:
             return False
-        if not self.supervisor.adapter.steady and len(self._running) < self._slots:
+        if sum(each.line_bytes for each in (*self.waiting, *self._running)) > MOST_BYTES:
+            return False
+        if not self.supervisor.adapter.is_local and len(self._running) < self._slots:
             return True
         already_late = self._late([each for each in self.waiting if each is not job])
         return self._late(self.waiting) <= already_late

@@ -6,24 +6,19 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from pgcontext_engine.host import trace_id
 from pgcontext_engine.workers.addresses import Address
 
 from . import frames
-from .backlog import Backlog
-from .errors import InvalidRequest
+from .connection import LONG_LINES_AT_ONCE, SHORT_LINE_BYTES, SLOW_PEER_SECONDS, Connection
 from .listeners import BACKLOG
 from .logs import log, note
-from .scheduler import Scheduler
-from .supervisor import Supervisor, admit, answer_line
+from .queues import Queues
+from .supervisor import Supervisor, answer_line
 
-# One connection cannot fill a model's queue by itself.
-REQUESTS_PER_CONNECTION = 8
 # Below the usual limit of 1,024 open files.
 MAX_CONNECTIONS = 900
-SLOW_PEER_SECONDS = 10
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # At SIGTERM, a client that was just greeted may have its envelope on the way.
 DRAIN_GRACE_SECONDS = 0.25
@@ -36,9 +31,8 @@ Observer = Callable[[tuple[str, int], str, float], None]
 class Service:
     def __init__(self, supervisors: list[Supervisor], queue_size: int) -> None:
         self.supervisors = {each.identity: each for each in supervisors}
-        self.schedulers = {each.identity: Scheduler(each, queue_size) for each in supervisors}
-        # Documents to embed have a queue of their own, so that no question waits behind a table.
-        self._bulk = {each.identity: Scheduler(each, queue_size) for each in supervisors}
+        self.queues = {each.identity: Queues(each, queue_size) for each in supervisors}
+        self.long_lines = asyncio.Semaphore(LONG_LINES_AT_ONCE)
         self.observers: list[Observer] = []
         self._connections: dict[Connection, asyncio.Task[None]] = {}
         self._served: dict[str, list[dict[str, object]]] = {"models": []}
@@ -68,15 +62,13 @@ class Service:
             await supervisor.adapter.close()
         note("stopped")
 
-    def greeting(self) -> bytes:
-        return frames.greeting(self._served)
-
-    async def answer(self, request: frames.Request, write: Callable[[bytes], None]) -> None:
+    async def answer(
+        self, request: frames.Request, line_bytes: int, write: Callable[[bytes], None]
+    ) -> None:
         model = request.model, request.model_revision
         started, word = time.monotonic(), "cancelled"
         try:
-            is_bulk = isinstance(request, frames.EmbedRequest) and request.purpose == "document"
-            outcome = await (self._bulk if is_bulk else self.schedulers)[model].score(request)
+            outcome = await self.queues[model].score(request, line_bytes)
             word = outcome if isinstance(outcome, str) else "scored"
             write(answer_line(request, outcome))
         finally:
@@ -99,7 +91,7 @@ class Service:
         server = await asyncio.start_server(
             self._accept,
             sock=listener,
-            limit=frames.READ_LIMIT,
+            limit=SHORT_LINE_BYTES,
             backlog=BACKLOG,
             ssl=tls,
             ssl_handshake_timeout=SLOW_PEER_SECONDS if tls else None,
@@ -115,68 +107,7 @@ class Service:
                 writer.transport.abort()
                 return
             idle.stop_reading()
+        writer.write(frames.greeting(self._served))
         connection = Connection(self, reader, writer)
         task = self._connections[connection] = asyncio.create_task(connection.run())
         task.add_done_callback(lambda _: self._connections.pop(connection))
-
-
-class Connection:
-    def __init__(
-        self, service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        self._service = service
-        self._writer = writer
-        self._backlog = Backlog(self._answer, REQUESTS_PER_CONNECTION)
-        writer.write(service.greeting())
-        self._reading = asyncio.create_task(self._read(reader))
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._backlog and not self._reading.cancelling()
-
-    def stop_reading(self) -> None:
-        """Answer what was read, then close."""
-        self._reading.cancel()
-
-    async def run(self) -> None:
-        await asyncio.wait([self._reading])
-        await (self._backlog.finish() if self._reading.cancelled() else self._backlog.cancel())
-        self._writer.close()
-        if self._writer.transport.get_write_buffer_size():
-            with suppress(OSError):  # TimeoutError is one.
-                await asyncio.wait_for(self._writer.wait_closed(), SLOW_PEER_SECONDS)
-            self._writer.transport.abort()
-
-    async def _read(self, reader: asyncio.StreamReader) -> None:
-        try:
-            while line := await _next_line(reader):
-                await self._backlog.add(admit(line, self._service.supervisors), len(line))
-                await asyncio.sleep(0)  # A full buffer never waits, and would starve the others.
-        except InvalidRequest as error:
-            log("invalid_request", rule=str(error))
-        except OSError:
-            pass  # The client is gone.
-
-    async def _answer(self, request: frames.Request) -> None:
-        if self._writer.is_closing():
-            return
-        await self._service.answer(request, self._writer.write)
-        try:
-            async with asyncio.timeout(SLOW_PEER_SECONDS):
-                await self._writer.drain()
-        except OSError:
-            self._writer.transport.abort()
-
-
-async def _next_line(reader: asyncio.StreamReader) -> bytes | None:
-    """The next line with something on it. None when the client is done."""
-    while True:
-        try:
-            raw = await reader.readuntil()
-        except asyncio.IncompleteReadError:
-            return None
-        except asyncio.LimitOverrunError:
-            raise frames.line_too_long() from None
-        if line := frames.trim(raw):
-            return None if line == frames.SHUTDOWN else line
-        await asyncio.sleep(0)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from . import adapters, frames
+from . import adapters, frames, letters
 from .breaker import Breaker
 from .errors import InvalidRequest, ScoringFailure
 from .frames import Request
@@ -17,6 +17,8 @@ from .manifest import Manifest
 
 FIRST_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 5.0
+# A little less than callers wait by default.
+STALL_SECONDS = 4.0
 
 # A score or a vector for each text, in order, or the wire's word for the failure.
 Outcome = list[Any] | str
@@ -31,6 +33,7 @@ class Supervisor:
             manifest["breaker_failure_threshold"], manifest["breaker_cooldown_micros"] / 1e6
         )
         self.max_seconds: float = manifest["max_elapsed_micros"] / 1e6
+        self._last_answer = 0.0
 
     def check(self, request: Request, content_bytes: int) -> None:
         if isinstance(request, frames.EmbedRequest) != self.manifest.embeds:
@@ -52,16 +55,20 @@ class Supervisor:
             return refusal
         allowed = min(seconds_left(request), self.max_seconds)
         is_probe = self.breaker.begin()
-        healthy = None
+        healthy, started = None, time.monotonic()
         try:
             scores = await self._score_within(request, allowed)
             healthy = True if request.texts_to_score else None
             return scores
+        except asyncio.CancelledError:
+            healthy = False if self._has_stalled(started) else None
+            raise
         except TimeoutError:
             if allowed < self.max_seconds:  # The caller's own deadline is not the model's fault.
                 self._log_failure(
                     "the request expired while it was scored: the model is slow or stalled"
                 )
+                healthy = False if self._has_stalled(started) else None
                 return "expired"
             healthy = False
             self._log_failure("scoring took longer than max_elapsed_micros")
@@ -75,13 +82,20 @@ class Supervisor:
             if self.breaker.is_open != was_open:
                 log("breaker_closed" if was_open else "breaker_opened", model=self.identity[0])
 
+    def _has_stalled(self, started: float) -> bool:
+        """Whether a provider has answered nobody for a while. Callers leave before our own limit."""
+        silence = time.monotonic() - max(started, self._last_answer)
+        return not self.adapter.is_local and silence >= STALL_SECONDS
+
     async def _score_within(self, request: Request, seconds: float) -> list[Any]:
         deadline = time.monotonic() + seconds
         texts = request.texts_to_score
-        batches = self.adapter.batches(request.query, texts) if texts else []
+        spell = letters.plain if self.adapter.wants_plain_letters else str
+        query = spell(request.query)
+        batches = self.adapter.batches(query, list(map(spell, texts))) if texts else []
         async with asyncio.timeout(seconds):
             # In turn, so that a request holds one of the model's slots and never waits for more.
-            found = [await self._retry(request.query, batch, deadline) for batch in batches]
+            found = [await self._retry(query, batch, deadline) for batch in batches]
         if time.monotonic() > deadline:  # An adapter that never yields cannot be interrupted.
             raise TimeoutError
         scores = dict(zip(texts, itertools.chain(*found), strict=True))
@@ -110,6 +124,7 @@ class Supervisor:
         except Exception as error:  # Its message could quote the input.
             cause = f"the adapter raised {type(error).__name__}"
             raise ScoringFailure("crash", cause, retryable=True) from None
+        self._last_answer = time.monotonic()
         if len(scores) != len(texts):
             raise ScoringFailure("partial_output", "the model did not score every text")
         if self.manifest.embeds:

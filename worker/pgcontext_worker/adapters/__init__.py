@@ -18,6 +18,8 @@ MODULES = {
     "remote_embedder_v1": "remote",
 }
 
+READ_OF_A_PAIR = 2500
+
 #: A score, or a vector.
 Output = TypeVar("Output")
 
@@ -29,8 +31,10 @@ class Adapter(ABC, Generic[Output]):
     concurrency = 1
     #: Whether text leaves the operator's systems.
     external = False
-    #: Whether one slow request means that the next will be slow too.
-    steady = True
+    #: Whether it works on our own processors, so that its speed is steady, and is shared.
+    is_local = True
+    #: Whether it should be given "fi" for that ligature, and the like.
+    wants_plain_letters = True
 
     def check(self, query: str, texts: list[str]) -> None:
         """Raise InvalidRequest for input past the adapter's own limits."""
@@ -50,6 +54,11 @@ class Adapter(ABC, Generic[Output]):
 
     async def close(self) -> None:
         """Release threads and connections."""
+
+
+def size(query: str, texts: list[str]) -> int:
+    """About how many characters a local model reads for these."""
+    return sum(min(len(query) + len(text), READ_OF_A_PAIR) + 100 for text in texts)
 
 
 def load(manifest: Manifest) -> Adapter[Any]:

@@ -20,6 +20,8 @@ def tokens(text: str) -> list[bytes]:
 
 
 class LinearPair(Adapter[float]):
+    wants_plain_letters = False
+
     def __init__(self, manifest: Manifest) -> None:
         artifact = manifest.artifact()
         if len(artifact) != LAYOUT.size or not artifact.startswith(MAGIC):

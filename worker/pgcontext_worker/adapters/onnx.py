@@ -1,7 +1,5 @@
 """onnx_cross_encoder_v1: the fast path, for what `import` builds."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import onnxruntime
 
 from ..cpus import usable_cpus
@@ -10,6 +8,7 @@ from ..manifest import Manifest
 from ..windows import pair_cost
 from . import Adapter, sigmoid
 from .runtime import CHARS_PER_TOKEN, load_vocabulary, loading, require_alike, run_each
+from .threads import Threads
 
 # Processors round differently. One whose int8 sums overflow is off by far more.
 PROBE_TOLERANCE = 0.25
@@ -21,26 +20,26 @@ class OnnxCrossEncoder(Adapter[float]):
             vocabulary = load_vocabulary(manifest)
             self._encoder = Encoder(manifest.artifact(), vocabulary, manifest["max_windows"])
             require_alike(probe(self._encoder), manifest["probe_logits"], PROBE_TOLERANCE)
-        self.threads: int = manifest.get("threads") or usable_cpus()
-        self._pool = ThreadPoolExecutor(self.threads, thread_name_prefix="scorer")
+        self._instruction: str = manifest.get("instruction", "")
+        self._threads = Threads(manifest.get("threads") or usable_cpus())
 
     def cost(self, query: str, texts: list[str]) -> float:
         room = self._encoder.vocabulary.room
         costs = [
             pair_cost(min(room, (len(query) + len(text)) / CHARS_PER_TOKEN + 8)) for text in texts
         ]
-        return max(sum(costs) / self.threads, *costs)
+        return max(sum(costs) / self._threads.count, *costs)
 
     async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
-        query_tokens = self._encoder.vocabulary.tokens(query)
+        query_tokens = self._encoder.vocabulary.tokens(self._instruction + query)
 
         def logit(text: str, run: onnxruntime.RunOptions) -> float:
             return self._encoder.logit(query_tokens, text, run)
 
-        return [sigmoid(each) for each in await run_each(self._pool, self.threads, texts, logit)]
+        return [sigmoid(each) for each in await run_each(self._threads, query, texts, logit)]
 
     async def close(self) -> None:
-        self._pool.shutdown()
+        self._threads.close()
 
 
 def probe(encoder: Encoder) -> list[float]:

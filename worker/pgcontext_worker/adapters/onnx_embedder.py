@@ -9,7 +9,7 @@ from ..manifest import Manifest
 from ..windows import pair_cost
 from . import Adapter
 from .runtime import CHARS_PER_TOKEN, load_vocabulary, loading, require_alike, run_each
-from .threads import lanes
+from .threads import by_purpose
 
 PROBE_TOLERANCE = 0.02
 
@@ -20,24 +20,23 @@ class OnnxEmbedder(Adapter[Vector]):
             self._embedder = Embedder(manifest.artifact(), load_vocabulary(manifest))
             require_alike(probe(self._embedder), manifest["probe_cosines"], PROBE_TOLERANCE)
         self._prompts: dict[str, str] = manifest["prompts"]
-        self._threads: int = manifest.get("threads") or usable_cpus()
-        self._pools = lanes(self._threads)
+        self._threads = by_purpose(manifest.get("threads") or usable_cpus())
 
     def cost(self, query: str, texts: list[str]) -> float:
         room = self._embedder.vocabulary.room
         costs = [pair_cost(min(room, len(text) / CHARS_PER_TOKEN + 8)) for text in texts]
-        return max(sum(costs) / self._threads, *costs)
+        return max(sum(costs) / self._threads[query].count, *costs)
 
     async def score(self, query: str, texts: list[str], deadline: float) -> list[Vector]:
         def embed(text: str, run: onnxruntime.RunOptions) -> Vector:
             vector: Vector = self._embedder.vector(self._prompts[query] + text, run).tolist()
             return vector
 
-        return await run_each(self._pools[query], self._threads, texts, embed)
+        return await run_each(self._threads[query], query, texts, embed)
 
     async def close(self) -> None:
-        for pool in self._pools.values():
-            pool.shutdown()
+        for threads in self._threads.values():
+            threads.close()
 
 
 def probe(embedder: Embedder) -> list[float]:

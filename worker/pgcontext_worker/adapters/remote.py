@@ -22,10 +22,11 @@ KEEP_ALIVE_SECONDS = 60
 REPLY_BYTES, REPLY_BYTES_PER_BYTE_SENT = 1024 * 1024, 6
 VECTORS_BYTES = 32 * 1024 * 1024
 SPECIAL_TOKENS = 8
+LOW_COSINE = 0.01
 
 
 class Remote(Adapter[Any]):
-    steady = False
+    is_local = False
 
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
@@ -78,6 +79,8 @@ class Remote(Adapter[Any]):
             return scores
         if self._manifest["scores"] == "logit":
             return [sigmoid(score) for score in scores]
+        if self._manifest.get("listwise"):
+            scores = [_lifted(score) for score in scores]
         if not all(0 <= score <= 1 for score in scores):
             raise malformed('a score is outside 0 to 1: if they are logits, set "scores": "logit"')
         return scores
@@ -145,6 +148,13 @@ class Remote(Adapter[Any]):
                 if len(received) > self._reply_bytes + REPLY_BYTES_PER_BYTE_SENT * len(body):
                     raise malformed("it is too large")
         return Reply(response.status_code, response.headers.get("Retry-After", ""), bytes(received))
+
+
+def _lifted(cosine: float) -> float:
+    """Jina's listwise models give a cosine. Low ones are squeezed above zero, in the same order."""
+    if not -1 <= cosine < LOW_COSINE:
+        return cosine
+    return LOW_COSINE / (2 - cosine / LOW_COSINE)
 
 
 def _size(text: str) -> int:

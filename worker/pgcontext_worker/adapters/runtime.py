@@ -1,17 +1,16 @@
 """What the adapters on ONNX Runtime share: loading checked artifacts, and running texts."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import onnxruntime
+import safetensors.numpy
 
 from ..encoder import Vocabulary
 from ..errors import BadManifest
 from ..manifest import Manifest
-from . import Output
-from .threads import run_on_threads
+from . import Output, size
+from .threads import Threads
 
 CHARS_PER_TOKEN = 4.5
 
@@ -27,7 +26,8 @@ def loading() -> Iterator[None]:
 
 
 def load_vocabulary(manifest: Manifest) -> Vocabulary:
-    return Vocabulary.from_bytes(manifest.artifact("tokenizer"), manifest.artifact("embeddings"))
+    embeddings = safetensors.numpy.load(manifest.artifact("embeddings"))
+    return Vocabulary(manifest.artifact("tokenizer"), embeddings, manifest.max_tokens)
 
 
 def require_alike(probed: list[float], recorded: list[float], tolerance: float) -> None:
@@ -37,28 +37,20 @@ def require_alike(probed: list[float], recorded: list[float], tolerance: float) 
 
 
 async def run_each(
-    pool: ThreadPoolExecutor,
-    threads: int,
+    threads: Threads,
+    query: str,
     texts: list[str],
     compute: Callable[[str, onnxruntime.RunOptions], Output],
 ) -> list[Output]:
-    # Longest first, so that the threads finish together.
-    waiting = deque(sorted(range(len(texts)), key=lambda index: -len(texts[index])))
-    outputs: dict[int, Output] = {}
     run = onnxruntime.RunOptions()
     run.log_severity_level = 4
 
-    def work() -> None:
-        while True:
-            try:
-                index = waiting.popleft()
-            except IndexError:
-                return
-            outputs[index] = compute(texts[index], run)
-
-    def stop() -> None:
-        waiting.clear()
+    def interrupt() -> None:
         run.terminate = True
 
-    await run_on_threads(pool, work, min(threads, len(texts)), stop)
-    return [outputs[index] for index in range(len(texts))]
+    longest_first = sorted(texts, key=len, reverse=True)  # So that the threads finish together.
+    outputs = await threads.map(
+        lambda text: compute(text, run), longest_first, size(query, texts), interrupt
+    )
+    by_text = dict(zip(longest_first, outputs, strict=True))
+    return [by_text[text] for text in texts]

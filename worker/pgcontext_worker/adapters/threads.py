@@ -1,41 +1,114 @@
-"""Running a local model's blocking work on threads, cancellably."""
+"""A local model's threads, which the requests that are under way share pair by pair."""
 
 import asyncio
 import os
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 LOWEST_PRIORITY = 19
 
-
-async def run_on_threads(
-    pool: ThreadPoolExecutor, work: Callable[[], None], copies: int, stop: Callable[[], None]
-) -> None:
-    """Run `copies` of `work`. On an error or a cancellation, `stop` them and wait for that."""
-    running = [asyncio.wrap_future(pool.submit(work)) for _ in range(copies)]
-    try:
-        done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_EXCEPTION)
-        for future in done:
-            future.result()
-    finally:
-        stop()
-        while not all(future.done() for future in running):
-            with suppress(asyncio.CancelledError):  # Something is on its way out already.
-                await asyncio.wait(running)
-        for future in running:
-            future.exception()  # Or asyncio would log it, content and all.
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-def lanes(threads: int) -> dict[str, ThreadPoolExecutor]:
-    """An embedding model's threads, by purpose. A table's documents get only the processor time
-    that searches leave over."""
-    return {
-        "query": ThreadPoolExecutor(threads, thread_name_prefix="embedder"),
-        "document": ThreadPoolExecutor(threads, "bulk", initializer=_give_way),
-    }
+@dataclass(eq=False)
+class Share:
+    """One request's work."""
+
+    compute: Callable[[Any], Any]
+    waiting: deque[tuple[int, Any]]
+    size: int
+    #: Its seconds so far times its size. The least goes next, so a small request gets most
+    #: of the time, and a large one is never left with none.
+    used: float = 0.0
+    running: int = 0
+    results: dict[int, Any] = field(default_factory=dict)
+    error: Exception | None = None
+    ended: Future[None] = field(default_factory=Future)
+
+
+class Threads:
+    def __init__(self, count: int, *, give_way: bool = False) -> None:
+        """With `give_way`, they get only the processor time that all else leaves over."""
+        self.count = count
+        self._pool = ThreadPoolExecutor(count, "model", _give_way if give_way else None)
+        self._lock = threading.Lock()
+        self._shares: list[Share] = []
+
+    async def map(
+        self,
+        compute: Callable[[Item], Result],
+        items: Sequence[Item],
+        size: int,
+        interrupt: Callable[[], None] = lambda: None,
+    ) -> list[Result]:
+        """When cancelled, it calls `interrupt` and waits for the items that have begun."""
+        share = Share(compute, deque(enumerate(items)), size)
+        with self._lock:
+            share.used = min((each.used for each in self._shares), default=0.0)
+            self._shares.append(share)
+            self._end_if_done(share)
+        for _ in range(min(self.count, len(items))):
+            self._pool.submit(self._work)
+        ended = asyncio.wrap_future(share.ended)
+        try:
+            await asyncio.wait([ended])
+        except asyncio.CancelledError:
+            with self._lock:
+                share.waiting.clear()
+                self._end_if_done(share)
+            interrupt()
+            while not ended.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([ended])
+            raise
+        if share.error:
+            raise share.error
+        return [share.results[index] for index in range(len(items))]
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _work(self) -> None:
+        while turn := self._next_turn():
+            share, index, item = turn
+            started = time.monotonic()
+            try:
+                share.results[index] = share.compute(item)
+            except Exception as error:
+                share.error = error
+            with self._lock:
+                share.used += (time.monotonic() - started) * share.size
+                share.running -= 1
+                if share.error:
+                    share.waiting.clear()
+                self._end_if_done(share)
+
+    def _next_turn(self) -> tuple[Share, int, Any] | None:
+        with self._lock:
+            ready = [each for each in self._shares if each.waiting]
+            if not ready:
+                return None
+            share = min(ready, key=lambda each: (each.used, each.size))
+            share.running += 1
+            return share, *share.waiting.popleft()
+
+    def _end_if_done(self, share: Share) -> None:
+        if not (share.waiting or share.running or share.ended.done()):
+            self._shares.remove(share)
+            share.ended.set_result(None)
+
+
+def by_purpose(count: int) -> dict[str, Threads]:
+    """For an embedding model. A table's documents must not slow searches, whatever their model."""
+    return {"query": Threads(count), "document": Threads(count, give_way=True)}
 
 
 def _give_way() -> None:

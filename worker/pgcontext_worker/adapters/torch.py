@@ -1,10 +1,9 @@
 """sentence_transformers_v1: any architecture that library loads, on a CPU or a GPU."""
 
+import itertools
 import os
 import tempfile
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,14 +13,14 @@ from ..cpus import usable_cpus
 from ..errors import BadManifest
 from ..manifest import Manifest
 from ..windows import Tokens, Vectors, Windows
-from . import Adapter, sigmoid
-from .threads import run_on_threads
+from . import Adapter, sigmoid, size
+from .threads import Item, Threads
 
 INSTALL_ADVICE = "install this package with its extra, as in: pip install '.[torch]'"
 # Data only: no code, and no pickles.
 SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja")
-# Every window and text is far shorter than this, whatever a model claims to take.
-MAX_ROOM = 16384
+
+Pair = tuple[str, str]
 
 
 def open_with(kind: str, folder: Path, device: str, **options: object) -> Any:
@@ -48,6 +47,12 @@ def open_model(folder: Path, device: str) -> Any:
     model = open_with("CrossEncoder", folder, device, activation_fn=lambda logits: logits)
     if model.num_labels != 1:
         raise BadManifest(f"the model has {model.num_labels} labels; a reranker gives one score")
+    try:
+        model.preprocess([("a", "b")])
+    except Exception:  # A template may raise anything.
+        if getattr(model.tokenizer, "chat_template", None):
+            raise BadManifest("the model's chat template takes no query and document") from None
+        raise BadManifest("the model's tokenizer cannot make a pair of two texts") from None
     return model
 
 
@@ -73,50 +78,46 @@ def batch_size(manifest: Manifest) -> int:
     return int(manifest.get("batch_size", 4 if manifest["device"] == "cpu" else 64))
 
 
+def in_batches(items: list[Item], most: int) -> list[list[Item]]:
+    return [items[start : start + most] for start in range(0, len(items), most)]
+
+
 class SentenceTransformer(Adapter[float]):
     def __init__(self, manifest: Manifest) -> None:
-        self._model = open_checked(manifest, open_model)
-        self._instruction: str | None = manifest.get("instruction")
+        self._model = model = open_checked(manifest, open_model)
+        given: str | None = manifest.get("instruction")
+        self._instruction = given or model.prompts.get(model.default_prompt_name)
         self._batch_size = batch_size(manifest)
         overhead = self._pair_length(self._instruction)
-        if self._instruction and overhead == self._pair_length(None):
+        if given and overhead == self._pair_length(f"{given} {given}"):
             raise BadManifest("this model would ignore an instruction")
-        room = min(self._model.max_seq_length or MAX_ROOM, MAX_ROOM) - overhead + 2
+        room = min(model.max_seq_length or manifest.max_tokens, manifest.max_tokens) - overhead + 2
         if room < 16:
-            raise BadManifest("the instruction leaves the model no room for text")
+            raise BadManifest("the instruction leaves no room for text within max_tokens")
         self._windows = Windows(self._embed, room, manifest["max_windows"])
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="scorer")
+        self._thread = Threads(1)  # PyTorch spreads each batch over the cores.
 
     async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
-        stopped = threading.Event()
-        logits: list[list[float]] = [[] for _ in texts]
+        weight = size(query, texts)
+        ((query_tokens, query_spans),) = await self._thread.map(self._tokens, [query], weight)
 
-        def work() -> None:
-            query_tokens, query_spans = self._tokens(query)
-            pairs = []
-            for index, text in enumerate(texts):
-                if stopped.is_set():
-                    return
-                tokens, spans = self._tokens(text)
-                kept, parts = self._windows.plan(query_tokens, text, tokens, spans.copy)
-                asked = _part(query, query_spans, slice(0, kept))
-                pairs += [(index, (asked, _part(text, spans, part))) for part in parts]
-            pairs.sort(key=lambda pair: -len(pair[1][1]))
-            for start in range(0, len(pairs), self._batch_size):
-                if stopped.is_set():
-                    return
-                owners, batch = zip(*pairs[start : start + self._batch_size], strict=True)
-                found = self._model.predict(
-                    list(batch), prompt=self._instruction, batch_size=len(batch)
-                )
-                for owner, logit in zip(owners, found, strict=True):
-                    logits[owner].append(logit)
+        def pairs_of(text: str) -> list[Pair]:
+            tokens, spans = self._tokens(text)
+            kept, parts = self._windows.plan(query_tokens, text, tokens, spans.copy)
+            asked = _part(query, query_spans, slice(0, kept))
+            return [(asked, _part(text, spans, part)) for part in parts]
 
-        await run_on_threads(self._pool, work, 1, stopped.set)
-        return [sigmoid(float(np.max(each))) for each in logits]
+        def predict(batch: list[Pair]) -> Any:
+            return self._model.predict(batch, prompt=self._instruction, batch_size=len(batch))
+
+        by_text = await self._thread.map(pairs_of, texts, weight)
+        pairs = sorted(dict.fromkeys(itertools.chain(*by_text)), key=lambda pair: -len(pair[1]))
+        found = await self._thread.map(predict, in_batches(pairs, self._batch_size), weight)
+        logits = dict(zip(pairs, itertools.chain(*found), strict=True))
+        return [sigmoid(float(np.max([logits[pair] for pair in each]))) for each in by_text]
 
     async def close(self) -> None:
-        self._pool.shutdown()
+        self._thread.close()
 
     def _pair_length(self, instruction: str | None) -> int:
         return int(self._model.preprocess([("a", "a")], prompt=instruction)["input_ids"].shape[-1])

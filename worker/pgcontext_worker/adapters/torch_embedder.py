@@ -1,5 +1,6 @@
 """sentence_transformers_embedder_v1: any embedding model that library loads."""
 
+import itertools
 import threading
 import time
 from pathlib import Path
@@ -7,9 +8,9 @@ from typing import Any
 
 from ..frames import Vector
 from ..manifest import Manifest
-from . import Adapter
-from .threads import lanes, run_on_threads
-from .torch import batch_size, open_checked, open_with
+from . import Adapter, size
+from .threads import by_purpose
+from .torch import batch_size, in_batches, open_checked, open_with
 
 
 def open_embedder(folder: Path, device: str) -> Any:
@@ -21,37 +22,35 @@ class SentenceEmbedder(Adapter[Vector]):
         self._model = open_checked(manifest, open_embedder)
         self._prompts: dict[str, str] = manifest["prompts"]
         self._batch_size = batch_size(manifest)
-        self._pools = lanes(1)
+        longest = self._model.max_seq_length or manifest.max_tokens
+        self._model.max_seq_length = min(longest, manifest.max_tokens)
+        self._threads = by_purpose(1)
         # Its tokenizer is not for two threads. A question waits for one small batch at most.
         self._turn = threading.Lock()
 
     async def score(self, query: str, texts: list[str], deadline: float) -> list[Vector]:
-        stopped = threading.Event()
         encode = self._model.encode_query if query == "query" else self._model.encode_document
-        order = sorted(range(len(texts)), key=lambda index: -len(texts[index]))
-        vectors: dict[int, Vector] = {}
 
-        def work() -> None:
-            for start in range(0, len(order), self._batch_size):
-                if stopped.is_set():
-                    return
-                owners = order[start : start + self._batch_size]
-                with self._turn:
-                    found = encode(
-                        [texts[index] for index in owners],
-                        prompt=self._prompts[query],
-                        batch_size=len(owners),
-                        normalize_embeddings=True,
-                    )
-                vectors.update(zip(owners, found.tolist(), strict=True))
-                time.sleep(0)  # Lets a waiting question take the lock.
+        def embed(batch: list[str]) -> list[Vector]:
+            time.sleep(0)  # Lets a waiting question take the lock.
+            with self._turn:
+                found = encode(
+                    batch,
+                    prompt=self._prompts[query],
+                    batch_size=len(batch),
+                    normalize_embeddings=True,
+                )
+            return list(found.tolist())
 
-        await run_on_threads(self._pools[query], work, 1, stopped.set)
-        return [vectors[index] for index in range(len(texts))]
+        ordered = sorted(texts, key=len, reverse=True)
+        batches = in_batches(ordered, self._batch_size)
+        vectors = await self._threads[query].map(embed, batches, size(query, texts))
+        by_text = dict(zip(ordered, itertools.chain(*vectors), strict=True))
+        return [by_text[text] for text in texts]
 
     async def close(self) -> None:
-        for pool in self._pools.values():
-            pool.shutdown()
+        for threads in self._threads.values():
+            threads.close()
 
 
 load = SentenceEmbedder

@@ -1,6 +1,6 @@
-"""Importing a BERT or XLM-RoBERTa model for the ONNX adapters."""
+"""Importing a model for the ONNX adapters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,31 +14,50 @@ from ..adapters import onnx, onnx_embedder
 from ..encoder import Embedder, Encoder, Vocabulary
 from ..errors import ImportFailure
 from . import quantizing
-from .checkpoint import Checkpoint
-from .embedding_models import EmbeddingModel
 from .graph import Graph
+from .network import Network
 from .nodes import Nodes
+from .pipelines import Pipeline
 from .products import Channels, FloatProducts, Int8HalfProducts, Int8Products
 
+#: How many of each product's largest channels stay exact, in the order in which they are tried.
+#: A few of ModernBERT's are thousands of times the rest.
+EXACT_CHANNELS = (0, 32)
+#: A reranker of many languages needs more to keep float32's top ten, and needs float32 attention.
+EXACT_FOR_MANY_LANGUAGES = (128,)
+WORDS_OF_MANY_LANGUAGES = 100_000
 
-def recipes(checkpoint: Checkpoint, calibration: dict[str, Channels]) -> dict[str, FloatProducts]:
+
+def recipes(
+    network: Network, calibration: dict[str, Channels], *, embeds: bool
+) -> Iterator[tuple[str, Int8Products]]:
     """The ways to run in int8 on this processor, fastest first."""
-    plain = Int8Products(Nodes(), calibration, signed=True)
+    is_delicate = len(network.words) > WORDS_OF_MANY_LANGUAGES and not embeds
+    first = network.layers[0]
+    head_size = len(first.merge.weight) // first.attention.heads
+    has_half_kernel = head_size % (16 if first.attention.theta else 8) == 0
+    ways: list[tuple[str, type[Int8Products], bool]]
     if not manifest.this_platform().endswith("aarch64"):
-        return {
-            "signed weights": plain,
-            "unsigned weights": Int8Products(Nodes(), calibration, signed=False),
-        }
-    found: dict[str, FloatProducts] = {}
-    if checkpoint.width // checkpoint.heads % 8 == 0:  # The operator's rule.
-        found["float16 attention"] = Int8HalfProducts(Nodes(), calibration, signed=True)
-    return found | {"float32 attention": plain}
+        ways = [("signed weights", Int8Products, True), ("unsigned weights", Int8Products, False)]
+    else:
+        ways = [("float32 attention", Int8Products, True)]
+        if has_half_kernel and not is_delicate:
+            ways.insert(0, ("float16 attention", Int8HalfProducts, True))
+    for exact in EXACT_FOR_MANY_LANGUAGES if is_delicate else EXACT_CHANNELS:
+        for name, kind, signed in ways:
+            products = kind(Nodes(), calibration, signed=signed, exact_channels=exact)
+            yield f"{name}, {exact} exact channels" if exact else name, products
+
+
+def tables(network: Network, word_type: type[np.floating]) -> dict[str, Any]:
+    words = network.words.astype(word_type, copy=False)
+    return {"words": words, "positions": network.positions, "types": network.types}
 
 
 def convert(
-    source: Path,
+    pipeline: Pipeline,
     output: Path,
-    embedding: EmbeddingModel | None,
+    max_tokens: int,
     precision: str | None,
     say: Callable[[str], None],
 ) -> dict[str, Any]:
@@ -46,32 +65,30 @@ def convert(
 
     With no `precision`, it is int8 if that ranks like float32 here.
     """
-    tokenizer = (source / "tokenizer.json").read_bytes()
-    if embedding:
-        checkpoint = Checkpoint(source, embedding.pooling, embedding.max_tokens)
-        tokenizer = _lower_casing(tokenizer) if embedding.lower_cases else tokenizer
-    else:
-        checkpoint = Checkpoint(source)
-    trial_of = _try_embedder if embedding else _try_reranker
+    network, embeds = pipeline.network(), pipeline.embeds
+    tokenizer = (pipeline.folder / "tokenizer.json").read_bytes()
+    if pipeline.encoder_settings.get("do_lower_case"):
+        tokenizer = _lower_casing(tokenizer)
+    trial_of = _try_embedder if embeds else _try_reranker
+    compare = _compare_vectors if embeds else _compare_logits
     say("Building the float32 graph")
-    embeddings = checkpoint.embeddings(np.float32)
-    graph = Graph(checkpoint, FloatProducts(Nodes())).serialize([])
-    exact = trial = trial_of(graph, Vocabulary(tokenizer, embeddings))
+    embeddings = tables(network, np.float32)
+    graph = Graph(network, FloatProducts(Nodes())).serialize([])
+    vocabulary = Vocabulary(tokenizer, embeddings, max_tokens)
+    exact = trial = trial_of(graph, vocabulary)
     if not np.isfinite(exact.outputs).all():
         raise ImportFailure("the model's scores are not numbers")
 
     chosen = "float32"
     if precision != "float32":
         say("Calibrating int8")
-        calibration = quantizing.calibrate(checkpoint, Vocabulary(tokenizer, embeddings))
-        halved = checkpoint.embeddings(np.float16)
-        vocabulary = Vocabulary(tokenizer, halved)
-        for recipe, products in recipes(checkpoint, calibration).items():
-            small_graph = Graph(checkpoint, products).serialize([])
+        calibration = quantizing.calibrate(network, vocabulary, embeds=embeds)
+        halved = tables(network, np.float16)
+        vocabulary = Vocabulary(tokenizer, halved, max_tokens)
+        for recipe, products in recipes(network, calibration, embeds=embeds):
+            small_graph = Graph(network, products).serialize([])
             candidate = trial_of(small_graph, vocabulary)
-            is_alike, finding = (_compare_vectors if embedding else _compare_logits)(
-                candidate, exact
-            )
+            is_alike, finding = compare(candidate, exact)
             say(f"Compared int8 ({recipe}) with float32 on {finding}")
             if is_alike:
                 chosen, graph, embeddings, trial = "int8", small_graph, halved, candidate

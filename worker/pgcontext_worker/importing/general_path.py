@@ -9,14 +9,14 @@ from .. import manifest
 from ..adapters.torch import INSTALL_ADVICE, SUFFIXES, open_model
 from ..adapters.torch_embedder import open_embedder
 from ..errors import ImportFailure
-from .checkpoint import EXPORT_FOLDERS, weight_files
+from .files import EXPORT_FOLDERS, weight_files
 
 FOLDER = "sentence-transformers"
 
 
-def require_extra() -> None:
+def require_extra(obstacle: str) -> None:
     if not importlib.util.find_spec("sentence_transformers"):
-        raise ImportFailure(f"this model or device needs sentence-transformers: {INSTALL_ADVICE}")
+        raise ImportFailure(f"{obstacle}, so it needs sentence-transformers: {INSTALL_ADVICE}")
 
 
 def copy(source: Path, output: Path) -> list[dict[str, Any]]:

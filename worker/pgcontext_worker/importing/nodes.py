@@ -11,6 +11,7 @@ RUNTIME_OPERATORS = {
     "GroupQueryAttention",
     "MatMulIntegerToFloat",
     "MultiHeadAttention",
+    "RotaryEmbedding",
 }
 
 
@@ -29,6 +30,9 @@ class Nodes:
         outputs = [output, *(f"{output}_{index}" for index in range(unused_outputs))]
         self._nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
         return output
+
+    def cast(self, value: str, kind: type[np.number]) -> str:
+        return self("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
 
     def serialize(self, input_name: str, width: int, outputs: list[str]) -> bytes:
         graph = helper.make_graph(

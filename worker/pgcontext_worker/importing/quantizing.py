@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ..encoder import Embedder, Encoder, Vocabulary, open_session
 from ..windows import Vectors
-from .checkpoint import Checkpoint
 from .graph import Graph
+from .network import Network
 from .nodes import Nodes
 from .products import Channels, FloatProducts
 
@@ -32,13 +32,13 @@ def samples(purpose: str) -> list[list[str]]:
     return found
 
 
-def calibrate(checkpoint: Checkpoint, vocabulary: Vocabulary) -> dict[str, Channels]:
+def calibrate(network: Network, vocabulary: Vocabulary, *, embeds: bool) -> dict[str, Channels]:
     products = FloatProducts(Nodes())
-    graph = Graph(checkpoint, products)
+    graph = Graph(network, products)
     session = open_session(graph.serialize(list(products.inputs.values())))
     summaries: list[list[Vectors]] = [[] for _ in products.inputs]
     lengths = []
-    for pair in _calibration_inputs(vocabulary, as_pairs=not checkpoint.pooling):
+    for pair in _calibration_inputs(vocabulary, as_pairs=not embeds):
         lengths.append(len(pair))
         for summary, (seen,) in zip(summaries, session.run(None, {"pair": pair})[1:], strict=True):
             summary.append(np.stack([seen.mean(axis=0), seen.min(axis=0), seen.max(axis=0)]))

@@ -7,9 +7,12 @@ from urllib.parse import urlsplit
 
 from ..manifest import Manifest
 from . import judge
-from .replies import Reply, read_embeddings, read_results
+from .replies import Reply, read_any_results, read_embeddings, read_results
 
 Body = dict[str, Any]
+#: A local Ollama passes the prompts of such models on to ollama.com. It ignores their case.
+CLOUD_SUFFIXES = (":cloud", "-cloud")
+VOYAGES_EARLY_MODELS = ("rerank-1", "rerank-lite-1", "rerank-2", "rerank-2-lite")
 READ_USUAL_RESULTS = read_results("results", "relevance_score")
 
 
@@ -20,6 +23,20 @@ def _documents(manifest: Manifest, query: str, texts: list[str], **more: object)
 
 def provider_model(manifest: Manifest) -> str:
     return str(manifest.get("provider_model", manifest["model"]))
+
+
+def _instructed(manifest: Manifest, query: str, texts: list[str], **more: object) -> Body:
+    if instruction := manifest.get("instruction"):
+        more["instruction"] = instruction
+    return _documents(manifest, query, texts, **more)
+
+
+def _ollama(manifest: Manifest, query: str, texts: list[str]) -> Body:
+    model = provider_model(manifest).strip()
+    # Any name may be an alias of a model elsewhere. With this suffix, Ollama refuses to relay.
+    if not (manifest.get("external") or model.lower().endswith((":local", *CLOUD_SUFFIXES))):
+        model += ":local"
+    return judge.body(manifest, model, query, texts[0])
 
 
 def _voyage(manifest: Manifest, query: str, texts: list[str]) -> Body:
@@ -37,9 +54,9 @@ def _vllm(manifest: Manifest, query: str, texts: list[str]) -> Body:
         "max_tokens_per_query": for_query,
         "max_tokens_per_doc": tokens - template - for_query,
     }
-    return _documents(
-        manifest, query, texts, **limits, **({"instruction": instruction} if instruction else {})
-    )
+    # Otherwise each model's own configuration decides whether its scores are logits.
+    raw = {"use_activation": False} if manifest["scores"] == "logit" else {}
+    return _instructed(manifest, query, texts, **limits, **raw)
 
 
 def _embeddings(manifest: Manifest, purpose: str, texts: list[str]) -> Body:
@@ -54,6 +71,7 @@ def _embeddings(manifest: Manifest, purpose: str, texts: list[str]) -> Body:
 
 @dataclass(frozen=True)
 class Provider:
+    #: Empty if it has no usual one.
     base_url: str
     path: str
     body: Callable[[Manifest, str, list[str]], Body] = _documents
@@ -96,7 +114,7 @@ PROVIDERS = {
         _voyage,
         read_results("data", "relevance_score"),
         credential="VOYAGE_API_KEY",
-        takes_instruction=lambda model: model.startswith("rerank-2.5"),
+        takes_instruction=lambda model: model not in VOYAGES_EARLY_MODELS,
         # Its limit is 600,000 tokens a call, with the query counted once per document.
         defaults={"max_batch_bytes": 600_000},
     ),
@@ -120,22 +138,23 @@ PROVIDERS = {
         "/v1/rerank",
         _vllm,
         takes_instruction=lambda model: True,
-        defaults={"max_tokens": 512},
+        # For builds that ignore max_tokens_per_doc. Newer ones cut well before this.
+        byte_budget=lambda manifest: 8 * manifest["max_tokens"],
+        too_long=rb"maximum (context|model) length",
+        defaults={"scores": "logit", "max_tokens": 512},
     ),
     "llamacpp": Provider(
         "http://127.0.0.1:8080",
         "/v1/rerank",
         byte_budget=lambda manifest: 3 * manifest["max_tokens"],
-        too_long=b"too large",
+        too_long=rb"too large to process|larger than the max context|exceeds the available context",
         defaults={"scores": "logit", "max_tokens": 512},
     ),
     "infinity": Provider("http://127.0.0.1:7997", "/rerank"),
     "ollama": Provider(
         "http://127.0.0.1:11434",
         "/api/chat",
-        lambda manifest, query, texts: judge.body(
-            manifest, provider_model(manifest), query, texts[0]
-        ),
+        _ollama,
         judge.read,
         takes_instruction=lambda model: True,
         byte_budget=judge.byte_budget,
@@ -145,6 +164,9 @@ PROVIDERS = {
             "concurrency": 2,
             "max_elapsed_micros": 60_000_000,
         },
+    ),
+    "generic": Provider(
+        "", "/rerank", _instructed, read_any_results, takes_instruction=lambda model: True
     ),
     "openai": Provider(
         "https://api.openai.com/v1",

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import manifest
+from ..errors import BadManifest
 from . import DEFAULTS, PROVIDERS, rules
 
 
@@ -12,6 +13,8 @@ def write_manifest(
 ) -> tuple[Path, bool]:
     """Returns the manifest's path, and whether its model is external."""
     provider = PROVIDERS[name]
+    if not (given.get("base_urls") or provider.base_url):
+        raise BadManifest(f"{name} needs --base-url")
     base_urls = given.get("base_urls") or [provider.base_url]
     implied: dict[str, Any] = {
         "base_urls": base_urls,

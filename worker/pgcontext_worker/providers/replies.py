@@ -101,6 +101,19 @@ def read_results(list_key: str | None, score_key: str) -> Callable[[Reply, int],
     return read
 
 
+def read_any_results(reply: Reply, count: int) -> list[float]:
+    """For an unknown server: any of the layouts that the known ones have."""
+    document = reply.json()
+    list_key = None
+    if isinstance(document, dict):
+        list_key = "results" if "results" in document else "data"
+    try:
+        is_plain = "relevance_score" not in (document[list_key] if list_key else document)[0]
+    except (LookupError, TypeError):
+        raise malformed("it has no list of indexes and scores, in `results` or `data`") from None
+    return read_results(list_key, "score" if is_plain else "relevance_score")(reply, count)
+
+
 def read_embeddings(reply: Reply, count: int) -> list[list[float]]:
     """Vectors in OpenAI's format, in any order, each scaled to length one."""
     try:

@@ -10,7 +10,7 @@ from pgcontext_engine.workers.addresses import is_loopback
 
 from ..errors import BadManifest
 from ..manifest import Manifest
-from . import PROVIDERS, provider_model
+from . import CLOUD_SUFFIXES, PROVIDERS, provider_model
 
 LEAST_ROOM_BYTES = 128
 
@@ -34,16 +34,23 @@ def endpoints(manifest: Manifest) -> list[httpx.URL]:
             raise BadManifest("ollama judges one document at a time, and gives probabilities")
     elif manifest.fields.keys() & {"prompt", "options"}:
         raise BadManifest("prompt and options are for ollama")
-    if provider.byte_budget:
-        room = provider.byte_budget(manifest)
-    else:
-        room = provider.body(manifest, "x" * 1024, []).get("max_tokens_per_doc", LEAST_ROOM_BYTES)
-    if room < LEAST_ROOM_BYTES:
+    if manifest.get("internal") and manifest.get("external"):
+        raise BadManifest("a model is internal or external, not both")
+    if "path" in manifest.fields and name != "generic":
+        raise BadManifest("path is for the provider generic")
+    if _room(manifest) < LEAST_ROOM_BYTES:
         raise BadManifest("max_tokens leaves no room for text beside the prompt or instruction")
+    path = manifest.get("path", provider.path)
     return [
-        _endpoint(base, provider.path, "credential" in manifest.fields)
-        for base in manifest["base_urls"]
+        _endpoint(base, path, "credential" in manifest.fields) for base in manifest["base_urls"]
     ]
+
+
+def _room(manifest: Manifest) -> int:
+    provider = PROVIDERS[manifest["provider"]]
+    if manifest["provider"] == "vllm":
+        return int(provider.body(manifest, "x" * 1024, [])["max_tokens_per_doc"])
+    return provider.byte_budget(manifest) if provider.byte_budget else LEAST_ROOM_BYTES
 
 
 def _endpoint(base: str, path: str, has_secret: bool) -> httpx.URL:
@@ -70,12 +77,13 @@ def _endpoint(base: str, path: str, has_secret: bool) -> httpx.URL:
 
 
 def is_external(manifest: Manifest, urls: list[httpx.URL]) -> bool:
-    # A local Ollama passes its cloud models' prompts on to ollama.com.
-    may_be_ollama = manifest["provider"] in ("ollama", "openai")
-    is_relayed = may_be_ollama and provider_model(manifest).lower().endswith((":cloud", "-cloud"))
-    if PROVIDERS[manifest["provider"]].is_hosted(manifest["base_urls"]) or is_relayed:
+    name, model = manifest["provider"], provider_model(manifest).strip().lower()
+    is_relayed = name in ("ollama", "openai") and model.endswith(CLOUD_SUFFIXES)
+    if manifest.get("external") or is_relayed or PROVIDERS[name].is_hosted(manifest["base_urls"]):
         return True
-    return not (manifest.get("internal") or all(is_loopback(url.host) for url in urls))
+    # A generic endpoint on this very machine is often a gateway to a hosted provider.
+    is_here = name != "generic" and all(is_loopback(url.host) for url in urls)
+    return not (manifest.get("internal") or is_here)
 
 
 def read_secret(name: str) -> str:

@@ -1,0 +1,241 @@
+"""What sentence-transformers does around a model's encoder: prompts, cutting, pooling and a head."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import ImportFailure
+from . import families
+from .files import Weights, optional_config, read_config
+from .network import Linear, Network, Step
+
+# The names that sentence-transformers looks for, in its order.
+PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+FAST_POOLING = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls"}
+ACTIVATIONS: dict[str, tuple[Step, ...]] = {"Identity": (), "Tanh": ("Tanh",), "GELU": ("Gelu",)}
+#: Settings of the first module by which only the library can go.
+UNUSUAL = (
+    "processing_kwargs processor_kwargs tokenizer_args model_kwargs model_args config_kwargs "
+    "config_args query_length document_length query_expansion"
+)
+#: The library builds a WordPiece tokenizer from these settings, whatever tokenizer.json says.
+WORDPIECE = {
+    "do_lower_case": ("lowercase", True),
+    "strip_accents": ("strip_accents", None),
+    "tokenize_chinese_chars": ("handle_chinese_chars", True),
+}
+LAYER_NORM_EPSILON = 1e-5
+
+
+class Module(NamedTuple):
+    kind: str
+    folder: Path
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return optional_config(self.folder, "config.json")
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    folder: Path
+    embeds: bool
+    #: Those after the encoder. A classifier with a head of its own has none.
+    modules: list[Module]
+    #: The files config_sentence_transformers.json, config.json, sentence_bert_config.json
+    #: and tokenizer_config.json.
+    settings: dict[str, Any]
+    config: dict[str, Any]
+    encoder_settings: dict[str, Any]
+    tokenizer_settings: dict[str, Any]
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """An embedding model's, by purpose."""
+        return {purpose: self._prompt(*names) for purpose, names in PROMPT_NAMES.items()}
+
+    @property
+    def instruction(self) -> str:
+        """What a reranker puts before each query, unless it is told otherwise."""
+        return self._prompt()
+
+    @property
+    def chat_template(self) -> str:
+        path = self.folder / "chat_template.jinja"
+        if path.is_file():
+            return path.read_text("utf-8", "replace")
+        older = optional_config(self.folder, "chat_template.json") or self.tokenizer_settings
+        return str(older.get("chat_template") or "")
+
+    def obstacle(self) -> str | None:
+        """Why only the library can run it."""
+        return families.obstacle(self.config) or self._odd_input() or self._odd_output()
+
+    def network(self) -> Network:
+        """For one that has no obstacle."""
+        family = families.FAMILIES[self.config["model_type"]]
+        weights = Weights(self.folder, family.prefix)
+        network = family.encoder(self.config, weights)
+        if self.modules:
+            pooling = _pooling(self.modules[0].config)
+            head = tuple(step for each in self.modules[1:] for step in _steps(each))
+        else:
+            pooling = self.config.get(family.pooling_setting, "cls")
+            head = family.head(self.config, weights)
+        labels = [len(step.bias) for step in head if isinstance(step, Linear)]
+        if not self.embeds and labels[-1] != 1:
+            raise ImportFailure(f"the model has {labels[-1]} labels; a reranker gives one score")
+        longest = self.encoder_settings.get("max_seq_length")
+        longest = longest or self.tokenizer_settings.get("model_max_length") or float("inf")
+        return replace(
+            network,
+            positions=network.positions[: int(min(longest, len(network.positions)))],
+            types=network.types if self._marks_the_text else network.types[:1],
+            pooling=str(pooling),
+            head=head,
+        )
+
+    def _prompt(self, *names: str) -> str:
+        prompts = self.settings.get("prompts") or {}
+        candidates = (*names, self.settings.get("default_prompt_name"))
+        return next((str(prompts[name]) for name in candidates if prompts.get(name)), "")
+
+    @property
+    def _is_wordpiece(self) -> bool:
+        name = self.tokenizer_settings.get("tokenizer_class") or self.config["model_type"]
+        return str(name).lower().startswith(("bert", "electra"))
+
+    @property
+    def _marks_the_text(self) -> bool:
+        """Whether the tokenizer tells the model which tokens are the second of a pair."""
+        names = self.tokenizer_settings.get("model_input_names")
+        return "token_type_ids" in names if names else self._is_wordpiece
+
+    def _odd_input(self) -> str | None:
+        if not (self.folder / "tokenizer.json").is_file():
+            return "it has no tokenizer.json"
+        if self.chat_template:
+            return "it has a chat template"
+        if (self.folder / "adapter_config.json").is_file():
+            return "it has an adapter's weights"
+        if self.tokenizer_settings.get("truncation_side", "right") != "right":
+            return "it cuts texts at their start"
+        for setting in UNUSUAL.split():
+            if self.encoder_settings.get(setting):
+                return f"it has {setting}"
+        normalizer = read_config(self.folder, "tokenizer.json").get("normalizer")
+        if self._is_wordpiece and normalizer and normalizer.get("type") == "BertNormalizer":
+            for setting, (own, usual) in WORDPIECE.items():
+                if self.tokenizer_settings.get(setting, usual) != normalizer.get(own, usual):
+                    return f"its tokenizer's two files disagree about {setting}"
+        return None
+
+    def _odd_output(self) -> str | None:
+        if not self.modules:
+            wanted = f"{families.FAMILIES[self.config['model_type']].name}ForSequenceClassification"
+            is_classifier = wanted in (self.config.get("architectures") or []) and not self.embeds
+            return None if is_classifier else f"it is no {wanted}"
+        pooling, *head = self.modules
+        if pooling.kind != "Pooling" or not _pooling(pooling.config):
+            return "it pools neither by the mean nor by the first token"
+        if self.settings.get("truncate_dim"):
+            return "it shortens its vectors"
+        if self.embeds and head and head[-1].kind == "Normalize":
+            head.pop()  # The worker does that to every vector.
+        outputs = ["sentence_embedding"] * len(head)
+        if not self.embeds:
+            outputs[-1:] = ["scores"]
+        if [_output(each) for each in head] != outputs:
+            return "its head is not a plain run of Dense and LayerNorm modules"
+        return None
+
+
+def describe(folder: Path) -> Pipeline:
+    """It refuses what would give wrong scores on any path."""
+    modules = _modules(folder)
+    settings = optional_config(folder, "config_sentence_transformers.json") if modules else {}
+    config = optional_config(folder, "config.json") if modules else read_config(folder)
+    architectures = str(config.get("architectures"))
+    kind = settings.get("model_type", "SentenceTransformer") if modules else None
+    if kind != "CrossEncoder" and (not modules or "SequenceClassification" in architectures):
+        kind, modules, settings = None, [], {}
+    if kind not in (None, "CrossEncoder", "SentenceTransformer"):
+        raise ImportFailure(f"a {kind} gives neither one score nor one dense vector")
+    if modules and modules[0] != Module("Transformer", folder):
+        config = {"model_type": f"a {modules[0].kind} module with a folder of its own"}
+    pipeline = Pipeline(
+        folder,
+        kind == "SentenceTransformer",
+        modules[1:],
+        settings,
+        config,
+        optional_config(folder, "sentence_bert_config.json") if modules else {},
+        optional_config(folder, "tokenizer_config.json"),
+    )
+    # The library would run a class of its own in that code's place, with no complaint.
+    if config.get("auto_map") or pipeline.tokenizer_settings.get("auto_map"):
+        raise ImportFailure("the model needs code of its own (auto_map), which is never run")
+    roles = set(re.findall(r"""["'](query|document)["']""", pipeline.chat_template))
+    if kind is None and "ForCausalLM" in architectures and len(roles) < 2:
+        raise ImportFailure(
+            "this is a language model with no reranking template, which has a query and a document"
+        )
+    return pipeline
+
+
+def _modules(folder: Path) -> list[Module]:
+    if not (folder / "modules.json").is_file():
+        return []
+    try:
+        listed = json.loads((folder / "modules.json").read_bytes())
+        foreign = [each for each in listed if not each["type"].startswith("sentence_transformers.")]
+        modules = [
+            Module(each["type"].rpartition(".")[2], folder / each["path"]) for each in listed
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ImportFailure("the model's modules.json is not a list of modules") from None
+    if foreign:
+        raise ImportFailure("the model needs code of its own (modules.json), which is never run")
+    return modules
+
+
+def _pooling(config: dict[str, Any]) -> str | None:
+    """Older files have a switch for each mode, and newer ones name it."""
+    switched = [
+        key.removeprefix("pooling_mode_")
+        for key, value in config.items()
+        if key.startswith("pooling_mode_") and value
+    ]
+    named = config.get("pooling_mode", switched)
+    modes = [named] if isinstance(named, str) else named
+    if len(modes) != 1 or not config.get("include_prompt", True):
+        return None
+    return FAST_POOLING.get(modes[0])
+
+
+def _activation(dense: Module) -> tuple[Step, ...] | None:
+    name = dense.config.get("activation_function", "torch.nn.Tanh")
+    return ACTIVATIONS.get(name.rpartition(".")[2]) if name.startswith("torch.") else None
+
+
+def _output(module: Module) -> str | None:
+    """What a plain module calls what it makes of the pooled vector. None for any other."""
+    config, pooled = module.config, "sentence_embedding"
+    if module.kind == "LayerNorm":
+        return pooled
+    if module.kind != "Dense" or _activation(module) is None or config.get("use_residual"):
+        return None
+    if config.get("module_input_name", pooled) != pooled:
+        return None
+    return str(config.get("module_output_name") or pooled)
+
+
+def _steps(module: Module) -> tuple[Step, ...]:
+    if module.kind == "LayerNorm":
+        return (Weights(module.folder).norm("norm", LAYER_NORM_EPSILON),)
+    if module.kind == "Dense":
+        linear = Weights(module.folder).linear("linear", module.config.get("bias", True))
+        return (linear, *(_activation(module) or ()))
+    return ()
