@@ -21,11 +21,10 @@ LARGE_CALL = """
     SELECT count(*) FROM pgcontext.rerank('papers', 'text', %s, %s::bigint[], 'minilm', timeout_millis => 60000)"""
 LONGEST = "SELECT id FROM papers WHERE id > 0 ORDER BY length(body) DESC LIMIT 512"
 CREATE_SEARCHES = """
-    ALTER TABLE papers ADD vector real[];
     SELECT pgcontext.create_search('found', 'papers', ARRAY['title', 'body'], words_column => 'words',
         reranker => 'minilm');
     SELECT pgcontext.create_search('filled', 'papers', ARRAY['title', 'body'], words_column => 'words',
-        vector_column => 'vector', embedder => 'minilm')"""
+        vector_column => 'search_vector', embedder => 'minilm')"""
 
 
 def time_searches(reader: psycopg.Connection[Any], questions: list[str]) -> tuple[list[float], int]:
@@ -51,6 +50,17 @@ def main(folder: Path, count: int) -> None:
         with models.serving(address, log, *manifests), cluster.connect(user="reader") as reader:
             for kind in ("reranker", "embedder"):
                 admin.execute(f"SELECT pgcontext.register_{kind}('minilm', %s)", [address])
+            prepare = [
+                "init",
+                "papers",
+                "--text",
+                "title",
+                "body",
+                "--dimensions",
+                "384",
+                "--apply",
+            ]
+            subprocess.run([COMMAND, *prepare, "--dsn", cluster.dsn()], check=True)
             admin.execute(CREATE_SEARCHES)
             keys = [key for (key,) in admin.execute(LONGEST)]
             time_searches(reader, questions[:3])
@@ -72,7 +82,7 @@ def main(folder: Path, count: int) -> None:
                 if large.done():
                     raise click.ClickException("The large call ended too soon.")
                 large.result()
-            with subprocess.Popen([*COMMAND, "embed", "filled", "--dsn", cluster.dsn()]) as filling:
+            with subprocess.Popen([COMMAND, "embed", "filled", "--dsn", cluster.dsn()]) as filling:
                 time.sleep(3)
                 report("a table being embedded")
                 if filling.poll() is not None:

@@ -164,19 +164,16 @@ def test_a_missing_authority_file_stops_the_start(remote, monkeypatch, tmp_path)
     assert "SSL_CERT_FILE" in scorer.stop() and scorer.process.returncode == 78
 
 
-@pytest.mark.parametrize("ending", ["it expires", "its caller leaves"])
-def test_a_stall_opens_the_breaker_though_callers_give_up_first(connected, serve, ending):
+def test_a_stall_opens_the_breaker_though_callers_give_up_first(connected, serve):
     with provider_server("cohere") as server:
         server.always = STALL
-        served = serve(connected("cohere", server.url))
+        served = serve(connected("cohere", server.url, breaker_failure_threshold=2))
         assert Client(served.address).ask(ttl=0.2)["error"] == "expired"
-        callers = [Client(served.address) for _ in range(3)]
-        for each in callers:
-            each.send(ttl=5 if ending == "it expires" else 60)
-        assert not served.events("breaker_opened")
-        if ending == "its caller leaves":
-            time.sleep(5)  # The database's usual timeout.
-            for each in callers:
-                each.close()
+        callers = [Client(served.address).send(ttl=5) for _ in range(3)]
+        assert [each.receive()["error"] for each in callers] == ["expired"] * 3
+        assert not served.events("breaker_opened")  # That was one silence.
+        leaving = Client(served.address).send()
+        time.sleep(5)  # The database's usual timeout.
+        leaving.close()
         wait_until(lambda: served.events("breaker_opened"))
         assert Client(served.address).ask()["error"] == "circuit_open"

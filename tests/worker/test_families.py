@@ -6,6 +6,7 @@ import pytest
 from pgcontext_worker.encoder import Encoder, Vocabulary
 from pgcontext_worker.importing import fast_path, pipelines, quantizing
 from pgcontext_worker.importing.graph import Graph
+from support.embedders import model_folder
 from support.families import MAKERS, REFERENCE_LOGITS
 from support.texts import FILLER, PARITY_PAIRS, logit
 from support.worker import run_worker, scoring
@@ -48,3 +49,9 @@ def test_a_model_of_8192_positions_reads_512_unless_the_manifest_says_more(tmp_p
         variant = models.variant(manifest, tmp_path / str(index), max_windows=0, **settings)
         with scoring(variant) as scorer:
             assert len(set(scorer.score("animals", texts))) == distinct
+
+
+def test_an_empty_prompt_is_not_replaced_by_the_default_one(tmp_path):
+    settings = {"prompts": {"query": "Q: ", "document": ""}, "default_prompt_name": "query"}
+    (model_folder(tmp_path) / "config_sentence_transformers.json").write_text(json.dumps(settings))
+    assert pipelines.describe(tmp_path).prompts == {"query": "Q: ", "document": ""}

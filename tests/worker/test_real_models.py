@@ -146,6 +146,18 @@ def test_a_text_that_just_fails_to_fit_keeps_its_score_and_its_ending(scorer, mi
     assert found[0] == cut[0] and found[1] > 100 * cut[1]
 
 
+def test_a_long_instruction_never_crowds_out_the_query(tmp_path):
+    query, answer = PARITY_PAIRS[0]
+    tiny = models.imported(TINY)
+    with scoring(models.variant(tiny, tmp_path / "long", instruction=". " * 110)) as instructed:
+        asked, other = (
+            instructed.score(each, [f"{FILLER} {answer}"])[0] for each in (query, "cats")
+        )
+    assert asked > other
+    endless = models.variant(tiny, tmp_path / "endless", instruction=". " * 300)
+    assert b"no room for a query" in run_worker("score", "--manifest", endless).stderr
+
+
 def test_memory_does_not_grow_with_the_candidates():
     with scoring(models.imported(TINY)) as tiny:
         resident = []

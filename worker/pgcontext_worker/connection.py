@@ -61,8 +61,7 @@ class Connection:
         try:
             while self._take(await self._next_line()):
                 await self._backlog.wait_for_room()
-                async with asyncio.timeout(SLOW_PEER_SECONDS):
-                    await self._writer.drain()
+                await self._until_it_reads()
                 await asyncio.sleep(0)  # A full buffer never waits, and would starve the others.
         except InvalidRequest as error:
             log("invalid_request", rule=str(error))
@@ -94,3 +93,11 @@ class Connection:
     async def _answer(self, request: frames.Request, line_bytes: int) -> None:
         if not self._writer.is_closing():
             await self._service.answer(request, line_bytes, self._writer.write)
+            await self._until_it_reads()
+
+    async def _until_it_reads(self) -> None:
+        try:
+            async with asyncio.timeout(SLOW_PEER_SECONDS):
+                await self._writer.drain()
+        except OSError:
+            self._writer.transport.abort()

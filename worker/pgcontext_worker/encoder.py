@@ -5,6 +5,7 @@ import onnxruntime
 import tokenizers
 from numpy.typing import NDArray
 
+from .errors import BadManifest
 from .windows import Tokens, Vectors, Windows
 
 
@@ -83,10 +84,21 @@ def open_session(graph: bytes) -> onnxruntime.InferenceSession:
 
 
 class Encoder:
-    def __init__(self, graph: bytes, vocabulary: Vocabulary, max_windows: int) -> None:
+    def __init__(
+        self, graph: bytes, vocabulary: Vocabulary, max_windows: int, instruction: str = ""
+    ) -> None:
         self.vocabulary = vocabulary
         self._session = open_session(graph)
-        self._windows = Windows(vocabulary.embed, vocabulary.room, max_windows)
+        self._instruction = instruction
+        preamble = len(vocabulary.tokens(instruction.rstrip()))
+        if preamble > vocabulary.room * 3 // 8:  # A query may be cut to half the room.
+            raise BadManifest(
+                "the instruction leaves no room for a query: shorten it, or give --device cpu"
+            )
+        self._windows = Windows(vocabulary.embed, vocabulary.room, max_windows, preamble)
+
+    def query(self, text: str) -> Tokens:
+        return self.vocabulary.tokens(self._instruction + text)
 
     def logit(self, query: Tokens, text: str, run: onnxruntime.RunOptions | None = None) -> float:
         """One unpadded pair per run, so that no score depends on its neighbours."""

@@ -26,7 +26,9 @@ class Queues:
     async def score(self, request: Request, line_bytes: int) -> Outcome:
         if isinstance(request, EmbedRequest) and request.purpose == "document":
             return await self._documents.score(request, line_bytes)
-        size = adapters.size(request.query, request.texts_to_score)
+        size = adapters.size(
+            request.query, request.texts_to_score, self.supervisor.manifest.max_tokens
+        )
         scheduler = self._by_size[bisect.bisect_left(self._sizes, size)]
         scheduler.begin_at_speed_of(self._by_size[0])
         return await scheduler.score(request, line_bytes)

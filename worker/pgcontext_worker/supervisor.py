@@ -33,7 +33,7 @@ class Supervisor:
             manifest["breaker_failure_threshold"], manifest["breaker_cooldown_micros"] / 1e6
         )
         self.max_seconds: float = manifest["max_elapsed_micros"] / 1e6
-        self._last_answer = 0.0
+        self._silent_since = 0.0
 
     def check(self, request: Request, content_bytes: int) -> None:
         if isinstance(request, frames.EmbedRequest) != self.manifest.embeds:
@@ -83,9 +83,12 @@ class Supervisor:
                 log("breaker_closed" if was_open else "breaker_opened", model=self.identity[0])
 
     def _has_stalled(self, started: float) -> bool:
-        """Whether a provider has answered nobody for a while. Callers leave before our own limit."""
-        silence = time.monotonic() - max(started, self._last_answer)
-        return not self.adapter.is_local and silence >= STALL_SECONDS
+        """Whether a provider has scored nothing for a while. Callers leave before our own limit."""
+        now = time.monotonic()
+        if self.adapter.is_local or now - max(started, self._silent_since) < STALL_SECONDS:
+            return False
+        self._silent_since = now  # One silence counts once, however many wait through it.
+        return True
 
     async def _score_within(self, request: Request, seconds: float) -> list[Any]:
         deadline = time.monotonic() + seconds
@@ -124,7 +127,7 @@ class Supervisor:
         except Exception as error:  # Its message could quote the input.
             cause = f"the adapter raised {type(error).__name__}"
             raise ScoringFailure("crash", cause, retryable=True) from None
-        self._last_answer = time.monotonic()
+        self._silent_since = time.monotonic()
         if len(scores) != len(texts):
             raise ScoringFailure("partial_output", "the model did not score every text")
         if self.manifest.embeds:

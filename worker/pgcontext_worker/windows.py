@@ -32,10 +32,14 @@ def pair_cost(tokens: float) -> float:
 
 
 class Windows:
-    def __init__(self, embed: Callable[[Tokens], Vectors], room: int, max_windows: int) -> None:
-        """`room` is how many tokens of query and text fit in one pair."""
+    def __init__(
+        self, embed: Callable[[Tokens], Vectors], room: int, max_windows: int, preamble: int = 0
+    ) -> None:
+        """`room` is how many tokens of query and text fit in one pair. Each query begins with a
+        `preamble` of that many, which is an instruction."""
         self._embed = embed
         self._room = room
+        self._preamble = preamble
         self._max_windows = max_windows
 
     def plan(
@@ -43,9 +47,10 @@ class Windows:
     ) -> tuple[int, list[slice]]:
         """How many of the query's tokens to keep, and the text's tokens to pair them with."""
         query_length = min(len(query), max(self._room // 2, self._room - len(tokens)))
-        if query_length + len(tokens) <= self._room or not self._max_windows or not query_length:
+        is_blank = query_length <= self._preamble
+        if query_length + len(tokens) <= self._room or not self._max_windows or is_blank:
             return query_length, [slice(0, self._room - query_length)]
-        query_length = min(query_length, MAX_QUERY_TOKENS)
+        query_length = min(query_length, self._preamble + MAX_QUERY_TOKENS)
         fits = self._room - query_length
         if len(tokens) <= fits:
             return self._room - len(tokens), [slice(None)]
@@ -54,7 +59,7 @@ class Windows:
         if len(tokens) - rest <= min(WIDTHS[0], fits) and self._max_windows > 1:
             # Short windows score higher. A text that just fails to fit must not gain by that.
             return query_length, [slice(0, fits), slice(rest, None)]
-        likeness = self._likeness(query[:query_length], tokens, starts)
+        likeness = self._likeness(query[self._preamble : query_length], tokens, starts)
         widths = [min(width, self._room - query_length) for width in WIDTHS]
         rankings = [_best_windows(likeness, starts, width) for width in widths]
         windows = (next(rankings[turn % len(widths)], None) for turn in range(self._max_windows))

@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
-from ..manifest import Manifest
+from ..manifest import USUAL_MAX_TOKENS, Manifest
 
 # Imported on demand: each brings its own heavy libraries.
 MODULES = {
@@ -17,8 +17,6 @@ MODULES = {
     "remote_v1": "remote",
     "remote_embedder_v1": "remote",
 }
-
-READ_OF_A_PAIR = 2500
 
 #: A score, or a vector.
 Output = TypeVar("Output")
@@ -56,9 +54,9 @@ class Adapter(ABC, Generic[Output]):
         """Release threads and connections."""
 
 
-def size(query: str, texts: list[str]) -> int:
+def size(query: str, texts: list[str], max_tokens: int = USUAL_MAX_TOKENS) -> int:
     """About how many characters a local model reads for these."""
-    return sum(min(len(query) + len(text), READ_OF_A_PAIR) + 100 for text in texts)
+    return sum(min(len(query) + len(text), 5 * max_tokens) + 100 for text in texts)
 
 
 def load(manifest: Manifest) -> Adapter[Any]:

@@ -18,9 +18,13 @@ class OnnxCrossEncoder(Adapter[float]):
     def __init__(self, manifest: Manifest) -> None:
         with loading():
             vocabulary = load_vocabulary(manifest)
-            self._encoder = Encoder(manifest.artifact(), vocabulary, manifest["max_windows"])
+            self._encoder = Encoder(
+                manifest.artifact(),
+                vocabulary,
+                manifest["max_windows"],
+                manifest.get("instruction", ""),
+            )
             require_alike(probe(self._encoder), manifest["probe_logits"], PROBE_TOLERANCE)
-        self._instruction: str = manifest.get("instruction", "")
         self._threads = Threads(manifest.get("threads") or usable_cpus())
 
     def cost(self, query: str, texts: list[str]) -> float:
@@ -31,7 +35,7 @@ class OnnxCrossEncoder(Adapter[float]):
         return max(sum(costs) / self._threads.count, *costs)
 
     async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
-        query_tokens = self._encoder.vocabulary.tokens(self._instruction + query)
+        query_tokens = self._encoder.query(query)
 
         def logit(text: str, run: onnxruntime.RunOptions) -> float:
             return self._encoder.logit(query_tokens, text, run)

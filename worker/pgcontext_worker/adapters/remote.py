@@ -29,12 +29,12 @@ class Remote(Adapter[Any]):
     is_local = False
 
     def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
         self._provider = PROVIDERS[manifest["provider"]]
         self._urls = rules.endpoints(manifest)
         self._preferred = 0
         self._reply_bytes = VECTORS_BYTES if self._provider.embeds else REPLY_BYTES
         self.external = rules.is_external(manifest, self._urls)
+        self._manifest = Manifest(manifest.folder, manifest.fields | {"external": self.external})
         self.concurrency = manifest["concurrency"]
         # Compression is declined, because it would get round the bound on a reply's size.
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}

@@ -41,6 +41,7 @@ class Threads:
         self._pool = ThreadPoolExecutor(count, "model", _give_way if give_way else None)
         self._lock = threading.Lock()
         self._shares: list[Share] = []
+        self._working = 0
 
     async def map(
         self,
@@ -55,8 +56,9 @@ class Threads:
             share.used = min((each.used for each in self._shares), default=0.0)
             self._shares.append(share)
             self._end_if_done(share)
-        for _ in range(min(self.count, len(items))):
-            self._pool.submit(self._work)
+            for _ in range(min(self.count - self._working, len(items))):
+                self._pool.submit(self._work)
+                self._working += 1
         ended = asyncio.wrap_future(share.ended)
         try:
             await asyncio.wait([ended])
@@ -84,6 +86,8 @@ class Threads:
                 share.results[index] = share.compute(item)
             except Exception as error:
                 share.error = error
+            except BaseException:  # A panic in a library that is written in Rust.
+                share.error = RuntimeError()
             with self._lock:
                 share.used += (time.monotonic() - started) * share.size
                 share.running -= 1
@@ -95,6 +99,7 @@ class Threads:
         with self._lock:
             ready = [each for each in self._shares if each.waiting]
             if not ready:
+                self._working -= 1
                 return None
             share = min(ready, key=lambda each: (each.used, each.size))
             share.running += 1

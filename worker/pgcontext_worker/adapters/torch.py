@@ -91,9 +91,12 @@ class SentenceTransformer(Adapter[float]):
         overhead = self._pair_length(self._instruction)
         if given and overhead == self._pair_length(f"{given} {given}"):
             raise BadManifest("this model would ignore an instruction")
-        room = min(model.max_seq_length or manifest.max_tokens, manifest.max_tokens) - overhead + 2
+        # A long template or instruction comes on top of max_tokens, where the model has room.
+        room = min(
+            (model.max_seq_length or manifest.max_tokens) - overhead + 2, manifest.max_tokens - 3
+        )
         if room < 16:
-            raise BadManifest("the instruction leaves no room for text within max_tokens")
+            raise BadManifest("the instruction leaves the model no room for text")
         self._windows = Windows(self._embed, room, manifest["max_windows"])
         self._thread = Threads(1)  # PyTorch spreads each batch over the cores.
 

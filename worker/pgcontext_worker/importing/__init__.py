@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import manifest
-from ..errors import ImportFailure
+from ..errors import BadManifest, ImportFailure
 from . import fast_path, files, general_path, pipelines
 from .pipelines import Pipeline
 
@@ -87,7 +87,7 @@ def _staging(output: Path) -> Iterator[Path]:
 def _reading() -> Iterator[None]:
     try:
         yield
-    except (ImportFailure, OSError):
+    except (ImportFailure, BadManifest, OSError):
         raise
     except Exception as error:  # The libraries that read the files each have their own.
         raise ImportFailure(f"the model's files do not fit together: {error!r}") from None
@@ -97,11 +97,13 @@ def _convert_fast(
     pipeline: Pipeline, staging: Path, wishes: Wishes, say: Say
 ) -> tuple[str, dict[str, Any]]:
     max_tokens = wishes.max_tokens or manifest.USUAL_MAX_TOKENS
+    instruction = wishes.instruction or pipeline.instruction
     with _reading():
-        fields = fast_path.convert(pipeline, staging, max_tokens, wishes.precision, say)
+        fields = fast_path.convert(
+            pipeline, staging, max_tokens, instruction, wishes.precision, say
+        )
     if pipeline.embeds:
         return "onnx_embedder_v1", fields
-    instruction = wishes.instruction or pipeline.instruction
     return "onnx_cross_encoder_v1", fields | ({"instruction": instruction} if instruction else {})
 
 

@@ -1,6 +1,7 @@
 """Importing a model for the ONNX adapters."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +59,7 @@ def convert(
     pipeline: Pipeline,
     output: Path,
     max_tokens: int,
+    instruction: str,
     precision: str | None,
     say: Callable[[str], None],
 ) -> dict[str, Any]:
@@ -69,7 +71,7 @@ def convert(
     tokenizer = (pipeline.folder / "tokenizer.json").read_bytes()
     if pipeline.encoder_settings.get("do_lower_case"):
         tokenizer = _lower_casing(tokenizer)
-    trial_of = _try_embedder if embeds else _try_reranker
+    trial_of = _try_embedder if embeds else partial(_try_reranker, instruction=instruction)
     compare = _compare_vectors if embeds else _compare_logits
     say("Building the float32 graph")
     embeddings = tables(network, np.float32)
@@ -118,8 +120,8 @@ class Trial(NamedTuple):
     fields: dict[str, Any]
 
 
-def _try_reranker(graph: bytes, vocabulary: Vocabulary) -> Trial:
-    encoder = Encoder(graph, vocabulary, max_windows=0)
+def _try_reranker(graph: bytes, vocabulary: Vocabulary, instruction: str) -> Trial:
+    encoder = Encoder(graph, vocabulary, 0, instruction)
     probed = [round(logit, 4) for logit in onnx.probe(encoder)]
     return Trial(quantizing.check_logits(encoder), {"probe_logits": probed})
 

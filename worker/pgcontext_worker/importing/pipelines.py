@@ -99,7 +99,8 @@ class Pipeline:
 
     def _prompt(self, *names: str) -> str:
         prompts = self.settings.get("prompts") or {}
-        candidates = (*names, self.settings.get("default_prompt_name"))
+        # One that is there and empty says that this purpose has none.
+        candidates = names if prompts.keys() & names else [self.settings.get("default_prompt_name")]
         return next((str(prompts[name]) for name in candidates if prompts.get(name)), "")
 
     @property
@@ -125,7 +126,18 @@ class Pipeline:
         for setting in UNUSUAL.split():
             if self.encoder_settings.get(setting):
                 return f"it has {setting}"
-        normalizer = read_config(self.folder, "tokenizer.json").get("normalizer")
+        return self._odd_tokenizer(read_config(self.folder, "tokenizer.json"))
+
+    def _odd_tokenizer(self, tokenizer: dict[str, Any]) -> str | None:
+        special = [each["content"] for each in tokenizer.get("added_tokens", []) if each["special"]]
+        prompts = [self.instruction, *self.prompts.values()]
+        if any(token in prompt for token in special for prompt in prompts):
+            return "its prompt has a special token"
+        splitter = tokenizer.get("pre_tokenizer") or {}
+        wants_space = self.tokenizer_settings.get("add_prefix_space") or False
+        if splitter.get("type") == "ByteLevel" and splitter.get("add_prefix_space") != wants_space:
+            return "its tokenizer's two files disagree about add_prefix_space"
+        normalizer = tokenizer.get("normalizer")
         if self._is_wordpiece and normalizer and normalizer.get("type") == "BertNormalizer":
             for setting, (own, usual) in WORDPIECE.items():
                 if self.tokenizer_settings.get(setting, usual) != normalizer.get(own, usual):
@@ -171,7 +183,7 @@ def describe(folder: Path) -> Pipeline:
         modules[1:],
         settings,
         config,
-        optional_config(folder, "sentence_bert_config.json") if modules else {},
+        _encoder_settings(folder) if modules else {},
         optional_config(folder, "tokenizer_config.json"),
     )
     # The library would run a class of its own in that code's place, with no complaint.
@@ -183,6 +195,14 @@ def describe(folder: Path) -> Pipeline:
             "this is a language model with no reranking template, which has a query and a document"
         )
     return pipeline
+
+
+def _encoder_settings(folder: Path) -> dict[str, Any]:
+    """Early versions of the library named this file after the architecture."""
+    paths = sorted(
+        folder.glob("sentence_*_config.json"), key=lambda path: "_bert_" not in path.name
+    )
+    return read_config(folder, paths[0].name) if paths else {}
 
 
 def _modules(folder: Path) -> list[Module]:

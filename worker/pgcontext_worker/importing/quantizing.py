@@ -71,7 +71,7 @@ def check_logits(encoder: Encoder) -> NDArray[np.float64]:
     """Each check query against each check text, and against all of them joined."""
     queries, texts = zip(*samples("check"), strict=True)
     texts = (*texts, " ".join(texts))
-    tokens = map(encoder.vocabulary.tokens, queries)
+    tokens = map(encoder.query, queries)
     return np.array([[encoder.logit(query, text) for text in texts] for query in tokens])
 
 

@@ -10,8 +10,6 @@ from . import judge
 from .replies import Reply, read_any_results, read_embeddings, read_results
 
 Body = dict[str, Any]
-#: A local Ollama passes the prompts of such models on to ollama.com. It ignores their case.
-CLOUD_SUFFIXES = (":cloud", "-cloud")
 VOYAGES_EARLY_MODELS = ("rerank-1", "rerank-lite-1", "rerank-2", "rerank-2-lite")
 READ_USUAL_RESULTS = read_results("results", "relevance_score")
 
@@ -34,7 +32,7 @@ def _instructed(manifest: Manifest, query: str, texts: list[str], **more: object
 def _ollama(manifest: Manifest, query: str, texts: list[str]) -> Body:
     model = provider_model(manifest).strip()
     # Any name may be an alias of a model elsewhere. With this suffix, Ollama refuses to relay.
-    if not (manifest.get("external") or model.lower().endswith((":local", *CLOUD_SUFFIXES))):
+    if not (manifest.get("external") or model.lower().endswith(":local")):
         model += ":local"
     return judge.body(manifest, model, query, texts[0])
 

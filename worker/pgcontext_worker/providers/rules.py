@@ -10,9 +10,11 @@ from pgcontext_engine.workers.addresses import is_loopback
 
 from ..errors import BadManifest
 from ..manifest import Manifest
-from . import CLOUD_SUFFIXES, PROVIDERS, provider_model
+from . import PROVIDERS, provider_model
 
 LEAST_ROOM_BYTES = 128
+#: A local Ollama passes the prompts of such models on to ollama.com. It ignores their case.
+CLOUD_SUFFIXES = (":cloud", "-cloud")
 
 
 def endpoints(manifest: Manifest) -> list[httpx.URL]:
