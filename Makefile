@@ -61,6 +61,8 @@ bench:
 	@tools/setup.sh $(VENV)-torch bench
 	$(VENV)-torch/bin/python -m bench.speed "$(SCIFACT)" --chart docs/speed.svg
 	$(VENV)-torch/bin/python -m bench.quality "$(SCIFACT)"
+	$(VENV)-torch/bin/python -m bench.families "$(SCIFACT)" --queries 2
+	$(VENV)-torch/bin/python -m bench.fairness "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.search "$(SCIFACT)" --peer --chart docs/search.svg
 	$(VENV)-torch/bin/python -m bench.embedding "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.scale "$(SCIFACT)"

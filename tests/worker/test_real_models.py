@@ -53,9 +53,13 @@ def test_float32_matches_sentence_transformers(model, tmp_path):
     assert found == pytest.approx(REFERENCE_LOGITS[model], abs=0.001)
 
 
-def test_int8_is_near_float32(scorer):
-    found = [logit(scorer.score(query, [text])[0]) for query, text in PARITY_PAIRS[:3]]
-    assert found == pytest.approx(REFERENCE_LOGITS[models.MINILM][:3], abs=0.2)
+@pytest.mark.parametrize("model", [models.MINILM, TINY])
+def test_int8_is_near_float32(model):
+    manifest = models.imported(model)
+    assert json.loads(manifest.read_text())["precision"] == "int8"
+    with scoring(manifest) as rounded:
+        found = [logit(rounded.score(query, [text])[0]) for query, text in PARITY_PAIRS[:3]]
+    assert found == pytest.approx(REFERENCE_LOGITS[model][:3], abs=0.2)
 
 
 def test_korean_and_german():
