@@ -49,6 +49,7 @@ def test_readme_and_the_pages_that_build_on_it(reader):
         reader.follow(page)
     assert sorted(path.parent.name for path in reader.folder.glob("models/*/manifest.json")) == [
         "cohere",
+        "gateway",
         "openai",
         "tei",
         "tiny",
