@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION pgcontext.create_search(
     words_column text = NULL, vector_column text = NULL, embedder text = NULL, reranker text = NULL,
     group_by text = NULL, failure_policy text = 'allow_fused_fallback', approximate boolean = false,
     rerank_depth bigint = 20, min_score float8 = NULL, description text = NULL,
-    allowed_roles text[] = NULL, allow_external boolean = false)
+    allowed_roles text[] = NULL, allow_external boolean = false, revision bigint = NULL)
 RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(setup.searches.create);
 COMMENT ON FUNCTION pgcontext.create_search IS
     'Creates or replaces a search of a table, by keywords and by meaning. Returns its revision.';

@@ -68,12 +68,16 @@ def record(
     optional: Sequence[str] = (),
     *,
     nulls: bool = True,
+    is_public: bool = False,
 ) -> dict[str, Any]:
-    """An object with known fields. Those that are null are left out, or without `nulls` refused."""
+    """An object with known fields. Those that are null are left out, or without `nulls` refused.
+
+    An unknown field is named only if the object is public, since it may be a misplaced value.
+    """
     if not isinstance(value, dict):
         problem = "must be a JSON object"
-    elif any(key not in required and key not in optional for key in value):
-        problem = "has an unknown field"
+    elif unknown := [key for key in value if key not in required and key not in optional]:
+        problem = "has an unknown field" + (f" {dumps(unknown[0][:63])}" if is_public else "")
     elif missing := [key for key in required if value.get(key) is None]:
         problem = f"lacks {missing[0]}"
     elif not nulls and None in value.values():
@@ -81,6 +85,13 @@ def record(
     else:
         return {key: item for key, item in value.items() if item is not None}
     raise invalid(f"{field} {problem}", f"Its fields are: {', '.join([*required, *optional])}.")
+
+
+def declaration(
+    value: object, field: str, required: Sequence[str], optional: Sequence[str]
+) -> dict[str, Any]:
+    """A part of a definition, which every role can read."""
+    return record(value, field, required, optional, nulls=False, is_public=True)
 
 
 def array(value: object, field: str, at_most: int | None = None) -> list[Any]:

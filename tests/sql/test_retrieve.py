@@ -217,7 +217,7 @@ def test_optional_branches_are_skipped_or_fail(admin, north):
     optional = [
         branch("SELECT ${extra}", "needs", optional=True),
         branch("SELECT ${q}::int", "casts", optional=True),
-        branch("SELECT body FROM docs", "no_keys", optional=True),
+        branch("SELECT lower(body) FROM docs", "no_keys", optional=True),
     ]
     define(admin, rerank=None, params=params, branches=[KEYWORD, *optional])
     answer = retrieve(north, {"q": f"refunds {SENTINEL}"})

@@ -29,7 +29,11 @@ def status(connection):
 
 
 BAD_DEFINITIONS = [
-    ({"colour": "red"}, "22023", "unknown field"),
+    ({"colour": "red"}, "22023", 'unknown field "colour"'),
+    (only("SELECT 1", wieght=2), "22023", 'unknown field "wieght"'),
+    (only("SELECT id, title FROM docs"), "22023", '"title" as its score'),
+    (only("SELECT id, now() AS at FROM docs", optional=True), "22023", '"at" as its score'),
+    (only("SELECT title, id FROM docs"), "22023", '"title" in place of "id"'),
     ({"branches": []}, "22023", "branches"),
     ({"branches": [KEYWORD, KEYWORD]}, "22023", "repeats"),
     ({"collection": "nope"}, "42704", "collection"),
@@ -75,6 +79,12 @@ def test_bad_definitions(admin, subtests):
         with refused("22023", "name"):
             define(admin, name)
     assert column(admin, "SELECT name FROM pgcontext.retrievers") == []
+
+
+def test_a_branch_is_not_run_to_be_checked(admin, north):
+    define(admin, **only("SELECT id::text, to_jsonb(1 / (id - id)), title FROM docs"))
+    with refused("22012"):
+        retrieve(north)
 
 
 def test_quotes_and_comments_may_hold_anything(admin, north):

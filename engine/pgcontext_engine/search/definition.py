@@ -41,7 +41,7 @@ class Branch:
         self, document: object, field: str, required: Sequence[str], optional: Sequence[str]
     ) -> None:
         shared = [each for each in ("name", "weight", "optional") if each not in required]
-        given = values.record(document, field, required, (*optional, *shared), nulls=False)
+        given = values.declaration(document, field, required, (*optional, *shared))
         self._given, self._field = given, field
         self.name = values.name(given.get("name", given.get("kind")), f"{field}.name")
         self.weight = fusion.check_weight(given.get("weight", 1), f"{field}.weight")
@@ -106,7 +106,7 @@ class RerankSettings:
             "min_score",
             "blend",
         )
-        given = values.record(document, "rerank", ("reranker",), optional, nulls=False)
+        given = values.declaration(document, "rerank", ("reranker",), optional)
         self.reranker = values.name(given["reranker"], "rerank.reranker")
         self.enabled = values.boolean(given.get("enabled", True), "rerank.enabled")
         self.max_candidates = values.integer(
@@ -134,7 +134,7 @@ class Definition:
     def __init__(self, text: str | None) -> None:
         document = values.parse(text, "definition", limits.DEFINITION_JSON)
         required = ("collection", "source", "branches")
-        given = values.record(document, "definition", required, OPTIONAL_FIELDS, nulls=False)
+        given = values.declaration(document, "definition", required, OPTIONAL_FIELDS)
         values.string(given.get("description", ""), "description", limits.PROSE_BYTES)
         lists = {
             field: values.names(given[field], field, limits.LIST_ENTRIES)
@@ -193,6 +193,10 @@ class Definition:
     def named_columns(self) -> list[str]:
         searched = (each.column for each in self.built_in)
         return [each for each in (*self.columns, self.group_by, *searched) if each]
+
+    def keep_only(self, branch_name: object) -> None:
+        names = [each.name for each in self.branches]
+        self.branches = [self.branches[names.index(values.choice(branch_name, "branch", names))]]
 
     def _check_placeholders(self, branch: SqlBranch, field: str) -> None:
         for name in branch.placeholders:

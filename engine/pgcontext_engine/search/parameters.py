@@ -18,7 +18,7 @@ Arguments = dict[str, Any]
 class Parameter:
     def __init__(self, document: object, field: str) -> None:
         optional = ("required", "default", "description", "values", "dimensions")
-        given = values.record(document, field, ("name", "type"), optional, nulls=False)
+        given = values.declaration(document, field, ("name", "type"), optional)
         self.name = identifier(given["name"], f"{field}.name")
         self.type = values.choice(given["type"], f"{field}.type", TYPES)
         self.required = values.boolean(given.get("required", False), f"{field}.required")

@@ -38,6 +38,26 @@ def compose(
 ) -> Statement:
     """A statement of the branch's keys, each with its `score`."""
     parameters = Parameters()
+    sql = filled(session, parameters, definition, branch, arguments, row_filter, is_check)
+    # The added NULL stands in for a score when the branch gives none.
+    columns = ", ".join([*(f"b.{each}" for each in key.aliases), "b.score::pg_catalog.float8"])
+    select = (
+        f"SELECT {columns} FROM (SELECT b.*, NULL FROM (\n{sql}\n) b)"
+        f" b({', '.join(key.aliases)}, score) LIMIT {limits.BRANCH_ROWS}"
+    )
+    return parameters.statement(datatypes.printing(select, [*key.printed, "score"], key.types))
+
+
+def filled(
+    session: Session,
+    parameters: Parameters,
+    definition: Definition,
+    branch: SqlBranch,
+    arguments: Arguments,
+    row_filter: Filter | None,
+    is_check: bool,
+) -> str:
+    """The branch's own SQL."""
 
     def sql_for(name: str) -> str:
         # A parameter of that name comes before ${filter}.
@@ -55,14 +75,7 @@ def compose(
         return f"({parameters.bind(_user_id(session))})"
 
     bound = {name: sql_for(name) for name in dict.fromkeys(branch.placeholders)}
-    sql = "".join(bound[part] if index % 2 else part for index, part in enumerate(branch.parts))
-    # The added NULL stands in for a score when the branch gives none.
-    columns = ", ".join([*(f"b.{each}" for each in key.aliases), "b.score::pg_catalog.float8"])
-    select = (
-        f"SELECT {columns} FROM (SELECT b.*, NULL FROM (\n{sql}\n) b)"
-        f" b({', '.join(key.aliases)}, score) LIMIT {limits.BRANCH_ROWS}"
-    )
-    return parameters.statement(datatypes.printing(select, [*key.printed, "score"], key.types))
+    return "".join(bound[part] if index % 2 else part for index, part in enumerate(branch.parts))
 
 
 def _argument(session: Session, parameters: Parameters, kind: str, argument: Any) -> str:

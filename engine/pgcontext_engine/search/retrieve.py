@@ -48,6 +48,8 @@ class Request(NamedTuple):
     vector: object = None
     #: In place of the host's, for a caller that has logged this one.
     request_id: object = None
+    #: The only one to run, to learn what it finds by itself.
+    branch: object = None
 
 
 def answer(host: Host, request: Request) -> Retrieved:
@@ -56,6 +58,8 @@ def answer(host: Host, request: Request) -> Retrieved:
         host = host._replace(request_id=own)
     retriever = retrievers.get(host, request.retriever, request.revision)
     definition = Definition(retriever.definition_json)
+    if request.branch is not None:
+        definition.keep_only(request.branch)
     document = values.parse(request.args_json, "args", limits.LARGE_JSON)
     if request.question is None:
         # Only a search gives passages here. Others were written to give just their `columns`.

@@ -8,12 +8,12 @@ from .. import limits, values
 from ..definitions import Pins, Retriever
 from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, Refusal, bad_state, denied, not_found
 from ..host import Host
-from ..session import fixed, timed_step
+from ..session import fixed
 from ..sources import collection as collections
 from ..sources import words
 from ..sources.binding import Binding
 from ..workers import admission
-from . import keywords, nearest, placeholders
+from . import keywords, nearest, sql_checks
 from .definition import Definition, KeywordBranch, SqlBranch
 
 # It must be safe in a URL, where /search is taken.
@@ -77,9 +77,10 @@ def check_new(host: Host, definition: Definition) -> Pins:
     binding = Binding(host, collections.get(host, definition.collection), definition.source)
     pins = binding.table.pins(definition.named_columns)
     _check_names(binding, definition)
-    hint = "It must be one SELECT that returns the key's columns, and optionally a score."
+    hint = sql_checks.HINT
     for branch in _sql_branches(definition):
-        if error := _parse_error(binding, definition, branch, None):
+        sql_checks.require_key_and_score(binding, definition, branch)
+        if error := sql_checks.parse_error(binding, definition, branch, None):
             message = _does_not_parse(branch, error)
             # Its callers may have rights that its editor lacks, and an optional one may fail.
             if error.sqlstate in MALFORMED or not (branch.optional or error.sqlstate == DENIED):
@@ -95,7 +96,7 @@ def problem(host: Host, retriever: Retriever) -> Problem | None:
         binding = bind(host, retriever, definition)
         _check_names(binding, definition)
         for branch in sorted(_sql_branches(definition), key=lambda each: each.optional):
-            error = _parse_error(binding, definition, branch, time.monotonic())
+            error = sql_checks.parse_error(binding, definition, branch, time.monotonic())
             # Neither says anything of the retriever, and a listing waits for no migration.
             if error and error.sqlstate not in (DENIED, LOCK_TIMEOUT):
                 return Problem(_does_not_parse(branch, error), is_fatal=not branch.optional)
@@ -145,25 +146,6 @@ def _check_names(binding: Binding, definition: Definition) -> None:
             source_allows=binding.source.allow_external,
             role_is_listed=reranker.lists_any_role,
         )
-
-
-def _parse_error(
-    binding: Binding, definition: Definition, branch: SqlBranch, deadline: float | None
-) -> DatabaseError | None:
-    """No value is bound yet, so its message can quote only the definition."""
-    session = binding.host.session
-    samples = {
-        name: each.values[0] if each.values else None
-        for name, each in definition.parameters.items()
-    }
-    statement = placeholders.compose(
-        session, definition, branch, samples, None, binding.key, is_check=True
-    )
-    try:
-        timed_step(session, deadline, statement._replace(use="only_parsed"))
-    except DatabaseError as error:
-        return error
-    return None
 
 
 def _does_not_parse(branch: SqlBranch, error: DatabaseError) -> str:

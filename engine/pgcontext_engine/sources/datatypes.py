@@ -23,7 +23,7 @@ LEAKPROOF_STRINGS = (
 )
 
 # pg_type's categories.
-ARRAY, BOOLEAN, DATE_OR_TIME, ENUM, RANGE, STRING, TIMESPAN = "ABDERST"
+ARRAY, BOOLEAN, DATE_OR_TIME, ENUM, NUMBER, RANGE, STRING, TIMESPAN = "ABDENRST"
 
 # Anyone can define an = for a type, but only a superuser its operator class.
 # Built-in names are left unquoted, because which of them are keywords varies by version.

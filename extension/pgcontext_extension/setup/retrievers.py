@@ -15,7 +15,7 @@ SAVE = """
     SELECT $1, $2, $3, $4 WHERE coalesce($5, 0) = 0 OR EXISTS (SELECT FROM pgcontext._retrievers WHERE name = $1)
     ON CONFLICT (name) DO UPDATE
     SET (definition, allowed_roles, columns, orphaned_by, revision)
-        = ($2, $3, $4, NULL, old.revision + (old.definition <> $2)::int)
+        = ($2, $3, $4, NULL, old.revision + (old.definition <> $2 OR $6)::int)
     WHERE old.revision = coalesce($5, old.revision)
     RETURNING revision"""
 CERTIFY = """
@@ -38,8 +38,13 @@ def check_name(name: str | None, field: str) -> str:
     return name
 
 
-def save(host: Host, name: str, text: str | None, revision: int | None = None) -> int:
-    """The caller's right to do so has been checked. `revision` is the one expected, or 0 for none."""
+def save(
+    host: Host, name: str, text: str | None, revision: int | None, has_changed: bool = False
+) -> int:
+    """The caller's right to do so has been checked. `revision` is the one expected, or 0 for none.
+
+    With `has_changed`, the revision rises even if the definition is the same.
+    """
     definition = Definition(text)
     roles.require_existing(host, definition.allowed_roles or [], "allowed_roles")
     ceiling = host.definitions.max_rows()
@@ -49,7 +54,9 @@ def save(host: Host, name: str, text: str | None, revision: int | None = None) -
             "Ask for fewer, or see configure(max_rows).",
         )
     row = name, text, definition.allowed_roles, pins_json(retrievers.check_new(host, definition))
-    if saved := gate.run(host, SAVE, "text jsonb text[] jsonb int8", *row, revision):
+    if saved := gate.run(
+        host, SAVE, "text jsonb text[] jsonb int8 bool", *row, revision, has_changed
+    ):
         return int(only_value(saved))
     if revision == 0:
         raise bad_state(f'retriever "{name}" exists already', "Pick another name.")

@@ -42,7 +42,7 @@ def create(
     language: str | None,
     *more: Any,
 ) -> int:
-    *options, allow_external = more
+    *options, allow_external, revision = more
     name = retrievers.check_name(name, "search")
     roles.require_execute(host, "create_collection")
     filter_keys = values.names(filter_columns or [], "filter_columns", limits.LIST_ENTRIES)
@@ -54,9 +54,9 @@ def create(
             f'"{name}" is a collection, a retriever, or a search of another role\'s',
             "Pick another name.",
         )
-    if held["is_search"]:
-        for key in ownership.take(host, name).registered.filters.keys() - filter_keys:
-            sources.drop_filter(host, name, key)
+    before = ownership.take(host, name).registered if held["is_search"] else None
+    for key in before.filters.keys() - filter_keys if before else ():
+        sources.drop_filter(host, name, key)
     collections.create(host, name, source_table, key_columns)
     gate.run(host, MARK, "text", name)
     sources.register_source(host, name, SOURCE, text_columns or [], None, None, allow_external)
@@ -71,7 +71,8 @@ def create(
     if (held["table_schema"], held["table_name"]) != (binding.table.schema, binding.table.name):
         earlier = None
     definition = search.for_table(name, binding.table, _unmarked_model(host, search, earlier))
-    return retrievers.save(host, name, definition)
+    has_changed = binding.collection.registered != before
+    return retrievers.save(host, name, definition, revision, has_changed)
 
 
 def drop(host: Host, name: str | None) -> bool:
