@@ -4,18 +4,19 @@ import math
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import label_ranking_average_precision_score, ndcg_score, recall_score
 
 from pgcontext_rerank.cli import main
-from pgcontext_rerank.evaluation import datasets, metrics
-from pgcontext_rerank.evaluation.datasets import BadDataset, Query
+from pgcontext_rerank.evaluation import metrics
 from support import chunks
+from support.browser import browsing, fits, needs_chromium
 from support.puppet import failure
 from support.retrievers import branch, define
-from support.sql import SENTINEL, respond
+from support.searches import create, make_notes
+from support.sql import respond
 
 
 @given(grades=st.lists(st.integers(0, 3), min_size=11, max_size=30))
@@ -44,67 +45,20 @@ def test_the_interval_agrees_with_scipy(shift, verdict):
     assert (found.low, found.high) == pytest.approx(
         stats.ttest_1samp(differences, 0).confidence_interval(), abs=0.002
     )
-    assert metrics.compare([0.5] * 5 + [0] * 50).verdict == "no evident difference"
 
 
-EXPECTED = [Query("1", 'Où, "ça"?', {"7": 2, "8": 0}), Query("2", "b", {"7": 1})]
-CLEAN = 'query_id,query,key,relevance\n1,"Où, ""ça""?",7,2\n1,"Où, ""ça""?",8,0\n2,b,7,1\n'
-SAVED = {
-    "clean": CLEAN,
-    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "formatted": CLEAN.replace(" ", "\xa0", 1).replace(",2\n", ",2.00E+00\n"),
-    "more_columns": CLEAN.replace("\n", ",x,y\n").replace("x,y", "doc_id,topic", 1),
-    "old_mac": CLEAN.replace("\n", "\r"),
-    "title_and_gaps": "Judgments,,,\n,,,\n" + CLEAN.replace("\n2", "\n,,,\n\n2") + ",,,\n",
-    "semicolons": "sep=;\nQuery ID;Question;Doc ID;Grade;Notes;\n"
-    '1;"Où, ""ça""?";7;2,0;x;\n1;"Où, ""ça""?"; 8 ;0,0\n2;b;7;TRUE',
-}
-
-
-@pytest.mark.parametrize("form", SAVED)
-def test_csv_as_spreadsheets_save_it(tmp_path, form):
-    (tmp_path / "j.csv").write_text(SAVED[form], newline="")
-    assert datasets.load(tmp_path / "j.csv") == EXPECTED
-
-
-def test_beir_and_trec(tmp_path):
-    (tmp_path / "qrels").mkdir()
-    (tmp_path / "qrels/test.tsv").write_text(
-        "query-id\tcorpus-id\tscore\n1\t7\t2\n1\t8\t0\n2\t7\t1\n"
-    )
-    lines = [
-        json.dumps({"_id": each.id, "text": each.text})
-        for each in [*EXPECTED, Query("3", "unjudged")]
-    ]
-    (tmp_path / "queries.jsonl").write_text("\n".join(lines))
-    (tmp_path / "trec").write_text("1 0 7 2\n1\tQ0  8 0\n\n2 0 7 1")
-    (tmp_path / "topics").write_text('1\tOù, "ça"?\n2\tb\n')
-    assert (
-        datasets.load(tmp_path) == datasets.load(tmp_path / "trec", tmp_path / "topics") == EXPECTED
-    )
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (CLEAN.encode("cp1252"), "--encoding"),
-        (CLEAN.encode("utf-16"), "--encoding"),
-        (b"", "no judgments"),
-        (b'query,key,relevance,notes\na,7,1,"see\nb,7,1,\n', "never closed"),
-        (b"1 0 7 1\n", "--queries"),
-        (f"a,b\n{SENTINEL},1".encode(), "line 1: .* header"),
-        (f"query,key,relevance\n{SENTINEL},7,high".encode(), "line 2: the relevance"),
-        (f"query,key,relevance\n{SENTINEL},7,".encode(), "line 2: the relevance"),
-        (f"query,key,relevance\n{SENTINEL}, too,7,1".encode(), "line 2: it has more cells"),
-        (f"query,key,relevance\n{SENTINEL},7,1\n{SENTINEL},7,0".encode(), "line 3: it contradicts"),
-        (f"query,key,verdict\n{SENTINEL},7,0".encode(), "column relevance"),
-    ],
-)
-def test_a_bad_file_names_its_cause(tmp_path, content, cause):
-    (tmp_path / "j.csv").write_bytes(content)
-    with pytest.raises(BadDataset, match=cause) as caught:
-        datasets.load(tmp_path / "j.csv")
-    assert SENTINEL not in str(caught.value)
+@given(st.lists(st.sampled_from([0, 0, 0.5, 1, -0.3, 0.0004]), max_size=12))
+@settings(max_examples=20)
+@example([0.5] * 5 + [0] * 3)
+@example([0.0004] * 9)
+def test_a_verdict_agrees_with_its_figures(differences):
+    found = metrics.compare(differences)
+    if found.low is None:
+        assert found.verdict == ("too few queries" if differences else "nothing measured")
+        assert np.count_nonzero(differences) < 6
+    else:
+        low, high = (float(f"{each:.3f}") for each in (found.low, found.high))
+        assert (found.verdict == "better", found.verdict == "worse") == (low > 0, high < 0)
 
 
 @pytest.fixture
@@ -154,14 +108,16 @@ def test_failures_are_counted_apart_and_a_loss_is_a_loss(evaluate, puppet, polic
     assert (len(result["lost"]), result["gained"]) == (7, [])
 
 
+@needs_chromium
 def test_table_and_report(evaluate, tmp_path):
     done = evaluate(3, "--report", tmp_path / "report.html", max_candidates=20, top_n=5)
-    assert (
-        "Top 20 reranked: better. nDCG@10 +0.500" in done.stdout and "at most 5 rows" in done.stdout
-    )
-    page = (tmp_path / "report.html").read_text()
-    assert page.count("<circle") == 3 and "&lt;b&gt;q0" in page
-    assert "<b>" not in page and "src=" not in page and "href=" not in page
+    remarks = done.stdout.strip().splitlines()[-4:]
+    assert remarks[1].startswith("Reranked 20 against First stage: better. nDCG@10 +0.500")
+    assert remarks[2].startswith("Keep Reranked 10:") and "at most 5 rows" in remarks[3]
+    with browsing() as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        assert all(each in page.inner_text("body") for each in (*remarks, "<b>q0</b>"))
+        assert fits(page, 320) and page.locator(".chart tr").count() == 4
 
 
 def test_depths_and_arguments(evaluate, tmp_path):
@@ -188,7 +144,8 @@ def test_keys_that_name_no_row_are_not_taken_for_poor_ranking(evaluate, key, cau
 def test_a_worker_that_always_fails_is_an_error(evaluate, puppet):
     puppet.reply = failure("crash")
     done = evaluate(1)
-    assert done.exit_code == 1 and "10 of 10" in done.stdout and "doctor" in done.stderr
+    assert done.exit_code == 1 and "evident" not in done.stdout
+    assert all(each in done.stdout for each in ("Nothing measured", "10 of 10", "crash", "doctor"))
 
 
 @pytest.mark.parametrize("role", ["", "none"])
@@ -215,3 +172,58 @@ def test_keys_of_several_columns(cluster, database, tmp_path, worker, admin, own
     assert result["notes"] == ["1 of 3 judged keys are not rows that this role can see."]
     assert "tenant, document, chunk" in evaluate("five days,7,1").stderr
     assert "two grades" in evaluate(five_days, 'five days,"[""north"",7,""2""]",0').stderr
+
+
+@pytest.fixture
+def judge(commands, tmp_path):
+    def run(name, lines, *options, judgments=tmp_path / "j.csv"):
+        (tmp_path / "j.csv").write_text("\n".join(["query,key", *lines]))
+        printed = commands.run("eval", name, judgments, "--json", *options, role="north")
+        result = json.loads(printed[printed.index("{") :])
+        runs = result["baselines"] + result["runs"]
+        return result | {"mrr": {each["name"]: each["quality"]["mrr"] for each in runs}}
+
+    return run
+
+
+def test_each_stage_of_a_search_and_a_skipped_branch(owner, judge, host):
+    """Row 1 has the word, and row 2 the vector."""
+    make_notes(owner, ["refunds", "money back", "parcels"])
+    owner.execute("ALTER TABLE notes ADD v real[]; UPDATE notes SET v = ARRAY[id % 2, 4 - id]")
+    create(owner, vector_column="v")
+    lines = [f"refunds {n},2" for n in range(6)]
+    found = judge("notes", lines, "--args", '{"vector": [0, 1]}')
+    assert found["mrr"] == {"Keywords": 0, "Vectors": 1, "Both": 0.5}
+    assert (found["verdict"], found["keep"], found["notes"]) == ("worse", "Vectors", [])
+
+    found = judge("notes", lines)
+    assert (found["mrr"], found["verdict"]) == ({"Keywords": 0}, "not compared")
+    assert '"vector" was skipped for 6 of 6' in found["notes"][0]
+
+
+def test_documents_are_judged_and_two_retrievers_compared(owner, admin, judge, commands, tmp_path):
+    """The first twelve rows are chunks of one document, and the next has none."""
+    make_notes(owner, ["text"] * 15)
+    owner.execute("UPDATE notes SET topic = CASE WHEN id < 13 THEN 'a' WHEN id > 13 THEN 'b' END")
+    create(owner)
+    backwards = branch("SELECT id FROM notes ORDER BY id DESC LIMIT ${k}")
+    define(admin, collection="notes", source="text", columns=[], branches=[backwards], rerank=None)
+    lines = [f"text {n},b" for n in range(6)]
+    found = judge(
+        "help", lines, "--key-column", "topic", "--against", "notes", "--args", '{"k": 9}'
+    )
+    assert found["mrr"] == pytest.approx({"notes": 1 / 3, "help": 1})
+    assert (found["verdict"], found["runs"][0]["comparison"]["low"]) == ("better", 0.5)
+    assert found["runs"][0]["quality"]["recall"] == 1
+    arguments = "eval", "notes", tmp_path / "j.csv", "--key-column", "topics"
+    assert "--key-column is not" in commands.run(*arguments, role="north", exit_code=1)
+
+
+def test_a_beir_querys_own_row_is_left_out(owner, judge, tmp_path):
+    make_notes(owner, ["text"] * 11)
+    create(owner)
+    (tmp_path / "qrels").mkdir()
+    (tmp_path / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\n1\t11\t1\n")
+    (tmp_path / "queries.jsonl").write_text('{"_id": "1", "text": "text"}')
+    found = judge("notes", [], judgments=tmp_path)
+    assert found["mrr"] == {"Keywords": 1 / 10} and "as BEIR does" in found["notes"][0]

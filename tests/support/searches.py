@@ -25,7 +25,7 @@ class Commands:
     def run(self, *arguments, role="owner", exit_code=0):
         """What the command printed."""
         given = [*map(str, arguments), "--dsn", self.dsn(role)]
-        if FILES and arguments[0] in ("embed", "search"):
+        if FILES and arguments[0] in ("embed", "eval", "search"):
             with self._cluster.connect(self._database) as admin:
                 given += ["--config", str(FILES[0].file(admin, arguments[1]))]
         done = CliRunner().invoke(main, given, catch_exceptions=False)

@@ -14,6 +14,12 @@ from .shared import FILE, config_option, dsn_option, opened, read_config, role_o
 @click.option("--queries", type=FILE, help="The queries, unless JUDGMENTS holds their text.")
 @click.option("--split", default="test", help="Which judgments of a BEIR folder.")
 @click.option("--encoding", default="utf-8-sig", show_default="UTF-8", help="Of the files.")
+@click.option(
+    "--key-column",
+    metavar="NAME",
+    help="The column that the judged keys are from, such as a document's ID.",
+)
+@click.option("--against", metavar="RETRIEVER", help="Compare with this one, not stage by stage.")
 @role_option
 @click.option("--args", default="{}", help="The retriever's other arguments, as JSON.")
 @click.option("--query-args", type=FILE, help="JSON lines of arguments for each query, by _id.")
@@ -31,12 +37,12 @@ from .shared import FILE, config_option, dsn_option, opened, read_config, role_o
 @config_option
 @dsn_option
 def evaluate(dsn: str, role: str | None, config: Path | None, **options: Any) -> None:
-    """Compare a retriever with reranking off and on.
+    """Measure what each stage of a retriever earns, on judged queries.
 
-    JUDGMENTS is a BEIR folder, a TREC qrels file, or a CSV file with the columns query (or
-    query_id), key and relevance.
+    JUDGMENTS is a CSV file with the columns query (or query_id), key and relevance, such as the
+    console downloads. It may also be a BEIR folder, TREC qrels, or JSON.
     """
-    from ..evaluation.command import run
+    from ..evaluation.command import Options, run
 
     with opened(dsn, role, read_config(config)) as (_, session, library):
-        run(library, session, **options)
+        run(library, session, Options(**options))

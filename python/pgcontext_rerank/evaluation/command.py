@@ -9,61 +9,49 @@ import click
 from rich.console import Console
 from rich.progress import track
 
-from pgcontext_engine.search.definition import DEFAULT_CANDIDATES
 from pgcontext_engine.session import only_value
 
 from ..database.session import ClientSession
 from ..errors import translated
 from ..library import Library
-from . import datasets, judged_keys, metrics, reports, runs
-from .datasets import BadDataset, Query
+from . import datasets, reports, runs
+from .datasets import Query
+from .files import BadDataset
+from .runs import Evaluation
+from .trials import Stage, Subject
 
 REPORT_DEPTHS = (10, 20, 50, 100)
 
 
-def run(
-    library: Library,
-    session: ClientSession,
-    *,
-    retriever: str,
-    judgments: Path,
-    queries: Path | None,
-    split: str,
-    encoding: str,
-    args: str,
-    query_args: Path | None,
-    depths: tuple[int, ...],
-    as_json: bool,
-    report: Path | None,
-) -> None:
+@dataclasses.dataclass(frozen=True)
+class Options:
+    retriever: str
+    judgments: Path
+    queries: Path | None
+    split: str
+    encoding: str
+    key_column: str | None
+    against: str | None
+    args: str
+    query_args: Path | None
+    depths: tuple[int, ...]
+    as_json: bool
+    report: Path | None
+
+
+def run(library: Library, session: ClientSession, options: Options) -> None:
+    report = options.report
     if report and not report.parent.is_dir():
         raise click.BadParameter("its folder does not exist", param_hint="--report")
-    described = json.loads(library.describe(session, retriever))
-    definition = described["definition"]
+    if options.against and options.depths:
+        raise click.UsageError("--against runs each retriever as it is defined, with no --depth.")
+    if options.against == options.retriever:
+        raise click.BadParameter("it must be another retriever", param_hint="--against")
     try:
-        judged = datasets.load(judgments, queries, split, encoding)
-        by_query = datasets.load_arguments(query_args, encoding) if query_args else None
-        arguments = _arguments(definition, judged, args, by_query)
-        notes = judged_keys.match(session, described, judged)
+        evaluation = _evaluate(library, session, options)
     except BadDataset as error:
         raise click.ClickException(str(error)) from None
-
-    ceilings = described["max_rows"], definition.get("rerank", {}).get("top_n")
-    rows = min(filter(None, [metrics.CUTOFF, *ceilings]))
-    if rows < metrics.CUTOFF:
-        notes.append(f"The retriever returns at most {rows} rows, which lowers every figure.")
-    trials: dict[int, list[runs.Trial]] = {
-        depth: [] for depth in _depths(described, depths, bool(report))
-    }
-    runs.try_query(library, session, described, arguments[0], 0, rows)  # A first call is slower.
-    for each in track(arguments, "Evaluating", console=Console(stderr=True), transient=True):
-        for depth, found in trials.items():
-            found.append(runs.try_query(library, session, described, each, depth, rows))
-
-    with translated():
-        role = only_value(session.query("SELECT current_user"))
-    evaluation = runs.sum_up(described, role, judged, trials, notes)
-    if as_json:
+    if options.as_json:
         click.echo(json.dumps(dataclasses.asdict(evaluation), indent=2))
     else:
         reports.print_table(evaluation)
@@ -72,33 +60,77 @@ def run(
             report.write_text(reports.page(evaluation), encoding="utf-8")
         except OSError as error:
             raise click.FileError(str(report), error.strerror) from None
-    if evaluation.counted_apart == evaluation.queries:
-        raise click.ClickException("Every answer was degraded. Run `pgcontext-rerank doctor`.")
+    if evaluation.verdict == "nothing measured":
+        raise click.exceptions.Exit(1)
 
 
-def _depths(described: dict[str, Any], asked: tuple[int, ...], for_report: bool) -> list[int]:
-    if not described["reranks"]:
-        return [0]
-    configured = int(described["definition"]["rerank"].get("max_candidates", DEFAULT_CANDIDATES))
-    shallower = [depth for depth in REPORT_DEPTHS if for_report and depth < configured]
-    return sorted({0, *(asked or [*shallower, configured])})
+def _evaluate(library: Library, session: ClientSession, options: Options) -> Evaluation:
+    names = filter(None, [options.retriever, options.against])
+    described = [_describe(library, session, name) for name in names]
+    judged = datasets.load(
+        options.judgments,
+        options.queries,
+        options.split,
+        options.encoding,
+        options.key_column,
+        described[0]["key_columns"],
+    )
+    subjects = [Subject(library, session, each, judged, options.key_column) for each in described]
+    subject, other = subjects[0], subjects[1] if options.against else None
+    if described[0]["table"] != described[-1]["table"] and not options.key_column:
+        subject.notes.append(
+            "The two search different tables. Unless their keys agree, give --key-column."
+        )
+    given = _arguments(judged, options)
+    plans = [(each, _stages(each, options)) for each in subjects]
+    for each, stages in plans:  # A first call is slower.
+        each.ask(stages[0], _taken_by(each, subjects, given[0], judged[0]))
+    rounds = list(zip(given, judged, strict=True))
+    for args, query in track(rounds, "Evaluating", console=Console(stderr=True), transient=True):
+        for each, stages in plans:
+            each.try_stages(stages, _taken_by(each, subjects, args, query))
+    for each in subjects:
+        each.name_as_judged()
+    with translated():
+        role = only_value(session.query("SELECT current_user"))
+    return runs.sum_up(subject, other, role)
 
 
-def _arguments(
-    definition: dict[str, Any],
-    queries: list[Query],
-    args: str,
-    by_query: dict[str, dict[str, Any]] | None,
-) -> list[dict[str, Any]]:
+def _describe(library: Library, session: ClientSession, name: str) -> dict[str, Any]:
+    described: dict[str, Any] = json.loads(library.describe(session, name))
+    if not described["usable"]:
+        raise click.ClickException(f'The retriever "{name}" is unusable: {described["problem"]}.')
+    if "query_param" not in described["definition"]:
+        raise click.ClickException(f'The retriever "{name}" has no query_param for each query.')
+    return described
+
+
+def _stages(subject: Subject, options: Options) -> list[Stage]:
+    if options.against:
+        return [Stage(subject.depth)]
+    shallower = [each for each in REPORT_DEPTHS if options.report and each < subject.depth]
+    depths = (options.depths or [*shallower, subject.depth]) if subject.depth else []
+    alone = [Stage(0, name) for name in subject.branches if len(subject.branches) > 1]
+    return [*map(Stage, sorted({0, *depths})), *alone]
+
+
+def _arguments(queries: list[Query], options: Options) -> list[dict[str, Any]]:
     try:
-        shared = {**json.loads(args)}
-    except (ValueError, TypeError):
+        shared = {**json.loads(options.args)}
+    except (ValueError, TypeError, RecursionError):
         raise click.BadParameter("it must be a JSON object", param_hint="--args") from None
-    if "query_param" not in definition:
-        raise click.ClickException("The retriever has no query_param to give each query to.")
-    if by_query is not None and (missing := sum(query.id not in by_query for query in queries)):
+    if options.query_args is None:
+        return [shared] * len(queries)
+    by_query = datasets.load_arguments(options.query_args, options.encoding)
+    if missing := sum(query.id not in by_query for query in queries):
         raise BadDataset(f"--query-args lacks {missing} of the queries")
-    return [
-        shared | (by_query or {}).get(each.id, {}) | {definition["query_param"]: each.text}
-        for each in queries
-    ]
+    return [shared | by_query[each.id] for each in queries]
+
+
+def _taken_by(
+    subject: Subject, subjects: list[Subject], args: dict[str, Any], query: Query
+) -> dict[str, Any]:
+    """Without those that only the other retriever takes. One that neither takes stays an error."""
+    others = {name for each in subjects for name in each.parameters} - subject.parameters
+    own = {name: value for name, value in args.items() if name not in others}
+    return own | {subject.definition["query_param"]: query.text}

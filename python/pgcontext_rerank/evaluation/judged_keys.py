@@ -1,10 +1,12 @@
 """Matching judged keys to rows. One that names no row would pass for poor ranking."""
 
-import json
+import dataclasses
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from pgcontext_engine.errors import Refusal
+from pgcontext_engine import values
+from pgcontext_engine.errors import DatabaseError, Refusal
 from pgcontext_engine.session import Statement, identifier
 from pgcontext_engine.sources import keys
 from pgcontext_engine.sources.datatypes import PRINT_UNDER_FIXED_SETTINGS
@@ -12,68 +14,101 @@ from pgcontext_engine.sources.keys import Key
 
 from ..database.session import ClientSession
 from ..errors import translated
-from .datasets import BadDataset, Query
+from .datasets import Query
+from .files import BadDataset
 
+UNDEFINED_COLUMN = "42703"
 # 12.0, 1,234 and 1.2E+11: what a spreadsheet makes of an integer.
 MANGLED_NUMBER = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,.'\s]\d{3})+")
 UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}")
 # Compared as text, because a failed cast would quote the key in the server's log.
-IS_WANTED = """ AND ARRAY[{parts}] COLLATE "C" IN (
+IS_WANTED = """ AND {given} COLLATE "C" IN (
     SELECT ARRAY(SELECT jsonb_array_elements_text(wanted::jsonb)) FROM unnest($1::text[]) wanted)"""
 
 
-def match(session: ClientSession, retriever: dict[str, Any], queries: list[Query]) -> list[str]:
-    """Respell each query's keys as results have them. Returns notes on those that name no row."""
-    table, columns = retriever["table"], retriever["key_columns"]
-    if table is None:
-        return []  # The first search will say what is wrong.
-    judged = {text: _parse(text, columns) for query in queries for text in query.grades}
-    names = [identifier(name) for name in columns]
-    parts = ", ".join(f"{name}::text" for name in names)
-    select = PRINT_UNDER_FIXED_SETTINGS.format(
-        select=f"SELECT {', '.join(names)} FROM {table}", outputs=f"ARRAY[{parts}] AS key"
-    )
-    wanted = [
-        json.dumps(each, ensure_ascii=False)
-        for key in judged.values()
-        for each in {key, _lower_uuids(key)}
-    ]
-    with translated():
-        (rows,) = session.step(Statement(select + IS_WANTED.format(parts=parts), values=[wanted]))
-    present = {tuple(row["key"]) for row in rows}
-    spelled = {text: key if key in present else _lower_uuids(key) for text, key in judged.items()}
-    for query in queries:
-        grades: dict[str, float] = {}
-        for text, grade in query.grades.items():
-            if grades.setdefault(keys.as_string(spelled[text]), grade) != grade:
-                raise BadDataset(
-                    "A query gives one row two grades, under two spellings of its key."
-                )
-        query.grades = grades
-    return _notes(set(spelled.values()), present)
+class JudgedTable:
+    """A retriever's table. Judgments name its rows by their key, or else by `key_column`."""
+
+    def __init__(
+        self, session: ClientSession, retriever: dict[str, Any], key_column: str | None
+    ) -> None:
+        self._session, self._table = session, retriever["table"]
+        self._key: list[str] = retriever["key_columns"]
+        self._judged = [key_column] if key_column else self._key
+
+    def match(self, queries: list[Query]) -> tuple[list[Query], list[str]]:
+        """The queries with their keys spelt as results have them, and notes on those of no row."""
+        judged = {text: self._parse(text) for query in queries for text in query.grades}
+        spellings = {each for key in judged.values() for each in (key, _lower_uuids(key))}
+        present = self._look_up(self._judged, spellings).keys()
+        spelt = {text: key if key in present else _lower_uuids(key) for text, key in judged.items()}
+        return [_respelt(each, spelt) for each in queries], self._notes(
+            {*spelt.values()}, {*present}
+        )
+
+    def documents(self, found: Iterable[str]) -> dict[str, str | None]:
+        """What judgments call each of these rows. None for a row that they cannot name."""
+        if self._judged == self._key:
+            return {each: each for each in found}
+        parsed = {each: keys.from_json(each, len(self._key), "key") for each in found}
+        known = self._look_up(self._key, parsed.values())
+        return {text: known.get(key, [None])[0] for text, key in parsed.items()}
+
+    def _look_up(self, names: list[str], wanted: Iterable[Key]) -> dict[Key, list[str | None]]:
+        """The judged columns of the rows that have these values in these columns."""
+        select = ", ".join(map(identifier, dict.fromkeys([*names, *self._judged])))
+        given, judged = (
+            f"ARRAY[{', '.join(f'{identifier(name)}::text' for name in each)}]"
+            for each in (names, self._judged)
+        )
+        sql = PRINT_UNDER_FIXED_SETTINGS.format(
+            select=f"SELECT {select} FROM {self._table}",
+            outputs=f"DISTINCT {given} AS given, {judged} AS judged",
+        )
+        statement = Statement(
+            sql + IS_WANTED.format(given=given), values=[list(map(values.dumps, wanted))]
+        )
+        with translated():
+            try:
+                (rows,) = self._session.step(statement)
+            except DatabaseError as error:
+                if error.sqlstate == UNDEFINED_COLUMN:
+                    raise BadDataset(f"--key-column is not a column of {self._table}.") from None
+                hint = "Run a plain SELECT of its key, as this role, to see the cause."
+                raise error.without_content(f"reading {self._table}", hint) from None
+        return {tuple(row["given"]): row["judged"] for row in rows}
+
+    def _parse(self, text: str) -> Key:
+        try:
+            return keys.from_json(text, len(self._judged), "key")
+        except Refusal:
+            raise BadDataset(
+                f"Each judged key must be a JSON array of the row's {', '.join(self._judged)}. "
+                "If they name documents, give --key-column."
+            ) from None
+
+    def _notes(self, judged: set[Key], present: set[Key]) -> list[str]:
+        absent = judged - present
+        if any(MANGLED_NUMBER.fullmatch(part) for key in absent for part in key):
+            raise BadDataset(
+                "A spreadsheet has reformatted some keys as numbers. Format that column as text."
+            )
+        if absent == judged:
+            raise BadDataset(
+                f"None of the judged keys is the {', '.join(self._judged)} of a row that this role "
+                "can see. Check --role, and if they are from another column, give --key-column."
+            )
+        missing = f"{len(absent)} of {len(judged)} judged keys are not rows that this role can see."
+        return [missing] if absent else []
 
 
-def _parse(text: str, columns: list[str]) -> Key:
-    try:
-        return keys.from_json(text, len(columns), "key")
-    except Refusal:
-        raise BadDataset(
-            f"Each judged key must be a JSON array of the row's {', '.join(columns)}."
-        ) from None
+def _respelt(query: Query, spelt: dict[str, Key]) -> Query:
+    grades: dict[str, float] = {}
+    for text, grade in query.grades.items():
+        if grades.setdefault(keys.as_string(spelt[text]), grade) != grade:
+            raise BadDataset("A query gives one row two grades, under two spellings of its key.")
+    return dataclasses.replace(query, grades=grades)
 
 
 def _lower_uuids(key: Key) -> Key:
     return tuple(part.lower() if UUID.fullmatch(part.upper()) else part for part in key)
-
-
-def _notes(judged: set[Key], present: set[Key]) -> list[str]:
-    absent = judged - present
-    if any(MANGLED_NUMBER.fullmatch(part) for key in absent for part in key):
-        raise BadDataset(
-            "A spreadsheet has reformatted some keys as numbers. Format that column as text."
-        )
-    if absent == judged:
-        raise BadDataset("None of the judged keys is a row that this role can see.")
-    if absent:
-        return [f"{len(absent)} of {len(judged)} judged keys are not rows that this role can see."]
-    return []

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 CUTOFF = 10
+DIGITS = 3
 RESAMPLES = 10_000
 # Five changes all agree by chance more than one time in twenty.
 FEWEST_PAIRS = 6
@@ -38,9 +39,10 @@ def measure(keys: Sequence[str], grades: Grades) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The mean of per-query differences, with its 95% interval if there are enough."""
+    """The mean of per-query differences. It has a 95% interval only if that can be trusted."""
 
     pairs: int
+    changed: int
     difference: float | None
     low: float | None
     high: float | None
@@ -48,14 +50,15 @@ class Comparison:
 
 
 def compare(differences: Sequence[float]) -> Comparison:
-    count = len(differences)
-    mean = float(np.mean(differences)) if count else None
-    if count < FEWEST_PAIRS:
-        return Comparison(count, mean, None, None, "no evident difference")
-    generator, values = np.random.default_rng(0), np.array(differences)
+    values, count = np.sort(differences), len(differences)
+    if not count:
+        return Comparison(0, 0, None, None, None, "nothing measured")
+    changed, mean = int(np.count_nonzero(values)), float(values.mean())
+    generator = np.random.default_rng(0)
     means = [values[generator.integers(count, size=count)].mean() for _ in range(RESAMPLES)]
-    low, high = map(float, np.percentile(means, [2.5, 97.5]))
+    # The verdict goes by the figures as they are shown.
+    low, high = (round(float(each), DIGITS) for each in np.percentile(means, [2.5, 97.5]))
     verdict = "better" if low > 0 else "worse" if high < 0 else "no evident difference"
-    if np.count_nonzero(values) < FEWEST_PAIRS:
-        verdict = "no evident difference"
-    return Comparison(count, mean, low, high, verdict)
+    if count < FEWEST_PAIRS or (changed < FEWEST_PAIRS and not low <= 0 <= high):
+        return Comparison(count, changed, mean, None, None, "too few queries")
+    return Comparison(count, changed, mean, low, high, verdict)

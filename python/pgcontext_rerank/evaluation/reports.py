@@ -8,13 +8,9 @@ from rich.console import Console
 from rich.table import Table
 
 from .metrics import FEWEST_PAIRS
-from .runs import Evaluation, Run
+from .runs import NEGLIGIBLE, Evaluation, Run
 
 QUALITIES = {"ndcg": "nDCG@10", "mrr": "MRR@10", "recall": "Recall@10", "hit_rate": "Hit rate@10"}
-
-
-def label(run: Run) -> str:
-    return f"Top {run.depth}" if run.depth else "Off"
 
 
 def figures(run: Run) -> dict[str, str]:
@@ -28,20 +24,42 @@ def figures(run: Run) -> dict[str, str]:
     return found
 
 
-def conclusion(run: Run) -> str:
+def conclusions(evaluation: Evaluation) -> list[str]:
+    if evaluation.verdict == "nothing measured":
+        return ["Nothing measured: every query got a degraded answer."]
+    if evaluation.verdict == "not compared":
+        return ["Nothing was compared: only one branch ran, and nothing was reranked."]
+    return [*filter(None, map(_comparison, evaluation.runs)), *filter(None, [_advice(evaluation)])]
+
+
+def _comparison(run: Run) -> str | None:
     compared = run.comparison
     if compared is None:
-        return "Reranking is not set up or is switched off for this retriever, so nothing was compared."
+        return None
+    start = f"{run.name} against {run.compared_with}: {compared.verdict}."
+    change = f"nDCG@10 {compared.difference:+z.3f}"
     if compared.low is None:
-        return f"{label(run)} reranked: {compared.verdict}. A verdict needs {FEWEST_PAIRS} sound queries or more."
-    interval = f"95% interval {compared.low:+.3f} to {compared.high:+.3f}"
-    return f"{label(run)} reranked: {compared.verdict}. nDCG@10 {compared.difference:+.3f}, {interval}."
+        changed = f"only {compared.changed} of {compared.pairs} queries changed"
+        return f"{start} {change}, but {changed}, and a verdict needs {FEWEST_PAIRS}."
+    return f"{start} {change}, 95% interval {compared.low:+z.3f} to {compared.high:+z.3f}."
 
 
-def remarks(evaluation: Evaluation) -> list[str]:
-    apart = f"{evaluation.counted_apart} of {evaluation.queries} queries got a degraded answer, and are counted apart."
-    conclusions = [conclusion(run) for run in evaluation.runs[1:] or evaluation.runs]
-    return [*conclusions, *([apart] if evaluation.counted_apart else []), *evaluation.notes]
+def _advice(evaluation: Evaluation) -> str | None:
+    stages = evaluation.stages
+    position = next((n for n, each in enumerate(stages) if each.name == evaluation.keep), None)
+    if position is None:
+        return None
+    kept, simpler = stages[position], stages[:position]
+    is_sure, reasons = len(kept.ndcg_by_query) >= FEWEST_PAIRS, []
+    if simpler:
+        rival = max(simpler, key=lambda each: each.ndcg)
+        is_sure = kept.against(rival).verdict == "better"
+        reasons.append(f"it leads {rival.name} by {kept.ndcg - rival.ndcg:.3f}")
+    if stages[position + 1 :]:
+        reasons.append(f"no later stage gains {NEGLIGIBLE} on it")
+    if is_sure:
+        return f"Keep {kept.name}: {', and '.join(reasons)}."
+    return f"Keep {kept.name} for now: {', and '.join(reasons)}. It takes more queries to be sure."
 
 
 def print_table(evaluation: Evaluation) -> None:
@@ -49,26 +67,23 @@ def print_table(evaluation: Evaluation) -> None:
     console.print(
         f"{evaluation.retriever}, revision {evaluation.revision}, as {evaluation.role}: {evaluation.queries} queries"
     )
-    table = Table("Reranking", box=box.SIMPLE_HEAD)
-    columns = [figures(run) for run in evaluation.runs]
-    for run in evaluation.runs:
-        table.add_column(label(run), justify="right")
+    table = Table("", box=box.SIMPLE_HEAD)
+    columns = [figures(run) for run in evaluation.stages]
+    for run in evaluation.stages:
+        table.add_column(run.name, justify="right", overflow="fold")
     for title in columns[0]:
         table.add_row(title, *(column[title] for column in columns))
     console.print(table)
-    for remark in remarks(evaluation):
+    for remark in (*conclusions(evaluation), *evaluation.notes):
         console.print(remark, soft_wrap=True)
 
 
 def page(evaluation: Evaluation) -> str:
     template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    points = [
-        (label(run), run.p50_millis, run.quality["ndcg"]) for run in evaluation.runs if run.quality
-    ]
     return environment.from_string(template).render(
         evaluation=evaluation,
-        remarks=remarks(evaluation),
-        rows=[(label(run), figures(run)) for run in evaluation.runs],
-        points=points,
+        conclusions=conclusions(evaluation),
+        stages=[(run, figures(run)) for run in evaluation.stages],
+        slowest=max(run.p50_millis or 0 for run in evaluation.stages),
     )

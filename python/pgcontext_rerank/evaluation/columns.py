@@ -1,0 +1,113 @@
+"""Telling from their titles which column is which. Where that is in doubt, the user is asked."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .files import BadDataset
+
+#: It stands for any title whose last word is "id" or "key".
+ANY_ID = "*id"
+REMARKS = {"note", "notes", "comment", "comments", "iteration"}
+
+
+class Column(NamedTuple):
+    #: The title that leaves no doubt.
+    title: str
+    #: Other titles, without case or punctuation. A later group counts only if no earlier one does.
+    others: Sequence[set[str]]
+    #: One that the user has named, which comes before all of those.
+    chosen: str | None = None
+
+    def among(self, titles: Sequence[str]) -> list[int]:
+        for group in (_names(self.chosen), _names(self.title), *self.others):
+            if found := [n for n, title in enumerate(titles) if _is_in(title, group)]:
+                return found
+        return []
+
+
+QUERY_ID = Column("query_id", [{"qid", "questionid", "topicid"}])
+QUERY = Column("query", [{"querytext", "question"}])
+GRADES = {"score", "grade", "rel", "label", "relevant", "judgment", "judgement", "rating"}
+RELEVANCE = Column("relevance", [GRADES])
+KEYS = {"sourcekey", "corpusid", "docid", "documentid", "docno", "doc", "document"}
+KEYS |= {"chunkid", "passageid", "pid"}
+
+
+class Layout(NamedTuple):
+    """The columns of one kind of file."""
+
+    columns: Sequence[Column]
+    #: A header has one of each of these groups.
+    needed: Sequence[set[str]]
+
+    def fits(self, titles: Sequence[str]) -> bool:
+        present = self._candidates(titles).keys()
+        return all(present & group for group in self.needed)
+
+    def settle(self, titles: Sequence[str], place: str) -> dict[str, int]:
+        """Where each column is."""
+        candidates = self._candidates(titles)
+        for name, positions in candidates.items():
+            if len(positions) > 1:
+                raise _doubt(place, name, [titles[n] for n in positions])
+        found = {name: position for name, (position,) in candidates.items()}
+        unexplained = [
+            title
+            for position, title in enumerate(titles)
+            if position not in found.values() and _name(title) not in {"", *REMARKS}
+        ]
+        if "key" in found and unexplained:
+            key = next(each for each in self.columns if each.title == "key")
+            title = titles[found["key"]]
+            if _name(title) not in KEYS | _names("key", key.chosen):  # It may number the lines.
+                raise _doubt(place, "key", [title, *unexplained])
+            if "relevance" not in found:
+                raise _doubt(place, "relevance", unexplained)
+        return found
+
+    def _candidates(self, titles: Sequence[str]) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        left = list(titles)
+        for column in self.columns:
+            for position in column.among(left):
+                found.setdefault(column.title, []).append(position)
+                left[position] = ""
+        return found
+
+
+QUERIES = Layout(
+    [
+        QUERY_ID._replace(others=[*QUERY_ID.others, {"id"}]),
+        QUERY._replace(others=[{"querytext", "question", "text"}, {"title"}]),
+    ],
+    [{"query_id"}, {"query"}],
+)
+
+
+def of_judgments(key_column: str | None, own_key: Sequence[str]) -> Layout:
+    """`own_key` has the names of the key's columns in the table."""
+    own = _names(*own_key) if len(own_key) == 1 else set()
+    key = Column("key", [{*KEYS, *own, ANY_ID}], key_column)
+    return Layout([QUERY_ID, QUERY, RELEVANCE, key], [{"query_id", "query"}, {"key"}])
+
+
+def _name(title: str) -> str:
+    return re.sub(r"[\W_]", "", title).lower()
+
+
+def _names(*titles: str | None) -> set[str]:
+    return {_name(each) for each in titles if each} - {""}
+
+
+def _is_in(title: str, group: set[str]) -> bool:
+    ends_in_id = re.search(r"(?i:(?<![a-z])(id|key)|(?-i:[a-z]I)d)$", title.strip("\"' "))
+    return _name(title) in group or (ANY_ID in group and bool(ends_in_id))
+
+
+def _doubt(place: str, name: str, titles: Sequence[str]) -> BadDataset:
+    listed = " or ".join(repr(each.strip('" ')[:40]) for each in titles[:5])
+    return BadDataset(
+        f"{place}: the {name} could be in the column {listed}. "
+        f'Give only the right one the title "{name}", or delete the columns that are not needed.'
+    )

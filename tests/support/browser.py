@@ -1,0 +1,50 @@
+"""Chromium, as users have it: with the back/forward cache, which Playwright turns off."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+needs_chromium = pytest.mark.skipif(
+    not shutil.which("chromium"), reason="chromium is not installed"
+)
+expect.set_options(timeout=30_000)
+
+
+@contextmanager
+def browsing():
+    """A page, which must load nothing from elsewhere, and raise no error."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+            ignore_default_args=["--disable-back-forward-cache"],
+        )
+        page, urls, errors = browser.new_context().new_page(), [], []
+        page.on("request", lambda request: urls.append(request.url))
+        page.on("pageerror", errors.append)
+        yield page
+        browser.close()
+    assert errors == []
+    assert all(url.startswith(("http://127.0.0.1:", "file:")) for url in urls)
+
+
+def control(page, name):
+    """A button, or a link that looks like one."""
+    as_button = page.get_by_role("button", name=name, exact=True)
+    return as_button.or_(page.get_by_role("link", name=name, exact=True))
+
+
+def click(page, name):
+    control(page, name).click()
+
+
+def ask(page, question):
+    page.get_by_label("Question").fill(question)
+    click(page, "Run")
+
+
+def fits(page, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    return page.evaluate("document.documentElement.scrollWidth") == width
