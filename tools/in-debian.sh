@@ -24,6 +24,8 @@ if [[ $* == */bookworm* ]]; then
     sed "s/ $release / bookworm /" "$root/etc/apt/sources.list" >"$root/etc/apt/sources.list.d/bookworm.list"
 fi
 cp /etc/hosts /etc/resolv.conf "$root/etc/"
+# Its apt fetches as this machine's does, which may be through a proxy or from a snapshot.
+apt-config dump --no-empty Acquire::http Acquire::https Acquire::Check-Valid-Until >"$root/etc/apt/apt.conf.d/90host"
 mkdir -p "$root/project" "$root/usr/local/share/ca-certificates"
 # So that it trusts what this machine trusts, such as a company's proxy.
 cp /etc/ssl/certs/ca-certificates.crt "$root/usr/local/share/ca-certificates/host.crt"
