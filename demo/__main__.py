@@ -1,4 +1,5 @@
 import secrets
+import shlex
 import signal
 import subprocess
 import sys
@@ -99,6 +100,9 @@ def keep_console_running(cluster: Cluster, admin: Connection) -> None:
         heading("The console is running. Each link holds a token; the bike shop's may also edit.")
         for shop in ("bikes", "books"):
             click.echo(f"  {shop}: {front.url}/#token={jwt.encode({'role': shop}, secret)}")
+        heading("For the `eval` command that it shows, first paste this into another terminal:")
+        place = f"PGHOST={cluster.folder} PGUSER=front PGDATABASE=postgres"
+        click.echo(f'  export {place} PATH={shlex.quote(str(Path(COMMAND).parent))}:"$PATH"')
         with suppress(KeyboardInterrupt):
             click.echo("Press Ctrl-C to stop.")
             signal.pause()

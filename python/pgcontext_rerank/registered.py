@@ -5,31 +5,21 @@ from pgcontext_engine.search.filling import Waiting
 from pgcontext_engine.search.retrieve import Request
 from pgcontext_engine.session import Statement, qualified
 
-from .arguments import as_json
 from .database.session import ClientSession
 from .database.statements import bound, fetch, first_value, in_extension
-from .errors import NotFound
 from .library import Transaction
 
 # One more than a page tells whether there is a next.
 PAGE = qualified("""
     SELECT pg.jsonb_build_object(
         'retrievers', found[:$3::pg.int4],
-        'next_skip', CASE WHEN pg.cardinality(found) pg.> $3 THEN $2::pg.int8 pg.+ $3 END,
-        'may_edit', pg.has_function_privilege('pgcontext.register_retriever'::pg.regproc, 'EXECUTE'),
-        'may_certify', pg.has_function_privilege('pgcontext.certify_retriever'::pg.regproc, 'EXECUTE'))::pg.text
+        'next_skip', CASE WHEN pg.cardinality(found) pg.> $3 THEN $2::pg.int8 pg.+ $3 END)::pg.text
     FROM (SELECT ARRAY(
         SELECT pg.to_jsonb(r) pg.- 'definition'
         FROM pgcontext.list_retrievers($1, $3::pg.int4 pg.+ 1, $2::pg.int8) r) OFFSET 0) page (found)""")
 DESCRIBE = "SELECT pgcontext.describe_retriever($1)::pg_catalog.text"
-# An editor may have left their own role out of allowed_roles.
-DESCRIBE_IF_VISIBLE = """
-    SELECT CASE WHEN EXISTS (SELECT FROM pgcontext.retrievers WHERE name OPERATOR(pg_catalog.=) $1::pg_catalog.text)
-                THEN pgcontext.describe_retriever($1) ELSE pg_catalog.jsonb_build_object('name', $1)
-           END::pg_catalog.text"""
 ASK = """
     SELECT pgcontext._ask($1, pgcontext._bounded($2, 'args'), pgcontext._bounded($3, 'filter'), $4)::pg_catalog.text"""
-REGISTER = "SELECT pgcontext._edit_retriever($1, pgcontext._bounded($2, 'definition'), $3)"
 FETCH_TEXT = "SELECT pgcontext.fetch_text($1, $2, $3, $4, $5)::pg_catalog.text"
 TRY_EMBEDDER = """
     SELECT pgcontext.embed(branch ->> 'embedder', 'a', 'document') IS NULL
@@ -74,31 +64,7 @@ class Registered:
     def try_embedder(self, session: ClientSession, name: str) -> None:
         fetch(session, bound(TRY_EMBEDDER, name))
 
-    def register(
-        self, session: ClientSession, name: str, definition: object, revision: int | None
-    ) -> str:
-        return _change(
-            session, name, bound(REGISTER, name, as_json(definition, "definition"), revision)
-        )
-
-    def certify(self, session: ClientSession, name: str, status: str, revision: int | None) -> str:
-        sql = "SELECT pgcontext.certify_retriever($1, $2, $3)"
-        return _change(session, name, bound(sql, name, status, revision))
-
-    def decertify(self, session: ClientSession, name: str) -> str:
-        return _change(session, name, bound("SELECT pgcontext.decertify_retriever($1)", name))
-
-    def drop(self, session: ClientSession, name: str) -> None:
-        if not fetch(session, bound("SELECT pgcontext.drop_retriever($1)", name)):
-            raise NotFound("the retriever does not exist")
-
 
 def _read(session: ClientSession, statement: Statement) -> str:
     with in_extension():
         return str(first_value(*session.step(statement)))
-
-
-def _change(session: ClientSession, name: str, statement: Statement) -> str:
-    """Answers with the new state, or just the name if the caller may no longer see it."""
-    with in_extension():
-        return str(first_value(session.commit(statement, bound(DESCRIBE_IF_VISIBLE, name))[1]))

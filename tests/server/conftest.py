@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from support import configs
+from support.browser import browsing
 from support.retrievers import define
 from support.searches import create
 from support.sql import SENTINEL
@@ -43,6 +44,12 @@ def front(start, admin, worker):
 def api(front):
     with httpx.Client(base_url=f"{front}/api/v1", trust_env=False, timeout=60) as client:
         yield client
+
+
+@pytest.fixture
+def page():
+    with browsing() as opened:
+        yield opened
 
 
 @pytest.fixture(params=["extension", "file"])

@@ -77,6 +77,37 @@ def test_a_retrievers_life(api):
     ] == [403, 204, 404]
 
 
+def test_a_searchs_life(api, admin):
+    owner, north = bearer("owner"), bearer("north")
+    made = {"name": "faq", "source_table": "docs", "text_columns": ["body"], "revision": 0}
+    for body, headers, status in (
+        (made, north, 403),
+        (made | {"source_table": "no such"}, owner, 404),
+        (made | {"language": "no such"}, owner, 400),
+        (made | {"text_columns": []}, owner, 400),
+        (made, owner, 200),
+        (made, owner, 409),
+        (made | {"text_columns": ["title"], "revision": 1}, owner, 200),
+        (made | {"revision": 1}, owner, 409),
+    ):
+        assert api.post("/searches", json=body, headers=headers).status_code == status
+    settings = api.get("/searches/faq", headers=owner).json()
+    assert (settings["text_columns"], settings["revision"]) == (["title"], 2)
+    assert api.post("/searches", json=settings, headers=owner).json()["revision"] == 2
+    assert [api.get("/caller", headers=each).json()["own_searches"] for each in (owner, north)] == [
+        ["faq"],
+        [],
+    ]
+    assert api.get("/choices", headers=north).json()["tables"] == []
+
+    # Saving its settings would now lose a branch.
+    define(admin, "faq", collection="faq", source="text")
+    assert api.get("/searches/faq", headers=owner).status_code == 404
+    assert [
+        api.delete("/searches/faq", headers=each).status_code for each in (north, owner, owner)
+    ] == [403, 204, 404]
+
+
 def test_statuses(api, worker, subtests):
     headers = bearer("north") | {"Content-Type": "application/json"}
     for path, content, status in (
@@ -114,7 +145,7 @@ def test_statuses(api, worker, subtests):
 
 def test_openapi_document(front, api):
     document = api.get(f"{front}/openapi.json").json()
-    assert len(document["paths"]) == 7
+    assert len(document["paths"]) == 11
     assert all(
         operation["security"] for path in document["paths"].values() for operation in path.values()
     )

@@ -70,8 +70,6 @@ class Configured:
             {
                 "retrievers": [summary for summary, _ in described],
                 "next_skip": skip + size if len(listed) > skip + size else None,
-                "may_edit": False,
-                "may_certify": False,
             }
         )
 

@@ -10,16 +10,20 @@ from fastapi.security import HTTPBearer
 
 from .. import arguments
 from ..results import Excerpt, Retrieved
+from . import editing, offers
 from .calls import Call
 from .database import Database
 from .shapes import (
+    Caller,
     Certification,
+    Choices,
     Description,
     Invocation,
     Listing,
     Problem,
     Reading,
     Registration,
+    SearchSettings,
     Skip,
 )
 
@@ -55,53 +59,77 @@ def _with_every_digit(body: Invocation, sent: bytes) -> dict[str, Any]:
 
 def routes(database: Database) -> APIRouter:
     errors: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, "5XX": {"model": Problem}}
-    router = APIRouter(prefix="/api/v1/retrievers", responses=errors)
+    router = APIRouter(prefix="/api/v1", responses=errors)
+    _add_reading(router, database)
+    _add_editing(router, database)
+    return router
 
-    @router.get("", response_model=Listing)
+
+def _add_reading(router: APIRouter, database: Database) -> None:
+    @router.get("/caller", response_model=Caller)
+    async def describe_caller(call: ThisCall) -> Response:
+        return _json(await database.caller(call))
+
+    @router.get("/retrievers", response_model=Listing)
     async def list_retrievers(call: ThisCall, skip: Skip = 0) -> Response:
         return _json(await database.page(call, None, skip, PAGE_SIZE))
 
-    @router.get("/search", response_model=Listing)
+    @router.get("/retrievers/search", response_model=Listing)
     async def search_retrievers(call: ThisCall, q: str = "", skip: Skip = 0) -> Response:
         return _json(await database.page(call, q, skip, PAGE_SIZE))
 
-    @router.post("", response_model=Description)
-    async def create_or_replace_retriever(call: ThisCall, body: Registration) -> Response:
-        given = body.name, body.definition, body.revision
-        return _json(
-            await database.change(call, body.name, lambda it, own: it.register(own, *given))
-        )
-
-    @router.get("/{name}", response_model=Description)
+    @router.get("/retrievers/{name}", response_model=Description)
     async def describe_retriever(call: ThisCall, name: str) -> Response:
         return _json(await database.describe(call, name))
 
-    @router.delete("/{name}", status_code=204)
-    async def drop_retriever(call: ThisCall, name: str) -> None:
-        await database.change(call, name, lambda it, own: it.drop(own, name))
-
-    @router.post("/{name}/invoke", response_model=Retrieved)
+    @router.post("/retrievers/{name}/invoke", response_model=Retrieved)
     async def invoke_retriever(
         call: ThisCall, request: Request, name: str, body: Invocation | None = None
     ) -> Response:
         options = _with_every_digit(body or Invocation(), await request.body())
         return _json(await database.invoke(call, name, **options))
 
-    @router.post("/{name}/text", response_model=Excerpt)
+    @router.post("/retrievers/{name}/text", response_model=Excerpt)
     async def fetch_text(call: ThisCall, name: str, body: Reading) -> Response:
         """It is a POST so that no key is in a URL, which proxies log."""
         return _json(await database.fetch_text(call, name, body.key, body.start, body.max_chars))
 
-    @router.post("/{name}/certify", response_model=Description)
+
+def _add_editing(router: APIRouter, database: Database) -> None:
+    @router.post("/retrievers", response_model=Description)
+    async def create_or_replace_retriever(call: ThisCall, body: Registration) -> Response:
+        given = body.name, body.definition, body.revision
+        return _json(await database.edit(call, editing.register, *given))
+
+    @router.delete("/retrievers/{name}", status_code=204)
+    async def drop_retriever(call: ThisCall, name: str) -> None:
+        await database.edit(call, editing.drop_retriever, name)
+
+    @router.post("/retrievers/{name}/certify", response_model=Description)
     async def certify_retriever(
         call: ThisCall, name: str, body: Certification | None = None
     ) -> Response:
         body = body or Certification()
-        given = name, body.status, body.revision
-        return _json(await database.change(call, name, lambda it, own: it.certify(own, *given)))
+        return _json(await database.edit(call, editing.certify, name, body.status, body.revision))
 
-    @router.post("/{name}/decertify", response_model=Description)
+    @router.post("/retrievers/{name}/decertify", response_model=Description)
     async def decertify_retriever(call: ThisCall, name: str) -> Response:
-        return _json(await database.change(call, name, lambda it, own: it.decertify(own, name)))
+        return _json(await database.edit(call, editing.decertify, name))
 
-    return router
+    @router.get("/choices", response_model=Choices)
+    async def list_choices(call: ThisCall) -> Response:
+        """What this role may make a search or a retriever of."""
+        return _json(await database.edit(call, offers.choices))
+
+    @router.post("/searches", response_model=Description)
+    async def create_or_replace_search(call: ThisCall, body: SearchSettings) -> Response:
+        settings = body.model_dump(exclude={"name"}, exclude_none=True)
+        return _json(await database.edit(call, editing.create_search, body.name, settings))
+
+    @router.get("/searches/{name}", response_model=SearchSettings)
+    async def describe_search(call: ThisCall, name: str) -> Response:
+        return _json(await database.edit(call, offers.search_settings, name))
+
+    @router.delete("/searches/{name}", status_code=204)
+    async def drop_search(call: ThisCall, name: str) -> None:
+        await database.edit(call, editing.drop_search, name)

@@ -16,6 +16,7 @@ from ..database.session import ClientSession
 from ..errors import translated
 from ..library import Library
 from ..registered import Registered
+from . import offers
 from .calls import Call
 from .failures import Busy, Failure
 from .pool import Pool
@@ -53,14 +54,17 @@ class Database:
             ),
         )
 
-    async def change(
-        self, call: Call, name: str, change: Callable[[Registered, ClientSession], Result]
-    ) -> Result:
-        call.name(name)
-        library = self._library
-        if not isinstance(library, Registered):
+    async def caller(self, call: Call) -> str:
+        has_extension = isinstance(self._library, Registered)
+        return await self._run(call, lambda own: offers.caller(own, has_extension))
+
+    async def edit(self, call: Call, work: Callable[..., Result], *given: Any) -> Result:
+        """`work` takes a session, and then `given`, which starts with a retriever's name, if any."""
+        if given:
+            call.name(given[0])
+        if not isinstance(self._library, Registered):
             raise Failure(403, "these retrievers are defined in a file", "Edit it there.")
-        return await self._run(call, lambda own: change(library, own))
+        return await self._run(call, lambda own: work(own, *given))
 
     async def is_reachable(self) -> bool:
         if self._pool.lent and not self._pool.idle:

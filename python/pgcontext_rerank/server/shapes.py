@@ -30,6 +30,9 @@ def _key_as_text(value: object) -> object:
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
 Offset = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_no_boolean)]
 
+EditedRevision = Annotated[
+    Offset | None, Field(description="The one that you edited, or 0 for a new one.")
+]
 RowCount = Annotated[Count | None, Field(description="By default, the retriever's own.")]
 Skip = Annotated[Offset, Field(description="The last page's next_skip.")]
 Start = Annotated[Offset, Field(description="In characters, from 0.")]
@@ -79,8 +82,24 @@ class Listing:
     retrievers: list[Summary]
     #: The `skip` that gives the next page, if there is one.
     next_skip: int | None
-    may_edit: bool
-    may_certify: bool
+
+
+@dataclass
+class Caller:
+    role: str
+    #: The functions that change retrievers and searches, and that this role can call.
+    may: list[str]
+    #: Those of the tables that it owns.
+    own_searches: list[str]
+
+
+@dataclass
+class Choices:
+    tables: list[dict[str, Any]]
+    sources: list[dict[str, Any]]
+    rerankers: list[dict[str, Any]]
+    embedders: list[dict[str, Any]]
+    languages: list[str]
 
 
 @dataclass
@@ -106,9 +125,32 @@ class Body(BaseModel):
 class Registration(Body):
     name: str
     definition: dict[str, Any]
-    revision: Offset | None = Field(
-        default=None, description="The one that you edited, or 0 for a new retriever."
-    )
+    revision: EditedRevision = None
+
+
+class SearchSettings(Body):
+    """The arguments of create_search."""
+
+    name: str
+    source_table: str
+    text_columns: list[str]
+    columns: list[str] | None = None
+    filter_columns: list[str] | None = None
+    key_columns: list[str] | None = None
+    language: str | None = None
+    words_column: str | None = None
+    vector_column: str | None = None
+    embedder: str | None = None
+    reranker: str | None = None
+    group_by: str | None = None
+    failure_policy: str | None = None
+    approximate: bool | None = None
+    rerank_depth: Count | None = None
+    min_score: float | None = None
+    description: str | None = None
+    allowed_roles: list[str] | None = None
+    allow_external: bool | None = None
+    revision: EditedRevision = None
 
 
 class Invocation(Body):
@@ -117,6 +159,7 @@ class Invocation(Body):
     filter: Filter = None
     skip: Skip = 0
     rerank: Rerank = True
+    revision: Count | None = Field(default=None, description="Any other than this one is refused.")
 
 
 class Reading(Body):

@@ -1,0 +1,65 @@
+// The screen that edits a retriever's definition as JSON, which SQL branches need.
+
+import { link } from "./address.js";
+import { api, parseExactly, retrieverPath } from "./api.js";
+import { may } from "./caller.js";
+import { element, labelled } from "./dom.js";
+import { editor } from "./editor.js";
+import { blamed, spans } from "./places.js";
+
+// jsonb forgets the order of keys.
+const ORDER = ["description", "collection", "source", "columns", "params", "query_param", "branches", "rerank"];
+
+export async function definitionScreen(name, signal) {
+  if (!may("register_retriever")) throw new Error("This role may not write definitions. That needs EXECUTE on register_retriever.");
+  const { definition, revision } = name
+    ? await api(retrieverPath(name), { signal })
+    : { definition: template(await api("choices", { signal })), revision: 0 };
+  const ordered = { ...Object.fromEntries(ORDER.map((key) => [key, undefined])), ...definition };
+  const area = element("textarea", { rows: 22, spellcheck: false, required: true });
+
+  function fields(value, changed) {
+    Object.assign(area, { value, oninput: changed });
+    return { node: labelled("Definition", area), read: () => area.value };
+  }
+
+  function body(text) {
+    spans(text); // Unlike JSON.parse, it says where a mistake is.
+    return { definition: parseExactly(text) };
+  }
+
+  function pointAt(error) {
+    const span = error.span ?? (error.cause && blamed(error.cause, area.value));
+    if (!span) return null;
+    area.setSelectionRange(span[0], span[0]);
+    area.blur();
+    area.focus(); // Only that scrolls to the caret.
+    area.setSelectionRange(...span);
+    return `Line ${area.value.slice(0, span[0]).split("\n").length}`;
+  }
+
+  const otherWay = !name && may("create_search") && element("a", { href: link({ screen: "search" }) }, "Use the form instead");
+  const value = JSON.stringify(ordered, null, 2);
+  return editor({ noun: "retriever", name, revision, value, fields, path: "retrievers", body, pointAt, otherWay });
+}
+
+/** One that can be saved as it is. */
+function template({ sources: [source], rerankers }) {
+  if (!source) throw new Error("A retriever needs a collection, and none is registered. A table's owner can make one with create_search.");
+  const quoted = (column) => `"${column.replaceAll('"', '""')}"`;
+  const keys = source.key_columns.map(quoted).join(", ");
+  const text = `concat_ws(' ', ${source.text_columns.map(quoted).join(", ")})`;
+  const reranker = rerankers.find(({ external }) => !external);
+  return {
+    description: "",
+    collection: source.collection,
+    source: source.source,
+    params: [{ name: "q", type: "STRING", required: true }],
+    query_param: "q",
+    branches: [
+      { kind: "keyword" },
+      { name: "phrase", sql: `SELECT ${keys} FROM ${source.table} WHERE strpos(${text}, \${q}) > 0 AND \${filter} ORDER BY ${keys} LIMIT 50` },
+    ],
+    rerank: reranker && { reranker: reranker.name, max_candidates: Math.min(20, reranker.max_candidates), failure_policy: "allow_fused_fallback" },
+  };
+}

@@ -1,0 +1,83 @@
+// Everything from the server goes into the page as text, through element() or textContent.
+
+export const $ = (id) => document.getElementById(id);
+
+/** Children that are false, null or empty are left out, so they may be conditional. */
+export function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.flat().filter((child) => child || child === 0));
+  return node;
+}
+
+export const quiet = (...children) => element("p", { className: "quiet" }, ...children);
+export const row = (...children) => element("div", { className: "row" }, ...children);
+export const badge = (word) => element("span", { className: `badge ${word.toLowerCase()}` }, word.toLowerCase());
+export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+export function badges(retriever) {
+  return [retriever.status, retriever.reranks && "reranks", !retriever.usable && "unusable"].filter(Boolean).map(badge);
+}
+
+export function labelled(title, control, help) {
+  return element("label", {}, title, control, help && element("small", { className: "quiet" }, help));
+}
+
+/** Each choice is a value, or a value and its title. */
+export function select(properties, choices, chosen) {
+  const options = choices.map((each) => (Array.isArray(each) ? each : [each, each]));
+  return element("select", properties, options.map(([value, title]) => new Option(title, value, false, value === chosen)));
+}
+
+export function button(title, action, properties = {}) {
+  return element("button", { type: "button", onclick: handled(action), ...properties }, title);
+}
+
+/** Shows a message above the screen, or with none removes the last. */
+export function announce(className = "", ...children) {
+  $("message").className = className;
+  $("message").replaceChildren(...children);
+  if (children.length) $("message").scrollIntoView({ block: "nearest" });
+}
+
+/** An event's handler that runs once at a time, and shows its failure with a way to try again. */
+export function handled(action) {
+  let isRunning = false;
+  return async function handler(event) {
+    event?.preventDefault();
+    if (isRunning) return;
+    isRunning = true;
+    announce();
+    try {
+      await action();
+    } catch (error) {
+      showError(error, handler);
+    } finally {
+      isRunning = false;
+    }
+  };
+}
+
+export function showError(error, tryAgain) {
+  if (error.name === "AbortError") return;
+  const again = element("button", { type: "button", onclick: () => tryAgain() }, "Try again");
+  announce("error", element("span", {}, error.message), ...(error.isPassing ? [again] : []));
+}
+
+/** Resolves to whether the user agreed. */
+export function confirmed(question, consequence, verb) {
+  const form = element(
+    "form",
+    { method: "dialog" },
+    element("h2", {}, question),
+    element("p", {}, consequence),
+    row(element("button", { autofocus: true }, "Cancel"), element("button", { value: "yes", className: "danger" }, verb)),
+  );
+  const dialog = document.body.appendChild(element("dialog", {}, form));
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
+  });
+}

@@ -1,0 +1,84 @@
+// Starting up, and showing the screen that the address names.
+
+import { current, go, link, takeNote } from "./address.js";
+import { replacing } from "./api.js";
+import { caller, may, refreshCaller } from "./caller.js";
+import { definitionScreen } from "./definition.js";
+import { $, announce, button, element, quiet, row, showError } from "./dom.js";
+import { chooseRole, isSignedIn, signIn, signOut, takeReason } from "./identity.js";
+import { markCurrent, refreshList } from "./list.js";
+import { retrieverScreen } from "./retriever.js";
+import { searchScreen } from "./search.js";
+
+const SCREENS = { search: searchScreen, definition: definitionScreen };
+
+async function show() {
+  const { token, ...place } = current();
+  if (token) { // A link may carry one in its fragment, which browsers never send.
+    history.replaceState(null, "", link(place));
+    return signIn(token);
+  }
+  if (!isSignedIn) return showSignIn();
+  const signal = replacing("screen");
+  $("screen").replaceChildren();
+  $("sign-out").hidden = false;
+  announce();
+  try {
+    await refreshCaller(signal);
+    await showScreen(place, signal);
+  } catch (error) {
+    const roles = error.message.match(/X-Role: (.*)\.$/)?.[1].split(" or ");
+    if (roles) showRoles(roles);
+    else showError(error, show);
+  }
+}
+
+async function showScreen({ screen, retriever }, signal) {
+  $("role").textContent = `as ${caller.role}`;
+  $("list-pane").hidden = $("to-list").hidden = false;
+  $("new").hidden = !(may("create_search") || may("register_retriever"));
+  $("new").href = link({ screen: may("create_search") ? "search" : "definition" });
+  const build = Object.hasOwn(SCREENS, screen) ? SCREENS[screen] : retriever && retrieverScreen;
+  document.body.classList.toggle("listing", !build);
+  document.title = `${retriever ?? "Retrievers"} · pgcontext-rerank`;
+  const [[first], content] = await Promise.all([refreshList(), build?.(retriever, signal)]);
+  signal.throwIfAborted();
+  if (!screen && !retriever && first) return go({ retriever: first.name }, { replace: true });
+  $("screen").replaceChildren(content ?? quiet(first ? "Choose a retriever from the list." : ""));
+  scrollTo(0, 0);
+  markCurrent();
+  const note = takeNote();
+  if (note) announce("notice", note);
+}
+
+function showSignIn() {
+  const reason = takeReason();
+  if (reason) announce("error", reason);
+  $("sign-in").hidden = false;
+  $("token").focus();
+}
+
+function showRoles(roles) {
+  $("screen").replaceChildren(
+    element("h1", {}, "Choose a role"),
+    quiet("Your token has several."),
+    row(roles.map((role) => button(role, () => chooseRole(role)))),
+  );
+}
+
+$("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  signIn($("token").value);
+};
+$("sign-out").onclick = () => signOut();
+// A double click's second half would land on whatever its first half has put there.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("button, a")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
+// The browser may keep this page in its history, and show it again once another has signed in.
+addEventListener("pagehide", () => document.body.replaceChildren());
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+addEventListener("hashchange", show);
+show();

@@ -1,0 +1,60 @@
+// Rows that were marked as relevant to a question, and the CSV of them that `eval` reads.
+
+import { caller, kept } from "./caller.js";
+import { button, confirmed, counted, element, quiet, row } from "./dom.js";
+
+// What a spreadsheet would run as a formula, or would change by reading it as a number.
+const NEEDS_GUARD = /^'*(\s*[-+=@＝＋－＠]|(0\d+|\d{12,})$)|^'+\d+$/;
+
+const cell = (text) => `"${(NEEDS_GUARD.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
+const forShell = (word) => (/^\w[\w.-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+export function marksOf(retriever) {
+  const store = kept("marks", retriever);
+  const marks = () => store.read() ?? []; // Read each time, because another tab may add some.
+  const fileName = `${retriever}-judgments.csv`;
+  const node = element("details", { id: "marks" });
+
+  function download() {
+    const lines = ["query,key,relevance", ...marks().map((mark) => `${mark.map(cell).join(",")},1`)];
+    // Without the byte order mark, Excel would not take it for UTF-8.
+    const href = URL.createObjectURL(new Blob(["\ufeff", lines.join("\r\n"), "\r\n"], { type: "text/csv" }));
+    element("a", { href, download: fileName }).click();
+    URL.revokeObjectURL(href);
+  }
+
+  async function clear() {
+    if (!(await confirmed("Clear the marks?", "Any that you have not downloaded are lost.", "Clear"))) return;
+    store.forget();
+    for (const box of document.querySelectorAll(".mark input")) box.checked = false;
+    show();
+  }
+
+  function show() {
+    const all = marks();
+    const questions = new Set(all.map(([question]) => question)).size;
+    const command = `pgcontext-rerank eval ${retriever} ${fileName} --role ${forShell(caller.role)}`;
+    const progress = `${counted(questions, "question")} marked, with ${counted(all.length, "row")}`;
+    node.replaceChildren(
+      element("summary", {}, questions ? `${progress}. Download and evaluate` : "Mark rows as relevant, to evaluate this search"),
+      quiet("Try ten questions or more, and tick the rows that answer each. This browser keeps your marks."),
+      row(button("Download CSV", download, { disabled: !questions }), button("Clear", clear, { disabled: !questions })),
+      quiet("Then this command says what each stage earns. It connects through --dsn, or the PG variables."),
+      element("pre", {}, command),
+    );
+  }
+
+  function box(asked, key) {
+    const question = asked.trim().replace(/\s+/g, " ");
+    const isThis = (mark) => mark[0] === question && mark[1] === key;
+    const input = element("input", { type: "checkbox", checked: marks().some(isThis) });
+    input.onchange = () => {
+      store.write([...marks().filter((mark) => !isThis(mark)), ...(input.checked ? [[question, key]] : [])]);
+      show();
+    };
+    return element("label", { className: "mark" }, input, "Relevant");
+  }
+
+  show();
+  return { node, box };
+}

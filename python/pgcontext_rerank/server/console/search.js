@@ -1,0 +1,115 @@
+// The screen that makes or changes a search, by choosing among what this role may use.
+
+import { go, link } from "./address.js";
+import { api } from "./api.js";
+import { may } from "./caller.js";
+import { element, labelled, quiet, select } from "./dom.js";
+import { editor } from "./editor.js";
+
+const USUAL_TEXT = /^(title|name|subject|heading|question|answer|summary|description|body|content|text)$/i;
+
+export async function searchScreen(name, signal) {
+  if (!may("create_search")) throw new Error("This role owns no table with text, so it cannot make a search.");
+  const choices = await api("choices", { signal });
+  const asJson = { ...(name && { retriever: name }), screen: "definition" };
+  let settings = { ...usualFor(choices.tables[0], choices), reranker: firstLocal(choices.rerankers) };
+  try {
+    if (name) settings = await api(`searches/${encodeURIComponent(name)}`, { signal });
+  } catch (error) {
+    if (error.status !== 404 || !may("register_retriever")) throw error;
+    return go(asJson, { replace: true });
+  }
+  return editor({
+    noun: "search",
+    name,
+    revision: settings.revision ?? 0,
+    value: settings,
+    fields: (value, changed) => fields(value, choices, changed),
+    path: "searches",
+    body: (value) => value,
+    otherWay: may("register_retriever") && element("a", { href: link(asJson) }, "Write JSON, for SQL branches"),
+  });
+}
+
+const firstLocal = (models) => models.find(({ external }) => !external)?.name ?? null;
+
+/** The settings that depend on the table. */
+function usualFor({ name, columns, has_vectors: hasVectors }, { embedders }) {
+  const texts = columns.filter((column) => column.is_text);
+  const prepared = texts.filter((column) => column.is_prepared);
+  return {
+    source_table: name,
+    text_columns: (prepared.length ? prepared : texts.filter((column) => USUAL_TEXT.test(column.name))).map((column) => column.name),
+    embedder: hasVectors ? firstLocal(embedders) : null,
+    ...Object.fromEntries(["key_columns", "columns", "filter_columns", "group_by", "words_column", "vector_column"].map((key) => [key, null])),
+  };
+}
+
+/** Settings that have no field here are saved again as they were. */
+function fields(given, choices, changed) {
+  const settings = { ...given };
+  const node = element("div", {});
+
+  function set(changes) {
+    Object.assign(settings, changes);
+    changed();
+  }
+
+  function oneOf(title, key, options, help, changes = (value) => ({ [key]: value || null })) {
+    const chosen = settings[key] ?? "";
+    const isListed = options.some((option) => [option].flat()[0] === chosen);
+    const control = select({ name: key }, isListed ? options : [chosen, ...options], chosen);
+    control.onchange = () => {
+      set(changes(control.value));
+      draw();
+      node.querySelector(`[name=${key}]`).focus();
+    };
+    return labelled(title, control, help);
+  }
+
+  function someOf(title, key, names, help) {
+    const box = (name) => {
+      const input = element("input", { type: "checkbox", checked: Boolean(settings[key]?.includes(name)) });
+      input.onchange = () => {
+        const chosen = [...(settings[key] ?? []).filter((each) => each !== name), ...(input.checked ? [name] : [])];
+        set({ [key]: chosen.length || key === "text_columns" ? chosen : null });
+      };
+      return element("label", { className: "choice" }, input, name);
+    };
+    return element("fieldset", {}, element("legend", {}, title), [...new Set([...names, ...(settings[key] ?? [])])].map(box), quiet(help));
+  }
+
+  function draw() {
+    const tableNamed = (name) => choices.tables.find((table) => table.name === name);
+    const table = tableNamed(settings.source_table) ?? { columns: [] };
+    const names = table.columns.map(({ name }) => name);
+    const models = (listed) => [["", "None"], ...listed.map(({ name, model, external }) => [name, `${name} (${model}${external ? ", external" : ""})`])];
+    const isExternal = (listed, chosen) => listed.some(({ name, external }) => external && name === chosen);
+    const description = element("input", { value: settings.description ?? "", oninput: () => set({ description: description.value || null }) });
+    const consent = element("input", { type: "checkbox", checked: Boolean(settings.allow_external), onchange: () => set({ allow_external: consent.checked }) });
+    const hasVectors = table.has_vectors || settings.vector_column;
+    node.replaceChildren(...[
+      labelled("Description", description, "It tells people and agents what is in here."),
+      oneOf("Table", "source_table", choices.tables.map(({ name }) => name), "These are the ones that your role owns.",
+        (name) => (tableNamed(name) ? usualFor(tableNamed(name), choices) : {})),
+      someOf("Text to search", "text_columns", table.columns.filter((column) => column.is_text).map(({ name }) => name), "They are joined in the order in which you choose them."),
+      (table.needs_key || settings.key_columns) && someOf("Key", "key_columns", names, "The columns that tell one row from another."),
+      someOf("Return with each row", "columns", names),
+      someOf("Allow filters on", "filter_columns", names),
+      element(
+        "div",
+        { className: "fields halves" },
+        oneOf("Reranker", "reranker", models(choices.rerankers), "It reads the best rows, and orders them."),
+        oneOf("Embedder", "embedder", models(hasVectors ? choices.embedders : []),
+          hasVectors ? "It finds rows by their meaning." : "To find rows by meaning, first run pgcontext-rerank init with --dimensions."),
+        oneOf("Language", "language", [["", "The table's own, or English"], ...choices.languages]),
+        oneOf("One row for each", "group_by", [["", "Row"], ...names], "Choose a document's ID if rows are its chunks."),
+      ),
+      (settings.allow_external || isExternal(choices.rerankers, settings.reranker) || isExternal(choices.embedders, settings.embedder))
+        && element("label", { className: "choice" }, consent, "Let this table's text go to external models"),
+    ].filter(Boolean));
+  }
+
+  draw();
+  return { node, read: () => settings };
+}

@@ -1,0 +1,123 @@
+"""Making, changing and deleting retrievers in the console."""
+
+import json
+
+from playwright.sync_api import expect
+
+from support.browser import click, control, needs_chromium
+from support.retrievers import DEFINITION, branch, define, definition
+from support.sql import call, column, one
+from support.tokens import token
+
+pytestmark = needs_chromium
+
+
+def stored(admin, name):
+    return call(admin, "describe_retriever", retriever=name)
+
+
+def test_a_search_from_the_form(front, page, admin, worker):
+    admin.execute("REVOKE EXECUTE ON FUNCTION pgcontext.register_retriever FROM owner")
+    admin.execute("CREATE TABLE others (id int PRIMARY KEY, body text)")
+    call(admin, "register_reranker", reranker="a", address=worker.address, allowed_roles=["south"])
+    page.goto(f"{front}/#token={token('owner')}")
+    click(page, "New")
+    expect(page.locator("[name=source_table] option")).to_have_text(["public.docs"])
+    expect(page.locator("[name=reranker] option")).to_have_count(2)
+    page.get_by_label("Name").fill("help")
+    page.get_by_role("group", name="Allow filters on").get_by_label("lang").check()
+    page.reload()
+    click(page, "Save")
+    expect(page.locator("#problem")).to_contain_text("Pick another name")
+    page.get_by_label("Name").fill("faq")
+    control(page, "Save").dblclick()
+    expect(page.locator("#message")).to_have_text("Saved as revision 1.")
+    made = stored(admin, "faq")
+    assert (made["filter_keys"], made["reranks"]) == ([{"key": "lang", "type": "text"}], True)
+
+    # What the form has no field for stays.
+    admin.execute(
+        "SELECT pgcontext.create_search('faq', 'docs', '{body, title}', reranker => 'r', min_score => 0.25)"
+    )
+    click(page, "Edit")
+    page.get_by_label("Description").fill("Answers")
+    click(page, "Save")
+    expect(page.locator("#heading")).to_contain_text("Answers")
+    assert stored(admin, "faq")["definition"]["rerank"]["min_score"] == 0.25
+    assert one(admin, "SELECT text_columns FROM pgcontext.sources WHERE collection = 'faq'") == [
+        "body",
+        "title",
+    ]
+
+    for answer in ("Cancel", "Delete"):
+        assert stored(admin, "faq")
+        click(page, "Delete")
+        page.get_by_role("dialog").get_by_role("button", name=answer).click()
+    expect(page.locator("#message")).to_have_text("faq is deleted.")
+    assert column(admin, "SELECT collection FROM pgcontext.collections") == ["docs"]
+
+
+def test_the_template_saves_and_mistakes_are_shown_at_their_place(front, page, admin):
+    page.goto(f"{front}/#token={token('owner')}&screen=definition")
+    page.get_by_label("Name").fill("first")
+    click(page, "Save")
+    expect(page.locator("#message")).to_have_text("Saved as revision 1.")
+    click(page, "Edit")
+    area = page.get_by_label("Definition")
+
+    def written(**changes):
+        return json.dumps(definition(**changes), indent=2)
+
+    for text, cause, place in (
+        (written(colums=[]), '"colums"', '"colums": []'),
+        (
+            written(branches=[branch("SELECT id, title FROM docs")]),
+            '"title"',
+            '"sql": "SELECT id, title FROM docs"',
+        ),
+        (written(rerank={"reranker": "r", "top_n": 0}), "integer", '"top_n": 0'),
+        (written(columns=["title", "titel"]), "no column", '"titel"'),
+        (written().replace('"body",', '"body"'), "expected a comma", '"columns"'),
+    ):
+        area.fill(text)
+        click(page, "Save")
+        expect(page.locator("#problem")).to_contain_text(cause)
+        line = text[: text.index(place)].count("\n") + 1
+        expect(page.locator("#problem")).to_contain_text(f"Line {line}:")
+        assert area.evaluate("it => it.value.slice(it.selectionStart, it.selectionEnd)") == place
+
+    params = [DEFINITION["params"][0], {"name": "k", "type": "INT", "default": 2**53 + 1}]
+    area.fill(written(params=params, allowed_roles=["north"]))
+    click(page, "Save")
+    expect(page.locator("#message.notice")).to_contain_text("first is saved. You no longer see it")
+    assert stored(admin, "first")["params"] == params
+
+
+def test_a_draft_is_kept_and_overwrites_nobody(front, page, admin):
+    admin.execute("GRANT EXECUTE ON FUNCTION pgcontext.certify_retriever TO owner")
+    page.goto(f"{front}/#token={token('owner')}&retriever=help&screen=definition")
+    area, mine = page.get_by_label("Definition"), json.dumps(definition(description="Mine"))
+    area.fill(mine)
+    click(page, "Close")
+    control(page, "Certify").dblclick()
+    expect(page.locator("#heading .badge").first).to_have_text("certified")
+    expect(control(page, "Back to draft")).to_have_count(0)
+    click(page, "Edit")
+    expect(area).to_have_value(mine)
+
+    page.goto(f"{front}/#token={token('owner', exp=1)}&retriever=help&screen=definition")
+    expect(page.locator("#message")).to_contain_text("expired")
+    define(admin, description="Theirs")
+    page.get_by_label("Token").fill(token("owner"))
+    click(page, "Continue")
+    expect(area).to_have_value(mine)
+    click(page, "Save")
+    expect(page.locator("#problem")).to_contain_text("someone has saved revision 2")
+    assert (stored(admin, "help")["description"], stored(admin, "help")["status"]) == (
+        "Theirs",
+        "CERTIFIED",
+    )
+    click(page, "Replace theirs with mine")
+    expect(page.locator("#heading")).to_contain_text("Mine")
+    click(page, "Edit")
+    expect(page.get_by_text("the draft that you left")).to_have_count(0)
