@@ -8,6 +8,19 @@ CREATE OR REPLACE FUNCTION pgcontext._rerank(
 LANGUAGE plpython3u VOLATILE AS @python(reranking.rerank);
 COMMENT ON FUNCTION pgcontext._rerank IS 'Internal. See rerank.';
 
+-- As text, the JSON "a" and ["a"] would match no row whose key is a, and give no error.
+CREATE OR REPLACE FUNCTION pgcontext._json_keys(collection text, keys jsonb[]) RETURNS text[]
+LANGUAGE sql STABLE STRICT
+RETURN CASE WHEN (
+        SELECT count(*) = 1 AND bool_and(typcategory = 'S')
+        FROM pgcontext._collections, jsonb_each(columns) LEFT JOIN pg_type t ON t.oid = (value ->> 'type_oid')::oid
+        WHERE name = collection) AND array_ndims(keys) = 1
+    THEN ARRAY(
+        SELECT CASE WHEN key @? 'strict $ ? (@.type() == "array" && @.size() == 1)' THEN key ->> 0 ELSE key #>> '{}' END
+        FROM unnest(keys) key)
+    ELSE keys::text[] END;
+COMMENT ON FUNCTION pgcontext._json_keys IS 'Internal. Keys that were given as JSON, as text.';
+
 CREATE OR REPLACE FUNCTION pgcontext.rerank(
     collection text, source_name text, query text, keys anycompatiblearray, reranker text,
     top_n integer = NULL, min_score float8 = NULL, filter jsonb = NULL,
@@ -25,6 +38,9 @@ BEGIN
     ELSE
         PERFORM pgcontext._bounded(pg_catalog.to_jsonb(keys), 'keys');
         texts := pgcontext._text(keys);
+        IF pg_catalog.pg_typeof(keys) OPERATOR(pg_catalog.=) 'pg_catalog.jsonb[]'::pg_catalog.regtype THEN
+            texts := pgcontext._json_keys(collection, texts::pg_catalog.jsonb[]);
+        END IF;
     END IF;
     RETURN QUERY
     SELECT keys[r.input_ranks[n]], n, r.scores[n], r.input_ranks[n], r.truncated[n],
@@ -46,7 +62,7 @@ LANGUAGE plpython3u VOLATILE ROWS 20 AS @python(reranking.rerank_texts);
 COMMENT ON FUNCTION pgcontext.rerank_texts IS 'Has a worker score the given texts, and returns them best first.';
 
 CREATE OR REPLACE FUNCTION pgcontext._fuse(jsonb, jsonb, integer)
-RETURNS jsonb LANGUAGE plpython3u IMMUTABLE AS @python(searching.fuse);
+RETURNS jsonb LANGUAGE plpython3u IMMUTABLE AS @python(fusing.fuse);
 COMMENT ON FUNCTION pgcontext._fuse IS 'Internal. See fuse.';
 
 CREATE OR REPLACE FUNCTION pgcontext.fuse(rankings jsonb, weights jsonb = NULL, k integer = 60)
@@ -55,7 +71,7 @@ RETURN pgcontext._fuse(pgcontext._bounded(rankings, 'rankings'), pgcontext._boun
 COMMENT ON FUNCTION pgcontext.fuse IS 'Weighted reciprocal-rank fusion of named key lists, as candidates for prepare.';
 
 CREATE OR REPLACE FUNCTION pgcontext._fuse_keys(text[], text[], float8, float8, integer)
-RETURNS integer[] LANGUAGE plpython3u IMMUTABLE AS @python(searching.fuse_keys);
+RETURNS integer[] LANGUAGE plpython3u IMMUTABLE AS @python(fusing.fuse_keys);
 COMMENT ON FUNCTION pgcontext._fuse_keys IS 'Internal. See fuse_keys.';
 
 CREATE OR REPLACE FUNCTION pgcontext.fuse_keys(

@@ -70,3 +70,7 @@ def bad_column(message: str, hint: str) -> Refusal:
 
 def bad_state(message: str, hint: str) -> Refusal:
     return Refusal("55000", message, hint)
+
+
+def every_row_changed() -> Refusal:
+    return Refusal("40001", "every row found changed while it was ranked", "Run the search again.")

@@ -53,7 +53,7 @@ def parse(text: str | None, field: str, ceilings: tuple[int, int]) -> Any:
 
 def size(text: str) -> int:
     """Bytes in UTF-8."""
-    return len(text) if text.isascii() else len(text.encode())
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
 def start_of(text: str, max_bytes: int) -> str:
@@ -108,6 +108,16 @@ def integer(value: object, field: str, low: int = 1, high: int = limits.INT64) -
     if type(value) is not int or not low <= value <= high:
         raise invalid(f"{field} must be an integer in range", f"Give one from {low} to {high}.")
     return value
+
+
+def within(value: object, field: str, ceiling: int) -> int:
+    """A count that a retriever puts a ceiling on."""
+    count = integer(value, field)
+    if count > ceiling:
+        raise too_large(
+            f"{field} is above this retriever's ceiling of {ceiling}", "Ask for no more than that."
+        )
+    return count
 
 
 def number(value: object, field: str) -> float:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from pgcontext_engine import limits, values
-from pgcontext_engine.errors import invalid
+from pgcontext_engine.errors import bad_state, denied, invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.ranking import answers
 from pgcontext_engine.ranking.candidates import Candidate
@@ -113,9 +113,14 @@ def _finalize(host: Host, request_id: int, validate: Callable[[Asked], Answer]) 
     named = [each.candidate for each in released]
     reader = _reader(binding, terms.filter_json, terms.filter_meanings, named, terms.ttl_millis)
     recheck = Recheck(reader, order.rows)
-    if not terms.allow_partial:
-        recheck.require_visible()
-    recheck.require_unedited()
+    if recheck.hidden and not terms.allow_partial:
+        raise denied(
+            f"{recheck.hidden[0].candidate.field} is no longer a row that this role can see",
+            "Run the search again, or prepare with allow_partial to leave such rows out.",
+        )
+    if recheck.edited:
+        field = recheck.edited[0].candidate.field
+        raise bad_state(f"{field} changed after it was released", "Run the search again.")
 
     is_partial = len(recheck.kept) < len(released)
     return values.dumps(

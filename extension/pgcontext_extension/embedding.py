@@ -1,12 +1,9 @@
 """The SQL functions that embed: one text, or a search's rows."""
 
-import time
-
-from pgcontext_engine import limits, values
+from pgcontext_engine import values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search.filling import Filler, Waiting
+from pgcontext_engine.search.filling import Filler, Unembedded
 from pgcontext_engine.workers import admission, embedding
-from pgcontext_engine.workers.frames import Answer
 
 from . import roles
 
@@ -16,16 +13,10 @@ def embed(
 ) -> list[float] | None:
     embedder = admission.model(host.definitions, "embedder", name)
     purpose = values.choice(purpose, "purpose", embedding.PURPOSES)
-    if not (text and text.strip()):
-        return None
-    deadline = time.monotonic() + limits.WAIT_MILLIS / 1000
-    answer = embedding.embed(host, embedder, purpose, {0: text}, deadline)
-    if isinstance(answer, Answer):
-        raise embedding.failed(answer)
-    return answer.vectors[0]
+    return embedding.embed_one(host, embedder, purpose, text) if text and text.strip() else None
 
 
-def waiting(host: Host, name: str | None, max_keys: int, of_other_models: bool) -> Waiting:
+def waiting(host: Host, name: str | None, max_keys: int, of_other_models: bool) -> Unembedded:
     return Filler(host, name).waiting(max_keys, of_other_models=of_other_models)
 
 

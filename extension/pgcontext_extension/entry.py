@@ -49,11 +49,10 @@ def call(module: str, function: str, arguments: list[object]) -> object:
 
 def _internal_error(error: Exception) -> Refusal:
     """Say where a bug struck. Python's own message could quote user data."""
-    place = ""
-    traceback = error.__traceback__
-    while traceback:
-        place = f"{traceback.tb_frame.f_code.co_filename}:{traceback.tb_lineno}"
-        traceback = traceback.tb_next
+    import traceback
+
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    place = f"{frame.f_code.co_filename}:{line}"
     return Refusal(
         "XX000", f"{type(error).__name__} at {place}", "This is a bug; please report it."
     )

@@ -2,7 +2,7 @@
 
 from pgcontext_engine import values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import descriptions, retrievers
+from pgcontext_engine.search import descriptions, health, retrievers
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import collection as collections
 
@@ -24,7 +24,7 @@ def collection_problem(
 
 def retriever_health(host: Host, name: str) -> tuple[bool, str | None]:
     """Whether it is usable, and its problem."""
-    problem = retrievers.problem(host, retrievers.get(host, name))
+    problem = health.problem(host, retrievers.get(host, name))
     return (not problem.is_fatal, problem.message) if problem else (True, None)
 
 

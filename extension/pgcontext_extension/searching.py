@@ -1,10 +1,10 @@
-"""The SQL functions that run retrievers, and fuse rankings."""
+"""The SQL functions that run retrievers."""
 
 from typing import Any
 
 from pgcontext_engine import limits, values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import fusion, reading_on
+from pgcontext_engine.search import reading_on
 from pgcontext_engine.search import retrieve as engine
 from pgcontext_engine.search.results import Retrieved
 from pgcontext_engine.sources import keys
@@ -51,7 +51,7 @@ def search(
     request = engine.Request(
         name, None, top_n, filter_json, timeout_millis, skip=skip, failure_policy=failure_policy
     )
-    question = values.string(question, "question", limits.QUERY_BYTES)
+    question = values.string(question, "question", limits.QUERY_BYTES)  # NULL would mean retrieve.
     answer = _answer(host, request._replace(question=question, vector=vector))
     if answer.incomplete_reason and not answer.rows:  # No row is left to carry the reason.
         message = f"nothing was found, but rows may be missing: {answer.incomplete_reason}"
@@ -82,24 +82,3 @@ def _answer(host: Host, request: engine.Request) -> Retrieved:
 def fetch_text(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
     return values.dumps(reading_on.fetch_text(host, *arguments))
-
-
-def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: int | None) -> str:
-    roles.require_execute(host, "fuse")
-    return values.dumps(
-        [
-            {
-                "occurrence_id": each.occurrence_id,
-                "source_key": each.key[0],
-                "fused_rank": each.fused_rank,
-                "fused_score": each.fused_score,
-                "contributions": [part._asdict() for part in each.contributions],
-            }
-            for each in fusion.fuse_json(rankings_json, weights_json, k)
-        ]
-    )
-
-
-def fuse_keys(host: Host, *arguments: Any) -> list[int]:
-    roles.require_execute(host, "fuse_keys")
-    return fusion.fuse_positions(*arguments)

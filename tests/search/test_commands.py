@@ -328,3 +328,14 @@ def test_eval_measures_a_search(owner, commands, worker, tmp_path):
     printed = commands.run("eval", "notes", tmp_path / "j.csv", "--json")
     runs = json.loads(printed[printed.index("{") :])["runs"]
     assert [(run["depth"], run["quality"]["ndcg"]) for run in runs] == [(0, 0.5), (20, 0.5)]
+
+
+def test_init_keeps_the_vectors_that_a_user_wrote(owner, commands):
+    owner.execute("CREATE TABLE own (id int PRIMARY KEY, title text, body text, v real[])")
+    commands.init("own", "--text", "body", "--vector-column", "v")
+    owner.execute("INSERT INTO own (id, v, v_model) VALUES (1, '{1}', NULL), (2, '{2}', 'm@1')")
+    commands.init("own", "--text", "title", "body", "--vector-column", "v")
+    assert owner.execute("SELECT v FROM own ORDER BY id").fetchall() == [([1],), (None,)]
+    assert "--dimensions" in commands.init(
+        "own", "--text", "body", "--vector-column", "w", exit_code=1
+    )

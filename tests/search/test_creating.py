@@ -123,3 +123,12 @@ def test_built_in_branches_stand_beside_sql_ones(admin, north):
         "3": "keyword",
         "1": "pinned",
     }
+
+
+def test_replacing_a_search_warns_of_nothing_that_it_mends(owner):
+    owner.execute("CREATE TABLE others (name text PRIMARY KEY, words text)")
+    create(owner, columns=["title"])
+    warnings = []
+    owner.add_notice_handler(warnings.append)
+    assert create(owner, source_table="others", text_columns=["words"]) == 2
+    assert warnings == [] and search(owner, "fox") == []

@@ -1,5 +1,6 @@
 """The keyword branch: BM25, and the folding of words."""
 
+import json
 import math
 import unicodedata
 from collections import Counter
@@ -210,3 +211,44 @@ def test_a_stemmer_that_needs_accents_gets_them(owner, north, commands, language
             commands.init("notes", "--text", "body", "--language", language)
         create(owner, language=language)
         assert [found(north, each) for each in questions] == [[1]] * len(questions)
+
+
+def test_a_view_that_adds_text_is_searched_whole(owner, north, commands):
+    make_notes(owner, ["five days"])
+    commands.init("notes", "--text", "body")
+    owner.execute(
+        """CREATE VIEW titled WITH (security_invoker) AS
+        SELECT id, 'Refunds ' || body AS body, search_words FROM notes; GRANT SELECT ON titled TO north"""
+    )
+    create(owner, source_table="titled", key_columns=["id"])
+    assert found(north, "refunds") == [1]
+    create(owner, source_table="titled", key_columns=["id"], words_column="search_words")
+    assert (found(north, "refunds"), found(north, "day")) == ([], [1])
+
+
+def test_a_tsvector_may_be_named_search_vector(owner, north):
+    make_notes(owner, ["five days"])
+    owner.execute("ALTER TABLE notes ADD search_vector tsvector DEFAULT 'day'")
+    create(owner, words_column="search_vector")
+    assert answer(north, "days")["complete"] and found(north, "days") == [1]
+
+
+def test_no_match_is_not_claimed_of_a_text_that_was_cut(prepared, owner, north):
+    prepared(["five days", "filler " * 30_000 + "refunds"])
+    assert answer(north, "refunds")["incomplete_reason"] == "text_too_long"
+    owner.execute("UPDATE notes SET tenant = 'south' WHERE id = 2")
+    assert answer(north, "refunds")["complete"]
+
+
+def test_no_json_value_fails_a_search(owner, north):
+    make_notes(owner, ["fox"] * 4)
+    owner.execute("CREATE DOMAIN loose AS json; ALTER TABLE notes ADD extra loose")
+    for key, odd in enumerate([r"\ud83d", r"\uDE00\u0000", r"\ud83d\ude00", r"\\ud83d"], 1):
+        document = f'{{"odd": "{odd}"}}'
+        owner.execute("UPDATE notes SET extra = %s WHERE id = %s", [document, key])
+    create(owner, columns=["extra"])
+    owner.execute("SELECT pgcontext.register_jsonb_path('notes', 'odd', 'extra', '{odd}')")
+    wanted = {"must": [{"key": "odd", "match": {"any": ["😀", r"\ud83d"]}}]}
+    assert found(north, "fox") == [1, 2, 3, 4]
+    asked = "SELECT array_agg(key) FROM pgcontext.search('notes', 'fox', filter => %s)"
+    assert north.execute(asked, [json.dumps(wanted)]).fetchone() == (["3", "4"],)

@@ -225,3 +225,13 @@ def test_degraded_calls_leave_one_line_in_the_servers_log(
     (line,) = (each for each in server_log().splitlines() if "WARNING" in each)
     assert "timeout" in line and f"trace_id {puppet.envelopes[1]['request_id']:032x}" in line
     assert SENTINEL not in server_log()
+
+
+def test_deep_pages_agree_and_a_deep_rerank_is_whole(owner, north, puppet):
+    make_notes(owner, ["fox " * (n % 7 + 1) + f"w{n} " * (n % 2) for n in range(400)])
+    owner.execute("ALTER TABLE notes ADD v real[]; UPDATE notes SET v = ARRAY[1, id % 89]")
+    create(owner, vector_column="v")
+    pages = [search(north, "fox", top_n=80, skip=n, vector=[1, 0]) for n in range(0, 400, 80)]
+    assert sorted(int(row.key) for page in pages for row in page) == list(range(1, 401))
+    create(owner, reranker="r", rerank_depth=300)
+    assert answer(north, "fox")["rerank"]["candidates"] == 300

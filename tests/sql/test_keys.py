@@ -45,6 +45,18 @@ def test_rerank_takes_and_gives_json_arrays(host, worker, north):
     assert order(rerank(north, AS_STRINGS, collection="chunks", query="desk"))[0] == AS_STRINGS[0]
 
 
+def test_a_key_of_one_text_column_may_be_json_too(worker, owner):
+    owner.execute(
+        "CREATE TABLE words (word text PRIMARY KEY); INSERT INTO words VALUES ('a'), ('7'), ('b')"
+    )
+    call(owner, "create_search", search="words", source_table="words", text_columns=["word"])
+    given = """ARRAY['"a"', '7', '["b"]', 'null', '"c"']::jsonb[]"""
+    found = (
+        f"SELECT key FROM pgcontext.rerank('words', 'text', 'q', {given}, 'r') ORDER BY input_rank"
+    )
+    assert column(owner, found) == ["a", 7, ["b"]]
+
+
 def test_the_result_joins_back_to_the_table(worker, north):
     assert column(
         north,

@@ -27,6 +27,7 @@ CALLS = {
         "_retriever_problem": "'{}', '{}'",
         "_source": "'x'",
         "_table": "1259",
+        "_json_keys": "'docs', '{1}'",
         "_text": "1",
         "any_words": "'simple', 'x'",
         "check_reranker": "'r'",

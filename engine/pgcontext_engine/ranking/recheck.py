@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from ..errors import bad_state, denied
 from ..sources.rows import Reader, Row
 from .release import Released, metadata_matches
 
@@ -22,20 +21,6 @@ class Recheck:
                 self.kept.append(each)
             else:
                 self.edited.append(each)
-
-    def require_visible(self) -> None:
-        if self.hidden:
-            raise denied(
-                f"{self.hidden[0].candidate.field} is no longer a row that this role can see",
-                "Run the search again, or prepare with allow_partial to leave such rows out.",
-            )
-
-    def require_unedited(self) -> None:
-        if self.edited:
-            raise bad_state(
-                f"{self.edited[0].candidate.field} changed after it was released",
-                "Run the search again.",
-            )
 
 
 def is_unchanged(released: Released, row: Row) -> bool:

@@ -25,7 +25,7 @@ class Options(NamedTuple):
     top_n: object = None
     min_score: object = None
     failure_policy: object = "require_reranker"
-    timeout_millis: object = 10_000
+    timeout_millis: object = limits.USUAL_WAIT_MILLIS
 
 
 class Ranked(NamedTuple):

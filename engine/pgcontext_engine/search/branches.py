@@ -4,6 +4,7 @@ import math
 import time
 from typing import NamedTuple
 
+from .. import limits
 from ..errors import DENIED, DatabaseError, Refusal, bad_state
 from ..session import Rows, timed_step
 from ..sources.keys import Key
@@ -16,7 +17,6 @@ from .parameters import Arguments
 from .scans import Scan
 
 INVALID_AUTHORIZATION = "28"
-EMBEDDING_SECONDS = 5
 
 
 class Outcome(NamedTuple):
@@ -91,21 +91,20 @@ class Branches:
         return outcome._replace(millis=millis_since(started))
 
     def _by_keywords(self, branch: KeywordBranch) -> Outcome:
-        (keys, printed_groups), rarities = keywords.search(self._scan, branch, self.question)
+        (keys, printed_groups), rarities, omission = keywords.search(
+            self._scan, branch, self.question
+        )
         self._printed_groups |= printed_groups
         self.rarities = (self.rarities or {}) | (rarities or {})
-        return Outcome(
-            branch,
-            keys,
-            omission="no_searchable_word" if rarities is None else None,
-            floor=0 if len(keys) < self._scan.limit else None,
-        )
+        floor = 0 if len(keys) < self._scan.scored_rows else None
+        return Outcome(branch, keys, omission=omission, floor=floor)
 
     def _by_vector(self, branch: VectorBranch) -> Outcome:
         model, vector = None, self._arguments.get(branch.param or "")
         if branch.embedder and self.question.strip():
             embedder = admission.model(self._host.definitions, "embedder", branch.embedder)
-            deadline = min(time.monotonic() + EMBEDDING_SECONDS, self._reader.deadline or math.inf)
+            patience = time.monotonic() + limits.QUESTION_EMBEDDING_SECONDS
+            deadline = min(patience, self._reader.deadline or math.inf)
             answer = embedding.embed(self._host, embedder, "query", {0: self.question}, deadline)
             if isinstance(answer, Answer):
                 refusal = embedding.failed(answer)

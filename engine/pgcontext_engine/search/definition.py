@@ -10,7 +10,7 @@ from .. import limits, values
 from ..errors import invalid
 from ..ranking import answers
 from . import fusion, templates
-from .parameters import Parameter, identifier
+from .parameters import Parameter, checked_name
 
 USER_PLACEHOLDERS = ("user.id", "user.roles")
 # With an alias, as in ${filter:d}, it names the columns of that table.
@@ -120,7 +120,7 @@ class RerankSettings:
             self.top_n = values.integer(given["top_n"], "rerank.top_n", 1, self.max_candidates)
         self.failure_policy = given.get("failure_policy", "require_reranker")
         answers.allows_fallback(self.failure_policy)
-        self.timeout_millis = values.timeout(given.get("timeout_millis", 10_000))
+        self.timeout_millis = values.timeout(given.get("timeout_millis", limits.USUAL_WAIT_MILLIS))
         self.min_score = (
             values.number(given["min_score"], "rerank.min_score") if "min_score" in given else None
         )
@@ -175,7 +175,7 @@ class Definition:
         self.rerank = RerankSettings(given["rerank"]) if "rerank" in given else None
         self.query_param = ""
         if self.rerank or self.built_in or "query_param" in given:
-            self.query_param = identifier(given.get("query_param"), "query_param")
+            self.query_param = checked_name(given.get("query_param"), "query_param")
             if getattr(self.parameters.get(self.query_param), "type", None) != "STRING":
                 raise invalid(
                     "query_param is not a STRING parameter", "Name the one with the question."

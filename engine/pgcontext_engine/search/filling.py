@@ -28,7 +28,7 @@ WRITE = qualified("""
 IS_BOUND = "SELECT row_security_active($1::oid)"
 
 
-class Waiting(NamedTuple):
+class Unembedded(NamedTuple):
     #: How many rows that the caller can see need a vector, and the keys of some.
     rows: int
     keys: list[str]
@@ -59,7 +59,7 @@ class Filler:
         self._model = frames.identity(identified.model, identified.model_revision)
         self._column = nearest.locate(self._binding, self._branch)
 
-    def waiting(self, max_keys: int, *, of_other_models: bool) -> Waiting:
+    def waiting(self, max_keys: int, *, of_other_models: bool) -> Unembedded:
         """Rows with no vector are found by an index. Those of other models take a full scan."""
         table, key, parameters = self._binding.table, self._binding.key, Parameters()
         model, condition = self._model, f"{self._column.sql} IS NULL"
@@ -74,7 +74,7 @@ class Filler:
         )
         sql = datatypes.printing(select, [*key.printed, "total"], key.types)
         found = self._reader.run(sql, parameters)
-        return Waiting(
+        return Unembedded(
             found[0]["total"] if found else 0,
             [keys.as_string(each) for each in map(key.from_row, found) if each],
             model,
@@ -116,10 +116,7 @@ class Filler:
 
     def try_embedder(self) -> None:
         """Fail unless it can embed anything at all."""
-        deadline = time.monotonic() + limits.WAIT_MILLIS / 1000
-        answer = embedding.embed(self._host, self._embedder, "document", {0: "a"}, deadline)
-        if isinstance(answer, Answer):
-            raise embedding.failed(answer)
+        embedding.embed_one(self._host, self._embedder, "document", "a")
 
     def _require_upkeep(self) -> None:
         table = self._binding.table

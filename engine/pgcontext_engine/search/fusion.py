@@ -2,17 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from decimal import Decimal
-from typing import Any, NamedTuple
+from itertools import chain, islice, repeat
+from typing import NamedTuple
 
 from .. import limits, values
 from ..errors import invalid
 from ..ranking.candidates import Candidate, Contribution
-from ..sources import keys
 from ..sources.keys import Key
-
-#: How each number was first written, by its place within a key.
-Spellings = dict[tuple[int, int | Decimal], int | Decimal]
 
 
 class Ranking(NamedTuple):
@@ -22,6 +18,8 @@ class Ranking(NamedTuple):
     keys: dict[Key, float | None]
     #: The score of every row that it does not list, where that is known.
     floor: float | None = None
+    #: How many of its keys get a share, if not all. The others follow in order, with none.
+    scored: int | None = None
 
 
 def fuse(rankings: Sequence[Ranking], k: int) -> list[Candidate]:
@@ -56,7 +54,8 @@ def _scaled(ranking: Ranking) -> list[float]:
 def _sum(rankings: Sequence[Ranking], shares: Callable[[Ranking], list[float]]) -> list[Candidate]:
     contributions: dict[Key, list[Contribution]] = {}
     for ranking in rankings:
-        ranked = zip(ranking.keys.items(), shares(ranking), strict=True)
+        head = ranking._replace(keys=dict(islice(ranking.keys.items(), ranking.scored)))
+        ranked = zip(ranking.keys.items(), chain(shares(head), repeat(0.0)), strict=False)
         for rank, ((key, native_score), share) in enumerate(ranked, 1):
             part = Contribution(ranking.name, rank, native_score, ranking.weight, share)
             contributions.setdefault(key, []).append(part)
@@ -81,71 +80,3 @@ def check_weight(value: object, field: str) -> float:
     if not 0 <= weight <= limits.WEIGHT:
         raise invalid(f"{field} is out of range", f"Give a number from 0 to {limits.WEIGHT}.")
     return weight
-
-
-def fuse_json(rankings_json: str | None, weights_json: str | None, k: object) -> list[Candidate]:
-    named, weights = _object(rankings_json, "rankings"), _object(weights_json, "weights")
-    values.array(list(named), "rankings", limits.CONTRIBUTIONS)
-    if not weights.keys() <= named.keys():
-        raise invalid("weights names a ranking that is not in rankings", "Check its spelling.")
-    spellings: Spellings = {}
-    rankings = []
-    for name, listed in named.items():
-        given = [] if listed is None else values.array(listed, "each value in rankings")
-        rankings.append(
-            Ranking(
-                values.name(name, "each name in rankings"),
-                check_weight(weights.get(name, 1), "each value in weights"),
-                dict.fromkeys(_key(each, spellings) for each in given if each is not None),
-            )
-        )
-    return fuse(rankings, _check_k(k))
-
-
-def fuse_positions(
-    first: list[Any] | None,
-    second: list[Any] | None,
-    first_weight: object,
-    second_weight: object,
-    k: object,
-) -> list[int]:
-    """The fused order, as positions in `first` followed by `second`."""
-    rankings = [
-        Ranking(
-            name,
-            check_weight(weight, f"{name}_weight"),
-            {(text,): None for text in values.first_positions(texts, name)},
-        )
-        for name, weight, texts in (
-            ("first", first_weight, first),
-            ("second", second_weight, second),
-        )
-    ]
-    positions = values.first_positions([*(first or []), *(second or [])], "keys")
-    return [positions[each.key[0]] for each in fuse(rankings, _check_k(k))]
-
-
-def _key(value: object, spellings: Spellings) -> Key:
-    """As one string, since no table says how wide it is. Equal numbers get one spelling."""
-
-    def respell(place: int, part: object) -> object:
-        if isinstance(part, (int, Decimal)) and not isinstance(part, bool):
-            return spellings.setdefault((place, part), part)
-        return part
-
-    field = "each key in rankings"
-    if isinstance(value, list) and 1 < len(value) <= limits.KEY_COLUMNS:
-        parts = [respell(*each) for each in enumerate(value)]
-        return (keys.as_string(keys.from_json(parts, len(parts), field)),)
-    return keys.from_json(respell(0, value), 1, field)
-
-
-def _object(text: str | None, field: str) -> dict[str, Any]:
-    document = values.parse(text, field, limits.LARGE_JSON)
-    if not isinstance(document, dict | None):
-        raise invalid(f"{field} must be a JSON object", "Give each ranking a name.")
-    return document or {}
-
-
-def _check_k(k: object) -> int:
-    return values.integer(k, "k", 0, limits.FUSION_K)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..errors import DatabaseError
 from ..session import Parameters, Session, only_value, qualified
-from ..sources import words
+from ..sources import lookups, words
 from ..sources.words import Recipe
 from .definition import KeywordBranch
 from .scans import Best, Scan
@@ -35,7 +35,9 @@ BM25 = qualified(f"""
                 pg.+ (size pg.* (SELECT {K1 * B}::pg.float8 pg./ mean_size FROM totals)))
         )::pg.int8)::pg.float8 pg./ {UNIT}::pg.float8 AS score
         FROM postings JOIN rarities ON lexeme pg.= word GROUP BY {{names}})
-    SELECT *, (SELECT pg.json_object_agg(word, rarity) FROM rarities)::pg.text AS rarities FROM ({{best}}) best""")
+    SELECT best.*, (SELECT pg.json_object_agg(word, rarity) FROM rarities)::pg.text AS rarities,
+           CASE WHEN score IS NULL THEN {{any_is_long}} END AS any_is_long
+    FROM (SELECT) one LEFT JOIN ({{best}}) best ON true ORDER BY score DESC, {{keys}}""")
 MARKED_HITS = qualified("pg.ts_filter(marked, '{a}')")
 # A user's own column may have been stripped of its positions, and so cannot be marked.
 ANY_HITS = qualified(f"""CASE
@@ -47,6 +49,7 @@ class Matches(NamedTuple):
     best: Best
     #: Of each of the question's words that some row has. None if the question has no word.
     rarities: dict[str, float] | None
+    omission: str | None
 
 
 def search(scan: Scan, branch: KeywordBranch, question: str) -> Matches:
@@ -54,7 +57,7 @@ def search(scan: Scan, branch: KeywordBranch, question: str) -> Matches:
     located = words.locate(binding, branch.column, branch.language)
     wanted = terms(binding.host.session, located.recipe, question)
     if not wanted:
-        return Matches(Best({}, {}), None)
+        return Matches(Best({}, {}), None, "no_searchable_word")
     parameters = Parameters()
     bound = parameters.bind_texts(wanted)
     marked = f"pg_catalog.setweight({located.sql(parameters, binding)}, 'A', {bound}) AS marked"
@@ -64,9 +67,22 @@ def search(scan: Scan, branch: KeywordBranch, question: str) -> Matches:
         select=scan.select(parameters, marked),
         terms=bound,
         best=scan.best("scores"),
+        keys=scan.keys,
+        any_is_long=_any_is_long(scan, parameters) if located.recipe.folding else "false",
     )
-    best, rows = scan.run(sql, parameters, ["rarities"], {})
-    return Matches(best, json.loads(rows[0]["rarities"]) if rows else {})
+    best, (row, *_) = scan.run(sql, parameters, ["rarities", "any_is_long"], {})
+    omission = "text_too_long" if row["any_is_long"] else None
+    return Matches(best, json.loads(row["rarities"] or "{}"), omission)
+
+
+def _any_is_long(scan: Scan, parameters: Parameters) -> str:
+    """Whether a text may go on past what is searched. Its size is known without reading it."""
+    sizes = " OPERATOR(pg_catalog.+) ".join(
+        f"COALESCE(pg_catalog.octet_length({lookups.column(name)}::pg_catalog.text), 0)"
+        for name in scan.reader.binding.source.text_columns
+    )
+    is_long = f"({sizes}) OPERATOR(pg_catalog.>) {words.ALWAYS_SEARCHED_BYTES}"
+    return f"EXISTS ({scan.select(parameters, '1')} AND {is_long})"
 
 
 def terms(session: Session, recipe: Recipe, question: str) -> list[str]:

@@ -19,7 +19,7 @@ class Parameter:
     def __init__(self, document: object, field: str) -> None:
         optional = ("required", "default", "description", "values", "dimensions")
         given = values.declaration(document, field, ("name", "type"), optional)
-        self.name = identifier(given["name"], f"{field}.name")
+        self.name = checked_name(given["name"], f"{field}.name")
         self.type = values.choice(given["type"], f"{field}.type", TYPES)
         self.required = values.boolean(given.get("required", False), f"{field}.required")
         values.string(given.get("description", ""), f"{field}.description", limits.PROSE_BYTES)
@@ -95,7 +95,7 @@ def _as_meant(kind: str, value: object, field: str) -> object:
     return value
 
 
-def identifier(value: object, field: str) -> str:
+def checked_name(value: object, field: str) -> str:
     if not isinstance(value, str) or not NAME.fullmatch(value):
         raise invalid(
             f"{field} is not a valid name", "Use up to 63 letters, digits and underscores."

@@ -9,7 +9,7 @@ import math
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -34,14 +34,23 @@ class Passage(NamedTuple):
 
 
 class Chooser:
-    def __init__(self, rarities: Mapping[str, float]) -> None:
-        """`rarities` weigh the question's words, which are stems as PostgreSQL gives them."""
+    def __init__(self, rarities: Mapping[str, float], check: Callable[[], None]) -> None:
+        """`rarities` weigh the question's words, which are stems as PostgreSQL gives them.
+        `check` lets a cancellation raise, since a long text takes a while."""
+        self._check = check
+        self._chosen: dict[str, Passage] = {}
         rarest = sorted(rarities.items(), key=lambda each: (-each[1], each[0]))[:MOST_WORDS]
         self._words = [(*_matcher(stem), rarity) for stem, rarity in rarest]
 
     def passage(self, text: str) -> Passage:
         if values.size(text) <= HEAD_BYTES + PASSAGE_BYTES:
             return Passage(0, text)
+        if text not in self._chosen:
+            self._check()
+            self._chosen[text] = self._choose(text)
+        return self._chosen[text]
+
+    def _choose(self, text: str) -> Passage:
         spans = list(_sentences(text))
         sentences = [text[start:end] for start, end in spans]
         offsets = [0, *accumulate(map(values.size, sentences))]

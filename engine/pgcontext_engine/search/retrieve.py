@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .. import limits, values
 from ..definitions import Retriever
-from ..errors import bad_state, invalid, too_large
+from ..errors import bad_state, every_row_changed, invalid, too_large
 from ..host import Host
 from ..ranking import answers
 from ..ranking.candidates import FUSION_K, Candidate
@@ -20,11 +20,9 @@ from .parameters import read_arguments
 from .passages import Chooser
 from .results import Choice, Found, Retrieved
 from .scans import ROWS_IN_A_GROUP, Scan
-from .second_stage import SecondStage, every_row_changed, within
+from .second_stage import SecondStage
 
 DEFAULT_ROWS = 10
-# Scores are scaled over this many rows of each built-in branch, so pages within it agree.
-BRANCH_DEPTH = 100
 MOST_BYTES_IN_A_CHARACTER = 4
 
 
@@ -101,14 +99,16 @@ def _run(
     may_degrade = None if policy is None else answers.allows_fallback(policy)
     needs_passages = with_passages or bool(settings and settings.blend is not None)
     reader = _reader(host, retriever, definition, request, needs_passages)
-    scan = Scan(reader, max(BRANCH_DEPTH, skip + count), definition.group_by)
+    scored_depth = max(limits.SCORED_ROWS, settings.max_candidates if settings else 0)
+    scan = Scan(reader, max(scored_depth, skip + count), scored_depth, definition.group_by)
     branches = Branches(scan, definition, arguments, may_degrade)
     is_wanted = values.boolean(request.rerank, "rerank")
     second = SecondStage(host, settings, branches.question, is_wanted, request.rerank_depth, policy)
 
     outcomes = branches.run()
-    chooser = Chooser(_rarities(host, branches) if needs_passages else {})
-    fused, groups = _fuse(definition, outcomes), branches.groups
+    rarities = _rarities(host, branches) if needs_passages else {}
+    chooser = Chooser(rarities, host.session.check_for_interrupts)
+    fused, groups = _fuse(definition, outcomes, scan), branches.groups
     fused = few_of_each(fused, lambda each: each.key, groups, ROWS_IN_A_GROUP)
     ranked = second.apply(reader, fused, chooser)
     choices = few_of_each(ranked, lambda each: each.candidate.key, groups, 1)
@@ -116,7 +116,7 @@ def _run(
     rows, rows_changed = _read_first(reader, choices, count, definition.columns, with_passages)
 
     if not ranked:
-        _require_no_hidden_failure(outcomes)
+        _require_a_sound_branch(outcomes)
     if rows_changed and not rows:
         raise every_row_changed()
     reason = _omission(definition, outcomes)
@@ -128,7 +128,7 @@ def _run(
     ]
     # A longer page would make each built-in branch look deeper.
     may_go_on = len(choices) > count or (len(found) == count and skip + count >= scan.depth)
-    next_skip = skip + count if may_go_on and skip + count < limits.BRANCH_ROWS else None
+    next_skip = skip + count if may_go_on and skip + 2 * count <= limits.BRANCH_ROWS else None
     report = second.report
     return Retrieved(
         retriever.name,
@@ -157,11 +157,12 @@ def _reader(
     return reader
 
 
-def _fuse(definition: Definition, outcomes: list[Outcome]) -> list[Candidate]:
-    rankings = [
-        fusion.Ranking(each.branch.name, each.branch.weight, each.keys, each.floor)
-        for each in outcomes
-    ]
+def _fuse(definition: Definition, outcomes: list[Outcome], scan: Scan) -> list[Candidate]:
+    rankings = []
+    for each in outcomes:
+        scored = None if isinstance(each.branch, SqlBranch) else scan.scored_rows
+        name, weight = each.branch.name, each.branch.weight
+        rankings.append(fusion.Ranking(name, weight, each.keys, each.floor, scored))
     if definition.fusion == "score":
         return fusion.fuse_scores(rankings)
     return fusion.fuse(rankings, FUSION_K)
@@ -202,7 +203,7 @@ def _found(reader: Reader, rank: int, choice: Choice, row: Row, chooser: Chooser
     return Found(rank, choice, row, truncated, chooser.passage(start) if chooser else None)
 
 
-def _require_no_hidden_failure(outcomes: list[Outcome]) -> None:
+def _require_a_sound_branch(outcomes: list[Outcome]) -> None:
     """For when nothing was found."""
     if all(each.status == "skipped" and each.branch.optional for each in outcomes):
         raise invalid(
@@ -231,7 +232,9 @@ def _page(host: Host, definition: Definition, request: Request) -> tuple[int, in
     ceiling, asked = retrievers.ceiling(host, definition), request.max_rows
     top_n = definition.rerank.top_n if definition.rerank else None
     usual = definition.default_rows or top_n or DEFAULT_ROWS
-    count = min(usual, ceiling) if asked is None else within(asked, "max_rows or top_n", ceiling)
+    count = (
+        min(usual, ceiling) if asked is None else values.within(asked, "max_rows or top_n", ceiling)
+    )
     skip = values.integer(request.skip, "skip", 0)
     if skip + count > limits.BRANCH_ROWS:
         raise too_large(f"the page ends past row {limits.BRANCH_ROWS}", "Narrow the question.")

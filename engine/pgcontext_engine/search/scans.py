@@ -29,11 +29,17 @@ class Scan(NamedTuple):
     reader: Reader
     #: How many rows to find, or with `group_by` how many groups.
     depth: int
+    #: How many of those add to fused scores. It is the same for every page, so that pages agree.
+    scored_depth: int
     group_by: str | None
 
     @property
     def limit(self) -> int:
         return self.depth * (ROWS_IN_A_GROUP if self.group_by else 1)
+
+    @property
+    def scored_rows(self) -> int:
+        return self.scored_depth * (ROWS_IN_A_GROUP if self.group_by else 1)
 
     @property
     def keys(self) -> str:

@@ -1,11 +1,12 @@
 """A search: the retriever that a table, its text and its models make by default."""
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
 from .. import limits, values
 from ..ranking import answers
 from ..session import Session
-from ..sources import vectors, words
+from ..sources import datatypes, vectors, words
 from ..sources.catalog import Table
 
 SOURCE = "text"
@@ -39,9 +40,13 @@ class Search(NamedTuple):
         made = words.made(session, table, str(self.words_column or words.DEFAULT_COLUMN))
         return self._replace(language=made and made.recipe.language)
 
-    def for_table(self, collection: str, table: Table, unmarked_model: str | None = None) -> str:
+    def for_table(
+        self, session: Session, collection: str, table: Table, unmarked_model: str | None = None
+    ) -> str:
         """`unmarked_model` is the model of any vectors that are in the column with no mark."""
-        return self.definition(collection, vectors.DEFAULT_COLUMN in table.columns, unmarked_model)
+        pin = table.columns.get(vectors.DEFAULT_COLUMN)  # In Django, that is often a tsvector.
+        has_vectors = bool(pin and vectors.holds_vectors(datatypes.of_column(session, pin)))
+        return self.definition(collection, has_vectors, unmarked_model)
 
     def definition(
         self, collection: str, has_default_vectors: bool, unmarked_model: str | None = None
@@ -86,6 +91,31 @@ class Search(NamedTuple):
                 rerank=None if self.reranker is None else rerank,
             )
         )
+
+
+def behind(definition: dict[str, Any]) -> Search | None:
+    """The search that gives just this definition, if there is one."""
+    branches = {each.get("kind"): each for each in definition["branches"]}
+    keyword, vector = branches.get("keyword", {}), branches.get("vector", {})
+    rerank, usual = definition.get("rerank", {}), Search()
+    policy = usual.failure_policy if vector.get("optional", True) else "require_reranker"
+    search = Search(
+        language=keyword.get("language"),
+        words_column=keyword.get("column"),
+        vector_column=vector.get("column"),
+        embedder=vector.get("embedder"),
+        approximate=vector.get("approximate", False),
+        reranker=rerank.get("reranker"),
+        failure_policy=rerank.get("failure_policy", policy),
+        rerank_depth=rerank.get("max_candidates", usual.rerank_depth),
+        min_score=rerank.get("min_score"),
+        **{
+            key: definition.get(key)
+            for key in ("columns", "group_by", "description", "allowed_roles")
+        },
+    )
+    again = search.definition(definition["collection"], bool(vector), vector.get("model"))
+    return search if json.loads(again) == definition else None
 
 
 def _given(**fields: object) -> dict[str, object]:

@@ -4,7 +4,7 @@ import math
 import time
 
 from .. import limits, values
-from ..errors import Refusal, too_large
+from ..errors import every_row_changed
 from ..host import Host
 from ..ranking.candidates import Candidate
 from ..ranking.release import Released
@@ -40,7 +40,7 @@ class SecondStage:
             return
         self._depth = settings.max_candidates
         if depth is not None:
-            self._depth = within(depth, "rerank_depth", settings.max_candidates)
+            self._depth = values.within(depth, "rerank_depth", settings.max_candidates)
         if not (is_wanted and settings.enabled):
             reason = "disabled"
         elif not question.strip():
@@ -115,18 +115,7 @@ def _logit(score: float) -> float:
 
 def _standardized(logits: list[float]) -> list[float]:
     """A provider's scores are on a scale of its own."""
-    mean = math.fsum(logits) / len(logits)
-    spread = math.sqrt(math.fsum((each - mean) ** 2 for each in logits) / len(logits))
+    import statistics  # Each new backend compiles what it imports.
+
+    mean, spread = statistics.fmean(logits), statistics.pstdev(logits)
     return [(each - mean) / spread * USUAL_SPREAD if spread > 1e-9 else 0 for each in logits]
-
-
-def every_row_changed() -> Refusal:
-    return Refusal("40001", "every row found changed while it was ranked", "Run the search again.")
-
-
-def within(asked: int, field: str, ceiling: int) -> int:
-    if values.integer(asked, field) > ceiling:
-        raise too_large(
-            f"{field} is above this retriever's ceiling of {ceiling}", "Ask for no more than that."
-        )
-    return asked

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import limits
 from ..definitions import Pin
 from ..errors import DENIED, DatabaseError, bad_column, invalid
-from ..session import Parameters, Session, Statement, fixed
+from ..session import Parameters, Session, Statement, fixed, only_value
 
 FIRST_USER_OID = 16384
 NUMERIC_OID = 1700
@@ -38,8 +38,11 @@ DESCRIBE = """
                  AND opcmethod = (SELECT oid FROM pg_am WHERE amname = 'btree')) END AS operator_schema
     FROM pg_type t WHERE oid = $1::oid"""
 
+# From 16 on, a text can be tested without an error, which a client could not keep out of the log.
+CAN_TEST_INPUT = "SELECT current_setting('server_version_num')::int >= 160000"
+
 # A policy must meet the caller's own settings, so these take effect only once every row has
-# been found. They end with the step.
+# been found. They end with the step. pgcontext._text() has the same ones.
 PRINT_UNDER_FIXED_SETTINGS = """
     WITH found AS MATERIALIZED ({select}),
     settings AS MATERIALIZED (
@@ -128,8 +131,8 @@ class DataType(NamedTuple):
     def check_comparable(self, session: Session, field: str) -> None:
         if self.is_text or self.has_leakproof_equality:
             return
-        sample = f"SELECT {self.compare('NULL', '<', f'ANY (NULL::{self.name}[])')}"
-        if not self._runs(session, Parameters().statement(sample)):
+        sample = f"SELECT ({self.compare('NULL', '<', f'ANY (NULL::{self.name}[])')}) IS NULL"
+        if not self._is_true(session, Parameters().statement(sample)):
             raise invalid(f"{field} cannot compare type {self.name}", "Name another column.")
 
     def spell_out(self, session: Session, texts: Sequence[str]) -> list[str]:
@@ -145,18 +148,21 @@ class DataType(NamedTuple):
             return all(map(_is_bigint, texts))
         parameters = Parameters()
         given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
-        sql = f"SELECT pg_catalog.count(given::{self.name}) FROM {given} given"
-        return self._runs(session, parameters.statement(sql))
+        test = f"given::{self.name} IS NOT NULL"
+        if only_value(session.look_up(fixed(CAN_TEST_INPUT))):
+            test = f"pg_catalog.pg_input_is_valid(given, {parameters.bind(self.name)})"
+        sql = f"SELECT COALESCE(pg_catalog.bool_and({test}), true) FROM {given} given"
+        return self._is_true(session, parameters.statement(sql))
 
-    def _runs(self, session: Session, statement: Statement) -> bool:
+    def _is_true(self, session: Session, statement: Statement) -> bool:
+        """One that fails is not."""
         try:
-            session.step(statement)
+            return bool(only_value(*session.step(statement)))
         except DatabaseError as error:
             if error.sqlstate == DENIED:
                 hint = "The role needs USAGE on that type's schema."
                 raise error.without_content(f"using type {self.name}", hint) from None
             return False
-        return True
 
 
 def lookup(session: Session, oid: int) -> DataType:

@@ -31,7 +31,7 @@ class KeyColumns(NamedTuple):
         return [f"{alias}::pg_catalog.text" for alias in self.aliases]
 
     def from_row(self, row: Mapping[str, Any]) -> Key | None:
-        key = tuple(row[f"key{index}"] for index in range(len(self.names)))
+        key = tuple(row[alias] for alias in self.aliases)
         return None if None in key else key
 
     def check(self, session: Session, keys: Sequence[Key], field: Callable[[int], str]) -> None:

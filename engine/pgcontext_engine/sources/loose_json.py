@@ -8,9 +8,11 @@ from ..session import qualified
 
 # jsonb would write out each digit, and refuses a number with very many.
 MOST_DIGITS = 10_000
-#: A json column, with \u0001 for each \u0000, which no operator could otherwise read past.
-READABLE = qualified(r"""
-    pg.regexp_replace({}::pg.text COLLATE pg."C", $$(?<!\\)((?:\\\\)*)\\u0000$$, $$\1\\u0001$$, 'g')::pg.json""")
+UNREADABLE = r"\\u(?:0000|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)"
+#: A json column, with \u0001 for each NUL and lone surrogate, which no operator could read past.
+READABLE = qualified(rf"""
+    pg.regexp_replace({{}}::pg.text COLLATE pg."C",
+                      $$(?<!\\)((?:\\\\)*){UNREADABLE}$$, $$\1\\u0001$$, 'gi')::pg.json""")
 
 
 def fit_for_jsonb(text: str) -> str:

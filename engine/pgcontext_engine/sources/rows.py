@@ -1,4 +1,7 @@
-"""The one place that reads a source's rows: as the caller, parsed afresh, leaving no lock."""
+"""Reading a source's rows: as the caller, parsed afresh, leaving no lock.
+
+All text that is released or returned comes through here.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -160,7 +163,8 @@ class Reader:
         return f"{{{', '.join(members)}}}"
 
     def _is_loose(self, name: str) -> bool:
-        return self.binding.table.pin(name).type in ("json", "json[]")
+        kind = self.binding.type_of(name)
+        return (kind.element or kind).name == datatypes.JSON
 
     def _look_up(
         self, keys: Sequence[Key], compose: Callable[[Parameters, Sequence[Key]], str]

@@ -8,7 +8,7 @@ import json
 from typing import NamedTuple
 
 from .. import limits
-from ..errors import bad_column, invalid
+from ..errors import bad_column, bad_state, invalid
 from ..session import Parameters, Session, fixed, only_value
 from . import lookups, rows
 from .binding import Binding
@@ -31,6 +31,8 @@ ACCENTED = r"\u00c0-\u024f\u1e00-\u1eff"
 # Matches every run of characters. Its group is a Latin word with an accent, and what ends that.
 ACCENTED_WORD = rf"([A-Za-z]*[{ACCENTED}][A-Za-z{ACCENTED}]*.?)|[A-Za-z]+|[^A-Za-z{ACCENTED}]+"
 ACCENTED_CHARS = 20_000
+# Folding makes five characters of each unspaced one, which has three bytes, before the second cut.
+ALWAYS_SEARCHED_BYTES = limits.SEARCHED_CHARS * 3 // 5
 STEMMED_WITHOUT_ACCENTS = ("english", "simple")
 
 #: Functions, innermost first, each with its arguments after the text.
@@ -128,15 +130,26 @@ def made(session: Session, table: Table, column: str) -> Made | None:
     """In a view, it is the column of that name in a table beneath."""
     if column not in table.columns:
         return None
-    for row in session.look_up(fixed(DESCRIBE, "oid[] name", table.table_oids, column)):
-        if (row["comment"] or "").startswith(MARK):
-            try:
-                recipe = Recipe(**json.JSONDecoder().raw_decode(row["comment"], len(MARK))[0])
-            except (ValueError, TypeError):
-                continue
-            if recipe.folding == FOLDING:
-                return Made(recipe, set(row["made_from"]))
-    return None
+    listed = session.look_up(fixed(DESCRIBE, "oid[] name", table.table_oids, column))
+    found = [
+        Made(recipe, set(row["made_from"])) for row in listed if (recipe := _recipe(row["comment"]))
+    ]
+    if len({each.recipe for each in found}) > 1:
+        raise bad_state(
+            f'the tables beneath {table.title} have a column "{column}" for different languages',
+            "Leave that column out of the view, or run init on them with one language.",
+        )
+    return found[0] if found else None
+
+
+def _recipe(comment: str | None) -> Recipe | None:
+    if not (comment and comment.startswith(MARK)):
+        return None
+    try:
+        recipe = Recipe(**json.JSONDecoder().raw_decode(comment, len(MARK))[0])
+    except (ValueError, TypeError):
+        return None
+    return recipe if recipe.folding == FOLDING else None
 
 
 def new_recipe(session: Session, language: str | None) -> Recipe:
@@ -156,7 +169,9 @@ def locate(binding: Binding, column: str | None, language: str | None) -> Words:
     found = made(session, binding.table, column or DEFAULT_COLUMN)
     fits = found and language in (None, found.recipe.language)
     if column is None:
-        if found and fits and found.text_columns == set(binding.source.text_columns):
+        # A view may have other text under a column's name, such as with a title before it.
+        is_same_text = found and found.text_columns == set(binding.source.text_columns)
+        if found and fits and is_same_text and not binding.table.is_view:
             return Words(found.recipe, DEFAULT_COLUMN)
         return Words(new_recipe(session, language), None)
     if binding.type_of(column).name != "pg_catalog.tsvector":
@@ -177,5 +192,5 @@ def why_unused(binding: Binding, language: str | None) -> tuple[str, str] | None
     return (
         f'column "{DEFAULT_COLUMN}" is not known to be of this text and language, '
         "so the text will be parsed at each call",
-        "Run `pgcontext-rerank init` again, or name the column in words_column to use it as it is.",
+        "To use it as it is, name it in words_column. For a table, you can also run init again.",
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..definitions import Model
-from ..errors import Refusal, bad_state, invalid
+from ..errors import Refusal, bad_state
 from ..host import Host
 from ..session import Session
 from . import admission, failover
@@ -107,13 +107,7 @@ def check(session: Session, model: Model) -> list[tuple[str, bool | None, str | 
 
 
 def _served(model: Model, greeting: Greeting) -> ServedModel | None:
-    matches = greeting.matching(model.kind, model.model, model.model_revision)
-    if len(matches) > 1:
-        raise invalid(
-            f"the worker of {model.title} serves several models",
-            "Give model, and model_revision if need be.",
-        )
-    return matches[0] if matches else None
+    return greeting.only_match(model.kind, model.model, model.model_revision)
 
 
 def _serves_another(model: Model) -> Refusal:

@@ -3,6 +3,7 @@
 import base64
 import math
 import struct
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -42,6 +43,7 @@ def embed(
     The defaults are for text that the caller holds already.
     """
     admission.require_listed(embedder)
+    admission.require_at_most(len(texts), embedder.max_candidates, embedder.title)
 
     def exchange(turn: Turn) -> Waiting[Embedded | Answer]:
         identity = turn.served.model, turn.served.model_revision
@@ -67,6 +69,14 @@ def embed(
             raise frames.malformed(str(refusal)) from None
 
     return asking.ask(host, embedder, exchange, allow_external=allow_external, deadline=deadline)
+
+
+def embed_one(host: Host, embedder: Model, purpose: str, text: str) -> Vector:
+    """Of a text that the caller holds already."""
+    answer = embed(host, embedder, purpose, {0: text}, time.monotonic() + limits.WAIT_MILLIS / 1000)
+    if isinstance(answer, Answer):
+        raise failed(answer)
+    return answer.vectors[0]
 
 
 def failed(answer: Answer) -> Refusal:

@@ -40,6 +40,13 @@ class Greeting(NamedTuple):
             if model in (None, each.model) and revision in (None, each.model_revision)
         ]
 
+    def only_match(self, kind: Kind, model: str | None, revision: int | None) -> ServedModel | None:
+        matches = self.matching(kind, model, revision)
+        if len(matches) > 1:
+            hint = "Give model, and model_revision if need be."
+            raise invalid(f"the worker serves several models that could be the {kind}", hint)
+        return matches[0] if matches else None
+
 
 class Asked(NamedTuple):
     """What an answer must fit."""

@@ -2,7 +2,7 @@
 
 from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import Kind, TlsFiles
-from pgcontext_engine.errors import bad_state, invalid
+from pgcontext_engine.errors import bad_state
 from pgcontext_engine.host import Host
 from pgcontext_engine.workers import admission, asking, failover, places
 from pgcontext_engine.workers.frames import Answer
@@ -80,12 +80,8 @@ def _identify(
     greeting = failover.greet(host.session, addresses, tls)
     if isinstance(greeting, Answer):
         problem = f"no worker greeted: {greeting.cause}"
-    elif len(matches := greeting.matching(kind, model, revision)) == 1:
-        return matches[0].model, matches[0].model_revision, matches[0].external
-    elif matches:
-        raise invalid(
-            "the worker serves several models", "Give model, and model_revision if need be."
-        )
+    elif served := greeting.only_match(kind, model, revision):
+        return served.model, served.model_revision, served.external
     else:
         problem = f"the worker serves no such {kind}"
     if model is None or revision is None:

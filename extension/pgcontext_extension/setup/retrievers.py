@@ -3,7 +3,7 @@
 from pgcontext_engine import values
 from pgcontext_engine.errors import bad_state, invalid, too_large
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import retrievers
+from pgcontext_engine.search import health, retrievers
 from pgcontext_engine.search.definition import Definition
 from pgcontext_engine.session import only_value
 
@@ -53,7 +53,7 @@ def save(
             f"the database allows at most {ceiling} rows",
             "Ask for fewer, or see configure(max_rows).",
         )
-    row = name, text, definition.allowed_roles, pins_json(retrievers.check_new(host, definition))
+    row = name, text, definition.allowed_roles, pins_json(health.check_new(host, definition))
     if saved := gate.run(
         host, SAVE, "text jsonb text[] jsonb int8 bool", *row, revision, has_changed
     ):

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from pgcontext_engine import limits, values
+from pgcontext_engine.definitions import Registration
 from pgcontext_engine.errors import Refusal
 from pgcontext_engine.host import Host
 from pgcontext_engine.search.searches import SOURCE, Search
-from pgcontext_engine.sources import collection as registered
 from pgcontext_engine.sources import words
 from pgcontext_engine.sources.binding import Binding
+from pgcontext_engine.sources.collection import get as get_collection
 from pgcontext_engine.workers import admission, frames
 
 from .. import gate, roles
@@ -27,6 +28,7 @@ HOLDERS = """
     LEFT JOIN pgcontext._collections c ON c.name = $1
     LEFT JOIN pgcontext._retrievers r ON r.name = $1"""
 MARK = "UPDATE pgcontext._collections SET is_search = true WHERE name = $1 AND NOT is_search"
+SET_ASIDE = "UPDATE pgcontext._retrievers SET orphaned_by = '', columns = '{}' WHERE name = $1"
 DROP_RETRIEVER = """
     DELETE FROM pgcontext._retrievers WHERE name = $1 AND definition ->> 'collection' = $1"""
 
@@ -55,22 +57,24 @@ def create(
             "Pick another name.",
         )
     before = ownership.take(host, name).registered if held["is_search"] else None
-    for key in before.filters.keys() - filter_keys if before else ():
-        sources.drop_filter(host, name, key)
+    if before:
+        _set_aside(host, before, text_columns, filter_keys)
     collections.create(host, name, source_table, key_columns)
     gate.run(host, MARK, "text", name)
     sources.register_source(host, name, SOURCE, text_columns or [], None, None, allow_external)
     for column in filter_keys:
         sources.register_filter_column(host, name, column, column)
 
-    binding = Binding(host, registered.get(host, name), SOURCE)
+    binding = Binding(host, get_collection(host, name), SOURCE)
     # The language is written down, so that it outlives the column that it came from.
     search = Search(columns, language, *options).settled(host.session, binding.table)
     if search.words_column is None and (warning := words.why_unused(binding, search.language)):
         host.session.warn(*warning)
     if (held["table_schema"], held["table_name"]) != (binding.table.schema, binding.table.name):
         earlier = None
-    definition = search.for_table(name, binding.table, _unmarked_model(host, search, earlier))
+    definition = search.for_table(
+        host.session, name, binding.table, _unmarked_model(host, search, earlier)
+    )
     has_changed = binding.collection.registered != before
     return retrievers.save(host, name, definition, revision, has_changed)
 
@@ -84,12 +88,23 @@ def drop(host: Host, name: str | None) -> bool:
     return dropped
 
 
+def _set_aside(
+    host: Host, before: Registration, text_columns: list[str] | None, filter_keys: list[str]
+) -> None:
+    """Moving the collection would warn of these parts, which are about to be replaced."""
+    gate.run(host, SET_ASIDE, "text", before.name)
+    for key in before.filters.keys() - filter_keys:
+        sources.drop_filter(host, before.name, key)
+    if SOURCE in before.sources and before.sources[SOURCE].text_columns != text_columns:
+        sources.drop_source(host, before.name, SOURCE)
+
+
 def _is_free(host: Host, name: str, held: Mapping[str, Any], definition: Any) -> bool:
     """Free, or the caller's own search, or what drop_collection() has left of that."""
     if definition and definition["collection"] != name:
         return False
     if held["has_collection"]:
-        return bool(held["is_search"]) and ownership.may_manage(host, registered.get(host, name))
+        return bool(held["is_search"]) and ownership.may_manage(host, get_collection(host, name))
     if definition is None:
         return True
     has_sql = any("sql" in branch for branch in definition["branches"])
