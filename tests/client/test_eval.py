@@ -50,6 +50,7 @@ def test_the_interval_agrees_with_scipy(shift, verdict):
 @given(st.lists(st.sampled_from([0, 0, 0.5, 1, -0.3, 0.0004]), max_size=12))
 @settings(max_examples=20)
 @example([0.5] * 5 + [0] * 3)
+@example([0.5] * 2 + [0] * 8)
 @example([0.0004] * 9)
 def test_a_verdict_agrees_with_its_figures(differences):
     found = metrics.compare(differences)
@@ -58,6 +59,7 @@ def test_a_verdict_agrees_with_its_figures(differences):
         assert np.count_nonzero(differences) < 6
     else:
         low, high = (float(f"{each:.3f}") for each in (found.low, found.high))
+        assert np.count_nonzero(differences) >= 6 or abs(np.mean(differences)) < 0.01
         assert (found.verdict == "better", found.verdict == "worse") == (low > 0, high < 0)
 
 
@@ -217,6 +219,14 @@ def test_documents_are_judged_and_two_retrievers_compared(owner, admin, judge, c
     assert found["runs"][0]["quality"]["recall"] == 1
     arguments = "eval", "notes", tmp_path / "j.csv", "--key-column", "topics"
     assert "--key-column is not" in commands.run(*arguments, role="north", exit_code=1)
+
+
+def test_any_row_of_a_grouped_document_is_as_good_as_the_judged_one(owner, judge):
+    make_notes(owner, ["text"] * 4)
+    owner.execute("UPDATE notes SET topic = 'a' WHERE id IN (2, 3)")
+    create(owner, group_by="topic")
+    assert judge("notes", ["text,3"])["mrr"] == {"Keywords": 1 / 2}
+    assert judge("notes", ["text,4"])["mrr"] == {"Keywords": 1 / 3}
 
 
 def test_a_beir_querys_own_row_is_left_out(owner, judge, tmp_path):

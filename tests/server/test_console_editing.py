@@ -1,6 +1,7 @@
 """Making, changing and deleting retrievers in the console."""
 
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -120,4 +121,11 @@ def test_a_draft_is_kept_and_overwrites_nobody(front, page, admin):
     click(page, "Replace theirs with mine")
     expect(page.locator("#heading")).to_contain_text("Mine")
     click(page, "Edit")
+    expect(area).to_have_value(re.compile("Mine"))
     expect(page.get_by_text("the draft that you left")).to_have_count(0)
+
+    call(admin, "drop_retriever", retriever="help")
+    for description in ("A namesake", "at the same", "revision"):
+        define(admin, description=description)
+    click(page, "Save")
+    expect(page.locator("#problem")).to_contain_text("someone has saved revision 3")

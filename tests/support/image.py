@@ -10,6 +10,12 @@ from tools.cluster import ACCOUNT, ROOT
 class InImage:
     """Stands in for an Installation. The container shares /tmp, where all sockets and files are."""
 
+    has_pgvector = True
+
+    @property
+    def extensions(self):
+        pytest.skip("the image's extension folder is not ours to change")
+
     def __init__(self, container):
         self._container = container.get_wrapped_container()
 

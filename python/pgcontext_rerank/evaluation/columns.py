@@ -31,7 +31,7 @@ QUERY = Column("query", [{"querytext", "question"}])
 GRADES = {"score", "grade", "rel", "label", "relevant", "judgment", "judgement", "rating"}
 RELEVANCE = Column("relevance", [GRADES])
 KEYS = {"sourcekey", "corpusid", "docid", "documentid", "docno", "doc", "document"}
-KEYS |= {"chunkid", "passageid", "pid"}
+CHUNK_KEYS = {"chunkid", "passageid", "pid"}
 
 
 class Layout(NamedTuple):
@@ -40,6 +40,12 @@ class Layout(NamedTuple):
     columns: Sequence[Column]
     #: A header has one of each of these groups.
     needed: Sequence[set[str]]
+    #: Titles for the key that need no other evidence, and those that name something else.
+    sure_keys: set[str] | frozenset[str] = frozenset()
+    wrong_keys: set[str] | frozenset[str] = frozenset()
+
+    def has_sure_key(self, titles: Sequence[str]) -> bool:
+        return not self.sure_keys.isdisjoint(map(_name, titles))
 
     def fits(self, titles: Sequence[str]) -> bool:
         present = self._candidates(titles).keys()
@@ -50,21 +56,32 @@ class Layout(NamedTuple):
         candidates = self._candidates(titles)
         for name, positions in candidates.items():
             if len(positions) > 1:
-                raise _doubt(place, name, [titles[n] for n in positions])
+                raise _doubt(place, name, [_named(titles, n) for n in positions])
         found = {name: position for name, (position,) in candidates.items()}
         unexplained = [
-            title
+            str(position + 1)  # If the header has run into the next line, its title is a query.
             for position, title in enumerate(titles)
             if position not in found.values() and _name(title) not in {"", *REMARKS}
         ]
-        if "key" in found and unexplained:
-            key = next(each for each in self.columns if each.title == "key")
-            title = titles[found["key"]]
-            if _name(title) not in KEYS | _names("key", key.chosen):  # It may number the lines.
-                raise _doubt(place, "key", [title, *unexplained])
-            if "relevance" not in found:
-                raise _doubt(place, "relevance", unexplained)
+        if "key" in found:
+            self._check_key(titles, found, unexplained, place)
         return found
+
+    def _check_key(
+        self, titles: Sequence[str], found: dict[str, int], unexplained: list[str], place: str
+    ) -> None:
+        name, column = _name(titles[found["key"]]), _named(titles, found["key"])
+        # A first column such as `id` may only number the lines.
+        if name in self.wrong_keys or (name not in self.sure_keys and found["key"] == 0):
+            raise BadDataset(
+                f"{place}: the key could be in column {column}, or that could be something else. "
+                'If it is the key, give it the title "key". If it is another of the table\'s '
+                "columns, name that in --key-column."
+            )
+        if unexplained and name not in self.sure_keys:
+            raise _doubt(place, "key", [column, *unexplained])
+        if unexplained and "relevance" not in found:
+            raise _doubt(place, "relevance", unexplained)
 
     def _candidates(self, titles: Sequence[str]) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}
@@ -85,11 +102,20 @@ QUERIES = Layout(
 )
 
 
-def of_judgments(key_column: str | None, own_key: Sequence[str]) -> Layout:
-    """`own_key` has the names of the key's columns in the table."""
+def of_judgments(
+    key_column: str | None = None, own_key: Sequence[str] = (), table_columns: Sequence[str] = ()
+) -> Layout:
+    """`own_key` and `table_columns` have the names of columns in the retriever's table."""
     own = _names(*own_key) if len(own_key) == 1 else set()
-    key = Column("key", [{*KEYS, *own, ANY_ID}], key_column)
-    return Layout([QUERY_ID, QUERY, RELEVANCE, key], [{"query_id", "query"}, {"key"}])
+    key = Column("key", [{*KEYS, *CHUNK_KEYS, *own, ANY_ID}], key_column)
+    chosen = _names("key", key_column)
+    others = _names(*table_columns) | CHUNK_KEYS if key_column else _names(*table_columns) - own
+    return Layout(
+        [QUERY_ID, QUERY, RELEVANCE, key],
+        [{"query_id", "query"}, {"key"}],
+        sure_keys=chosen | KEYS | CHUNK_KEYS,
+        wrong_keys=others - chosen,
+    )
 
 
 def _name(title: str) -> str:
@@ -105,9 +131,12 @@ def _is_in(title: str, group: set[str]) -> bool:
     return _name(title) in group or (ANY_ID in group and bool(ends_in_id))
 
 
-def _doubt(place: str, name: str, titles: Sequence[str]) -> BadDataset:
-    listed = " or ".join(repr(each.strip('" ')[:40]) for each in titles[:5])
+def _named(titles: Sequence[str], position: int) -> str:
+    return f"{position + 1} ({titles[position].strip()[-30:]})"
+
+
+def _doubt(place: str, name: str, columns: Sequence[str]) -> BadDataset:
     return BadDataset(
-        f"{place}: the {name} could be in the column {listed}. "
+        f"{place}: the {name} could be in column {' or '.join(columns[:5])}. "
         f'Give only the right one the title "{name}", or delete the columns that are not needed.'
     )

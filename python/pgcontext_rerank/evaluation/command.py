@@ -14,9 +14,10 @@ from pgcontext_engine.session import only_value
 from ..database.session import ClientSession
 from ..errors import translated
 from ..library import Library
-from . import datasets, reports, runs
+from . import columns, datasets, judged_keys, reports, runs
 from .datasets import Query
 from .files import BadDataset
+from .judged_keys import JudgedTable
 from .runs import Evaluation
 from .trials import Stage, Subject
 
@@ -67,20 +68,32 @@ def run(library: Library, session: ClientSession, options: Options) -> None:
 def _evaluate(library: Library, session: ClientSession, options: Options) -> Evaluation:
     names = filter(None, [options.retriever, options.against])
     described = [_describe(library, session, name) for name in names]
-    judged = datasets.load(
-        options.judgments,
-        options.queries,
-        options.split,
-        options.encoding,
-        options.key_column,
-        described[0]["key_columns"],
+    own = described[0]
+    layout = columns.of_judgments(
+        options.key_column, own["key_columns"], judged_keys.column_names(session, own)
     )
-    subjects = [Subject(library, session, each, judged, options.key_column) for each in described]
+    judged = datasets.load(
+        options.judgments, options.queries, options.split, options.encoding, layout
+    )
+    # A search that returns one row for each document may return any of that document's rows.
+    is_one_table = own["table"] == described[-1]["table"]
+    groupings = (each["definition"].get("group_by") for each in described if is_one_table)
+    group_by = next(filter(None, groupings), None)
+    subjects = [
+        Subject(
+            library, session, each, judged, JudgedTable(session, each, options.key_column, group_by)
+        )
+        for each in described
+    ]
     subject, other = subjects[0], subjects[1] if options.against else None
-    if described[0]["table"] != described[-1]["table"] and not options.key_column:
+    if group_by and not options.key_column:
+        subject.notes.append(f"Rows with the same {group_by} count as one, since it is grouped by.")
+    if not (is_one_table or options.key_column):
         subject.notes.append(
             "The two search different tables. Unless their keys agree, give --key-column."
         )
+    if options.depths and not subject.depth:
+        subject.notes.append("It reranks nothing, so --depth has no effect.")
     given = _arguments(judged, options)
     plans = [(each, _stages(each, options)) for each in subjects]
     for each, stages in plans:  # A first call is slower.

@@ -1,7 +1,6 @@
 """Putting queries and their judgments together, from whatever files hold them."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from pgcontext_engine import limits
 
 from . import columns, files, formats
+from .columns import Layout
 from .files import BadDataset
 
 WORD_GRADES = {"true": 1, "yes": 1, "false": 0, "no": 0}
@@ -29,8 +29,7 @@ def load(
     queries: Path | None = None,
     split: str = "test",
     encoding: str = "utf-8-sig",
-    key_column: str | None = None,
-    own_key: Sequence[str] = (),
+    layout: Layout | None = None,
 ) -> list[Query]:
     """The judged queries. `judgments` is a BEIR folder, or a file of judgments.
 
@@ -41,13 +40,14 @@ def load(
         judgments = _plain_or_packed(judgments / "qrels" / f"{split}.tsv")
     is_beir = queries is not None and judgments.resolve().parent.name == "qrels"
     texts = _texts(queries, encoding) if queries else None
-    layout = columns.of_judgments(key_column, own_key)
+    layout = layout or columns.of_judgments()
     found: dict[str, Query] = {}
     for place, row in formats.judgments(files.read(judgments, encoding), layout):
         if texts is None and "query" not in row:
             raise BadDataset(
                 f"{judgments} has no query column: name the queries' file with --queries"
             )
+        grade = _grade(row.get("relevance", "1"), place)
         name = _spaced(row.get("query_id") or row.get("query", ""))
         if texts is not None and name not in texts:
             raise BadDataset(f"{place}: its query's ID is not in {queries}")
@@ -55,7 +55,6 @@ def load(
         _check(text, "query", texts_place)
         _check(row["key"], "key", place)
         query = found.setdefault(name, Query(name, text, may_be_a_row=is_beir))
-        grade = _grade(row.get("relevance", "1"), place)
         if query.grades.setdefault(row["key"], grade) != grade or query.text != text:
             raise BadDataset(f"{place}: it contradicts an earlier line for the same query")
     if not found:

@@ -89,7 +89,7 @@ def _unescaped(text: str) -> str:
 def _json_queries(file: File) -> Iterator[Row]:
     entries = list(_objects(file))
     for place, entry in entries:
-        if "_id" in entry and "text" in entry:  # BEIR's, whatever else it has.
+        if "_id" in entry and isinstance(entry.get("text"), str):  # BEIR's, whatever else it has.
             yield place, {"query_id": _cell(entry["_id"]), "query": _cell(entry["text"])}
         elif columns.QUERIES.fits(list(entry)):
             yield _named(place, entry, columns.QUERIES)
@@ -122,7 +122,10 @@ def _objects(file: File) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def _named(place: str, entry: dict[str, Any], layout: Layout) -> Row:
     cells = list(entry.values())
-    return place, {name: _cell(cells[n]) for name, n in layout.settle(list(entry), place).items()}
+    named = {name: cells[n] for name, n in layout.settle(list(entry), place).items()}
+    if isinstance(named.get("query"), dict | list):
+        raise BadDataset(f"{place}: its query is not a string")
+    return place, {name: _cell(value) for name, value in named.items()}
 
 
 def _cell(value: object) -> str:

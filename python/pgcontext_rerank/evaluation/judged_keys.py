@@ -21,49 +21,66 @@ UNDEFINED_COLUMN = "42703"
 # 12.0, 1,234 and 1.2E+11: what a spreadsheet makes of an integer.
 MANGLED_NUMBER = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,.'\s]\d{3})+")
 UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}")
+COLUMNS = (
+    "SELECT attname::text FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0"
+)
 # Compared as text, because a failed cast would quote the key in the server's log.
 IS_WANTED = """ AND {given} COLLATE "C" IN (
     SELECT ARRAY(SELECT jsonb_array_elements_text(wanted::jsonb)) FROM unnest($1::text[]) wanted)"""
 
 
+def column_names(session: ClientSession, retriever: dict[str, Any]) -> list[str]:
+    with translated():
+        rows = session.look_up(Statement(COLUMNS, values=[retriever["table"]]))
+    return [row["attname"] for row in rows]
+
+
 class JudgedTable:
-    """A retriever's table. Judgments name its rows by their key, or else by `key_column`."""
+    """A retriever's table. Judgments name its rows by their key, or else by `key_column`.
+
+    Rows that have one value in that column, or else in `group_by`, count as one document.
+    """
 
     def __init__(
-        self, session: ClientSession, retriever: dict[str, Any], key_column: str | None
+        self,
+        session: ClientSession,
+        retriever: dict[str, Any],
+        key_column: str | None,
+        group_by: str | None,
     ) -> None:
         self._session, self._table = session, retriever["table"]
         self._key: list[str] = retriever["key_columns"]
         self._judged = [key_column] if key_column else self._key
+        self.document_column = key_column or group_by
 
     def match(self, queries: list[Query]) -> tuple[list[Query], list[str]]:
-        """The queries with their keys spelt as results have them, and notes on those of no row."""
+        """The queries with their keys as `documents` names them, and notes on those of no row."""
         judged = {text: self._parse(text) for query in queries for text in query.grades}
         spellings = {each for key in judged.values() for each in (key, _lower_uuids(key))}
-        present = self._look_up(self._judged, spellings).keys()
+        present = self._look_up(self._judged, spellings)
         spelt = {text: key if key in present else _lower_uuids(key) for text, key in judged.items()}
-        return [_respelt(each, spelt) for each in queries], self._notes(
-            {*spelt.values()}, {*present}
-        )
+        matched = [_respelt(each, spelt, present) for each in queries]
+        return matched, self._notes({*spelt.values()}, {*present})
 
-    def documents(self, found: Iterable[str]) -> dict[str, str | None]:
-        """What judgments call each of these rows. None for a row that they cannot name."""
-        if self._judged == self._key:
-            return {each: each for each in found}
+    def documents(self, found: Iterable[str]) -> dict[str, str]:
+        """The document that each of these rows is of."""
         parsed = {each: keys.from_json(each, len(self._key), "key") for each in found}
-        known = self._look_up(self._key, parsed.values())
-        return {text: known.get(key, [None])[0] for text, key in parsed.items()}
+        known = self._look_up(self._key, parsed.values()) if self.document_column else {}
+        return {text: known.get(key) or self._alone(key) for text, key in parsed.items()}
 
-    def _look_up(self, names: list[str], wanted: Iterable[Key]) -> dict[Key, list[str | None]]:
-        """The judged columns of the rows that have these values in these columns."""
-        select = ", ".join(map(identifier, dict.fromkeys([*names, *self._judged])))
-        given, judged = (
-            f"ARRAY[{', '.join(f'{identifier(name)}::text' for name in each)}]"
-            for each in (names, self._judged)
-        )
+    def _alone(self, key: Key) -> str:
+        """A row of no document stands for itself, under a name that no document can have."""
+        return ("\0" if self.document_column else "") + keys.as_string(key)
+
+    def _look_up(self, names: list[str], wanted: Iterable[Key]) -> dict[Key, str]:
+        """The documents of the rows that have these values in these columns."""
+        column = self.document_column
+        select = ", ".join(map(identifier, dict.fromkeys([*names, column or names[0]])))
+        given = f"ARRAY[{', '.join(f'{identifier(name)}::text' for name in names)}]"
+        document = identifier(column) if column else "NULL"
         sql = PRINT_UNDER_FIXED_SETTINGS.format(
             select=f"SELECT {select} FROM {self._table}",
-            outputs=f"DISTINCT {given} AS given, {judged} AS judged",
+            outputs=f"DISTINCT {given} AS given, {document}::text AS document",
         )
         statement = Statement(
             sql + IS_WANTED.format(given=given), values=[list(map(values.dumps, wanted))]
@@ -76,7 +93,8 @@ class JudgedTable:
                     raise BadDataset(f"--key-column is not a column of {self._table}.") from None
                 hint = "Run a plain SELECT of its key, as this role, to see the cause."
                 raise error.without_content(f"reading {self._table}", hint) from None
-        return {tuple(row["given"]): row["judged"] for row in rows}
+        found = {tuple(row["given"]): row["document"] for row in rows}
+        return {key: document or self._alone(key) for key, document in found.items()}
 
     def _parse(self, text: str) -> Key:
         try:
@@ -89,7 +107,7 @@ class JudgedTable:
 
     def _notes(self, judged: set[Key], present: set[Key]) -> list[str]:
         absent = judged - present
-        if any(MANGLED_NUMBER.fullmatch(part) for key in absent for part in key):
+        if _look_mangled(absent) and not _look_mangled(present):
             raise BadDataset(
                 "A spreadsheet has reformatted some keys as numbers. Format that column as text."
             )
@@ -102,12 +120,18 @@ class JudgedTable:
         return [missing] if absent else []
 
 
-def _respelt(query: Query, spelt: dict[str, Key]) -> Query:
-    grades: dict[str, float] = {}
+def _respelt(query: Query, spelt: dict[str, Key], documents: dict[Key, str]) -> Query:
+    by_key: dict[Key, float] = {}
     for text, grade in query.grades.items():
-        if grades.setdefault(keys.as_string(spelt[text]), grade) != grade:
+        if by_key.setdefault(spelt[text], grade) != grade:
             raise BadDataset("A query gives one row two grades, under two spellings of its key.")
+    lowest_first = sorted(by_key.items(), key=lambda each: each[1])  # A document gets its best.
+    grades = {documents.get(key, f"\0\0{key}"): grade for key, grade in lowest_first}
     return dataclasses.replace(query, grades=grades)
+
+
+def _look_mangled(found: set[Key]) -> bool:
+    return any(MANGLED_NUMBER.fullmatch(part) for key in found for part in key)
 
 
 def _lower_uuids(key: Key) -> Key:

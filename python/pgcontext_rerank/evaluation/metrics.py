@@ -11,6 +11,8 @@ DIGITS = 3
 RESAMPLES = 10_000
 # Five changes all agree by chance more than one time in twenty.
 FEWEST_PAIRS = 6
+# A change in nDCG@10 that is not worth having, unless it is evident.
+NEGLIGIBLE = 0.01
 
 Grades = Mapping[str, float]
 
@@ -59,6 +61,7 @@ def compare(differences: Sequence[float]) -> Comparison:
     # The verdict goes by the figures as they are shown.
     low, high = (round(float(each), DIGITS) for each in np.percentile(means, [2.5, 97.5]))
     verdict = "better" if low > 0 else "worse" if high < 0 else "no evident difference"
-    if count < FEWEST_PAIRS or (changed < FEWEST_PAIRS and not low <= 0 <= high):
+    is_slight = low <= 0 <= high and abs(mean) < NEGLIGIBLE
+    if count < FEWEST_PAIRS or (changed < FEWEST_PAIRS and not is_slight):
         return Comparison(count, changed, mean, None, None, "too few queries")
     return Comparison(count, changed, mean, low, high, verdict)

@@ -7,8 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from .metrics import FEWEST_PAIRS
-from .runs import NEGLIGIBLE, Evaluation, Run
+from .metrics import FEWEST_PAIRS, NEGLIGIBLE
+from .runs import Evaluation, Run
 
 QUALITIES = {"ndcg": "nDCG@10", "mrr": "MRR@10", "recall": "Recall@10", "hit_rate": "Hit rate@10"}
 
@@ -39,8 +39,8 @@ def _comparison(run: Run) -> str | None:
     start = f"{run.name} against {run.compared_with}: {compared.verdict}."
     change = f"nDCG@10 {compared.difference:+z.3f}"
     if compared.low is None:
-        changed = f"only {compared.changed} of {compared.pairs} queries changed"
-        return f"{start} {change}, but {changed}, and a verdict needs {FEWEST_PAIRS}."
+        changed = f"{compared.changed} of {compared.pairs} queries changed"
+        return f"{start} {change}; {changed}, and it takes {FEWEST_PAIRS} to rule out chance."
     return f"{start} {change}, 95% interval {compared.low:+z.3f} to {compared.high:+z.3f}."
 
 

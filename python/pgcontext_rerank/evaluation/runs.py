@@ -7,12 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import metrics
-from .metrics import Comparison
+from .metrics import NEGLIGIBLE, Comparison
 from .trials import Stage, Subject
 
 MOVERS = 10
-# A gain in nDCG@10 that is not worth a further stage, unless it is evident.
-NEGLIGIBLE = 0.01
 KINDS = {"keyword": "Keywords", "vector": "Vectors"}
 
 

@@ -13,8 +13,8 @@ from .files import BadDataset, File
 ROWS_BEFORE_HEADER = 20
 DELIMITERS = "\t,;|"
 LONGEST_HEADER = 10_000
-# The console puts an apostrophe before what a spreadsheet would run, or would turn into a number.
-GUARD = re.compile(r"^'(?='*(?:[-+=@＝＋－＠]|\d+$))")
+# The console puts an apostrophe before what a spreadsheet would run, or take for a number or a date.
+GUARD = re.compile(r"^'(?='*(?:[-+=@＝＋－＠]|\d[-+\d.,:/eE]*$))")
 
 #: Where it is in its file, and its cells by their usual titles.
 Row = tuple[str, dict[str, str]]
@@ -22,17 +22,21 @@ Row = tuple[str, dict[str, str]]
 
 def rows(file: File, layout: Layout) -> list[Row] | None:
     """Those under the first header that fits, if there is one."""
-    lines = file.content.split("\n", ROWS_BEFORE_HEADER + 1)
-    above_headers = range(min(len(lines), ROWS_BEFORE_HEADER))
-    for delimiter, above in itertools.product(DELIMITERS, above_headers):
-        titles = lines[above][:LONGEST_HEADER].split(delimiter)
+    *lines, _ = f"{file.content}\n".split("\n", 2 * ROWS_BEFORE_HEADER)
+    data = [line for line in lines if line.strip() and not line.startswith("#")]
+    headers = []
+    for delimiter, (above, line) in itertools.product(
+        DELIMITERS, enumerate(lines[:ROWS_BEFORE_HEADER])
+    ):
+        titles = line[:LONGEST_HEADER].split(delimiter)
         # A comment may list the columns of a file that has no header.
-        is_comment = lines[above].startswith("#") and delimiter not in "".join(
-            lines[above + 1 :][:1]
-        )
+        is_comment = line.startswith("#") and delimiter not in "".join(data[:1])
         if layout.fits(titles) and not is_comment:
-            return list(_under_header(file, above, delimiter, layout))
-    return None
+            headers.append((layout.has_sure_key(titles), above, delimiter))
+    if not headers:
+        return None
+    _, above, delimiter = max(headers, key=lambda each: each[0])  # A title may look like one.
+    return list(_under_header(file, above, delimiter, layout))
 
 
 def _under_header(file: File, above: int, delimiter: str, layout: Layout) -> Iterator[Row]:
@@ -66,10 +70,19 @@ def _records(
         strict=True,
     )
     try:
-        return [(file.line(above + reader.line_num), cells) for cells in reader]
+        records = [(file.line(above + reader.line_num), cells) for cells in reader]
     except csv.Error:
-        if delimiter == "\t" and has_quotes:  # Most programs write TSV with no quoting.
-            return _records(file, above, delimiter, has_quotes=False)
+        records = None
+    # Most programs write TSV with no quoting, and then two stray quotes would swallow lines.
+    if delimiter == "\t" and has_quotes and (records is None or _has_swallowed_a_line(records)):
+        return _records(file, above, delimiter, has_quotes=False)
+    if records is None:
         raise BadDataset(
-            f"{file.path}, by line {above + reader.line_num}: a quote is out of place or never closed"
-        ) from None
+            f"{file.path}, by line {above + reader.line_num}: a quote is out of place or never "
+            "closed, or a cell is far too long"
+        )
+    return records
+
+
+def _has_swallowed_a_line(records: list[tuple[str, list[str]]]) -> bool:
+    return any("\n" in cell and "\t" in cell for _, cells in records for cell in cells)

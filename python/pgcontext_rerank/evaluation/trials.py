@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from pgcontext_engine.limits import SCORED_ROWS
 from pgcontext_engine.search.definition import DEFAULT_CANDIDATES
-from pgcontext_engine.search.retrieve import BRANCH_DEPTH
 
 from .. import arguments
 from ..database.session import ClientSession
@@ -52,7 +52,7 @@ class Subject:
         session: ClientSession,
         described: dict[str, Any],
         judged: list[Query],
-        key_column: str | None,
+        table: JudgedTable,
     ) -> None:
         self._library, self._session = library, session
         self.name, self.revision = described["name"], described["revision"]
@@ -60,10 +60,11 @@ class Subject:
         self.parameters = {each["name"] for each in described["params"]}
         rerank = self.definition.get("rerank", {})
         self.depth = rerank.get("max_candidates", DEFAULT_CANDIDATES) if described["reranks"] else 0
-        self._table = JudgedTable(session, described, key_column)
+        self._table = table
         self.queries, self.notes = self._table.match(judged)
         # More rows stand in for a document's further chunks, and for the query's own row.
-        wanted = BRANCH_DEPTH if key_column else CUTOFF + judged[0].may_be_a_row
+        may_repeat = table.document_column not in (None, self.definition.get("group_by"))
+        wanted = SCORED_ROWS if may_repeat else CUTOFF + judged[0].may_be_a_row
         self._rows = min(wanted, described["max_rows"], rerank.get("top_n", wanted))
         if self._rows < CUTOFF:
             self.notes.append(
@@ -120,8 +121,7 @@ class Subject:
         for trials in self.trials.values():
             for query, trial in zip(self.queries, trials, strict=True):
                 was_full = len(trial.keys) == self._rows >= CUTOFF
-                # A row of no document keeps its place, under a name that no judgment can have.
-                names = dict.fromkeys(documents[key] or f"\0{key}" for key in trial.keys)
+                names = dict.fromkeys(documents[key] for key in trial.keys)
                 if query.may_be_a_row and query.id in names and query.id not in query.grades:
                     del names[query.id]
                     own_rows.add(query.id)

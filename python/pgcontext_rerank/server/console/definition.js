@@ -4,17 +4,23 @@ import { link } from "./address.js";
 import { api, parseExactly, retrieverPath } from "./api.js";
 import { may } from "./caller.js";
 import { element, labelled } from "./dom.js";
-import { editor } from "./editor.js";
+import { draftOf, editor, nullIfGone } from "./editor.js";
 import { blamed, spans } from "./places.js";
 
 // jsonb forgets the order of keys.
 const ORDER = ["description", "collection", "source", "columns", "params", "query_param", "branches", "rerank"];
 
+export async function savedDefinition(name, signal) {
+  const found = await api(retrieverPath(name), { signal }).catch(nullIfGone);
+  return found && { revision: found.revision, table: found.table, definition: found.definition };
+}
+
 export async function definitionScreen(name, signal) {
   if (!may("register_retriever")) throw new Error("This role may not write definitions. That needs EXECUTE on register_retriever.");
-  const { definition, revision } = name
-    ? await api(retrieverPath(name), { signal })
-    : { definition: template(await api("choices", { signal })), revision: 0 };
+  const look = () => savedDefinition(name, signal);
+  const saved = name ? await look() : null;
+  if (name && !saved && !draftOf("retrievers", name).read()) throw new Error(`There is no retriever ${name}.`);
+  const definition = name ? saved?.definition : template(await api("choices", { signal }));
   const ordered = { ...Object.fromEntries(ORDER.map((key) => [key, undefined])), ...definition };
   const area = element("textarea", { rows: 22, spellcheck: false, required: true });
 
@@ -40,7 +46,7 @@ export async function definitionScreen(name, signal) {
 
   const otherWay = !name && may("create_search") && element("a", { href: link({ screen: "search" }) }, "Use the form instead");
   const value = JSON.stringify(ordered, null, 2);
-  return editor({ noun: "retriever", name, revision, value, fields, path: "retrievers", body, pointAt, otherWay });
+  return editor({ noun: "retriever", name, saved, look, value, fields, path: "retrievers", body, pointAt, otherWay });
 }
 
 /** One that can be saved as it is. */

@@ -36,6 +36,7 @@ export function filterFields() {
     show(filterKeys) {
       types = new Map(filterKeys.map(({ key, type }) => [key, type]));
       adding.hidden = !types.size;
+      for (const line of [...list.children]) if (!types.has(line.firstChild.value)) line.remove();
     },
     read() {
       const filter = {};
@@ -49,10 +50,10 @@ export function filterFields() {
   };
 }
 
-/** Within JSON, 5 and "5" differ. Whatever is not JSON is a string. */
+/** Within JSON, 5 and "5" differ. Whatever is no JSON scalar is a string. */
 function jsonValue(text) {
   try {
-    return parseExactly(text);
+    return /^\s*([[{]|null)/.test(text) ? text : parseExactly(text);
   } catch {
     return text;
   }

@@ -1,7 +1,8 @@
 // Who is signed in. Each change of that reloads the page, so nothing of the last identity stays on it.
 
 const NOT_IN_A_TOKEN = /[^\w.-]/;
-const TIMES = ["exp", "iat", "nbf", "jti"];
+// The claims that issuers change when they renew a token, or when its user signs in again.
+const PASSING = "exp iat nbf jti auth_time nonce at_hash c_hash sid session_id session_state amr acr aal aio rh uti".split(" ");
 
 // Read once: the tab's storage may come to hold another's token while this page is in its history.
 const { token, role } = sessionStorage;
@@ -39,5 +40,5 @@ function restart(state) {
 export function bearer() {
   const bytes = Uint8Array.from(atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
   const claims = JSON.parse(new TextDecoder().decode(bytes));
-  return "sub" in claims ? [claims.iss, claims.sub] : Object.entries(claims).filter(([name]) => !TIMES.includes(name)).sort();
+  return Object.entries(claims).filter(([name]) => !PASSING.includes(name)).sort();
 }

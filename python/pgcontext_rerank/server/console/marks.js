@@ -3,14 +3,17 @@
 import { caller, kept } from "./caller.js";
 import { button, confirmed, counted, element, quiet, row } from "./dom.js";
 
-// What a spreadsheet would run as a formula, or would change by reading it as a number.
-const NEEDS_GUARD = /^'*(\s*[-+=@＝＋－＠]|(0\d+|\d{12,})$)|^'+\d+$/;
+// What a spreadsheet would run as a formula, or would change by reading it as a number or a date.
+const NEEDS_GUARD = /^(?!(0|[1-9]\d{0,10})$)'*([-+=@＝＋－＠]|\d[-+\d.,:/eE]*$)/;
 
-const cell = (text) => `"${(NEEDS_GUARD.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
+const cell = (text) => `"${(NEEDS_GUARD.test(text.trim()) ? `'${text.trim()}` : text).replaceAll('"', '""')}"`;
 const forShell = (word) => (/^\w[\w.-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
-export function marksOf(retriever) {
-  const store = kept("marks", retriever);
+/** Keys mean nothing in another table, so marks are kept for each. */
+export function marksOf({ name: retriever, table, params, definition }) {
+  const store = kept("marks", retriever, table);
+  const others = params.filter(({ name, required }) => required && name !== definition.query_param);
+  const args = others.length ? ` --args '{${others.map(({ name }) => `"${name}": …`).join(", ")}}'` : "";
   const marks = () => store.read() ?? []; // Read each time, because another tab may add some.
   const fileName = `${retriever}-judgments.csv`;
   const node = element("details", { id: "marks" });
@@ -33,7 +36,7 @@ export function marksOf(retriever) {
   function show() {
     const all = marks();
     const questions = new Set(all.map(([question]) => question)).size;
-    const command = `pgcontext-rerank eval ${retriever} ${fileName} --role ${forShell(caller.role)}`;
+    const command = `pgcontext-rerank eval ${retriever} ${fileName} --role ${forShell(caller.role)}${args}`;
     const progress = `${counted(questions, "question")} marked, with ${counted(all.length, "row")}`;
     node.replaceChildren(
       element("summary", {}, questions ? `${progress}. Download and evaluate` : "Mark rows as relevant, to evaluate this search"),

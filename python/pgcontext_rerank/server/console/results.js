@@ -14,6 +14,7 @@ const OMISSIONS = {
   approximate: "a branch used an approximate index",
   not_embedded: "some rows have no vector yet, so only their words were searched. Run pgcontext-rerank embed",
   no_searchable_word: "the question has only words that are too common to search for",
+  text_too_long: "some texts are so long that only their start was searched",
   rows_changed: "some rows changed while they were ranked, and are left out",
 };
 
@@ -26,7 +27,9 @@ export function results({ definition }, { final, first, count, failure }, markBo
   const before = new Map(rerank.applied ? first.map(({ key, rank }) => [key, rank]) : []);
   const item = (each, place) => found(each, place, definition.columns ?? [], markBox);
   const dropped = rerank.applied ? first.slice(0, count).filter(({ key }) => !rows.some((each) => each.key === key)) : [];
-  const reranking = rerank.applied && `${rerank.model} read ${counted(rerank.candidates, "row")} in ${millis(rerank.millis)}`;
+  const blend = definition.rerank?.blend;
+  const blending = blend === undefined ? "" : ` A score is the reranker's log-odds, plus ${blend} times what the branches gave.`;
+  const reranking = rerank.applied && `${rerank.model} read ${counted(rerank.candidates, "row")} in ${millis(rerank.millis)}.${blending}`;
   const nothing = rerank.applied ? "No row reached min_score." : final.complete ? "Nothing matched." : "Nothing was found.";
   return [
     ...warnings(final, failure).map((text) => element("p", { className: "warning" }, text)),

@@ -5,6 +5,7 @@ import { api, replacing, retrieverPath } from "./api.js";
 import { argumentFields } from "./arguments.js";
 import { caller, may } from "./caller.js";
 import { announce, badges, button, confirmed, element, handled, quiet } from "./dom.js";
+import { draftOf } from "./editor.js";
 import { filterFields } from "./filters.js";
 import { refreshList } from "./list.js";
 import { marksOf } from "./marks.js";
@@ -21,11 +22,13 @@ const DEEPEST = 100;
 export async function retrieverScreen(name, leaving) {
   const path = retrieverPath(name);
   const [heading, output] = ["heading", "results"].map((id) => element("div", { id }));
-  const [args, filters, marks] = [argumentFields(), filterFields(), marksOf(name)];
-  let shown;
+  const [args, filters, marksPlace] = [argumentFields(), filterFields(), element("div", {})];
+  let shown, marks;
 
   function show(retriever) {
-    if (retriever.revision !== shown?.revision) {
+    if (["revision", "table", "definition"].some((key) => JSON.stringify(retriever[key]) !== JSON.stringify(shown?.[key]))) {
+      marks = marksOf(retriever);
+      marksPlace.replaceChildren(retriever.definition.query_param ? marks.node : "");
       args.show(retriever.params);
       filters.show(retriever.filter_keys);
       output.replaceChildren();
@@ -70,7 +73,7 @@ export async function retrieverScreen(name, leaving) {
   const onsubmit = (event) => handled(run)(event); // A new question need not wait for the last.
   const runButton = element("button", { className: "primary" }, "Run");
   const form = element("form", { onsubmit, autocomplete: "off" }, args.node, filters.node, runButton);
-  return element("section", {}, heading, form, shown.definition.query_param && marks.node, output);
+  return element("section", {}, heading, form, marksPlace, output);
 }
 
 /** The first stage is asked for more rows, to tell where each of the final ones came from. */
@@ -115,5 +118,6 @@ async function remove(name, kind) {
   const consequence = "Programs and agents that call it will fail. Its table stays as it is. This cannot be undone.";
   if (!(await confirmed(`Delete ${name}?`, consequence, "Delete"))) return;
   await api(`${kind}/${encodeURIComponent(name)}`, { method: "DELETE" });
+  for (const path of ["searches", "retrievers"]) draftOf(path, name).forget();
   go({ screen: "list" }, { note: `${name} is deleted.`, replace: true });
 }

@@ -3,27 +3,33 @@
 import { go, link } from "./address.js";
 import { api } from "./api.js";
 import { may } from "./caller.js";
+import { savedDefinition } from "./definition.js";
 import { element, labelled, quiet, select } from "./dom.js";
-import { editor } from "./editor.js";
+import { draftOf, editor, nullIfGone } from "./editor.js";
 
 const USUAL_TEXT = /^(title|name|subject|heading|question|answer|summary|description|body|content|text)$/i;
+// What to do in the form about an error that speaks of create_search.
+const ADVICE = [
+  [/key_columns|no primary key/, "Choose the columns of the Key"],
+  [/text_columns/, "Choose some Text to search"],
+  [/no trigger resets/, "Choose the text that the vectors were made of, or no Embedder"],
+];
 
 export async function searchScreen(name, signal) {
   if (!may("create_search")) throw new Error("This role owns no table with text, so it cannot make a search.");
   const choices = await api("choices", { signal });
   const asJson = { ...(name && { retriever: name }), screen: "definition" };
-  let settings = { ...usualFor(choices.tables[0], choices), reranker: firstLocal(choices.rerankers) };
-  try {
-    if (name) settings = await api(`searches/${encodeURIComponent(name)}`, { signal });
-  } catch (error) {
-    if (error.status !== 404 || !may("register_retriever")) throw error;
-    return go(asJson, { replace: true });
-  }
+  // Someone may have changed it in a way that the form cannot show.
+  const look = async () => (await api(`searches/${encodeURIComponent(name)}`, { signal }).catch(nullIfGone)) ?? savedDefinition(name, signal);
+  const saved = name ? await look() : null;
+  if (name && !saved?.source_table && !draftOf("searches", name).read()) return go(asJson, { replace: true });
   return editor({
     noun: "search",
     name,
-    revision: settings.revision ?? 0,
-    value: settings,
+    saved,
+    look,
+    pointAt: ({ cause }) => ADVICE.find(([pattern]) => pattern.test(cause))?.[1],
+    value: saved ?? { ...usualFor(choices.tables[0], choices), reranker: firstLocal(choices.rerankers) },
     fields: (value, changed) => fields(value, choices, changed),
     path: "searches",
     body: (value) => value,
