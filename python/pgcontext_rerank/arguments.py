@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from pgcontext_engine.search.retrieve import Request
 
 from .errors import InvalidArgument
+
+FailurePolicy = Literal["require_reranker", "allow_fused_fallback"]
 
 
 def as_json(value: object, field: str) -> str | None:
@@ -37,6 +39,8 @@ def _plain(value: Any) -> object:
     """UUIDs, dates and decimals become strings, and NumPy's values lists or numbers."""
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"\\x{value.hex()}"  # As bytea reads them.
     return value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value)
 
 

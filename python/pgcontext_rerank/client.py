@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from contextlib import closing
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import msgspec
 
@@ -13,7 +13,7 @@ from pgcontext_engine.workers import admission, frames
 from pgcontext_engine.workers.frames import Answer, Asked, Greeting, ServedModel
 from pgcontext_worker import frames as worker_frames
 
-from .arguments import as_json, check_options
+from .arguments import FailurePolicy, as_json, check_options
 from .database.session import ClientSession
 from .database.statements import bound, fetch, fetch_async
 from .errors import InvalidArgument, LimitExceeded, WorkerError, translated
@@ -33,7 +33,7 @@ class Options(TypedDict, total=False):
     """As for prepare_semantic_rerank. `timeout` is in seconds: 10 by default, 60 at most."""
 
     filter: Mapping[str, Any] | None
-    failure_policy: Literal["require_reranker", "allow_fused_fallback"]
+    failure_policy: FailurePolicy
     allow_partial: bool
     timeout: float
 

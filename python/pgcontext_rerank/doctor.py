@@ -9,7 +9,7 @@ import psycopg
 from psycopg import sql
 
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import retrievers
+from pgcontext_engine.search import health, retrievers
 from pgcontext_engine.search.definition import Definition, KeywordBranch
 from pgcontext_engine.session import Statement
 from pgcontext_engine.sources import words
@@ -18,7 +18,14 @@ from pgcontext_engine.workers import asking
 from .configured import Configured
 from .configured.entries import Entry
 from .database.session import ClientSession
-from .errors import RerankError, WorkerError, translated
+from .errors import (
+    WITHOUT_EXTENSION,
+    PermissionDenied,
+    RerankError,
+    WorkerError,
+    describe,
+    translated,
+)
 from .install import OLDEST_SERVER, plpython_advice
 from .library import Library
 from .registered import Registered
@@ -35,10 +42,6 @@ REGISTRATIONS = """
     SELECT format('filter key %s of %s', filter_key, collection), collection, problem FROM pgcontext.filters"""
 RETRIEVERS = """
     SELECT name, problem, definition @? '$.branches[*].embedder' FROM pgcontext.retrievers ORDER BY name"""
-WITHOUT = """\
-You can do without it, as on a managed host: name a table's columns, as in
-      `pgcontext-rerank search TABLE QUESTION --text COLUMN`, or define searches in a file and give it
-      to --config. To search from SQL itself, on a server of your own: {}"""
 
 
 @dataclass(frozen=True)
@@ -80,12 +83,13 @@ def _installation(session: ClientSession, major: int, database: str) -> Finding:
         steps.append(f"Run `pgcontext-rerank install` on the server, from version {ours}.")
     if in_use is None:
         steps.append("Run CREATE EXTENSION pgcontext_rerank CASCADE.")
-        return Finding(
-            "extension", f"it is not in database {database}", WITHOUT.format(" ".join(steps))
-        )
+        remedy = f"{WITHOUT_EXTENSION}\n      To search from SQL itself, on a server of your own: "
+        return Finding("extension", f"it is not in database {database}", remedy + " ".join(steps))
     if in_use != ours:
         steps.append("As a superuser, ALTER EXTENSION pgcontext_rerank UPDATE.")
-    problem = f"the server's files are of version {on_disk}, and this command is {ours}"
+    problem = f"this command is of version {ours}, and the server's files are of {on_disk}"
+    if on_disk == ours:
+        problem = f"it has not been updated to {ours}" if in_use != ours else "PL/Python is missing"
     return Finding(f"extension {in_use}", problem if steps else None, " ".join(steps))
 
 
@@ -148,7 +152,7 @@ def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
     retriever = host.definitions.retriever(name)
     if retriever is None or retriever.caller_is_listed is False:
         yield Finding(f"{subject}, not checked: this role is not in its allowed_roles")
-    elif problem := retrievers.problem(host, retriever):
+    elif problem := health.problem(host, retriever):
         yield Finding(subject, problem.message, problem.hint)
     else:
         yield Finding(subject)
@@ -176,8 +180,10 @@ def _vectors(session: ClientSession, library: Library, search: str) -> Finding:
     subject = f"vectors of search {search}"
     try:
         found = library.waiting(session, search, 1, thorough=True)
-    except (RerankError, psycopg.DatabaseError):
+    except PermissionDenied:
         return Finding(f"{subject}, not counted: this role cannot read them")
+    except (RerankError, psycopg.DatabaseError) as error:
+        return Finding(subject, "they cannot be counted", describe(error))
     if found.is_under_policies:
         subject += ", in the rows that this role can see"
     problem = f"{found.rows} rows wait to be embedded" if found.rows else None
@@ -190,6 +196,7 @@ def _address_remedy(address: str, problem: str) -> str:
         return "Give the worker that model's manifest, or name the model that it serves now."
     if "Permission denied" in problem:
         return (
-            "Start the worker with --socket-group postgres, in a folder that this group may enter."
+            "Put the server's account in the group that --socket-group names, such as postgres. "
+            "That group must also be able to enter the socket's folder."
         )
     return f"Start `pgcontext-worker serve --listen {address}`, and check any TLS files."

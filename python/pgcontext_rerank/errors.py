@@ -8,6 +8,11 @@ import psycopg
 
 from pgcontext_engine.errors import DatabaseError, Refusal
 
+WITHOUT_EXTENSION = (
+    "You can do without it, as on a managed host: run `pgcontext-rerank search TABLE QUESTION --text "
+    "COLUMN`, give a file of searches to --config, or use Search(table, columns) in Python."
+)
+
 
 class WorkerError(Exception):
     """A worker could not be started, or serves no single model that was asked for."""

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from pgcontext_engine import limits
-from pgcontext_engine.search.filling import Waiting
+from pgcontext_engine.search.filling import Unembedded
 
 from .database.session import ClientSession
 from .errors import RerankError, describe
@@ -88,7 +88,7 @@ class Filling:
             lines += [f"{len(self.failed)} could not be embedded:", *sorted(self.causes)]
         return "\n".join(lines)
 
-    def _waiting(self) -> Waiting:
+    def _waiting(self) -> Unembedded:
         most = KEYS_AT_ONCE + len(self.failed)
         found = self._library.waiting(self._session, self._search, most, thorough=False)
         if found.model != self._settled_model:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from pgcontext_engine.search.filling import Waiting
+from pgcontext_engine.search.filling import Unembedded
 from pgcontext_engine.search.retrieve import Request
 
 from .database.session import ClientSession
@@ -33,7 +33,7 @@ class Library(Protocol):
         require_row_security: bool = False,
     ) -> str: ...
 
-    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Waiting:
+    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Unembedded:
         """The rows of a search that need a vector. Only a thorough look finds another model's."""
 
     def fill(

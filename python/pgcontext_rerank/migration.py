@@ -13,8 +13,8 @@ from pgcontext_engine.session import identifier
 from pgcontext_engine.sources import catalog, datatypes, vectors, words
 from pgcontext_engine.sources.catalog import Table
 
-from .configured.definitions import find_table
 from .database.session import ClientSession
+from .database.tables import find_table
 
 MOST_DIMENSIONS_IN_AN_INDEX = 2000
 MOST_NAME_BYTES = 63
@@ -64,8 +64,9 @@ CREATE TRIGGER {trigger} BEFORE UPDATE ON {table} FOR EACH ROW
 ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger};"""
 # Unlike an UPDATE, this reaches every row whatever the policies, and fires no trigger.
 FORGET = """\
--- These vectors may be of another text.
-ALTER TABLE {table} ALTER {column} TYPE {type} USING NULL, ALTER {model} TYPE text USING NULL;"""
+-- The vectors that `embed` wrote may be of another text. Any that you wrote yourself stay.
+ALTER TABLE {table} ALTER {column} TYPE {type} USING CASE WHEN {model} IS NULL THEN {column} END,
+    ALTER {model} TYPE text USING NULL;"""
 NO_INDEX_UNDER_A_POLICY = """\
 -- The table has row-level security. Under a policy a search compares every vector that the
 -- caller may read, so there is no index on them."""
@@ -153,7 +154,12 @@ class Migration:
         table, dimensions, name = self._table, self._wishes.dimensions, self._wishes.vector_column
         column, model = identifier(name), identifier(vectors.model_column(name))
         facts, pin = vectors.facts(self._session, table, name), table.columns.get(name)
-        if dimensions is None and not (pin and facts.is_marked):
+        is_own = name != vectors.DEFAULT_COLUMN
+        if dimensions is None and not (pin and (facts.is_marked or is_own)):
+            if is_own:
+                raise bad_column(
+                    f'{table.title} has no column "{name}"', "Give --dimensions to add it."
+                )
             return
         is_resized = bool(pin and dimensions and pin.typmod not in (-1, dimensions))
         self._check_vector_column(is_resized)

@@ -39,7 +39,7 @@ class PrivateWorker:
             start_new_session=True,
         )
         try:
-            self._wait_until_listening(time.monotonic() + start_timeout)
+            self._wait_until_listening(start_timeout)
         except BaseException:
             self.stop()
             raise
@@ -59,13 +59,14 @@ class PrivateWorker:
             self._process.wait()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _wait_until_listening(self, deadline: float) -> None:
+    def _wait_until_listening(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         while self.is_running:
             with socket.socket(socket.AF_UNIX) as probe:
                 if probe.connect_ex(self._path) == 0:
                     return
             if time.monotonic() > deadline:
-                raise WorkerError("the worker did not start within start_timeout")
+                raise WorkerError(f"the worker did not start within {seconds} seconds")
             time.sleep(0.01)
         status = self._process.returncode
         raise WorkerError(f"the worker exited with status {status}; see standard error")

@@ -1,7 +1,7 @@
 """The retrievers that are registered in the extension."""
 
 from pgcontext_engine import values
-from pgcontext_engine.search.filling import Waiting
+from pgcontext_engine.search.filling import Unembedded
 from pgcontext_engine.search.retrieve import Request
 from pgcontext_engine.session import Statement, qualified
 
@@ -51,10 +51,10 @@ class Registered:
     ) -> str:
         return _read(session, bound(FETCH_TEXT, name, key, start, max_chars, require_row_security))
 
-    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Waiting:
+    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Unembedded:
         asked = bound("SELECT * FROM pgcontext._waiting($1, $2, $3)", name, most, thorough)
         with in_extension():
-            return Waiting(**session.run(asked)[0])
+            return Unembedded(**session.run(asked)[0])
 
     def fill(
         self, session: ClientSession, name: str, keys: list[str], transaction: Transaction

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 from pgcontext_engine import limits
 from pgcontext_engine.search.retrieve import Request
 
 from . import arguments
+from .arguments import FailurePolicy
 from .configured import Configured, entries
 from .configured.models import ModelSetting
 from .database import threads
@@ -18,8 +19,6 @@ from .errors import InvalidArgument
 from .library import Library
 from .registered import Registered
 from .results import Excerpt, Hits, decode
-
-FailurePolicy = Literal["require_reranker", "allow_fused_fallback"]
 
 
 class Settings(TypedDict, total=False):

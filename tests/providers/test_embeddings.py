@@ -56,6 +56,11 @@ def test_a_wrong_reply_is_a_failure(remote, data):
 
 
 def test_openais_key_goes_to_no_other_server_unasked(tmp_path):
+    gateway = "--base-url", "https://gateway.invalid/api.openai.com/v1"
+    assert (
+        run_worker("connect", "openai", "--model", "m", "--out", tmp_path, *gateway).returncode
+        == 64
+    )
     for options, has_key in (([], True), (["--base-url", "https://models.invalid/v1"], False)):
         run_worker("connect", "openai", "--model", "m", "--out", tmp_path, *options, check=True)
         assert ("OPENAI_API_KEY" in (tmp_path / "manifest.json").read_text()) == has_key

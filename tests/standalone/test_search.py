@@ -231,6 +231,26 @@ run()
     assert subprocess.check_output(command, text=True).split() == ["reranked"] * 3
 
 
+def test_bytes_are_taken_as_bytea(owner):
+    owner.execute(
+        "CREATE TABLE blobs AS SELECT 'abc'::bytea AS id, 'fox' AS body; ALTER TABLE blobs ADD PRIMARY KEY (id)"
+    )
+    blobs = Search("blobs", ["body"], filter_columns=["id"])
+    assert len(blobs.run(owner, "fox", filter={"must": [{"key": "id", "match": b"abc"}]})) == 1
+
+
+def test_a_value_of_the_wrong_type_stays_out_of_the_servers_log(owner, server_log):
+    if owner.info.server_version < 160000:
+        pytest.skip("before PostgreSQL 16, only a cast that fails can tell")
+    owner.execute("CREATE TABLE events (id uuid PRIMARY KEY, body text, day date)")
+    events = Search("events", ["body"], filter_columns=["day"])
+    with pytest.raises(client.InvalidArgument, match="not a valid date"):
+        events.run(owner, "a", filter={"must": [{"key": "day", "match": SENTINEL}]})
+    with pytest.raises(client.InvalidArgument, match="not a valid uuid"):
+        events.fetch_text(owner, SENTINEL)
+    assert SENTINEL not in server_log()
+
+
 def test_mistakes_are_named_and_quote_nothing(north, server_log):
     for settings, kind, cause in (
         ({"text_columns": "body"}, client.InvalidArgument, "text_columns"),

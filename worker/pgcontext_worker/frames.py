@@ -12,16 +12,12 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from pgcontext_engine import limits
+
 from .errors import InvalidRequest
 
-MAX_LINE_BYTES = 6 * 1024 * 1024
-MAX_CONTENT_BYTES = 4 * 1024 * 1024
-MAX_CANDIDATES = 512
-MAX_TEXTS_TO_EMBED = 64
-MAX_QUERY_BYTES = 64 * 1024
-MAX_TEXT_BYTES = 32 * 1024
 # A line may also carry a byte-order mark and CRLF.
-READ_LIMIT = MAX_LINE_BYTES + 5
+READ_LIMIT = limits.LINE_BYTES + 5
 SHUTDOWN = b"shutdown"
 GREETING_FIELDS = (
     "model",
@@ -70,7 +66,7 @@ class Envelope(Struct, forbid_unknown_fields=True, dict=True):
     model_revision: Positive
     expires_at_micros: Annotated[int, Meta(ge=0, le=2**63 - 1)]
     query: str
-    candidates: Annotated[list[Candidate], Meta(min_length=1, max_length=MAX_CANDIDATES)]
+    candidates: Annotated[list[Candidate], Meta(min_length=1, max_length=limits.CANDIDATES)]
 
     @cached_property
     def texts(self) -> list[str]:
@@ -89,7 +85,7 @@ class EmbedRequest(Struct, forbid_unknown_fields=True, dict=True):
     model_revision: Positive
     expires_at_micros: Annotated[int, Meta(ge=0, le=2**63 - 1)]
     purpose: Literal["query", "document"]
-    texts: Annotated[list[str], Meta(min_length=1, max_length=MAX_TEXTS_TO_EMBED)]
+    texts: Annotated[list[str], Meta(min_length=1, max_length=limits.TEXTS_TO_EMBED)]
 
     @property
     def query(self) -> str:
@@ -118,13 +114,13 @@ def _worth_asking(texts: list[str]) -> list[str]:
 def trim(line: bytes) -> bytes:
     """A line without its mark, ending and padding. Too long a one is refused."""
     content = line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n").removesuffix(b"\r")
-    if len(content) > MAX_LINE_BYTES:
+    if len(content) > limits.LINE_BYTES:
         raise line_too_long()
     return content.strip()
 
 
 def line_too_long() -> InvalidRequest:
-    return InvalidRequest(f"the line is longer than {MAX_LINE_BYTES} bytes")
+    return InvalidRequest(f"the line is longer than {limits.LINE_BYTES} bytes")
 
 
 def parse_request(line: bytes) -> tuple[Request, int]:
@@ -133,8 +129,8 @@ def parse_request(line: bytes) -> tuple[Request, int]:
         return parse(line)
     request = _decode(line, EmbedRequest)
     sizes = [len(text.encode()) for text in request.texts]
-    if max(sizes) > MAX_TEXT_BYTES:
-        raise InvalidRequest(f"one of texts is longer than {MAX_TEXT_BYTES} bytes")
+    if max(sizes) > limits.TEXT_BYTES:
+        raise InvalidRequest(f"one of texts is longer than {limits.TEXT_BYTES} bytes")
     return request, sum(sizes)
 
 
@@ -142,13 +138,15 @@ def parse(line: bytes) -> tuple[Envelope, int]:
     """A checked envelope, and the bytes of content in it."""
     envelope = _decode(line, Envelope)
     content_bytes = len(envelope.query.encode())
-    if content_bytes > MAX_QUERY_BYTES or not envelope.query.strip():
-        raise InvalidRequest(f"query is blank or longer than {MAX_QUERY_BYTES} bytes")
+    if content_bytes > limits.QUERY_BYTES or not envelope.query.strip():
+        raise InvalidRequest(f"query is blank or longer than {limits.QUERY_BYTES} bytes")
     occurrences = set()
     for index, candidate in enumerate(envelope.candidates):
         text = candidate.text.encode()
-        if len(text) > MAX_TEXT_BYTES:
-            raise InvalidRequest(f"candidates[{index}].text is longer than {MAX_TEXT_BYTES} bytes")
+        if len(text) > limits.TEXT_BYTES:
+            raise InvalidRequest(
+                f"candidates[{index}].text is longer than {limits.TEXT_BYTES} bytes"
+            )
         if hashlib.sha256(text).digest() != bytes(candidate.content_digest):
             raise InvalidRequest(f"candidates[{index}].content_digest is not that of its text")
         if candidate.occurrence_id in occurrences:

@@ -12,7 +12,8 @@ from typing import Any
 
 import jsonschema
 
-from . import frames
+from pgcontext_engine import limits
+
 from .errors import BadManifest
 
 FILE_NAME = "manifest.json"
@@ -26,8 +27,8 @@ DEFAULTS = {
     "output_contract": "rerank_response_v3",
     "failure_contract": "rerank_failure_v1",
     "score_contract": "higher_is_better_unit_interval",
-    "max_request_bytes": frames.MAX_CONTENT_BYTES,
-    "max_candidates": frames.MAX_CANDIDATES,
+    "max_request_bytes": limits.CONTENT_BYTES,
+    "max_candidates": limits.CANDIDATES,
     "max_elapsed_micros": 60_000_000,
     "max_retries": 1,
     "breaker_failure_threshold": 3,
@@ -37,7 +38,7 @@ EMBEDDER_DEFAULTS = DEFAULTS | {
     "input_contract": "embed_request_v1",
     "output_contract": "embed_response_v1",
     "score_contract": "unit_vector",
-    "max_candidates": frames.MAX_TEXTS_TO_EMBED,
+    "max_candidates": limits.TEXTS_TO_EMBED,
 }
 NO_PROMPTS = {"query": "", "document": ""}
 

@@ -65,7 +65,12 @@ def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: floa
 @click.option(
     "--public-url", type=_url, metavar="URL", help="Where clients reach it, through a proxy."
 )
-@click.option("--allow-origin", multiple=True, metavar="ORIGIN", help="Another that may call /mcp.")
+@click.option(
+    "--allow-origin",
+    multiple=True,
+    metavar="ORIGIN",
+    help="Another whose pages may call /mcp and the API.",
+)
 @click.option(
     "--metrics", type=_tcp_address, metavar="HOST:PORT", help="Serve Prometheus metrics there."
 )

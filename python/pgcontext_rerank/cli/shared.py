@@ -13,16 +13,12 @@ from rich.console import Console
 from ..configured import Configured
 from ..database.identity import Identity, role_name
 from ..database.session import ClientSession
+from ..errors import WITHOUT_EXTENSION
 from ..library import Library
 from ..registered import Registered
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 EXTENSION = "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pgcontext_rerank'"
-LACKS_EXTENSION = (
-    "The database lacks the extension, and you can do without it. Name a table's columns, as in "
-    "`pgcontext-rerank search TABLE QUESTION --text COLUMN`, or define searches in a file and give "
-    "it to --config."
-)
 
 role_option = click.option(
     "--role", type=role_name, metavar="ROLE", help="Act as this role, not the one that logs in."
@@ -74,7 +70,7 @@ def console(stderr: bool = False) -> Console:
 def _require_extension(connection: psycopg.Connection[Any]) -> None:
     (installed,) = connection.execute(EXTENSION).fetchone() or [None]
     if installed is None:
-        raise click.ClickException(LACKS_EXTENSION)
+        raise click.ClickException(f"The database lacks the extension. {WITHOUT_EXTENSION}")
     if installed != (ours := version("pgcontext-rerank")):
         raise click.ClickException(
             f"The database has extension {installed}, not {ours}. Run `pgcontext-rerank doctor`."

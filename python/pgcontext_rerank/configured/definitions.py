@@ -3,19 +3,14 @@
 from functools import cached_property
 
 from pgcontext_engine.definitions import Kind, Model, Registration, Retriever
-from pgcontext_engine.errors import DatabaseError, bad_state, not_found
 from pgcontext_engine.search.definition import Definition
 from pgcontext_engine.session import Session, fixed, only_value
-from pgcontext_engine.sources import catalog, registering
+from pgcontext_engine.sources import registering
 from pgcontext_engine.sources.catalog import Table
 
+from ..database.tables import find_table
 from .entries import Entry
 
-# Within a transaction, a backend learns of a rename only when it takes a lock. Hence the FROM.
-TABLE_OID = """
-    SELECT pg_catalog.to_regclass($1::pg_catalog.text)::pg_catalog.oid::pg_catalog.int8
-    FROM pg_catalog.pg_am LIMIT 1"""
-MALFORMED_NAME = ("42601", "42602", "0A000")
 HAS_ANY_ROLE = """
     SELECT EXISTS (
         SELECT FROM unnest($1::text[]) role
@@ -40,7 +35,8 @@ class CallDefinitions:
             return Retriever(entry.name, 1, entry.definition_json, {}, None, False)
         text = entry.definition_json
         if entry.search:
-            text = entry.search.settled(self._session, self._table).for_table(name, self._table)
+            search = entry.search.settled(self._session, self._table)
+            text = search.for_table(self._session, name, self._table)
         pins = self._table.pins(Definition(text).named_columns)
         return Retriever(entry.name, 1, text, pins, self._registration.id, self.caller_is_listed)
 
@@ -84,21 +80,3 @@ class CallDefinitions:
                 for name, each in entry.filters.items()
             },
         )
-
-
-def find_table(session: Session, name: str) -> Table:
-    try:
-        oid = only_value(session.resolve(fixed(TABLE_OID, "text", name)))
-    except DatabaseError as error:
-        if error.sqlstate not in MALFORMED_NAME:
-            raise
-        oid = None
-    if oid is None:
-        raise not_found(
-            f"table {name} does not exist",
-            'Write its name as in SQL: with its schema, and in "quotes" if it has capitals or spaces.',
-        )
-    table = catalog.describe(session, oid)
-    if table is None:
-        raise bad_state(f"table {name} is newer than this transaction", "Search in a new one.")
-    return table

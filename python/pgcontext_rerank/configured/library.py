@@ -10,8 +10,8 @@ import psycopg
 
 from pgcontext_engine import values
 from pgcontext_engine.host import Host, new_request_id
-from pgcontext_engine.search import descriptions, reading_on, retrievers
-from pgcontext_engine.search.filling import Filler, Waiting
+from pgcontext_engine.search import descriptions, health, reading_on, retrievers
+from pgcontext_engine.search.filling import Filler, Unembedded
 from pgcontext_engine.search.retrieve import Request, answer
 
 from .. import processes
@@ -101,7 +101,7 @@ class Configured:
                 reading_on.fetch_text(host, name, key, start, max_chars, require_row_security)
             )
 
-    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Waiting:
+    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Unembedded:
         with self.host(session, name, "waiting") as host:
             return Filler(host, name).waiting(most, of_other_models=thorough)
 
@@ -126,12 +126,12 @@ class Configured:
         try:
             with self.host(session, entry.name, "describe") as host:
                 retriever = retrievers.get(host, entry.name)
-                text, problem = retriever.definition_json, retrievers.problem(host, retriever)
+                text, problem = retriever.definition_json, health.problem(host, retriever)
                 details = descriptions.details(host, retriever)
         except (Cancelled, psycopg.OperationalError):
             raise
         except (RerankError, psycopg.Error) as error:
-            problem = retrievers.Problem(str(error))
+            problem = health.Problem(str(error))
         definition = json.loads(text)
         rerank = definition.get("rerank")
         summary = {

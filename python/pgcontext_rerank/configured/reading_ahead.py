@@ -1,8 +1,10 @@
 """Making all of a call's catalog reads in one round trip."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pgcontext_engine.errors import DatabaseError
 from pgcontext_engine.session import PIN_NAMES, Rows, Session, Statement
 
 
@@ -26,7 +28,8 @@ class ReadingAhead(Session):
         self._answers: dict[str, Rows] = {}
         #: Those that this call has made.
         self.reads: dict[str, Read] = {}
-        self._read(list(usual))
+        with suppress(DatabaseError):  # This caller may be refused before it comes to that read.
+            self._read(list(usual))
 
     def look_up(self, statement: Statement) -> Rows:
         return self._answer(Read(True, statement))

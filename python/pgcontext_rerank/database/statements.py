@@ -7,13 +7,12 @@ from typing import Any
 from pgcontext_engine.errors import DatabaseError
 from pgcontext_engine.session import Rows, Statement, only_value
 
-from ..errors import NotReady, translated
+from ..errors import WITHOUT_EXTENSION, NotReady, translated
 from . import threads
 from .session import ClientSession
 
 # The schema, a function or a view does not exist.
 UNDEFINED = ("3F000", "42883", "42P01")
-WITHOUT_EXTENSION = "Search without it: give --text or --config to a command, or use Search(table, columns) in Python."
 
 
 def bound(sql: str, *values: object) -> Statement:

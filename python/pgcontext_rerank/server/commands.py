@@ -121,7 +121,8 @@ def serve_stdio(dsn: str, library: Library, timeout: str | None, role: str | Non
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
-    signal.signal(signal.SIGTERM, end)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, end)
     asyncio.run(run())
 
 

@@ -9,9 +9,9 @@ from pgcontext_engine import values
 from pgcontext_engine.session import Statement
 
 from ..arguments import as_json, plain
-from ..configured.definitions import find_table
 from ..database.session import ClientSession
 from ..database.statements import bound, fetch, first_value, in_extension
+from ..database.tables import find_table
 from ..errors import NotFound, translated
 
 DESCRIBE_IF_VISIBLE = """

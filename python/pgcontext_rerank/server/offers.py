@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from pgcontext_engine import values
-from pgcontext_engine.search.searches import SOURCE, Search
+from pgcontext_engine.search import searches
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import vectors, words
 
@@ -49,7 +49,7 @@ CHOICES = f"""
             SELECT json_build_object(
                 'name', own.oid::regclass,
                 'needs_key', NOT EXISTS (SELECT FROM pg_index WHERE indrelid = own.oid AND indisprimary),
-                'has_vectors', bool_or(attname = ($1::name[])[2]),
+                'has_vectors', bool_or(attname = ($1::name[])[2] AND typname <> 'tsvector'),
                 'columns', json_agg(json_build_object(
                     'name', attname, 'is_text', typcategory = 'S',
                     'is_prepared', EXISTS (
@@ -107,8 +107,8 @@ def search_settings(session: ClientSession, name: str) -> str:
 def _settings(definition: dict[str, Any], collection: dict[str, Any]) -> dict[str, object] | None:
     """None unless they say all that is registered, so that saving them loses nothing."""
     sources = {each["name"]: each for each in collection["sources"] or []}
-    source, filters = sources.get(SOURCE), collection["filters"] or []
-    search = _search(definition)
+    source, filters = sources.get(searches.SOURCE), collection["filters"] or []
+    search = searches.behind(definition)
     if not (source and search) or source["version_column"] or source["max_text_chars"]:
         return None
     if any(each["jsonb_path"] or each["name"] != each["column_name"] for each in filters):
@@ -120,27 +120,3 @@ def _settings(definition: dict[str, Any], collection: dict[str, Any]) -> dict[st
         "allow_external": source["allow_external"],
         **search._asdict(),
     }
-
-
-def _search(definition: dict[str, Any]) -> Search | None:
-    branches = {each.get("kind"): each for each in definition["branches"]}
-    keyword, vector = branches.get("keyword", {}), branches.get("vector", {})
-    rerank, usual = definition.get("rerank", {}), Search()
-    policy = usual.failure_policy if vector.get("optional", True) else "require_reranker"
-    search = Search(
-        language=keyword.get("language"),
-        words_column=keyword.get("column"),
-        vector_column=vector.get("column"),
-        embedder=vector.get("embedder"),
-        approximate=vector.get("approximate", False),
-        reranker=rerank.get("reranker"),
-        failure_policy=rerank.get("failure_policy", policy),
-        rerank_depth=rerank.get("max_candidates", usual.rerank_depth),
-        min_score=rerank.get("min_score"),
-        **{
-            key: definition.get(key)
-            for key in ("columns", "group_by", "description", "allowed_roles")
-        },
-    )
-    again = search.definition(definition["collection"], bool(vector), vector.get("model"))
-    return search if json.loads(again) == definition else None

@@ -7,7 +7,15 @@ from ..encoder import Encoder
 from ..manifest import Manifest
 from ..windows import pair_cost
 from . import Adapter, sigmoid
-from .runtime import CHARS_PER_TOKEN, load_vocabulary, loading, require_alike, run_each
+from .runtime import (
+    CHARS_PER_TOKEN,
+    PROBE_QUERY,
+    PROBE_TEXTS,
+    load_vocabulary,
+    loading,
+    require_alike,
+    run_each,
+)
 from .threads import Threads
 
 # Processors round differently. One whose int8 sums overflow is off by far more.
@@ -48,9 +56,8 @@ class OnnxCrossEncoder(Adapter[float]):
 
 def probe(encoder: Encoder) -> list[float]:
     """Logits that `import` records, and that must come out alike wherever the model loads."""
-    query = encoder.vocabulary.tokens("when does the shop open")
-    texts = "The shop opens at nine.", "The shop sells bread.", "Owls hunt at night."
-    return [encoder.logit(query, text) for text in texts]
+    query = encoder.vocabulary.tokens(PROBE_QUERY)
+    return [encoder.logit(query, text) for text in PROBE_TEXTS]
 
 
 load = OnnxCrossEncoder

@@ -8,7 +8,15 @@ from ..frames import Vector
 from ..manifest import Manifest
 from ..windows import pair_cost
 from . import Adapter
-from .runtime import CHARS_PER_TOKEN, load_vocabulary, loading, require_alike, run_each
+from .runtime import (
+    CHARS_PER_TOKEN,
+    PROBE_QUERY,
+    PROBE_TEXTS,
+    load_vocabulary,
+    loading,
+    require_alike,
+    run_each,
+)
 from .threads import by_purpose
 
 PROBE_TOLERANCE = 0.02
@@ -41,9 +49,8 @@ class OnnxEmbedder(Adapter[Vector]):
 
 def probe(embedder: Embedder) -> list[float]:
     """Cosines that `import` records, and that must come out alike wherever the model loads."""
-    query = embedder.vector("when does the shop open")
-    texts = "The shop opens at nine.", "The shop sells bread.", "Owls hunt at night."
-    return [float(query @ embedder.vector(text)) for text in texts]
+    query = embedder.vector(PROBE_QUERY)
+    return [float(query @ embedder.vector(text)) for text in PROBE_TEXTS]
 
 
 load = OnnxEmbedder

@@ -13,6 +13,9 @@ from . import Output, size
 from .threads import Threads
 
 CHARS_PER_TOKEN = 4.5
+# Manifests record what their model makes of these, so they must never change.
+PROBE_QUERY = "when does the shop open"
+PROBE_TEXTS = "The shop opens at nine.", "The shop sells bread.", "Owls hunt at night."
 
 
 @contextmanager

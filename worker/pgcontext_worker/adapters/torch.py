@@ -82,7 +82,7 @@ def in_batches(items: list[Item], most: int) -> list[list[Item]]:
     return [items[start : start + most] for start in range(0, len(items), most)]
 
 
-class SentenceTransformer(Adapter[float]):
+class TorchCrossEncoder(Adapter[float]):
     def __init__(self, manifest: Manifest) -> None:
         self._model = model = open_checked(manifest, open_model)
         given: str | None = manifest.get("instruction")
@@ -142,4 +142,4 @@ def _part(text: str, spans: list[tuple[int, int]], tokens: slice) -> str:
     return text if len(chosen) == len(spans) else text[chosen[0][0] : chosen[-1][1]]
 
 
-load = SentenceTransformer
+load = TorchCrossEncoder

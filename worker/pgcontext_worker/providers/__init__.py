@@ -1,5 +1,6 @@
 """Remote APIs, each as a short description of how it differs from the others."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -87,11 +88,16 @@ class Provider:
     embeds: bool = False
 
     def is_hosted(self, base_urls: list[str]) -> bool:
-        """Whether these are its makers' own service."""
+        """Whether these lead to its makers' own service, perhaps through a gateway."""
         if self.embeds:
             own = urlsplit(self.base_url).hostname or ""
             return any(own in each.lower() for each in base_urls)
         return self.credential is not None
+
+    def takes_own_key(self, base_urls: list[str]) -> bool:
+        """Many servers speak OpenAI's format, and its key goes to none of the others unasked."""
+        own = re.compile(rf"https://{re.escape(urlsplit(self.base_url).netloc)}(/|$)", re.I)
+        return not self.embeds or all(map(own.match, base_urls))
 
 
 DEFAULTS = {

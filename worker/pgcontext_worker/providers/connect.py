@@ -18,8 +18,7 @@ def write_manifest(
     base_urls = given.get("base_urls") or [provider.base_url]
     implied: dict[str, Any] = {
         "base_urls": base_urls,
-        # A provider's key goes to no other server unasked.
-        "credential": provider.is_hosted(base_urls) and provider.credential,
+        "credential": provider.takes_own_key(base_urls) and provider.credential,
         "listwise": "jina-reranker-v3" in model.lower(),
     }
     chosen = {key: value for fields in (implied, given) for key, value in fields.items() if value}
