@@ -25,7 +25,7 @@ $(SCRIPT): $(shell find engine extension sql -name '*.py' -o -name '*.sql')
 	$(PYTHON) extension/build.py build
 $(UPGRADES): $(SCRIPT)
 
-.PHONY: demo test test-17 test-18 test-image test-promise test-torch lint bench
+.PHONY: demo test test-17 test-18 test-image test-promise test-torch lint soak bench
 
 demo:
 	@tools/setup.sh $(VENV) $(if $(CONSOLE),server)
@@ -49,7 +49,13 @@ test-image:
 
 test-promise:
 	@tools/setup.sh $(VENV) test
-	PROMISE_STEPS=100000 $(VENV)/bin/pytest -s tests/trust/test_promise.py
+	PROMISE_STEPS=100000 $(VENV)/bin/pytest -n 2 --dist worksteal -rP tests/trust/test_promise.py
+
+soak:
+	@tools/setup.sh $(VENV) test
+	$(VENV)/bin/python -m bench.soak
+	$(VENV)/bin/python -m bench.front_soak
+	$(VENV)/bin/python -m bench.front_soak --no-extension
 
 # These two need PyTorch, which is too large for the usual environment.
 test-torch:

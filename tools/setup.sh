@@ -73,6 +73,11 @@ if [[ $extras == *test* ]]; then
     command -v chromium >/dev/null || ! grep -qx ID=debian /etc/os-release || apt_install chromium
     # Playwright's driver needs it.
     [ ! -e /etc/debian_version ] || dpkg -s libatomic1 >/dev/null 2>&1 || apt_install libatomic1
+    # Without npm, the manual's example for Node skips.
+    if command -v npm >/dev/null && [ ! -e "$venv/node/node_modules/pg" ]; then
+        echo "Installing node-postgres into $venv"
+        npm install --silent --prefix "$venv/node" pg@8
+    fi
     if ! PATH=$PATH:/usr/sbin command -v pgbouncer >/dev/null; then
         # Unpacked, not installed: the package would start a service.
         [ -e "$venv/pgbouncer/usr/sbin/pgbouncer" ] || unpack_pgbouncer

@@ -16,36 +16,15 @@ from pgcontext_worker import frames, manifest
 from pgcontext_worker.errors import BadManifest, InvalidRequest
 from pgcontext_worker.providers.connect import write_manifest
 from pgcontext_worker.supervisor import Supervisor
-from support.documents import REMOVE, places, replaced
+from support.documents import spoil
 from support.retrievers import DEFINITION, define
 from support.sql import SENTINEL, Raw, call, finalize, prepare, refused, respond
 from support.worker import envelope, line
 from tools import models
 
-# PostgreSQL itself refuses a NUL in jsonb, before any of our code runs.
-TEXT = st.text(st.characters(min_codepoint=1, codec="utf-8"), max_size=4) | st.sampled_from(
-    [SENTINEL, f"'{SENTINEL}", "1", "${q}"]
-)
-SCALARS = (
-    st.none()
-    | st.booleans()
-    | st.integers()
-    | st.sampled_from([2**63, -(2**63) - 1, 10**400])
-    | st.floats(allow_nan=False, allow_infinity=False)
-    | TEXT
-)
-ANYTHING = st.just(REMOVE) | st.recursive(
-    SCALARS,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=2),
-    max_leaves=4,
-)
 CONTRIBUTION = {"profile": "p", "rank": 1, "native_score": 0.5, "weight": 1, "contribution": 0.1}
 METADATA = {"key": "lang", "value": "en"}
 OUR_CODES = ("22023", "42501", "42703", "42704", "54000", "55000")
-
-
-def spoil(data, document):
-    return replaced(document, data.draw(st.sampled_from(places(document))), data.draw(ANYTHING))
 
 
 SQL_READERS = {
