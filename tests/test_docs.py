@@ -11,68 +11,98 @@ from alembic.migration import MigrationContext
 
 from pgcontext_rerank import processes
 from pgcontext_worker.cli import serve as serve_command
-from support.manual import reading
+from support.manual import NODE_MODULES, reading
 from support.sql import call, column, one
 from tools.cluster import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+RIGHT_ROW_FIRST = r"(?m)^ *1 +2 .* is refunded"
 
 
 @pytest.fixture
-def reader(serve, minilm, mini, tmp_path, monkeypatch):
+def newcomer(serve, minilm, mini, tmp_path, monkeypatch):
     places = {
         "unix:/run/pgcontext/worker.sock": serve(minilm, "--manifest", mini).address,
         "/opt/pgcontext/models/minilm/manifest.json": minilm,
     }
-    (tmp_path / "minilm").symlink_to(minilm.parent)
+    for name, manifest in (("minilm", minilm), ("mini", mini)):
+        (tmp_path / name).symlink_to(manifest.parent)
     with reading(ROOT, tmp_path, places, monkeypatch) as someone:
         yield someone
     processes.shared.stop()
 
 
+@pytest.fixture
+def reader(newcomer):
+    return newcomer.follow("README.md")
+
+
+def test_the_tutorial_and_the_pages_that_build_on_it(newcomer):
+    firsts = re.findall(r"(?m)^ *1 +(\d) ", newcomer.follow("tutorial.md").output)
+    assert firsts == ["1", "4", "2"]
+    assert newcomer.follow("how-to/install.md").results[-1][0][1].endswith("five days.")
+    assert "ok    reranker minilm" in newcomer.output
+
+    *_, by_meaning, by_words, ((fetched,),) = newcomer.follow("reference/search.md").results
+    passage = "Refunds\nRefunds are paid within five days."
+    assert by_meaning[0] == (1, "1", {"title": "Refunds"}, passage)
+    assert (by_words, fetched["text"]) == ([("2",), ("1",)], "Refunds are paid")
+
+    ((answer,),) = newcomer.follow("how-to/graph.md").results[-1]
+    assert [row["key"] for row in answer["rows"]] == ["1", "2"]
+
+    found = newcomer.follow("how-to/chunks.md").results[-1]
+    assert [key for key, *_ in found] == ['["1", "2"]', '["2", "1"]']
+    assert re.findall(r'\["\d",', newcomer.output.partition("Embedded")[2]) == ['["1",', '["2",']
+
+    output = newcomer.follow("how-to/languages.md").output
+    assert re.findall(r"(?m)^ *1 +(\d) ", output) == ["1", "2"]
+
+
 def test_readme_and_the_pages_that_build_on_it(reader):
     assert reader.results[-1][0] == (1, "Your money is refunded within five working days.")
-    assert len(re.findall(r"^ *1 +2 .* is refunded", reader.output, re.MULTILINE)) == 2
-    assert "ok    reranker minilm" in reader.follow("install.md").output
-    assert reader.follow("python.md").names["result"].keys == ["2", "1"]
-    *_, listed, ((answer,),) = reader.follow("retrievers.md").results
-    assert (
-        listed == [("help", "CERTIFIED")]
-        and answer["rerank"]["applied"]
-        and answer["rows"][0]["key"] == "2"
-    )
-    assert (
-        "nDCG@10" in reader.follow("evaluation.md").output
-        and (reader.folder / "report.html").exists()
-    )
+    assert len(re.findall(RIGHT_ROW_FIRST, reader.output)) == 2
+    assert reader.follow("reference/python.md").names["result"].keys == ["2", "1"]
+    *_, listed, ((answer,),) = reader.follow("reference/retrievers.md").results
+    assert listed == [("help", "CERTIFIED")]
+    assert answer["rerank"]["applied"] and answer["rows"][0]["key"] == "2"
+    assert "Keep " in reader.follow("how-to/evaluate.md").output
+    assert (reader.folder / "report.html").exists()
+
+    printed = reader.follow("how-to/applications.md").output
+    assert re.findall(r"key: '(\d)'", printed) == (["2", "2"] if NODE_MODULES.exists() else [])
     for page in ("server.md", "models.md", "providers.md"):
-        reader.follow(page)
-    assert sorted(path.parent.name for path in reader.folder.glob("models/*/manifest.json")) == [
+        reader.follow(f"reference/{page}")
+    manifests = reader.folder.glob("models/*/manifest.json")
+    assert {path.parent.name for path in manifests} == {
         "cohere",
         "gateway",
         "openai",
         "tei",
         "tiny",
-    ]
-    assert reader.follow("operations.md").results[-1] == [("text", ["answer"], True)]
+    }
+    assert reader.follow("how-to/operate.md").results[-1] == [("text", ["answer"], True)]
 
 
 def test_without_the_extension(reader):
     reader.connection.execute(
         "DROP EXTENSION plpython3u CASCADE; UPDATE faq SET search_vector = NULL"
     )
-    output = reader.follow("without-extension.md").output
-    assert len(re.findall(r"^ *1 +2 .* is refunded", output, re.MULTILINE)) == 2
+    assert re.search(RIGHT_ROW_FIRST, reader.follow("how-to/managed-host.md").output)
+    output = reader.follow("reference/config.md").output
+    assert re.search(RIGHT_ROW_FIRST, output)
     assert "Embedded 2 rows" in output and "ok    retriever newest" in output
 
 
-def test_langchains_own_table(reader):
+def test_the_pages_that_need_pgvector(reader):
     if not reader.has_pgvector:
         pytest.skip("pgvector is not installed; `make test-17` has it")
     from langchain_core.embeddings import DeterministicFakeEmbedding
     from langchain_postgres import PGVector
 
-    names, embeddings = reader.follow("python.md").names, DeterministicFakeEmbedding(size=8)
+    assert reader.follow("how-to/large-tenant.md").results[-1][0] == ("2", "approximate")
+    assert reader.follow("how-to/existing-vectors.md").results[-1] == [("2",), ("1",)]
+    embeddings = DeterministicFakeEmbedding(size=8)
     engine = sqlalchemy.create_engine("postgresql+psycopg://", poolclass=sqlalchemy.NullPool)
     for name in ("help", "other"):
         texts = ["Parcels ship soon.", "Refunds take five days."]
@@ -80,26 +110,13 @@ def test_langchains_own_table(reader):
             texts, ids=[f"{name} 1", f"{name} 2"]
         )
     own = one(reader.connection, "SELECT uuid FROM langchain_pg_collection WHERE name = 'help'")
-    retriever = names["retriever_for"](reader.connection, embeddings, own)
-    found = retriever.invoke("how long do refunds take?", identity=names["Identity"]())
+    found = reader.names["ask"](reader.connection, embeddings, own, "how long do refunds take?")
     assert [each.id for each in found] == ["help 2", "help 1"]
 
 
-def test_search(reader):
-    *_, by_meaning, by_words, ((fetched,),) = reader.follow("search.md").results
-    assert by_meaning[0] == (
-        1,
-        "1",
-        {"title": "Refunds"},
-        "Refunds\nRefunds are paid within five days.",
-    )
-    assert (by_words, fetched["text"]) == ([("2",), ("1",)], "Refunds are paid")
-    assert "five days" in reader.output and "month" not in reader.output
-
-
 def test_recipes(reader):
-    searches = reader.follow("recipes.md").results[3:]
-    assert len(searches) == (4 if reader.has_pgvector else 2)
+    searches = reader.follow("how-to/rerank.md").results[3:]
+    assert len(searches) == (3 if reader.has_pgvector else 1)
     for rows in searches:
         assert [row[1] for row in rows] == [
             "Refunds are paid within five days.",
@@ -111,7 +128,7 @@ def test_recipes(reader):
 def test_pgvector_recipe_fills_its_limit_and_works_in_a_retriever(reader):
     if not reader.has_pgvector:
         pytest.skip("pgvector is not installed; `make test-17` has it")
-    connection = reader.follow("recipes.md").connection
+    connection = reader.follow("how-to/rerank.md").connection
     branch = {"name": "dense", "sql": "SELECT id FROM articles ORDER BY embedding <=> ${v} LIMIT 3"}
     definition = {
         "collection": "articles",
@@ -142,7 +159,7 @@ def test_pgvector_recipe_fills_its_limit_and_works_in_a_retriever(reader):
 
 
 def test_alembic_leaves_the_extensions_tables_alone(reader):
-    include_name = reader.follow("operations.md").names["include_name"]
+    include_name = reader.follow("how-to/operate.md").names["include_name"]
 
     def dropped(**options):
         with sqlalchemy.create_engine(
@@ -159,7 +176,7 @@ def test_alembic_leaves_the_extensions_tables_alone(reader):
 
 
 def test_serve_lines_have_real_options():
-    for path in ("docs/install.md", "deploy/pgcontext-worker.service"):
+    for path in ("docs/how-to/install.md", "deploy/pgcontext-worker.service"):
         (arguments,) = re.findall(
             r"pgcontext-worker serve (.*)", (ROOT / path).read_text().replace("\\\n", "")
         )

@@ -230,7 +230,10 @@ def test_its_manuals_examples_run(old_checkout, serve, minilm, tmp_path, monkeyp
         "/opt/pgcontext/models/minilm/manifest.json": minilm,
     }
     with reading(old_checkout, tmp_path, places, monkeypatch) as reader:
-        assert reader.results[-1][0] == (1, "Your money is refunded within five working days.")
+        assert reader.follow("README.md").results[-1][0] == (
+            1,
+            "Your money is refunded within five working days.",
+        )
         assert "ok    reranker minilm" in reader.follow("install.md").output
         assert reader.follow("python.md").names["result"].keys == ["2", "1"]
         ((answer,),) = reader.follow("retrievers.md").results[-1]

@@ -17,12 +17,16 @@ NOT_RUN = (
     " serve ",
     "--device cuda",
     "import cross-encoder/ms-marco-MiniLM",
+    "import cross-encoder/mmarco",
 )
+NODE_MODULES = Path(sys.prefix, "node/node_modules")
 
 
 def blocks(root, page):
     path = root / page if page == "README.md" else root / "docs" / page
-    return re.findall(r"^```(sql|sh|python)\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        r"^```(sql|sh|python|js)\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE
+    )
 
 
 class Reader:
@@ -41,18 +45,21 @@ class Reader:
             if language == "python":
                 exec(code, self.names)
             elif language == "sh" and not any(each in code for each in NOT_RUN):
-                self.output += subprocess.check_output(
-                    ["bash", "-eo", "pipefail", "-c", code], cwd=self.folder, text=True
-                )
+                self._run("bash", "-eo", "pipefail", "-c", code)
+            elif language == "js" and NODE_MODULES.exists():
+                self._run("env", f"NODE_PATH={NODE_MODULES}", "node", "-e", code)
             elif language == "sql" and (self.has_pgvector or "nearest(" not in code):
                 cursor = self.connection.execute(code)
                 self.results += [cursor.fetchall() for _ in cursor.results() if cursor.description]
         return self
 
+    def _run(self, *command):
+        self.output += subprocess.check_output(command, cwd=self.folder, text=True)
+
 
 @contextmanager
 def reading(root, folder, places, monkeypatch):
-    """Someone who has followed the README under `root`. `places` stand in for its paths."""
+    """Someone with an empty database and the manual under `root`. `places` stand in for its paths."""
     with throwaway() as server:
         monkeypatch.chdir(folder)
         monkeypatch.setenv("PGHOST", str(server.folder))
@@ -62,4 +69,4 @@ def reading(root, folder, places, monkeypatch):
         )
         someone = Reader(root, server, folder, places)
         with someone.connection:
-            yield someone.follow("README.md")
+            yield someone
