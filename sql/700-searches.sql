@@ -14,7 +14,7 @@ RETURNS boolean LANGUAGE plpython3u VOLATILE AS @python(setup.searches.drop);
 COMMENT ON FUNCTION pgcontext.drop_search IS
     'Drops a search, with its collection, source and filter keys. False if there was none.';
 
-CREATE OR REPLACE FUNCTION pgcontext._search(text, text, bigint, jsonb, bigint, float8[], text, bigint)
+CREATE OR REPLACE FUNCTION pgcontext._search(text, text, bigint, jsonb, bigint, float8[], text, bigint, boolean)
 RETURNS TABLE (rank integer, key text, score float8, passage text, passage_start integer, columns jsonb,
                status text, degraded_reason text)
 LANGUAGE plpython3u VOLATILE ROWS 10 AS @python(searching.search);
@@ -22,13 +22,15 @@ COMMENT ON FUNCTION pgcontext._search IS 'Internal. See search.';
 
 CREATE OR REPLACE FUNCTION pgcontext.search(
     search text, question text, top_n bigint = 10, filter jsonb = NULL, skip bigint = 0,
-    vector float8[] = NULL, failure_policy text = NULL, timeout_millis bigint = NULL)
+    vector float8[] = NULL, failure_policy text = NULL, timeout_millis bigint = NULL,
+    require_row_security boolean = false)
 RETURNS TABLE (rank integer, key text, score float8, passage text, passage_start integer, columns jsonb,
                status text, degraded_reason text)
 LANGUAGE sql VOLATILE ROWS 10
 BEGIN ATOMIC
     SELECT * FROM pgcontext._search(
-        search, question, top_n, pgcontext._bounded(filter, 'filter'), skip, vector, failure_policy, timeout_millis);
+        search, question, top_n, pgcontext._bounded(filter, 'filter'), skip, vector, failure_policy, timeout_millis,
+        require_row_security);
 END;
 COMMENT ON FUNCTION pgcontext.search IS
     'Searches the rows that the caller may read, and returns the best, each with the passage that answers.';

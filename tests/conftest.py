@@ -1,4 +1,5 @@
 import itertools
+import signal
 from contextlib import ExitStack, nullcontext
 
 import pytest
@@ -24,6 +25,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A shell's background job ignores SIGINT, and so would each process that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 numbers = itertools.count()
 

@@ -9,6 +9,7 @@ LOCK_TIMEOUT = "55P03"
 
 _HINTS = {
     READ_ONLY: "Rows are read in a read-only step, so a policy, a view or a branch cannot write.",
+    "42704": "A policy, a view or a branch may read a setting that the caller has not set.",
     LOCK_TIMEOUT: "Another transaction holds a lock. Try again once it has ended.",
 }
 

@@ -45,11 +45,19 @@ def search(
     vector: list[object] | None,
     failure_policy: str | None,
     timeout_millis: int | None,
+    require_row_security: bool | None,
 ) -> list[tuple[object, ...]]:
     for function in ("search", "retrieve"):
         roles.require_execute(host, function)
     request = engine.Request(
-        name, None, top_n, filter_json, timeout_millis, skip=skip, failure_policy=failure_policy
+        name,
+        None,
+        top_n,
+        filter_json,
+        timeout_millis,
+        skip=skip,
+        failure_policy=failure_policy,
+        require_row_security=require_row_security,
     )
     question = values.string(question, "question", limits.QUERY_BYTES)  # NULL would mean retrieve.
     answer = _answer(host, request._replace(question=question, vector=vector))

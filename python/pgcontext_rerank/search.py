@@ -55,7 +55,8 @@ class Options(TypedDict, total=False):
     timeout_millis: int | None
     #: The other arguments of a retriever that takes more than its question.
     args: Mapping[str, Any] | None
-    #: Refuse a role that escapes the table's row-level security.
+    #: Refuse a role that escapes the table's row-level security. That is the default for an
+    #: identity that has claims or settings.
     require_row_security: bool | None
 
 
@@ -106,7 +107,7 @@ class Search:
     ) -> Hits:
         """The best rows that the connection's role, or else `identity`, may read."""
         session = ClientSession.on(connection, identity)
-        return decode(self._library.ask(session, self._request(question, options)), Hits)
+        return decode(self._library.ask(session, self._request(question, identity, options)), Hits)
 
     async def run_async(
         self,
@@ -117,7 +118,7 @@ class Search:
         **options: Unpack[Options],
     ) -> Hits:
         """As `run`. Cancelling the task cancels the query, and the worker's scoring."""
-        request = self._request(question, options)
+        request = self._request(question, identity, options)
         answer = await threads.run(
             connection, identity, lambda own: self._library.ask(own, request)
         )
@@ -133,7 +134,7 @@ class Search:
         identity: Identity | None = None,
     ) -> Excerpt:
         """Read on in a row's text, from an offset in characters."""
-        return self._fetch(ClientSession.on(connection, identity), key, start, max_chars)
+        return self._fetch(ClientSession.on(connection, identity), identity, key, start, max_chars)
 
     async def fetch_text_async(
         self,
@@ -145,17 +146,29 @@ class Search:
         identity: Identity | None = None,
     ) -> Excerpt:
         return await threads.run(
-            connection, identity, lambda own: self._fetch(own, key, start, max_chars)
+            connection, identity, lambda own: self._fetch(own, identity, key, start, max_chars)
         )
 
-    def _fetch(self, session: ClientSession, key: str, start: int, max_chars: int) -> Excerpt:
-        return decode(self._library.fetch_text(session, self.name, key, start, max_chars), Excerpt)
+    def _fetch(
+        self, session: ClientSession, identity: Identity | None, key: str, start: int, count: int
+    ) -> Excerpt:
+        is_required = _counts_on_policies(identity)
+        text = self._library.fetch_text(
+            session, self.name, key, start, count, require_row_security=is_required
+        )
+        return decode(text, Excerpt)
 
-    def _request(self, question: str, options: Options) -> Request:
+    def _request(self, question: str, identity: Identity | None, options: Options) -> Request:
         arguments.check_options(options, Options.__optional_keys__)
         if not isinstance(question, str):
             raise InvalidArgument("question must be a string")
         others: dict[str, Any] = dict(options)
+        if others.get("require_row_security") is None:
+            others["require_row_security"] = _counts_on_policies(identity)
         return arguments.request(
             self.name, question=question, max_rows=others.pop("top_n", None), **others
         )
+
+
+def _counts_on_policies(identity: Identity | None) -> bool:
+    return isinstance(identity, Identity) and identity.counts_on_policies

@@ -339,3 +339,15 @@ def test_init_keeps_the_vectors_that_a_user_wrote(owner, commands):
     assert "--dimensions" in commands.init(
         "own", "--text", "body", "--vector-column", "w", exit_code=1
     )
+
+
+def test_the_manuals_way_to_change_a_text_columns_type(prepared, owner, north, commands):
+    prepared(["aaaa"])
+    owner.execute(
+        """ALTER TABLE notes DROP search_words; DROP TRIGGER zz_reset_search_vector ON notes;
+        ALTER TABLE notes ALTER body TYPE varchar(99)"""
+    )
+    commands.init(*INIT)
+    create(owner, embedder="e")
+    commands.run("embed", "notes")
+    assert found(north, "aaaa") == [1] and wrong_vectors(owner) == []

@@ -132,3 +132,10 @@ def test_replacing_a_search_warns_of_nothing_that_it_mends(owner):
     owner.add_notice_handler(warnings.append)
     assert create(owner, source_table="others", text_columns=["words"]) == 2
     assert warnings == [] and search(owner, "fox") == []
+
+
+def test_search_can_refuse_a_role_that_escapes_the_policies(owner, north):
+    create(owner)
+    assert search(north, "zebra", require_row_security=True) == []
+    with refused("42501", "escapes"):
+        search(owner, "zebra", require_row_security=True)

@@ -231,6 +231,17 @@ run()
     assert subprocess.check_output(command, text=True).split() == ["reranked"] * 3
 
 
+def test_a_users_settings_do_not_pass_for_a_policy_that_the_role_escapes(owner, commands):
+    notes, user = Search("notes", ["body"]), Identity(settings={"app.member": "u1"})
+    for call in (notes.run, notes.fetch_text):
+        with pytest.raises(client.PermissionDenied, match="escapes"):
+            call(owner, "1", identity=user)
+    assert notes.run(owner, "refunds", identity=user, require_row_security=False)
+    for role, is_told in (("owner", True), ("north", False)):
+        printed = commands.run("search", "notes", "refunds", "--text", "body", role=role)
+        assert ("every row was searched" in printed) == is_told
+
+
 def test_bytes_are_taken_as_bytea(owner):
     owner.execute(
         "CREATE TABLE blobs AS SELECT 'abc'::bytea AS id, 'fox' AS body; ALTER TABLE blobs ADD PRIMARY KEY (id)"

@@ -48,7 +48,7 @@ CALLS = {
         "_rerank": "'docs', 'body', 'q', '{1}', 'r', 1, 0, NULL, 'require_reranker', 9999",
         "rerank": "'docs', 'body', 'q', ARRAY[1], 'r'",
         "_retrieve": """'help', '{"q": "x"}', 1, NULL, NULL, NULL, true, NULL, false""",
-        "_search": "'found', 'x', 1, NULL, 0, NULL, NULL, NULL",
+        "_search": "'found', 'x', 1, NULL, 0, NULL, NULL, NULL, false",
         "search": "'found', 'x'",
         "fetch_text": "'found', '1'",
         "_waiting": "'found', 1, false",

@@ -13,7 +13,7 @@ from pgcontext_engine.sources.filters import CLAUSES
 
 from .. import arguments
 from ..configured import Configured, entries
-from ..errors import translated
+from ..errors import PermissionDenied, translated
 from ..filling import Filling
 from ..migration import Migration, Wishes
 from ..results import Retrieved, decode
@@ -21,6 +21,10 @@ from . import hits
 from .shared import config_option, connect, console, dsn_option, opened, read_config, role_option
 
 MODEL = "A worker's address, or a manifest's path."
+ESCAPES_POLICIES = (
+    "This role escapes the table's row-level security, so every row was searched. "
+    "To see what a tenant would, give --role."
+)
 
 
 @click.command()
@@ -135,8 +139,14 @@ def search(
         settings |= {"source_table": search, "filter_columns": sorted(set(_keys(row_filter)))}
         library = Configured([entries.search(None, settings, Path.cwd())], limits.BRANCH_ROWS)
     request = arguments.request(search, question=question, max_rows=top_n)
-    with opened(dsn, role, library) as database:
-        answer = database.library.ask(database.session, request._replace(filter_json=filter_json))
+    request = request._replace(filter_json=filter_json)
+    with opened(dsn, role, library) as (_, session, opened_library):
+        try:
+            answer = opened_library.ask(session, request._replace(require_row_security=True))
+        except PermissionDenied:
+            answer = opened_library.ask(session, request)  # Any other refusal comes again.
+            if not as_json:
+                click.echo(ESCAPES_POLICIES, err=True)
     if as_json:
         click.echo(answer.encode())
     else:

@@ -26,6 +26,11 @@ class Identity:
             # NULL would reset the setting, and so pass for no identity at all.
             raise TypeError("each of settings must be a string")
 
+    @property
+    def counts_on_policies(self) -> bool:
+        """Claims and settings are for policies to read. A role that escapes those would get every row."""
+        return bool(self.claims or self.settings)
+
     def as_settings(self) -> dict[str, str]:
         own = {"request.jwt.claims": as_json(self.claims, "claims"), "role": self.role}
         return {**self.settings, **{name: text for name, text in own.items() if text is not None}}
