@@ -25,16 +25,17 @@ $(SCRIPT): $(shell find engine extension sql -name '*.py' -o -name '*.sql')
 	$(PYTHON) extension/build.py build
 $(UPGRADES): $(SCRIPT)
 
-.PHONY: demo test test-17 test-18 test-image test-promise test-torch lint soak bench
+.PHONY: demo test test-17 test-18 test-image test-promise test-torch lint soak soak-http bench
 
 demo:
 	@tools/setup.sh $(VENV) $(if $(CONSOLE),server)
 	@$(VENV)/bin/python -m demo $(if $(CONSOLE),--console)
 
+# More processes than cores, because many tests mostly wait.
 test:
 	@tools/setup.sh $(VENV) test
 	@$(MAKE) --no-print-directory lint
-	$(VENV)/bin/pytest -n 2 $(PYTEST_ARGS)
+	$(VENV)/bin/pytest -n 3 $(PYTEST_ARGS)
 
 # With pgvector, and with an older server for pg_upgrade to start from.
 test-17:
@@ -54,6 +55,9 @@ test-promise:
 soak:
 	@tools/setup.sh $(VENV) test
 	$(VENV)/bin/python -m bench.soak
+
+soak-http:
+	@tools/setup.sh $(VENV) test
 	$(VENV)/bin/python -m bench.front_soak
 	$(VENV)/bin/python -m bench.front_soak --no-extension
 

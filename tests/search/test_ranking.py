@@ -45,7 +45,7 @@ def test_the_passage_is_where_the_answer_is(host, owner, north, puppet):
 )
 def test_a_passage_is_a_short_part_of_its_text(parts, words):
     text = "".join(parts)
-    start, passage = Chooser(dict.fromkeys(words, 1.0)).passage(text)
+    start, passage = Chooser(dict.fromkeys(words, 1.0), check=list).passage(text)
     assert text[start:].startswith(passage) and len(passage.encode()) <= 610
     if words == {"fox"} and text.startswith("fox. "):
         assert "fox" in passage

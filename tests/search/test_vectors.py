@@ -181,8 +181,9 @@ def test_an_index_is_used_only_where_nothing_thins_its_rows(host, pgvector, owne
     rows = search(owner, **asked)
     assert (len(rows), outcome(rows)) == (20, ("fused", "approximate"))
     create(owner, vector_column="own", approximate=True)
-    asked["vector"] = [-1.0, 0.0]
-    assert outcome(search(north, **asked)) == ("fused", "approximate")
+    # So rough an index may find none of north's rows, and must say so even then.
+    given = answer(north, "x", args={"q": "x", "vector": [-1, 0]})
+    assert given["incomplete_reason"] == "approximate"
     assert one(north, "SHOW hnsw.ef_search") == "40"
 
 

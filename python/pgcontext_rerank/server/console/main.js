@@ -41,7 +41,9 @@ async function showScreen({ screen, retriever }, signal) {
   const build = Object.hasOwn(SCREENS, screen) ? SCREENS[screen] : retriever && retrieverScreen;
   document.body.classList.toggle("listing", !build);
   document.title = `${retriever ?? "Retrievers"} · pgcontext-rerank`;
-  const [[first], content] = await Promise.all([refreshList(), build?.(retriever, signal)]);
+  // Typing in the list's search field replaces this request, which must not end the screen's.
+  const listing = refreshList().catch((error) => (error.name === "AbortError" ? [] : Promise.reject(error)));
+  const [[first], content] = await Promise.all([listing, build?.(retriever, signal)]);
   signal.throwIfAborted();
   if (!screen && !retriever && first) return go({ retriever: first.name }, { replace: true });
   $("screen").replaceChildren(content ?? quiet(first ? "Choose a retriever from the list." : ""));
