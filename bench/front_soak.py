@@ -105,6 +105,8 @@ class Soak:
         unexcused = [each for each in failed if not self._is_excused(each)]
         last_outage = max(end for _, end in self._outages)
         early, late = (max(self._megabytes[each]) for each in (slice(0, 5), slice(5, None)))
+        lines = self._front.log.read_text().splitlines()
+        strays = [line for line in lines if not line.startswith('{"time":')]
         rules = {
             "no row crossed": not self._crossed,
             "the pool is full": idle == backends == POOL_SIZE,
@@ -116,8 +118,7 @@ class Soak:
             <= {each["trace_id"] for each in calls},
             "the metrics account for every call": counted.total() == len(calls)
             and counted["patient", "ok"] == len(self._answers) - len(failed),
-            "the log holds only events": len(self._front.log.read_text().splitlines())
-            == self._front.log.read_text().count('{"time":'),
+            f"the log holds only events, and not {strays[:5]}": not strays,
         }
         outcomes = Counter(each["outcome"] for each in calls)
         summary = (

@@ -128,7 +128,8 @@ def serve_stdio(dsn: str, library: Library, timeout: str | None, role: str | Non
 
 @asynccontextmanager
 async def _running(pool: Pool) -> AsyncIterator[None]:
-    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # It would log each attempt.
+    # During an outage it would warn of each attempt to connect or cancel, and not in JSON.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
     try:
         async with pool.opened():
             yield
