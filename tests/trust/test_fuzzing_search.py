@@ -102,7 +102,7 @@ def test_requests_to_embed(data, as_bytes):
     except InvalidRequest as error:
         assert SENTINEL not in str(error)
     else:
-        REQUEST_SCHEMA.validate(json.loads(content))
+        REQUEST_SCHEMA.validate(json.loads(content.strip()))
 
 
 VECTOR = [0.5, -0.5, 0.5, 0.5]
