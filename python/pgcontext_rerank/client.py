@@ -10,7 +10,7 @@ import msgspec
 from pgcontext_engine import limits
 from pgcontext_engine.session import Statement
 from pgcontext_engine.workers import admission, frames
-from pgcontext_engine.workers.frames import Answer, Asked, Greeting, ServedModel
+from pgcontext_engine.workers.frames import Asked, Failure, Greeting, Scores, ServedModel
 from pgcontext_worker import frames as worker_frames
 
 from .arguments import FailurePolicy, as_json, check_options
@@ -152,15 +152,16 @@ def _admit(model: ServedModel | None, line: str) -> Asked:
 def _finalize(talk: Conversation, asked: Asked, line: bytes | None) -> Statement:
     with translated():
         answer = talk.failure if line is None else frames.read_answer(line, asked)
-    response = None if answer.failure else as_json(_response(asked, answer), "response")
-    return bound(FINALIZE, asked.request_id, response, answer.failure)
+    if isinstance(answer, Failure):
+        return bound(FINALIZE, asked.request_id, None, answer.reason)
+    return bound(FINALIZE, asked.request_id, as_json(_response(asked, answer), "response"), None)
 
 
-def _response(asked: Asked, answer: Answer) -> dict[str, object]:
+def _response(asked: Asked, scores: Scores) -> dict[str, object]:
     return {
         "version": 3,
         "request_id": asked.request_id,
         "model": asked.model,
         "model_revision": asked.model_revision,
-        "scores": [{"occurrence_id": key, "score": each} for key, each in answer.scores.items()],
+        "scores": [{"occurrence_id": key, "score": each} for key, each in scores.items()],
     }

@@ -155,8 +155,9 @@ def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
     elif problem := health.problem(host, retriever):
         yield Finding(subject, problem.message, problem.hint)
     else:
-        yield Finding(subject)
         definition = Definition(retriever.definition_json)
+        health.check_new(host, definition)  # A file has not been through registration.
+        yield Finding(subject)
         binding = retrievers.bind(host, retriever, definition)
         for branch in definition.built_in:
             if not isinstance(branch, KeywordBranch) or branch.column:

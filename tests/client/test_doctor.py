@@ -44,3 +44,9 @@ def test_a_branch_whose_column_was_renamed(cluster, database, admin):
     define(admin, rerank=None, branches=[branch("SELECT id FROM docs ORDER BY title")], columns=[])
     admin.execute("ALTER TABLE docs RENAME title TO heading")
     assert 'FAIL  retriever help: branch "only"' in doctor(cluster.dsn(database, "stranger"))
+
+
+def test_an_extension_that_waits_for_its_update(cluster, database, admin):
+    admin.execute("UPDATE pg_extension SET extversion = '0.1.0' WHERE extname = 'pgcontext_rerank'")
+    report = doctor(cluster.dsn(database))
+    assert "0.1.0: it has not been updated" in report and "ALTER EXTENSION" in report

@@ -1,3 +1,4 @@
+import itertools
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -129,8 +130,9 @@ def test_calls_leave_no_python_objects_behind(worker, admin):
         " AS 'import gc, sys; gc.collect(); return sys.getallocatedblocks()'"
     )
     counts = []
-    for _ in range(3):
-        for _ in range(100):
+    for _ in range(4):
+        for _ in range(80):
             assert rerank(admin) and retrieve(admin) and finalize(admin, prepare(admin))
         counts.append(one(admin, "SELECT objects()"))
-    assert counts[2] - counts[1] < 50
+    # A leak would add 80 or more to each round. Caches add some now and then.
+    assert min(later - earlier for earlier, later in itertools.pairwise(counts)) < 50

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pgcontext_engine.search.passages import Chooser
+from pgcontext_rerank import Search
 from support.puppet import failure
 from support.retrievers import define
 from support.searches import answer, create, found, make_notes, outcome, search
@@ -235,3 +236,18 @@ def test_deep_pages_agree_and_a_deep_rerank_is_whole(owner, north, puppet):
     assert sorted(int(row.key) for page in pages for row in page) == list(range(1, 401))
     create(owner, reranker="r", rerank_depth=300)
     assert answer(north, "fox")["rerank"]["candidates"] == 300
+
+
+def test_the_next_page_is_never_one_that_is_refused(owner, north):
+    make_notes(owner, ["fox"] * 1100)
+    create(owner)
+    pages = [Search.registered("notes").run(north, "fox", top_n=30, skip=n) for n in (930, 960)]
+    assert [each.next_skip for each in pages] == [960, None]
+
+
+def test_choosing_passages_can_be_cancelled_between_rows():
+    checks = []
+    chooser = Chooser({"fox": 1.0}, lambda: checks.append(1))
+    for text in ("a fox. " * 200, "an owl. " * 200, "a fox. " * 200, "short"):
+        chooser.passage(text)
+    assert len(checks) == 2

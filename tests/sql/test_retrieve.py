@@ -350,3 +350,12 @@ def test_columns_are_read_only_for_the_rows_returned(puppet, admin, owner, north
         assert found(retrieve(north, max_rows=1, rerank=rerank)) == ["2"]
     with refused("22012"):
         retrieve(north, max_rows=2)
+
+
+def test_odd_spellings_of_arguments_are_no_internal_error(admin, north, puppet):
+    words = {"name": "words", "type": "STRING[]"}
+    define(admin, params=[*DEFINITION["params"], words])
+    with refused("22023", "not valid text"):
+        retrieve(north, {"q": "a", "words": r'["\ud83d"]'})
+    asked = """SELECT pgcontext._ask('help', '{"q": "refunds"}', NULL, '{"max_rows": 1.0}')"""
+    assert len(north.execute(asked).fetchone()[0]["rows"]) == 1

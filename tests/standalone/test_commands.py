@@ -141,3 +141,17 @@ def test_mcp(cluster, database, config):
 def test_a_role_that_the_server_cannot_become_is_told_nothing(api):
     for path in ("", "/help"):
         assert api.get(f"/retrievers{path}", headers=bearer("nobody")).status_code == 403
+
+
+def test_doctor_names_a_score_that_is_no_number(commands, config):
+    config.write_text(config.read_text().replace("SELECT id FROM", "SELECT id, title FROM"))
+    report = commands.run("doctor", "--config", config, role="north", exit_code=1)
+    assert '"title" as its score' in report
+
+
+def test_doctor_does_not_call_a_failed_count_ok(commands, config, owner):
+    config.write_text(config.read_text().replace("reranker =", "embedder ="))
+    commands.init("notes", "--text", "body", "--dimensions", 4)
+    owner.execute("ALTER POLICY own_tenant ON notes USING (1 / (id - id) = 1)")
+    report = commands.run("doctor", "--config", config, role="north", exit_code=1)
+    assert "FAIL  vectors of search help" in report and "division by zero" in report

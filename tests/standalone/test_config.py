@@ -91,3 +91,14 @@ def test_the_schema_has_every_argument():
     assert own["branch"] == {
         key for part in (branch, *branch["oneOf"]) for key in part["properties"]
     }
+
+
+def test_a_refusal_does_not_depend_on_the_last_caller(config, owner, north, connect):
+    owner.execute(
+        "CREATE SCHEMA own; ALTER TABLE notes SET SCHEMA own; GRANT USAGE ON SCHEMA own TO north"
+    )
+    config.write_text(config.read_text().replace('"notes"', '"own.notes"'))
+    by_topic = Search.from_config(config, "by_topic")
+    assert by_topic.fetch_text(north, "1").text == "Refunds take five days"
+    with pytest.raises(PermissionDenied, match="may not use retriever"):
+        by_topic.fetch_text(connect("south"), "4")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .. import values
 from ..errors import bad_state, invalid
-from ..workers.frames import Answer
+from ..workers.frames import Answer, Failure
 from .release import Released
 
 POLICIES = ("require_reranker", "allow_fused_fallback")
@@ -39,20 +39,19 @@ def order(
     allow_partial: bool = False,
     late: bool = False,
 ) -> Order:
-    scores = answer.scores
-    if answer.failure:
-        reason, cause = answer.failure, f" ({answer.cause})" if answer.cause else ""
+    if isinstance(answer, Failure):
+        reason, cause = answer.reason, f" ({answer.cause})" if answer.cause else ""
         refusal = bad_state(f"the reranker failed: {reason}{cause}", FALLBACK_HINT)
     elif late:
         reason = "expired"
         refusal = invalid("the response came after the request expired", "Raise ttl_millis.")
-    elif len(scores) < len(asked) and not allow_partial:
+    elif len(answer) < len(asked) and not allow_partial:
         reason = "partial_output"
         refusal = invalid("response.scores leaves out a candidate", FALLBACK_HINT)
     else:
         by_occurrence = {each.candidate.occurrence_id: each for each in asked}
-        best_first = sorted(scores, key=lambda occurrence: (-scores[occurrence], occurrence))
-        return Order([by_occurrence[each] for each in best_first], scores, None)
+        best_first = sorted(answer, key=lambda occurrence: (-answer[occurrence], occurrence))
+        return Order([by_occurrence[each] for each in best_first], answer, None)
     if not fallback:
         raise refusal.blame_reranker()
     rows = sorted(asked, key=lambda each: (each.candidate.fused_rank, each.candidate.occurrence_id))

@@ -11,7 +11,6 @@ from ..sources import keys
 from ..sources.binding import Binding
 from ..sources.rows import Reader, filtered
 from ..workers import admission
-from ..workers.frames import Answer
 from . import answers, scoring
 from .candidates import Candidate
 from .recheck import Recheck
@@ -92,7 +91,7 @@ class Call:
         allow_external: bool,
         deadline: float,
     ) -> Reranked:
-        scored = scoring.Scored([], Answer({}))
+        scored = scoring.Scored([], {})
         if released:
             scored = scoring.score(
                 self._host,

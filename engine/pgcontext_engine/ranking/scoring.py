@@ -7,7 +7,7 @@ from ..definitions import Model
 from ..host import Host
 from ..workers import admission, asking, frames
 from ..workers.asking import Turn
-from ..workers.frames import Answer, ServedModel
+from ..workers.frames import Answer, Failure, ServedModel
 from ..workers.link import Waiting
 from .envelope import Envelope
 from .release import Released
@@ -33,17 +33,19 @@ def score(
 ) -> Scored:
     """Before a late send, `still_allowed` says which rows may go."""
 
-    def exchange(turn: Turn) -> Waiting[Scored | Answer]:
+    def exchange(turn: Turn) -> Waiting[Scored | Failure]:
         allowed = still_allowed(released) if turn.is_late else released
         if not allowed:
-            return Scored([], Answer({}))
+            return Scored([], {})
         admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")
         identity = host.request_id, turn.served.model, turn.served.model_revision
         envelope, line = Envelope(*identity, query, allowed).fitted(
             host.session, turn.expires_at_micros, turn.served.max_request_bytes
         )
         answer = frames.read_answer((yield from turn.link.ask(line)), envelope.asked)
-        return answer if answer.failure else Scored(envelope.released, answer, turn.served)
+        if isinstance(answer, Failure):
+            return answer
+        return Scored(envelope.released, answer, turn.served)
 
     result = asking.ask(host, reranker, exchange, allow_external=allow_external, deadline=deadline)
-    return Scored(released, result) if isinstance(result, Answer) else result
+    return Scored(released, result) if isinstance(result, Failure) else result

@@ -10,7 +10,7 @@ from ..session import Rows, timed_step
 from ..sources.keys import Key
 from ..sources.rows import Sighting
 from ..workers import admission, embedding
-from ..workers.frames import Answer
+from ..workers.frames import Failure
 from . import groups, keywords, nearest, omissions, placeholders
 from .definition import Branch, Definition, KeywordBranch, SqlBranch, VectorBranch
 from .parameters import Arguments
@@ -106,11 +106,11 @@ class Branches:
             patience = time.monotonic() + limits.QUESTION_EMBEDDING_SECONDS
             deadline = min(patience, self._reader.deadline or math.inf)
             answer = embedding.embed(self._host, embedder, "query", {0: self.question}, deadline)
-            if isinstance(answer, Answer):
+            if isinstance(answer, Failure):
                 refusal = embedding.failed(answer)
                 if not (branch.optional if self._may_degrade is None else self._may_degrade):
                     raise refusal
-                return _failed(branch, refusal)._replace(embedder_failure=answer.failure)
+                return _failed(branch, refusal)._replace(embedder_failure=answer.reason)
             model, vector = answer.model, answer.vectors[0]
         if vector is None:
             return _skipped(branch, branch.param or self._definition.query_param)

@@ -14,7 +14,7 @@ from ..sources import datatypes, keys, lookups, rows, vectors
 from ..sources.rows import Reader
 from ..workers import admission, asking, embedding, frames
 from ..workers.embedding import Vector
-from ..workers.frames import Answer
+from ..workers.frames import Failure
 from . import nearest, retrievers
 from .definition import Definition, VectorBranch
 
@@ -53,7 +53,7 @@ class Filler:
         self._reader = Reader(self._binding)
         embedder = admission.model(host.definitions, "embedder", self._branch.embedder)
         identified = asking.identify(host.session, embedder)
-        if isinstance(identified, Answer):
+        if isinstance(identified, Failure):
             raise embedding.failed(identified)
         self._embedder = identified
         self._model = frames.identity(identified.model, identified.model_revision)
@@ -107,7 +107,7 @@ class Filler:
             allow_external=self._binding.source.allow_external,
             still_allowed=still_allowed,
         )
-        if isinstance(answer, Answer):
+        if isinstance(answer, Failure):
             raise embedding.failed(answer)
         return [
             (released[index], vector if released[index].text.strip() else [0.0] * len(vector))

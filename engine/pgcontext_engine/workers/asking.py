@@ -10,7 +10,7 @@ from ..host import Host
 from ..session import Session
 from . import admission, failover
 from .failover import Attempt, Result
-from .frames import Answer, Greeting, ServedModel
+from .frames import Failure, Greeting, ServedModel
 from .link import Link, Waiting
 
 # A worker on the same machine greets within this time, and then one read of the rows is enough.
@@ -31,21 +31,21 @@ class Turn(NamedTuple):
 def ask(
     host: Host,
     model: Model,
-    exchange: Callable[[Turn], Waiting[Result | Answer]],
+    exchange: Callable[[Turn], Waiting[Result | Failure]],
     *,
     allow_external: bool,
     deadline: float,
-) -> Result | Answer:
-    """The first result. An Answer is a failure, both from `exchange` and from here."""
+) -> Result | Failure:
+    """The first result, or else why there is none."""
     started = time.monotonic()
     if model.switched_off:
-        return Answer({}, "disabled", model.switched_off)
+        return Failure("disabled", model.switched_off)
     deadline = min(deadline, started + model.max_timeout_millis / 1000)
     has_sent = False
 
     def talk(
-        attempt: Attempt[Result | Answer], greeting: Greeting
-    ) -> Waiting[Result | Answer | None]:
+        attempt: Attempt[Result | Failure], greeting: Greeting
+    ) -> Waiting[Result | Failure | None]:
         nonlocal has_sent
         served = _served(model, greeting)
         if not served:
@@ -53,7 +53,7 @@ def ask(
         is_late = has_sent or time.monotonic() - started > JUST_READ_SECONDS
         current = admission.model(host.definitions, model.kind, model.name) if is_late else model
         if current.switched_off:
-            return Answer({}, "disabled", current.switched_off)
+            return Failure("disabled", current.switched_off)
         admission.require_listed(current)
         if served.external:
             admission.require_egress(
@@ -65,7 +65,7 @@ def ask(
         has_sent = True
         expiry = greeting.now_micros + int((deadline - attempt.started) * 1e6)
         result = yield from exchange(Turn(attempt.link, served, expiry, is_late))
-        if isinstance(result, Answer):
+        if isinstance(result, Failure):
             attempt.failure = result._replace(cause="the worker said so; see its log")
             return None
         return result
@@ -79,12 +79,12 @@ def ask(
     return failover.why_none_answered(attempts)
 
 
-def identify(session: Session, model: Model) -> Model | Answer:
+def identify(session: Session, model: Model) -> Model | Failure:
     """The model with its name and revision, which a worker is asked for if they are not known."""
     if model.model and model.model_revision:
         return model
     greeting = failover.greet(session, model.addresses, model.tls)
-    if isinstance(greeting, Answer):
+    if isinstance(greeting, Failure):
         return greeting
     served = _served(model, greeting)
     if served is None:
@@ -97,7 +97,7 @@ def check(session: Session, model: Model) -> list[tuple[str, bool | None, str | 
     report: list[tuple[str, bool | None, str | None]] = []
     for address in model.addresses:
         greeting = failover.greet(session, [address], model.tls)
-        if isinstance(greeting, Answer):
+        if isinstance(greeting, Failure):
             report.append((address, None, greeting.cause))
         elif served := _served(model, greeting):
             report.append((address, served.external, None))

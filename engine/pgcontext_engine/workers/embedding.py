@@ -13,7 +13,7 @@ from ..errors import Refusal, bad_state, invalid
 from ..host import Host
 from . import admission, asking, frames
 from .asking import Turn
-from .frames import Answer, Asked
+from .frames import Asked, Failure
 from .link import Waiting
 
 Vector = list[float]
@@ -37,7 +37,7 @@ def embed(
     *,
     allow_external: bool = True,
     still_allowed: Callable[[dict[int, str]], dict[int, str]] = dict,
-) -> Embedded | Answer:
+) -> Embedded | Failure:
     """A vector for each text, by the same number, or the failure. No text may be blank.
 
     The defaults are for text that the caller holds already.
@@ -45,7 +45,7 @@ def embed(
     admission.require_listed(embedder)
     admission.require_at_most(len(texts), embedder.max_candidates, embedder.title)
 
-    def exchange(turn: Turn) -> Waiting[Embedded | Answer]:
+    def exchange(turn: Turn) -> Waiting[Embedded | Failure]:
         identity = turn.served.model, turn.served.model_revision
         allowed = still_allowed(texts) if turn.is_late else texts
         if not allowed:
@@ -74,21 +74,21 @@ def embed(
 def embed_one(host: Host, embedder: Model, purpose: str, text: str) -> Vector:
     """Of a text that the caller holds already."""
     answer = embed(host, embedder, purpose, {0: text}, time.monotonic() + limits.WAIT_MILLIS / 1000)
-    if isinstance(answer, Answer):
+    if isinstance(answer, Failure):
         raise failed(answer)
     return answer.vectors[0]
 
 
-def failed(answer: Answer) -> Refusal:
-    message = f"the embedder failed: {answer.failure} ({answer.cause})"
+def failed(answer: Failure) -> Refusal:
+    message = f"the embedder failed: {answer.reason} ({answer.cause})"
     return bad_state(
         message, "Run `pgcontext-rerank doctor`, and see the worker's log."
     ).blame_reranker()
 
 
-def _read(document: object, asked: Asked) -> Embedded | Answer:
+def _read(document: object, asked: Asked) -> Embedded | Failure:
     if frames.is_failure(document):
-        return frames.from_line(document, asked, frames.FAILURE_REASONS)
+        return frames.from_failure(document, asked, frames.FAILURE_REASONS)
     response = values.record(document, "response", RESPONSE_FIELDS)
     values.choice(response["frame"], "response.frame", ["embed_response_v1"])
     frames.require_same_request(response, asked)

@@ -57,13 +57,16 @@ class Asked(NamedTuple):
     occurrence_ids: Collection[int]
 
 
-class Answer(NamedTuple):
-    """Scores by occurrence, or the wire's word for why there are none."""
-
-    scores: dict[int, float]
-    failure: str | None = None
-    #: The failure's cause, for people.
+class Failure(NamedTuple):
+    #: The wire's word for it.
+    reason: str
+    #: For people.
     cause: str = ""
+
+
+#: By occurrence.
+Scores = dict[int, float]
+Answer = Scores | Failure
 
 
 def read_greeting(line: bytes) -> Greeting | None:
@@ -112,10 +115,10 @@ def parse(text: str | None, field: str) -> object:
     return values.parse(text, field, limits.ANSWER_JSON)
 
 
-def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> Answer:
+def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> Failure:
     if values.choice(reason, "failure_reason", known) == "cancelled":
         raise Refusal(CANCELLED, "reranking was cancelled", "The request stays open.")
-    return Answer({}, str(reason))
+    return Failure(str(reason))
 
 
 def require_same_request(response: dict[str, Any], asked: Asked) -> None:
@@ -132,7 +135,7 @@ def is_failure(document: object) -> bool:
     return isinstance(document, dict) and ("failure_reason" in document or "error" in document)
 
 
-def from_response(document: object, asked: Asked) -> Answer:
+def from_response(document: object, asked: Asked) -> Scores:
     response = values.record(document, "response", RESPONSE_FIELDS)
     values.integer(response["version"], "response.version", 3, 3)
     require_same_request(response, asked)
@@ -147,13 +150,16 @@ def from_response(document: object, asked: Asked) -> Answer:
             )
         unanswered.remove(occurrence)
         scores[occurrence] = values.number(given["score"], f"{field}.score")
-    return Answer(scores)
+    return scores
 
 
 def from_line(document: object, asked: Asked, known: Sequence[str] = CALLERS_REASONS) -> Answer:
-    """A response or a failure."""
-    if not is_failure(document):
-        return from_response(document, asked)
+    if is_failure(document):
+        return from_failure(document, asked, known)
+    return from_response(document, asked)
+
+
+def from_failure(document: object, asked: Asked, known: Sequence[str]) -> Failure:
     line = values.record(document, "line", FAILURE_FIELDS)
     values.integer(line["version"], "line.version", 1, 1)
     if values.integer(line["request_id"], "line.request_id") != asked.request_id:

@@ -65,10 +65,10 @@ class Link:
             unsent = unsent[(yield from self._try(select.POLLOUT, self._socket.send, unsent)) :]
         return (yield from self._receive_line(max_answer_bytes))
 
-    def failure(self, error: OSError) -> frames.Answer:
+    def failure(self, error: OSError) -> frames.Failure:
         """What an error of this link counts as."""
         word = "unavailable" if self.greeting is None else "crash"
-        return frames.Answer({}, word, error.strerror or str(error))
+        return frames.Failure(word, error.strerror or str(error))
 
     def _connect(self) -> Waiting[None]:
         place, port = self._address

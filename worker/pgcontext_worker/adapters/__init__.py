@@ -23,7 +23,7 @@ Output = TypeVar("Output")
 
 
 class Adapter(ABC, Generic[Output]):
-    """An embedding model's `query` is the request's purpose: "query" or "document"."""
+    """In place of a query, an embedding model is given the purpose: "query" or "document"."""
 
     #: How many requests it can usefully work on at once.
     concurrency = 1
@@ -37,7 +37,7 @@ class Adapter(ABC, Generic[Output]):
     def check(self, query: str, texts: list[str]) -> None:
         """Raise InvalidRequest for input past the adapter's own limits."""
 
-    def cost(self, query: str, texts: list[str]) -> float:
+    def cost(self, query: str, texts: list[str], /) -> float:
         """A quick measure, in any unit, that scoring time grows with."""
         return sum(len(query) + len(text) + 100 for text in texts)
 
@@ -46,7 +46,7 @@ class Adapter(ABC, Generic[Output]):
         return [texts]
 
     @abstractmethod
-    async def score(self, query: str, texts: list[str], deadline: float) -> list[Output]:
+    async def score(self, query: str, texts: list[str], deadline: float, /) -> list[Output]:
         """For each text a score in [0, 1], or a vector. It is cancelled at the monotonic
         `deadline`, if not before, and must stop working before it raises."""
 

@@ -30,17 +30,17 @@ class OnnxEmbedder(Adapter[Vector]):
         self._prompts: dict[str, str] = manifest["prompts"]
         self._threads = by_purpose(manifest.get("threads") or usable_cpus())
 
-    def cost(self, query: str, texts: list[str]) -> float:
+    def cost(self, purpose: str, texts: list[str]) -> float:
         room = self._embedder.vocabulary.room
         costs = [pair_cost(min(room, len(text) / CHARS_PER_TOKEN + 8)) for text in texts]
-        return max(sum(costs) / self._threads[query].count, *costs)
+        return max(sum(costs) / self._threads[purpose].count, *costs)
 
-    async def score(self, query: str, texts: list[str], deadline: float) -> list[Vector]:
+    async def score(self, purpose: str, texts: list[str], deadline: float) -> list[Vector]:
         def embed(text: str, run: onnxruntime.RunOptions) -> Vector:
-            vector: Vector = self._embedder.vector(self._prompts[query] + text, run).tolist()
+            vector: Vector = self._embedder.vector(self._prompts[purpose] + text, run).tolist()
             return vector
 
-        return await run_each(self._threads[query], query, texts, embed)
+        return await run_each(self._threads[purpose], purpose, texts, embed)
 
     async def close(self) -> None:
         for threads in self._threads.values():

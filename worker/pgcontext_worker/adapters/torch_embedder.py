@@ -28,15 +28,15 @@ class SentenceEmbedder(Adapter[Vector]):
         # Its tokenizer is not for two threads. A question waits for one small batch at most.
         self._turn = threading.Lock()
 
-    async def score(self, query: str, texts: list[str], deadline: float) -> list[Vector]:
-        encode = self._model.encode_query if query == "query" else self._model.encode_document
+    async def score(self, purpose: str, texts: list[str], deadline: float) -> list[Vector]:
+        encode = self._model.encode_query if purpose == "query" else self._model.encode_document
 
         def embed(batch: list[str]) -> list[Vector]:
             time.sleep(0)  # Lets a waiting question take the lock.
             with self._turn:
                 found = encode(
                     batch,
-                    prompt=self._prompts[query],
+                    prompt=self._prompts[purpose],
                     batch_size=len(batch),
                     normalize_embeddings=True,
                 )
@@ -44,7 +44,7 @@ class SentenceEmbedder(Adapter[Vector]):
 
         ordered = sorted(texts, key=len, reverse=True)
         batches = in_batches(ordered, self._batch_size)
-        vectors = await self._threads[query].map(embed, batches, size(query, texts))
+        vectors = await self._threads[purpose].map(embed, batches, size(purpose, texts))
         by_text = dict(zip(ordered, itertools.chain(*vectors), strict=True))
         return [by_text[text] for text in texts]
 
