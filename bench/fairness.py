@@ -16,7 +16,9 @@ from tools.cluster import throwaway
 from tools.front import COMMAND
 
 from .data import Data, folder_argument
+from .search import run_command
 
+INIT = "init papers --text title body --dimensions 384 --apply"
 LARGE_CALL = """
     SELECT count(*) FROM pgcontext.rerank('papers', 'text', %s, %s::bigint[], 'minilm', timeout_millis => 60000)"""
 LONGEST = "SELECT id FROM papers WHERE id > 0 ORDER BY length(body) DESC LIMIT 512"
@@ -50,17 +52,7 @@ def main(folder: Path, count: int) -> None:
         with models.serving(address, log, *manifests), cluster.connect(user="reader") as reader:
             for kind in ("reranker", "embedder"):
                 admin.execute(f"SELECT pgcontext.register_{kind}('minilm', %s)", [address])
-            prepare = [
-                "init",
-                "papers",
-                "--text",
-                "title",
-                "body",
-                "--dimensions",
-                "384",
-                "--apply",
-            ]
-            subprocess.run([COMMAND, *prepare, "--dsn", cluster.dsn()], check=True)
+            run_command(cluster.dsn(), *INIT.split())
             admin.execute(CREATE_SEARCHES)
             keys = [key for (key,) in admin.execute(LONGEST)]
             time_searches(reader, questions[:3])
