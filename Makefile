@@ -77,6 +77,9 @@ bench:
 	$(VENV)-torch/bin/python -m bench.embedding "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.scale "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.without_extension "$(SCIFACT)"
+	$(VENV)-torch/bin/python -m bench.long_texts "$(SCIFACT)"
+	$(VENV)-torch/bin/python -m bench.overhead
+	$(VENV)-torch/bin/python -m bench.overload "$(SCIFACT)"
 
 lint:
 	$(VENV)/bin/ruff check

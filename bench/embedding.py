@@ -29,10 +29,10 @@ def main(folder: Path, rows: int) -> None:
     started = time.perf_counter()
     vectors = peer.encode([data.text(key) for key in data.corpus])
     theirs = time.perf_counter() - started
-    cosines = (np.array([stored[key] for key in data.corpus]) * vectors).sum(axis=1)
+    cosines = sorted((np.array([stored[key] for key in data.corpus]) * vectors).sum(axis=1))
     click.echo(
         f"{len(data.corpus)} rows: embed {ours:.1f} s, sentence-transformers {theirs:.1f} s,"
-        f" {theirs / ours:.2f} times as long. The least cosine is {cosines.min():.4f}."
+        f" {theirs / ours:.2f} times as long. The least cosines are {cosines[0]:.4f} and {cosines[1]:.4f}."
     )
 
 

@@ -23,7 +23,9 @@ def main(folder: Path, count: int, model: str, whole: bool) -> None:
         engines.worker(models.imported(model)) as default,
         engines.worker(models.imported(model, "--precision", "float32")) as exact,
     ):
-        for workload, chars in list(WORKLOADS.items())[whole:]:
+        for workload, chars in WORKLOADS.items():
+            if whole and chars:
+                continue
             rows = []
             for query, keys, texts in data.workload(chars, count):
                 both = default.score(query.text, texts), exact.score(query.text, texts)

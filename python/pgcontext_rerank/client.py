@@ -10,8 +10,9 @@ import msgspec
 from pgcontext_engine import limits
 from pgcontext_engine.session import Statement
 from pgcontext_engine.workers import admission, frames
-from pgcontext_engine.workers.frames import Asked, Failure, Greeting, Scores, ServedModel
+from pgcontext_engine.workers.frames import Asked, Failure, Greeting, ServedModel
 from pgcontext_worker import frames as worker_frames
+from pgcontext_worker.frames import Envelope
 
 from .arguments import FailurePolicy, as_json, check_options
 from .database.session import ClientSession
@@ -57,9 +58,9 @@ def rerank(
             return Reranked()
         if model and model.external:
             _require_egress(model, fetch(session, call.allows_external))
-        asked = _admit(model, envelope)
+        sent = _admit(model, envelope)
         line = talk.wait(talk.link.ask(envelope.encode())) if model else None
-    return msgspec.json.decode(fetch(session, _finalize(talk, asked, line)), type=Reranked)
+    return msgspec.json.decode(fetch(session, _finalize(talk, sent, line)), type=Reranked)
 
 
 async def rerank_async(
@@ -80,9 +81,9 @@ async def rerank_async(
             return Reranked()
         if model and model.external:
             _require_egress(model, await fetch_async(connection, call.allows_external))
-        asked = _admit(model, envelope)
+        sent = _admit(model, envelope)
         line = await talk.wait_async(talk.link.ask(envelope.encode())) if model else None
-    result = await fetch_async(connection, _finalize(talk, asked, line))
+    result = await fetch_async(connection, _finalize(talk, sent, line))
     return msgspec.json.decode(result, type=Reranked)
 
 
@@ -136,32 +137,22 @@ def _require_egress(model: ServedModel, source_allows: bool | None) -> None:
         )
 
 
-def _admit(model: ServedModel | None, line: str) -> Asked:
+def _admit(model: ServedModel | None, line: str) -> Envelope:
     """Past the model's limits the worker would only hang up, which looks like a crash."""
     envelope, content_bytes = worker_frames.parse(line.encode())
-    occurrence_ids = [each.occurrence_id for each in envelope.candidates]
     if model and (
-        len(occurrence_ids) > model.max_candidates or content_bytes > model.max_request_bytes
+        len(envelope.candidates) > model.max_candidates or content_bytes > model.max_request_bytes
     ):
         raise LimitExceeded(
             f"the model takes at most {model.max_candidates} candidates and {model.max_request_bytes} bytes"
         )
-    return Asked(envelope.request_id, envelope.model, envelope.model_revision, occurrence_ids)
+    return envelope
 
 
-def _finalize(talk: Conversation, asked: Asked, line: bytes | None) -> Statement:
+def _finalize(talk: Conversation, sent: Envelope, line: bytes | None) -> Statement:
+    asked = Asked(sent.request_id, sent.model, sent.model_revision, sent.occurrence_ids)
     with translated():
         answer = talk.failure if line is None else frames.read_answer(line, asked)
     if isinstance(answer, Failure):
-        return bound(FINALIZE, asked.request_id, None, answer.reason)
-    return bound(FINALIZE, asked.request_id, as_json(_response(asked, answer), "response"), None)
-
-
-def _response(asked: Asked, scores: Scores) -> dict[str, object]:
-    return {
-        "version": 3,
-        "request_id": asked.request_id,
-        "model": asked.model,
-        "model_revision": asked.model_revision,
-        "scores": [{"occurrence_id": key, "score": each} for key, each in scores.items()],
-    }
+        return bound(FINALIZE, sent.request_id, None, answer.reason)
+    return bound(FINALIZE, sent.request_id, worker_frames.response(sent, answer).decode(), None)

@@ -68,6 +68,10 @@ class Envelope(Struct, forbid_unknown_fields=True, dict=True):
     query: str
     candidates: Annotated[list[Candidate], Meta(min_length=1, max_length=limits.CANDIDATES)]
 
+    @property
+    def occurrence_ids(self) -> list[int]:
+        return [candidate.occurrence_id for candidate in self.candidates]
+
     @cached_property
     def texts(self) -> list[str]:
         return [candidate.text for candidate in self.candidates]
@@ -182,15 +186,15 @@ def encode(frame: object) -> bytes:
     return msgspec.json.encode(frame) + b"\n"
 
 
-def response(envelope: Envelope, scores: list[float]) -> bytes:
-    pairs = zip(envelope.candidates, scores, strict=True)
+def response(envelope: Envelope, scores: dict[int, float]) -> bytes:
+    """The scores are by occurrence."""
     return encode(
         {
             "version": 3,
             "request_id": envelope.request_id,
             "model": envelope.model,
             "model_revision": envelope.model_revision,
-            "scores": [{"occurrence_id": each.occurrence_id, "score": s} for each, s in pairs],
+            "scores": [{"occurrence_id": key, "score": each} for key, each in scores.items()],
         }
     )
 

@@ -164,4 +164,4 @@ def answer_line(request: Request, outcome: Outcome) -> bytes:
         return frames.failure(request, outcome)
     if isinstance(request, frames.EmbedRequest):
         return frames.vectors(request, outcome)
-    return frames.response(request, outcome)
+    return frames.response(request, dict(zip(request.occurrence_ids, outcome, strict=True)))

@@ -3,16 +3,17 @@
 import re
 
 from ..session import Parameters, Rows, Session, Statement, fixed, only_value
+from ..sources.datatypes import FIRST_USER_OID
 from .definition import SqlBranch
 from .parameters import Arguments
 
 # Those that order by distance, of an access method that an extension added. RUM's are exact.
-APPROXIMATE_INDEXES = """
+APPROXIMATE_INDEXES = f"""
     SELECT ARRAY(
         SELECT DISTINCT objid::text
         FROM pg_am m JOIN pg_opclass c ON c.opcmethod = m.oid
         JOIN pg_depend ON refclassid = 'pg_opclass'::regclass AND refobjid = c.oid
-        WHERE m.oid >= 16384 AND amname <> 'rum' AND classid = 'pg_class'::regclass
+        WHERE m.oid >= {FIRST_USER_OID} AND amname <> 'rum' AND classid = 'pg_class'::regclass
           AND EXISTS (SELECT FROM pg_amop WHERE amopfamily = c.opcfamily AND amoppurpose = 'o'))"""
 USES = """
     SELECT CASE WHEN pg_catalog.current_setting('track_counts')::pg_catalog.bool THEN pg_catalog.concat(

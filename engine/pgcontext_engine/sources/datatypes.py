@@ -27,10 +27,10 @@ ARRAY, BOOLEAN, DATE_OR_TIME, ENUM, NUMBER, RANGE, STRING, TIMESPAN = "ABDENRST"
 
 # Anyone can define an = for a type, but only a superuser its operator class.
 # Built-in names are left unquoted, because which of them are keywords varies by version.
-DESCRIBE = """
+DESCRIBE = f"""
     SELECT typbasetype::int8 AS base,
            typnamespace::regnamespace || '.' || CASE
-               WHEN oid < 16384 THEN typname::text ELSE quote_ident(typname) END AS name,
+               WHEN oid < {FIRST_USER_OID} THEN typname::text ELSE quote_ident(typname) END AS name,
            typcategory::text AS category, typelem::int8 AS element,
            CASE WHEN typnamespace <> 'pg_catalog'::regnamespace THEN (
                SELECT opcnamespace::regnamespace::text FROM pg_opclass

@@ -12,9 +12,10 @@ from rich.progress import track
 from pgcontext_engine.session import only_value
 
 from ..database.session import ClientSession
+from ..database.tables import find_table
 from ..errors import translated
 from ..library import Library
-from . import columns, datasets, judged_keys, reports, runs
+from . import columns, datasets, reports, runs
 from .datasets import Query
 from .files import BadDataset
 from .judged_keys import JudgedTable
@@ -69,9 +70,9 @@ def _evaluate(library: Library, session: ClientSession, options: Options) -> Eva
     names = filter(None, [options.retriever, options.against])
     described = [_describe(library, session, name) for name in names]
     own = described[0]
-    layout = columns.of_judgments(
-        options.key_column, own["key_columns"], judged_keys.column_names(session, own)
-    )
+    with translated():
+        table = find_table(session, own["table"])
+    layout = columns.of_judgments(options.key_column, own["key_columns"], list(table.columns))
     judged = datasets.load(
         options.judgments, options.queries, options.split, options.encoding, layout
     )

@@ -21,18 +21,9 @@ UNDEFINED_COLUMN = "42703"
 # 12.0, 1,234 and 1.2E+11: what a spreadsheet makes of an integer.
 MANGLED_NUMBER = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,.'\s]\d{3})+")
 UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}")
-COLUMNS = (
-    "SELECT attname::text FROM pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0"
-)
 # Compared as text, because a failed cast would quote the key in the server's log.
 IS_WANTED = """ AND {given} COLLATE "C" IN (
     SELECT ARRAY(SELECT jsonb_array_elements_text(wanted::jsonb)) FROM unnest($1::text[]) wanted)"""
-
-
-def column_names(session: ClientSession, retriever: dict[str, Any]) -> list[str]:
-    with translated():
-        rows = session.look_up(Statement(COLUMNS, values=[retriever["table"]]))
-    return [row["attname"] for row in rows]
 
 
 class JudgedTable:

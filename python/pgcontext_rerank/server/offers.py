@@ -7,14 +7,16 @@ from pgcontext_engine import values
 from pgcontext_engine.search import searches
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import vectors, words
+from pgcontext_engine.sources.datatypes import FIRST_USER_OID
 
 from ..database.session import ClientSession
 from ..database.statements import bound, in_extension
 from ..errors import NotFound
 
-OWN_TABLES = """
+OWN_TABLES = f"""
     SELECT oid FROM pg_class c
-    WHERE relkind IN ('r', 'p', 'v', 'm') AND relpersistence <> 't' AND NOT relispartition AND oid >= 16384
+    WHERE relkind IN ('r', 'p', 'v', 'm') AND relpersistence <> 't' AND NOT relispartition
+      AND oid >= {FIRST_USER_OID}
       AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'USAGE')
       AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e'))
       AND EXISTS (SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid

@@ -3,7 +3,7 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..cpus import usable_cpus
 from ..errors import BadManifest
 from ..manifest import Manifest
 from ..windows import Tokens, Vectors, Windows
-from . import Adapter, sigmoid, size
+from . import Adapter, Output, sigmoid, size
 from .threads import Item, Threads
 
 INSTALL_ADVICE = "install this package with its extra, as in: pip install '.[torch]'"
@@ -78,8 +78,17 @@ def batch_size(manifest: Manifest) -> int:
     return int(manifest.get("batch_size", 4 if manifest["device"] == "cpu" else 64))
 
 
-def in_batches(items: list[Item], most: int) -> list[list[Item]]:
-    return [items[start : start + most] for start in range(0, len(items), most)]
+async def run_in_batches(
+    threads: Threads,
+    compute: Callable[[list[Item]], Iterable[Output]],
+    items: list[Item],
+    most: int,
+    weight: int,
+) -> dict[Item, Output]:
+    """Give the items in order of length, so that a batch needs little padding."""
+    batches = [items[start : start + most] for start in range(0, len(items), most)]
+    found = await threads.map(compute, batches, weight)
+    return dict(zip(items, itertools.chain(*found), strict=True))
 
 
 class TorchCrossEncoder(Adapter[float]):
@@ -115,8 +124,7 @@ class TorchCrossEncoder(Adapter[float]):
 
         by_text = await self._thread.map(pairs_of, texts, weight)
         pairs = sorted(dict.fromkeys(itertools.chain(*by_text)), key=lambda pair: -len(pair[1]))
-        found = await self._thread.map(predict, in_batches(pairs, self._batch_size), weight)
-        logits = dict(zip(pairs, itertools.chain(*found), strict=True))
+        logits = await run_in_batches(self._thread, predict, pairs, self._batch_size, weight)
         return [sigmoid(float(np.max([logits[pair] for pair in each]))) for each in by_text]
 
     async def close(self) -> None:

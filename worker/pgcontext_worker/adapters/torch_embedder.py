@@ -1,6 +1,5 @@
 """sentence_transformers_embedder_v1: any embedding model that library loads."""
 
-import itertools
 import threading
 import time
 from pathlib import Path
@@ -10,7 +9,7 @@ from ..frames import Vector
 from ..manifest import Manifest
 from . import Adapter, size
 from .threads import by_purpose
-from .torch import batch_size, in_batches, open_checked, open_with
+from .torch import batch_size, open_checked, open_with, run_in_batches
 
 
 def open_embedder(folder: Path, device: str) -> Any:
@@ -43,10 +42,10 @@ class SentenceEmbedder(Adapter[Vector]):
             return list(found.tolist())
 
         ordered = sorted(texts, key=len, reverse=True)
-        batches = in_batches(ordered, self._batch_size)
-        vectors = await self._threads[purpose].map(embed, batches, size(purpose, texts))
-        by_text = dict(zip(ordered, itertools.chain(*vectors), strict=True))
-        return [by_text[text] for text in texts]
+        vectors = await run_in_batches(
+            self._threads[purpose], embed, ordered, self._batch_size, size(purpose, texts)
+        )
+        return [vectors[text] for text in texts]
 
     async def close(self) -> None:
         for threads in self._threads.values():
