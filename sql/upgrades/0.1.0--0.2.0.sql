@@ -34,8 +34,10 @@ CREATE TABLE pgcontext._embedders (LIKE pgcontext._rerankers INCLUDING INDEXES);
 COMMENT ON TABLE pgcontext._embedders IS 'Internal. See the view pgcontext.embedders.';
 
 -- A request lives for a minute at most, so those in flight are not carried over.
+-- The columns go first: an updated subscriber could never apply a TRUNCATE that names them.
+ALTER TABLE pgcontext._requests DROP state_key, DROP sealed_state;
 TRUNCATE pgcontext._requests;
-ALTER TABLE pgcontext._requests DROP state_key, DROP sealed_state, ADD installation uuid NOT NULL;
+ALTER TABLE pgcontext._requests ADD installation uuid NOT NULL;
 
 CREATE TABLE pgcontext._request_parts (
     request_id bigint,

@@ -1,54 +1,111 @@
+from contextlib import ExitStack
+
+import pytest
+
 from support import chunks
-from support.clusters import ROLES, registrations, seeded
+from support.clusters import ROLES, SCHEMA, registrations
 from support.retrievers import define, found, retrieve
 from support.sql import call, column, finalize, one, order, prepare, refused, register, rerank
 from support.worker import wait_until
+from tools import releases
 from tools.cluster import throwaway
 
+SETTINGS = {"wal_level": "logical", "wal_retrieve_retry_interval": "20ms"}
+SEARCH = "SELECT pgcontext.create_search('later', 'docs', ARRAY['body'])"
 
-def test_a_subscriber_to_all_tables_works_as_after_a_restore(cluster, serve, manifest):
-    with seeded(cluster.installation) as publisher, throwaway(cluster.installation) as subscriber:
-        with publisher.connect() as admin:
-            admin.execute("ALTER SYSTEM SET wal_level = logical")
-        publisher.stop()
-        publisher.start()
-        with subscriber.connect() as admin:
-            admin.execute(ROLES)
-            admin.execute("ALTER SYSTEM SET wal_retrieve_retry_interval = '20ms'")
-            admin.execute("SELECT pg_reload_conf()")
-        with (
-            publisher.connect("seed") as source,
-            publisher.connect("seed", "north") as north_there,
-            subscriber.connect() as copy,
-            subscriber.connect(user="north") as north,
-        ):
-            source.execute(f"SET ROLE owner; {chunks.SCHEMA}; RESET ROLE")
-            register(source, serve(manifest).address)
-            define(source)
-            dump = subscriber.folder / "schema.sql"
-            publisher.run("pg_dump", "--schema-only", f"--file={dump}", "seed")
-            subscriber.run("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", dump)
-            source.execute("CREATE PUBLICATION everything FOR ALL TABLES")
-            copy.execute(
-                f"CREATE SUBSCRIPTION s CONNECTION '{publisher.dsn('seed')}' PUBLICATION everything"
-            )
-            wait_until(
-                lambda: one(copy, "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel"), 120
-            )
 
-            # What the publisher does from now on must replicate too.
-            theirs = prepare(north_there)
-            finalize(north_there, prepare(north_there))
-            assert call(north_there, "cleanup_semantic_rerank_requests") == 1
-            call(source, "certify_retriever", retriever="help")
-            wait_until(lambda: one(copy, "SELECT status FROM pgcontext.retrievers") == "CERTIFIED")
+@pytest.fixture
+def clusters():
+    """A publisher and a subscriber, with the tests' roles."""
+    with throwaway() as publisher, throwaway(publisher.installation) as subscriber:
+        for each in (publisher, subscriber):
+            with each.connect() as admin:
+                admin.execute(ROLES)
+                for name, value in SETTINGS.items():
+                    admin.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+            each.stop()
+            each.start()
+        yield publisher, subscriber
 
-            assert registrations(copy) == registrations(source)
-            assert column(copy, "SELECT DISTINCT restored FROM pgcontext.collections") == [True]
-            assert (order(rerank(north)), found(retrieve(north))) == ([2, 3, 1], ["2", "3"])
-            assert len(chunks.rerank_chunks(north)) == 3
-            assert finalize(north, prepare(north))["status"] == "reranked"
-            # Even if the owner's OID happens to be the same here.
-            copy.execute("UPDATE pgcontext._requests SET owner = 'north'::regrole")
-            with refused("42704"):
-                finalize(north, theirs)
+
+@pytest.fixture
+def connections(clusters):
+    """The superuser and a tenant on the publisher, and then the same on the subscriber."""
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(each.connect(user=user))
+            for each in clusters
+            for user in ("postgres", "north")
+        ]
+
+
+def subscribe(publisher, source, copy):
+    source.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    copy.execute(f"CREATE SUBSCRIPTION s CONNECTION '{publisher.dsn()}' PUBLICATION everything")
+    wait_for_the_first_copy(copy)
+
+
+def wait_for_the_first_copy(copy):
+    wait_until(lambda: one(copy, "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel"), 120)
+
+
+def test_a_subscriber_to_all_tables_works_as_after_a_restore(
+    clusters, connections, serve, manifest
+):
+    (publisher, subscriber), (source, north_there, copy, north) = clusters, connections
+    source.execute(f"{SCHEMA}; {chunks.SCHEMA}; RESET ROLE")
+    register(source, serve(manifest).address)
+    define(source)
+    dump = subscriber.folder / "schema.sql"
+    publisher.run("pg_dump", "--schema-only", f"--file={dump}")
+    subscriber.run("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", dump)
+    subscribe(publisher, source, copy)
+
+    # What the publisher does from now on must replicate too.
+    theirs = prepare(north_there)
+    finalize(north_there, prepare(north_there))
+    assert call(north_there, "cleanup_semantic_rerank_requests") == 1
+    call(source, "certify_retriever", retriever="help")
+    wait_until(lambda: one(copy, "SELECT status FROM pgcontext.retrievers") == "CERTIFIED")
+
+    assert registrations(copy) == registrations(source)
+    assert column(copy, "SELECT DISTINCT restored FROM pgcontext.collections") == [True]
+    assert (order(rerank(north)), found(retrieve(north))) == ([2, 3, 1], ["2", "3"])
+    assert len(chunks.rerank_chunks(north)) == 3
+    assert finalize(north, prepare(north))["status"] == "reranked"
+    # Even if the owner's OID happens to be the same here.
+    copy.execute("UPDATE pgcontext._requests SET owner = 'north'::regrole")
+    with refused("42704"):
+        finalize(north, theirs)
+
+
+def test_replication_goes_on_across_an_update_in_the_manuals_order(
+    clusters, connections, serve, manifest
+):
+    (publisher, subscriber), (source, north_there, copy, north) = clusters, connections
+    releases.offer("0.1.0", publisher.installation)
+    for admin in (source, copy):
+        admin.execute(SCHEMA.replace("CASCADE", "VERSION '0.1.0' CASCADE") + "RESET ROLE")
+    copy.execute("TRUNCATE docs, pgcontext._collections, pgcontext._sources, pgcontext._filters")
+    register(source, serve(manifest).address)
+    define(source)
+    prepare(north_there)
+    subscribe(publisher, source, copy)
+
+    source.execute("ALTER EXTENSION pgcontext_rerank UPDATE")
+    # The publisher stays in use while its subscriber is a version behind.
+    source.execute(f"SET ROLE owner; {SEARCH}; RESET ROLE")
+    in_between = prepare(north_there)
+    wait_until(lambda: "is missing replicated columns" in subscriber.log.read_text(), 120)
+    copy.execute("ALTER EXTENSION pgcontext_rerank UPDATE")
+    copy.execute("ALTER SUBSCRIPTION s REFRESH PUBLICATION")
+    wait_for_the_first_copy(copy)
+
+    finalize(north_there, in_between)
+    call(north_there, "cleanup_semantic_rerank_requests")
+    source.execute("INSERT INTO docs (id, body) VALUES (6, 'Vouchers never expire')")
+    wait_until(lambda: one(north, "SELECT count(*) FROM docs WHERE id = 6"), 120)
+    assert registrations(copy) == registrations(source)
+    assert found(retrieve(north)) == ["2", "3"]
+    assert column(north, "SELECT key FROM pgcontext.search('later', 'vouchers')") == ["6"]
+    assert finalize(north, prepare(north))["status"] == "reranked"

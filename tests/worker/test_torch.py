@@ -14,6 +14,7 @@ library = pytest.importorskip("sentence_transformers", reason="run `make test-to
 transformers = pytest.importorskip("transformers")
 
 TINY = "cross-encoder/ms-marco-TinyBERT-L2-v2"
+MULTILINGUAL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 
 
 def predict(model, pairs, **options):
@@ -163,6 +164,19 @@ def test_an_embedding_model_with_a_dense_module_takes_the_fast_path(tmp_path):
     assert json.loads((tmp_path / "manifest.json").read_text())["adapter"] == "onnx_embedder_v1"
     with scoring(tmp_path / "manifest.json") as worker:
         assert (encode(source, "query") * worker.embed(TEXTS)).sum(axis=1).min() > 0.9999
+
+
+@pytest.mark.parametrize("family", ["roberta", "electra", "modernbert", "xlm-roberta"])
+def test_an_embedding_model_of_each_family(family, tmp_path):
+    made = families.MAKERS[family](tmp_path / "made") if family in families.MAKERS else MULTILINGUAL
+    encoder = library.models.Transformer(str(made), max_seq_length=512)
+    modules = [encoder, library.models.Pooling(encoder.auto_model.config.hidden_size, "mean")]
+    library.SentenceTransformer(modules=modules).save(str(source := tmp_path / "source"))
+    done = run_worker("import", source, "--out", tmp_path, "--precision", "float32")
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "manifest.json").read_text())["adapter"] == "onnx_embedder_v1"
+    with scoring(tmp_path / "manifest.json") as worker:
+        assert worker.embed(TEXTS) == pytest.approx(encode(source, "query"), abs=0.0001)
 
 
 def test_a_modular_reranker_as_the_library_saves_it(tmp_path):
