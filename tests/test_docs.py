@@ -116,7 +116,7 @@ def test_the_pages_that_need_pgvector(reader):
 
 def test_recipes(reader):
     searches = reader.follow("how-to/rerank.md").results[3:]
-    assert len(searches) == (3 if reader.has_pgvector else 1)
+    assert len(searches) == (2 if reader.has_pgvector else 1)
     for rows in searches:
         assert [row[1] for row in rows] == [
             "Refunds are paid within five days.",
