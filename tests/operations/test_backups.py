@@ -160,12 +160,21 @@ def test_what_a_refresh_closed_stays_closed(original, restore, owner):
         prepare(north)
 
 
-def test_a_search_is_restored_with_its_upkeep(admin, owner, north, embedder, commands, restore):
+@pytest.mark.parametrize(
+    "dump_options",
+    [[], ["--schema=public", "--extension=pgcontext_rerank", "--extension=plpython3u"]],
+    ids=["whole", "one_schema"],
+)
+def test_a_search_is_restored_with_its_upkeep(
+    owner, north, embedder, commands, restore, dump_options
+):
     make_notes(owner, ["aaaa in Zürich", "bbbb"])
     commands.init("notes", "--text", "body", "--dimensions", 4)
     create(owner, embedder="e", reranker="r")
     commands.run("embed", "notes")
-    connect = restore("custom")
+    connect = restore("custom", dump_options, ["--clean", "--if-exists"])
+    with connect("postgres") as admin:  # A schema that is made anew lacks this.
+        admin.execute("GRANT USAGE ON SCHEMA public TO PUBLIC")
     with connect("north") as reader, connect("owner") as writer:
         assert search(reader, "Zurich") == search(north, "Zurich")
         writer.execute("UPDATE notes SET body = 'cccc' WHERE id = 2")

@@ -342,6 +342,31 @@ def test_init_keeps_the_vectors_that_a_user_wrote(owner, commands):
     )
 
 
+@pytest.mark.parametrize(
+    ("renames", "name"),
+    [(["v TO w"], "w"), (["v TO w", "v_model TO w_model"], "w"), (["v_model TO old"], "v")],
+)
+def test_init_mends_its_trigger_after_a_rename(owner, commands, renames, name):
+    owner.execute("CREATE TABLE own (id int PRIMARY KEY, body text, v real[])")
+    commands.init("own", "--text", "body", "--vector-column", "v")
+    owner.execute("INSERT INTO own (id, v) VALUES (1, '{1}'), (2, '{2}')")
+    for each in renames:
+        owner.execute(f"ALTER TABLE own RENAME {each}")
+    commands.init("own", "--text", "body", "--vector-column", name)
+    owner.execute("UPDATE own SET body = 'edited' WHERE id = 1")
+    assert column(owner, f"SELECT {name} FROM own ORDER BY id") == [None, [2]]
+
+
+@pytest.mark.parametrize("role", ["stranger", "postgres"])
+def test_init_takes_no_function_of_a_former_owner(prepared, admin, commands, role):
+    prepared(["aaaa"])
+    admin.execute("GRANT CREATE ON SCHEMA public TO stranger; ALTER TABLE notes OWNER TO stranger")
+    commands.init("notes", "--text", "title", "body", role=role)
+    its_owner = """SELECT proowner::regrole::text FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+        WHERE tgrelid = 'notes'::regclass"""
+    assert column(admin, its_owner) == [role]
+
+
 def test_the_manuals_way_to_change_a_text_columns_type(prepared, owner, north, commands):
     prepared(["aaaa"])
     owner.execute(

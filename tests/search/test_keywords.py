@@ -226,6 +226,38 @@ def test_a_view_that_adds_text_is_searched_whole(owner, north, commands):
     assert (found(north, "refunds"), found(north, "day")) == ([], [1])
 
 
+@pytest.mark.parametrize("comment", ["NULL", "'For search.'"])
+@pytest.mark.parametrize("options", [{}, {"words_column": "search_words"}])
+def test_inits_words_never_pass_for_a_users_own(owner, north, commands, comment, options):
+    """A question that is not folded would miss them, and the answer would seem complete."""
+    make_notes(owner, ["Häuser in Zürich", "返金は五日以内"])
+    commands.init("notes", "--text", "body", "--language", "german")
+    create(owner, **options)
+    owner.execute(
+        f"COMMENT ON COLUMN notes.search_words IS {comment}; CREATE VIEW kept AS TABLE notes"
+    )
+    with refused("55000", "lost the comment"):
+        search(north, "返金")
+    printed = commands.init("notes", "--text", "body")
+    assert ("For search." in printed) == (comment != "NULL")
+    assert (found(north, "返金"), found(north, "Haus")) == ([2], [1])
+    assert "nothing to do" in commands.init("notes", "--text", "body", "--language", "german")
+
+
+def test_a_view_cannot_hide_inits_words_under_another_name(owner, north, commands):
+    make_notes(owner, ["five days"])
+    owner.execute("ALTER TABLE notes ADD own tsvector DEFAULT 'day'")
+    commands.init("notes", "--text", "body")
+    owner.execute(
+        """CREATE VIEW shown WITH (security_invoker) AS
+        SELECT id, body, own, search_words AS words FROM notes; GRANT SELECT ON shown TO north"""
+    )
+    with refused("55000", "words that init made"):
+        create(owner, source_table="shown", key_columns=["id"], words_column="words")
+    create(owner, source_table="shown", key_columns=["id"], words_column="own")
+    assert found(north, "days") == [1]
+
+
 def test_a_tsvector_may_be_named_search_vector(owner, north):
     make_notes(owner, ["five days"])
     owner.execute("ALTER TABLE notes ADD search_vector tsvector DEFAULT 'day'")

@@ -33,18 +33,23 @@ ACCENTED_WORD = rf"([A-Za-z]*[{ACCENTED}][A-Za-z{ACCENTED}]*.?)|[A-Za-z]+|[^A-Za
 ACCENTED_CHARS = 20_000
 # Folding makes five characters of each unspaced one, which has three bytes, before the second cut.
 ALWAYS_SEARCHED_BYTES = limits.SEARCHED_CHARS * 3 // 5
+# The parser would keep these within one word, or drop what stands between < and >.
+SEPARATORS = "-<>/_"
 STEMMED_WITHOUT_ACCENTS = ("english", "simple")
 
 #: Functions, innermost first, each with its arguments after the text.
 Steps = list[tuple[str, str]]
 
-DESCRIBE = """
-    SELECT col_description(attrelid, attnum) AS comment,
-           ARRAY(SELECT used.attname::text FROM pg_attrdef f
-                 JOIN pg_depend d ON (classid, objid, refclassid) = (f.tableoid, f.oid, 'pg_class'::regclass)
+# A stored expression has each constant as a list of its bytes. Printing it as SQL would take a lock.
+DESCRIBE = f"""
+    SELECT attname::text AS name, col_description(attrelid, attnum) AS comment,
+           strpos(adbin::text, ' {" ".join(map(str, SEPARATORS.encode()))} ') > 0 AS is_folded,
+           ARRAY(SELECT used.attname::text FROM pg_depend
                  JOIN pg_attribute used ON (used.attrelid, used.attnum) = (refobjid, refobjsubid)
-                 WHERE (adrelid, adnum) = (a.attrelid, a.attnum) AND used.attnum <> a.attnum) AS made_from
-    FROM pg_attribute a WHERE attrelid = ANY ($1::oid[]) AND attname = $2::name AND attgenerated = 's'"""
+                 WHERE (classid, objid, refclassid) = (f.tableoid, f.oid, 'pg_class'::regclass)
+                   AND used.attnum <> a.attnum) AS made_from
+    FROM pg_attribute a LEFT JOIN pg_attrdef f ON (adrelid, adnum, attgenerated) = (attrelid, attnum, 's')
+    WHERE attrelid = ANY ($1::oid[]) AND atttypid = 'tsvector'::regtype"""
 IS_UNICODE = "SELECT getdatabaseencoding() = 'UTF8'"
 LANGUAGE_OID = "SELECT $1::pg_catalog.regconfig::pg_catalog.oid::pg_catalog.int8"
 
@@ -62,9 +67,8 @@ class Recipe(NamedTuple):
         """Each gives a text to parse. A row's words are those of them all."""
         # Past this length, a tsvector could be too large, and fail the user's INSERT.
         cut = "left", str(limits.SEARCHED_CHARS)
-        # The parser would keep these within one word, or drop what stands between < and >.
         split = [
-            ("translate", "'-<>/_', '     '"),
+            ("translate", f"'{SEPARATORS}', '     '"),
             ("regexp_replace", r"$$([A-Za-z])\.(?=[A-Za-z])$$, $$\1 $$, 'g'"),
         ]
         if not self.is_unicode:
@@ -126,14 +130,31 @@ class Words(NamedTuple):
         return self.recipe.sql(parameters, rows.text_sql(binding.source.text_columns))
 
 
-def made(session: Session, table: Table, column: str) -> Made | None:
-    """In a view, it is the column of that name in a table beneath."""
+def made(session: Session, table: Table, column: str, lost: Recipe | None = None) -> Made | None:
+    """In a view, it is the column of that name in a table beneath.
+
+    It must never pass for a column of the user's own, whose question is not folded.
+    `lost` is the recipe to assume if the column no longer has its comment.
+    """
     if column not in table.columns:
         return None
-    listed = session.look_up(fixed(DESCRIBE, "oid[] name", table.table_oids, column))
-    found = [
-        Made(recipe, set(row["made_from"])) for row in listed if (recipe := _recipe(row["comment"]))
-    ]
+    oids = [each.oid for each in table.beneath.tables] if table.is_view else [table.oid]
+    stored = session.look_up(fixed(DESCRIBE, "oid[]", oids))
+    folded = [row for row in stored if row["is_folded"]]
+    if table.is_view and folded and all(row["name"] != column for row in stored):
+        raise bad_state(
+            f'{table.title} does not show whether "{column}" holds the words that init made',
+            "Select a table's tsvector under its own name.",
+        )
+    found = []
+    for row in folded:
+        if row["name"] == column:
+            if not (recipe := read_comment(row["comment"]) or lost):
+                raise bad_state(
+                    f'column "{column}" has lost the comment that says how its words were made',
+                    "Run `pgcontext-rerank init` on its table again, which puts that back.",
+                )
+            found.append(Made(recipe, set(row["made_from"])))
     if len({each.recipe for each in found}) > 1:
         raise bad_state(
             f'the tables beneath {table.title} have a column "{column}" for different languages',
@@ -142,7 +163,7 @@ def made(session: Session, table: Table, column: str) -> Made | None:
     return found[0] if found else None
 
 
-def _recipe(comment: str | None) -> Recipe | None:
+def read_comment(comment: str | None) -> Recipe | None:
     if not (comment and comment.startswith(MARK)):
         return None
     try:

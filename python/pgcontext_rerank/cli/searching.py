@@ -11,11 +11,11 @@ import click
 from pgcontext_engine import limits
 from pgcontext_engine.sources.filters import CLAUSES
 
-from .. import arguments
+from .. import arguments, migration
 from ..configured import Configured, entries
 from ..errors import PermissionDenied, translated
 from ..filling import Filling
-from ..migration import Migration, Wishes
+from ..migration.target import Target, Wishes
 from ..results import Retrieved, decode
 from . import hits
 from .shared import config_option, connect, console, dsn_option, opened, read_config, role_option
@@ -53,10 +53,10 @@ def init(
     """Print the migration that prepares TABLE for search."""
     with connect(dsn) as connection, translated():
         wishes = Wishes(table, list(dict.fromkeys(text + more_columns)), **options)
-        migration = Migration(connection, wishes).text()
-        click.echo(migration)
+        script = migration.text(Target(connection, wishes))
+        click.echo(script)
         if apply:
-            connection.execute(migration.encode())
+            connection.execute(script.encode())
             click.echo("Applied.", err=True)
 
 

@@ -1,0 +1,45 @@
+"""The table to prepare, and what is wished for it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from pgcontext_engine.errors import bad_column, invalid
+from pgcontext_engine.sources import catalog, datatypes
+
+from ..database.session import ClientSession
+from ..database.tables import find_table
+
+GENERATED = "SELECT attname::text FROM pg_attribute WHERE attrelid = %s AND attgenerated <> ''"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    table: str
+    text_columns: list[str]
+    language: str | None
+    dimensions: int | None
+    vector_column: str
+
+
+class Target:
+    def __init__(self, connection: psycopg.Connection[Any], wishes: Wishes) -> None:
+        self._connection, self.wishes = connection, wishes
+        self.session = ClientSession.on(connection)
+        self.table = table = find_table(self.session, wishes.table)
+        if table.kind not in catalog.TABLE_KINDS:
+            raise invalid(f"{table.title} is not a table", "Prepare the table that holds the text.")
+        generated = [name for (name,) in self.rows(GENERATED, table.oid)]
+        for name in wishes.text_columns:
+            datatypes.require_text(self.session, name, table.pin(name))
+            if name in generated:
+                hint = "Name the columns that it is made from."
+                raise bad_column(f'column "{name}" is itself generated', hint)
+
+    def rows(self, query: str, *values: object) -> list[Any]:
+        return self._connection.execute(query, values).fetchall()
+
+    def literal(self, text: str) -> str:
+        return sql.Literal(text).as_string(self._connection).strip()

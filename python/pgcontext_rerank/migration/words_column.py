@@ -1,0 +1,83 @@
+"""The steps that add each row's words."""
+
+import re
+from collections.abc import Iterator
+
+from pgcontext_engine.errors import bad_column, bad_state
+from pgcontext_engine.session import identifier
+from pgcontext_engine.sources import words
+
+from .target import Target
+
+COLUMN = words.DEFAULT_COLUMN
+# BEFORE triggers whose WHEN has NEW.*. PostgreSQL lets a generated column be added beside one,
+# but then cannot restore the table's dump.
+WHOLE_ROW_TRIGGERS = """
+    SELECT tgname FROM pg_trigger, (SELECT %s::oid) target (oid)
+    WHERE (tgrelid = target.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(target.oid)))
+      AND tgtype & 2 = 2 AND tgqual::text ~ ':varno 2 :varattno 0 '"""
+EXPRESSION = """
+    SELECT pg_get_expr(adbin, adrelid), col_description(adrelid, adnum) FROM pg_attrdef
+    JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = %s AND attname = %s"""
+
+WORDS = """\
+-- Each row's words, for keyword search. The text is folded so that accents, ligatures, parts of
+-- codes, Chinese and Japanese are found. The comment tells a search to fold its question alike.
+ALTER TABLE {table} ADD {column} tsvector GENERATED ALWAYS AS (
+    {parsed}
+) STORED;"""
+
+
+def steps(target: Target) -> Iterator[str]:
+    session, table, wishes = target.session, target.table, target.wishes
+    lost, other_comment = _lost_recipe(target)
+    made = words.made(session, table, COLUMN, lost)
+    language = wishes.language and words.full_name(session, wishes.language)
+    recipe = words.new_recipe(session, language or (made.recipe.language if made else None))
+    if made == words.Made(recipe, set(wishes.text_columns)):
+        if lost:
+            comment = _comment(target, f"{recipe.comment} {other_comment}".strip())
+            yield f"-- This tells a search to fold its question as the words were.\n{comment}"
+        return
+    if COLUMN in table.columns:
+        if not made:
+            raise bad_column(
+                f'{table.title} has a column "{COLUMN}" that is not known to be from init',
+                "Drop it or rename it.",
+            )
+        yield f"-- These words are of another text or language.\nALTER TABLE {table.sql} DROP {COLUMN};"
+    if triggers := target.rows(WHOLE_ROW_TRIGGERS, table.oid):
+        raise bad_state(
+            f'the WHEN of trigger "{triggers[0][0]}" has NEW.*, which cannot go with a generated column',
+            "Have it compare the columns by name.",
+        )
+    parsed = (_parsed(target, recipe.language, folding) for folding in recipe.foldings())
+    added = WORDS.format(table=table.sql, column=COLUMN, parsed="\n    || ".join(parsed))
+    yield f"{added}\n{_comment(target, recipe.comment)}"
+
+
+def _lost_recipe(target: Target) -> tuple[words.Recipe | None, str]:
+    """If the column lacks its comment: the recipe that its expression shows, and any other comment."""
+    ((expression, comment),) = target.rows(EXPRESSION, target.table.oid, COLUMN) or [("", None)]
+    language = re.search(r"'([^']+)'::regconfig", expression)
+    if words.read_comment(comment) or not language:
+        return None, ""
+    full_name = words.full_name(target.session, language[1])
+    return words.Recipe(full_name, words.FOLDING, "NFKD" in expression), comment or ""
+
+
+def _comment(target: Target, text: str) -> str:
+    return f"COMMENT ON COLUMN {target.table.sql}.{COLUMN} IS\n    {target.literal(text)};"
+
+
+def _parsed(target: Target, language: str, folding: words.Steps) -> str:
+    joined = " || chr(10) || ".join(
+        f"coalesce({identifier(each)}::text, '')" for each in target.wishes.text_columns
+    )
+    lines = [
+        f"to_tsvector({target.literal(language)},",
+        "".join(f"{function}(" for function, _ in reversed(folding)),
+        f'({joined}) COLLATE "C",',
+        *(f"{arguments})," for _, arguments in folding),
+    ]
+    return "\n        ".join(lines).removesuffix(",") + ")"
