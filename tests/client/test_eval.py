@@ -203,6 +203,17 @@ def test_each_stage_of_a_search_and_a_skipped_branch(owner, judge, host):
     assert '"vector" was skipped for 6 of 6' in found["notes"][0]
 
 
+def test_a_branch_that_fails_is_degraded_and_not_empty(owner, admin, judge):
+    make_notes(owner, ["text"])
+    create(owner)
+    fragile = branch("SELECT id FROM notes WHERE 1 / right(${q}, 1)::int >= 0", optional=True)
+    branches = [{"kind": "keyword"}, fragile]
+    define(admin, collection="notes", source="text", columns=[], branches=branches, rerank=None)
+    found = judge("help", [f"text {n},1" for n in range(4)])
+    shares = [(each["empty_share"], each["degraded_share"]) for each in found["baselines"]]
+    assert (shares, found["counted_apart"]) == ([(0, 0), (0, 0.25)], 1)
+
+
 def test_documents_are_judged_and_two_retrievers_compared(owner, admin, judge, commands, tmp_path):
     """The first twelve rows are chunks of one document, and the next has none."""
     make_notes(owner, ["text"] * 15)

@@ -35,6 +35,7 @@ def test_the_fields_formats(tmp_path, qrels, queries):
         ("query,key,manual,relevance", {"key_column": "manual"}, "7"),
         ("query,notes,sku,relevance", {"own_key": ["sku"]}, "7"),
         ("query,id,notes,relevance", {}, "1"),
+        ("query,id,key,line", {}, "7"),
         ("query,id,chunk_id,relevance", {}, None),
         ("query,id,chunk,relevance", {"own_key": ["id"]}, None),
         ("query,tenantId,article,relevance", {}, None),

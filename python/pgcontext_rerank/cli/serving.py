@@ -40,6 +40,14 @@ def _url(text: str) -> str:
     return text
 
 
+def _origin(text: str) -> str:
+    """As a browser sends it, with no path."""
+    parts = urlsplit(text.lower())
+    if not (parts.scheme and parts.netloc):
+        raise ValueError("it must be an origin, such as https://app.example.com")
+    return f"{parts.scheme}://{parts.netloc}"
+
+
 def _tcp_address(text: str) -> Address:
     return Address.parse(f"tcp:{text.removeprefix('tcp:')}")
 
@@ -68,6 +76,7 @@ def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: floa
 @click.option(
     "--allow-origin",
     multiple=True,
+    type=_origin,
     metavar="ORIGIN",
     help="Another whose pages may call /mcp and the API.",
 )

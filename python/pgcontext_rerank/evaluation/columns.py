@@ -9,6 +9,7 @@ from .files import BadDataset
 #: It stands for any title whose last word is "id" or "key".
 ANY_ID = "*id"
 REMARKS = {"note", "notes", "comment", "comments", "iteration"}
+LINE_NUMBERS = {"id", "index", "line", "row"}
 
 
 class Column(NamedTuple):
@@ -58,17 +59,18 @@ class Layout(NamedTuple):
             if len(positions) > 1:
                 raise _doubt(place, name, [_named(titles, n) for n in positions])
         found = {name: position for name, (position,) in candidates.items()}
-        unexplained = [
-            str(position + 1)  # If the header has run into the next line, its title is a query.
+        unexplained = {
+            # By number: if the header has run into the next line, a title is a query.
+            str(position + 1): _name(title)
             for position, title in enumerate(titles)
             if position not in found.values() and _name(title) not in {"", *REMARKS}
-        ]
+        }
         if "key" in found:
             self._check_key(titles, found, unexplained, place)
         return found
 
     def _check_key(
-        self, titles: Sequence[str], found: dict[str, int], unexplained: list[str], place: str
+        self, titles: Sequence[str], found: dict[str, int], unexplained: dict[str, str], place: str
     ) -> None:
         name, column = _name(titles[found["key"]]), _named(titles, found["key"])
         # A first column such as `id` may only number the lines.
@@ -80,8 +82,9 @@ class Layout(NamedTuple):
             )
         if unexplained and name not in self.sure_keys:
             raise _doubt(place, "key", [column, *unexplained])
-        if unexplained and "relevance" not in found:
-            raise _doubt(place, "relevance", unexplained)
+        could_be_grades = [n for n, title in unexplained.items() if title not in LINE_NUMBERS]
+        if could_be_grades and "relevance" not in found:
+            raise _doubt(place, "relevance", could_be_grades)
 
     def _candidates(self, titles: Sequence[str]) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}

@@ -42,6 +42,11 @@ class Trial:
     def has_run(self, branch: str) -> bool:
         return any((each.name, each.status) == (branch, "completed") for each in self.branches)
 
+    def failure_of(self, branch: str) -> str | None:
+        """If the whole call failed, it has no reports, and each branch shares its failure."""
+        failed = {each.name: each.reason for each in self.branches if each.status == "failed"}
+        return failed.get(branch) if self.branches else self.failure
+
 
 class Subject:
     """A retriever under test. `described` is what describe_retriever says of it."""
@@ -82,8 +87,10 @@ class Subject:
         """The first stage has all the branches, and shows which of them can run by themselves."""
         whole = None
         for stage in stages:
-            can_run = whole is None or stage.branch is None or whole.has_run(stage.branch)
-            trial = self.ask(stage, args) if can_run else Trial([])
+            if whole and stage.branch and not whole.has_run(stage.branch):
+                trial = Trial([], failure=whole.failure_of(stage.branch))
+            else:
+                trial = self.ask(stage, args)
             whole = whole or trial
             self.trials.setdefault(stage, []).append(trial)
 
