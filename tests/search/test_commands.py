@@ -344,17 +344,23 @@ def test_init_keeps_the_vectors_that_a_user_wrote(owner, commands):
 
 @pytest.mark.parametrize(
     ("renames", "name"),
-    [(["v TO w"], "w"), (["v TO w", "v_model TO w_model"], "w"), (["v_model TO old"], "v")],
+    [
+        (["v TO w"], "w"),
+        (["v TO w", "v_model TO w_model"], "w"),
+        (["v TO search_vector"], "search_vector"),
+    ],
 )
 def test_init_mends_its_trigger_after_a_rename(owner, commands, renames, name):
     owner.execute("CREATE TABLE own (id int PRIMARY KEY, body text, v real[])")
     commands.init("own", "--text", "body", "--vector-column", "v")
-    owner.execute("INSERT INTO own (id, v) VALUES (1, '{1}'), (2, '{2}')")
+    owner.execute(
+        "INSERT INTO own (id, v, v_model) VALUES (1, '{1}', NULL), (2, '{2}', NULL), (3, '{3}', 'm@1')"
+    )
     for each in renames:
         owner.execute(f"ALTER TABLE own RENAME {each}")
     commands.init("own", "--text", "body", "--vector-column", name)
     owner.execute("UPDATE own SET body = 'edited' WHERE id = 1")
-    assert column(owner, f"SELECT {name} FROM own ORDER BY id") == [None, [2]]
+    assert column(owner, f"SELECT {name} FROM own ORDER BY id") == [None, [2], None]
 
 
 @pytest.mark.parametrize("role", ["stranger", "postgres"])

@@ -236,7 +236,7 @@ def test_inits_words_never_pass_for_a_users_own(owner, north, commands, comment,
     owner.execute(
         f"COMMENT ON COLUMN notes.search_words IS {comment}; CREATE VIEW kept AS TABLE notes"
     )
-    with refused("55000", "lost the comment"):
+    with refused("55000", "lacks the comment"):
         search(north, "返金")
     printed = commands.init("notes", "--text", "body")
     assert ("For search." in printed) == (comment != "NULL")
@@ -246,16 +246,28 @@ def test_inits_words_never_pass_for_a_users_own(owner, north, commands, comment,
 
 def test_a_view_cannot_hide_inits_words_under_another_name(owner, north, commands):
     make_notes(owner, ["five days"])
-    owner.execute("ALTER TABLE notes ADD own tsvector DEFAULT 'day'")
     commands.init("notes", "--text", "body")
     owner.execute(
-        """CREATE VIEW shown WITH (security_invoker) AS
-        SELECT id, body, own, search_words AS words FROM notes; GRANT SELECT ON shown TO north"""
+        """CREATE VIEW renamed WITH (security_invoker) AS SELECT id, body, search_words AS words FROM notes;
+        CREATE VIEW above WITH (security_invoker) AS TABLE renamed;
+        CREATE VIEW own WITH (security_invoker) AS
+        SELECT id, body, to_tsvector('english', body) AS words FROM notes; GRANT SELECT ON own TO north"""
     )
-    with refused("55000", "words that init made"):
-        create(owner, source_table="shown", key_columns=["id"], words_column="words")
-    create(owner, source_table="shown", key_columns=["id"], words_column="own")
+    for view in ("renamed", "above"):
+        with refused("55000", "words that init made"):
+            create(owner, source_table=view, key_columns=["id"], words_column="words")
+    create(owner, source_table="own", key_columns=["id"], words_column="words")
     assert found(north, "days") == [1]
+
+
+def test_a_partition_has_its_tables_words(owner, commands):
+    owner.execute(
+        """CREATE TABLE whole (id int PRIMARY KEY, body text) PARTITION BY RANGE (id);
+        CREATE TABLE part PARTITION OF whole DEFAULT; INSERT INTO whole VALUES (1, 'Häuser in Zürich')"""
+    )
+    commands.init("whole", "--text", "body", "--language", "german")
+    create(owner, source_table="part", words_column="search_words")
+    assert found(owner, "Haus") == found(owner, "Zurich") == [1]
 
 
 def test_a_tsvector_may_be_named_search_vector(owner, north):

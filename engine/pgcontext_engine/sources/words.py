@@ -41,15 +41,25 @@ STEMMED_WITHOUT_ACCENTS = ("english", "simple")
 Steps = list[tuple[str, str]]
 
 # A stored expression has each constant as a list of its bytes. Printing it as SQL would take a lock.
+FOLDED_COLUMNS = f"""
+    pg_attribute a JOIN pg_attrdef f ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attrelid = ANY ($1::oid[]) AND attgenerated = 's' AND atttypid = 'tsvector'::regtype
+      AND strpos(adbin::text, ' {" ".join(map(str, SEPARATORS.encode()))} ') > 0"""
+# A partition has its table's expression, but not its comment.
 DESCRIBE = f"""
-    SELECT attname::text AS name, col_description(attrelid, attnum) AS comment,
-           strpos(adbin::text, ' {" ".join(map(str, SEPARATORS.encode()))} ') > 0 AS is_folded,
+    SELECT coalesce(col_description(attrelid, attnum), (
+               SELECT col_description(attrelid, attnum) FROM pg_attribute
+               WHERE attrelid = pg_partition_root(a.attrelid) AND attname = a.attname)) AS comment,
            ARRAY(SELECT used.attname::text FROM pg_depend
                  JOIN pg_attribute used ON (used.attrelid, used.attnum) = (refobjid, refobjsubid)
                  WHERE (classid, objid, refclassid) = (f.tableoid, f.oid, 'pg_class'::regclass)
                    AND used.attnum <> a.attnum) AS made_from
-    FROM pg_attribute a LEFT JOIN pg_attrdef f ON (adrelid, adnum, attgenerated) = (attrelid, attnum, 's')
-    WHERE attrelid = ANY ($1::oid[]) AND atttypid = 'tsvector'::regtype"""
+    FROM {FOLDED_COLUMNS} AND attname = $2::name"""
+READ_BY_VIEWS = f"""
+    SELECT attname::text AS name FROM {FOLDED_COLUMNS} AND EXISTS (
+        SELECT FROM pg_rewrite r JOIN pg_depend ON (classid, objid) = (r.tableoid, r.oid)
+        WHERE ev_class = ANY ($1::oid[])
+          AND (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum))"""
 IS_UNICODE = "SELECT getdatabaseencoding() = 'UTF8'"
 LANGUAGE_OID = "SELECT $1::pg_catalog.regconfig::pg_catalog.oid::pg_catalog.int8"
 
@@ -138,23 +148,14 @@ def made(session: Session, table: Table, column: str, lost: Recipe | None = None
     """
     if column not in table.columns:
         return None
-    oids = [each.oid for each in table.beneath.tables] if table.is_view else [table.oid]
-    stored = session.look_up(fixed(DESCRIBE, "oid[]", oids))
-    folded = [row for row in stored if row["is_folded"]]
-    if table.is_view and folded and all(row["name"] != column for row in stored):
-        raise bad_state(
-            f'{table.title} does not show whether "{column}" holds the words that init made',
-            "Select a table's tsvector under its own name.",
-        )
     found = []
-    for row in folded:
-        if row["name"] == column:
-            if not (recipe := read_comment(row["comment"]) or lost):
-                raise bad_state(
-                    f'column "{column}" has lost the comment that says how its words were made',
-                    "Run `pgcontext-rerank init` on its table again, which puts that back.",
-                )
-            found.append(Made(recipe, set(row["made_from"])))
+    for row in session.look_up(fixed(DESCRIBE, "oid[] name", table.table_oids, column)):
+        if not (recipe := read_comment(row["comment"]) or lost):
+            raise bad_state(
+                f'column "{column}" lacks the comment that says how its words were made',
+                "Run `pgcontext-rerank init` on its table, which puts that there.",
+            )
+        found.append(Made(recipe, set(row["made_from"])))
     if len({each.recipe for each in found}) > 1:
         raise bad_state(
             f'the tables beneath {table.title} have a column "{column}" for different languages',
@@ -187,12 +188,13 @@ def full_name(session: Session, language: str) -> str:
 def locate(binding: Binding, column: str | None, language: str | None) -> Words:
     """By default, the column that `init` made, if that is of the same text and language."""
     session = binding.host.session
+    if column is None and binding.table.is_view:
+        # It may have other text under a column's name, such as with a title before it.
+        return Words(new_recipe(session, language), None)
     found = made(session, binding.table, column or DEFAULT_COLUMN)
     fits = found and language in (None, found.recipe.language)
     if column is None:
-        # A view may have other text under a column's name, such as with a title before it.
-        is_same_text = found and found.text_columns == set(binding.source.text_columns)
-        if found and fits and is_same_text and not binding.table.is_view:
+        if found and fits and found.text_columns == set(binding.source.text_columns):
             return Words(found.recipe, DEFAULT_COLUMN)
         return Words(new_recipe(session, language), None)
     if binding.type_of(column).name != "pg_catalog.tsvector":
@@ -202,8 +204,22 @@ def locate(binding: Binding, column: str | None, language: str | None) -> Words:
             f'column "{column}" was made for the language {found.recipe.language}',
             "Leave the language out, or run init again with the other.",
         )
-    plain = Recipe(language or DEFAULT_LANGUAGE, None, False)
-    return Words(found.recipe if found else plain, column)
+    if found:
+        return Words(found.recipe, column)
+    if binding.table.is_view:
+        _require_own_names(session, binding.table, column)
+    return Words(Recipe(language or DEFAULT_LANGUAGE, None, False), column)
+
+
+def _require_own_names(session: Session, view: Table, column: str) -> None:
+    """Under another name, init's words would pass for the user's own."""
+    oids = [view.oid, *(each.oid for each in view.beneath.reads)]
+    for row in session.look_up(fixed(READ_BY_VIEWS, "oid[]", oids)):
+        if row["name"] not in view.columns:
+            raise bad_state(
+                f'{view.title} does not show whether "{column}" holds the words that init made',
+                f'Have it select "{row["name"]}" under that name.',
+            )
 
 
 def why_unused(binding: Binding, language: str | None) -> tuple[str, str] | None:

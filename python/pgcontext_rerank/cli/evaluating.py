@@ -28,7 +28,7 @@ from .shared import FILE, config_option, dsn_option, opened, read_config, role_o
     "depths",
     type=click.IntRange(1),
     multiple=True,
-    help="Candidates to rerank. Repeatable.",
+    help="Candidates to rerank, if not its own. Repeatable.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @click.option(

@@ -56,7 +56,8 @@ def steps(target: Target) -> Iterator[str]:
     column, model = identifier(name), identifier(vectors.model_column(name))
     facts, pin = vectors.facts(target.session, table, name), table.columns.get(name)
     is_own = name != vectors.DEFAULT_COLUMN
-    if dimensions is None and not (pin and (facts.is_marked or is_own)):
+    former = _name_in_its_trigger(target, pin.attnum) if pin else None
+    if dimensions is None and not (pin and (facts.is_marked or is_own or former)):
         if is_own:
             raise bad_column(
                 f'{table.title} has no column "{name}"', "Give --dimensions to add it."
@@ -68,10 +69,9 @@ def steps(target: Target) -> Iterator[str]:
     if is_kept_up and pin and not is_resized:
         return
     is_marked = facts.is_marked
-    former = _name_in_its_trigger(target, pin.attnum) if pin else None
     if former or is_marked:
-        trigger = identifier(vectors.trigger_name(former or name))
-        yield f"DROP TRIGGER IF EXISTS {trigger} ON {table.sql};"
+        for each in dict.fromkeys([former or name, name]):
+            yield f"DROP TRIGGER IF EXISTS {identifier(vectors.trigger_name(each))} ON {table.sql};"
     if former and not is_marked and (marks := vectors.model_column(former)) in table.columns:
         yield f"ALTER TABLE {table.sql} RENAME {identifier(marks)} TO {model};"
         is_marked = True
