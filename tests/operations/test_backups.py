@@ -172,9 +172,10 @@ def test_a_search_is_restored_with_its_upkeep(
     commands.init("notes", "--text", "body", "--dimensions", 4)
     create(owner, embedder="e", reranker="r")
     commands.run("embed", "notes")
-    connect = restore("custom", dump_options, ["--clean", "--if-exists"])
-    with connect("postgres") as admin:  # A schema that is made anew lacks this.
-        admin.execute("GRANT USAGE ON SCHEMA public TO PUBLIC")
+    connect = restore("custom", dump_options, ["--clean", "--if-exists"] if dump_options else [])
+    if dump_options:  # Such a dump makes its schema anew, without this grant.
+        with connect("postgres") as admin:
+            admin.execute("GRANT USAGE ON SCHEMA public TO PUBLIC")
     with connect("north") as reader, connect("owner") as writer:
         assert search(reader, "Zurich") == search(north, "Zurich")
         writer.execute("UPDATE notes SET body = 'cccc' WHERE id = 2")
