@@ -6,7 +6,8 @@ VENV ?= .venv
 SCIFACT ?= scifact
 
 SCRIPT := build/$(NAME)--$(VERSION).sql
-UPGRADES := $(patsubst sql/upgrades/%,build/$(NAME)--%,$(wildcard sql/upgrades/*.sql))
+RELEASES := $(shell ls sql/upgrades | sed 's/--.*//')
+UPGRADES := $(RELEASES:%=build/$(NAME)--%--$(VERSION).sql)
 EXTENSION = extension/$(NAME)
 DATA_built = $(SCRIPT) $(UPGRADES)
 

@@ -87,16 +87,22 @@ def _module_name(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
+def _version_numbers(step: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", step.stem)]
+
+
 def build(output: Path, root: Path = ROOT) -> None:
-    """Write the control file, the install script and one script per upgrade step."""
+    """Write the control file, the install script and an update script from each release."""
     current = version(root)
     topics = sorted((root / "sql").glob("*.sql"))
     scripts = {current: render(topics, root)}
-    for step in (root / "sql/upgrades").glob("*--*.sql"):
-        # PostgreSQL chains the steps, so only the last needs today's functions.
-        in_place_of_tables = [step if path.name.endswith(".once.sql") else path for path in topics]
-        is_last = step.stem.endswith(f"--{current}")
-        scripts[step.stem] = render(in_place_of_tables if is_last else [step], root)
+    # Each release updates in one script. If PostgreSQL chained the steps, the grants in the last
+    # one would miss the tables that the earlier ones create.
+    steps = sorted((root / "sql/upgrades").glob("*--*.sql"), key=_version_numbers)
+    (tables,) = (index for index, path in enumerate(topics) if path.name.endswith(".once.sql"))
+    for index, step in enumerate(steps):
+        files = [*topics[:tables], *steps[index:], *topics[tables + 1 :]]
+        scripts[f"{step.stem.partition('--')[0]}--{current}"] = render(files, root)
     output.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(root / "extension" / f"{NAME}.control", output / f"{NAME}.control")
     for versions, script in scripts.items():

@@ -1,4 +1,4 @@
--- A new installation runs every file here. An update runs the same ones, but with its own step
+-- A new installation runs every file here. An update runs the same ones, but with its steps
 -- from upgrades/ in place of the one named *.once.sql.
 
 -- 900-grants.sql is for new objects only, so note which are there already.

@@ -143,6 +143,8 @@ CREATE TABLE pgcontext._retrievers (
     certification_at    timestamptz,
     -- Set once its collection is dropped or has become another. It names the role that may undo
     -- that by making the collection again, or is '' if none may.
-    orphaned_by         text
+    orphaned_by         text,
+    -- The schema, name and key columns of the table that its dropped collection had.
+    orphaned_from       text[]
 );
 COMMENT ON TABLE pgcontext._retrievers IS 'Internal. See the view pgcontext.retrievers.';

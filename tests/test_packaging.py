@@ -13,8 +13,9 @@ from support.sql import column, keys, refused
 from tools.cluster import ROOT, default_pg_config, throwaway
 
 FILES = [
-    "pgcontext_rerank--0.1.0--0.2.0.sql",
-    "pgcontext_rerank--0.2.0.sql",
+    "pgcontext_rerank--0.1.0--0.3.0.sql",
+    "pgcontext_rerank--0.2.0--0.3.0.sql",
+    "pgcontext_rerank--0.3.0.sql",
     "pgcontext_rerank.control",
 ]
 PIPELINE = """set -o pipefail

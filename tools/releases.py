@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .cluster import ROOT, Installation
 
-COMMITS = {"0.1.0": "9db601a"}
+COMMITS = {"0.1.0": "9db601a", "0.2.0": "8aa1e19"}
 
 
 def checkout(version: str, folder: Path) -> Path:

@@ -84,7 +84,7 @@ if [[ $extras == *test* ]]; then
     fi
 fi
 
-stamp="$venv/.installed-$(echo "$PWD $extras" | cat - pyproject.toml | cksum | cut -d' ' -f1)"
+stamp="$venv/.installed-$(echo "$PWD $extras" | cat - pyproject.toml extension/*.control | cksum | cut -d' ' -f1)"
 if [ ! -e "$stamp" ]; then
     echo "Installing this project${extras:+ with [$extras]} and its libraries into the virtual environment $venv"
     [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"

@@ -1,0 +1,1 @@
+ALTER TABLE pgcontext._retrievers ADD orphaned_from text[];
