@@ -19,6 +19,11 @@ WORTH_AN_INDEX = 10_000
 
 DESCRIBE = """
     SELECT EXISTS (SELECT FROM pg_attribute WHERE attrelid = ANY ($1::oid[]) AND attname = $3::name) AS is_marked,
+           EXISTS (SELECT FROM pg_index JOIN pg_depend ON (classid, objid) = ('pg_class'::regclass, indexrelid)
+                   JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+                   WHERE indrelid = ANY ($1::oid[]) AND attname = $2::name
+                     AND starts_with(indexprs, '({CONST :consttype 16 ')
+                     AND starts_with(indpred, '{NULLTEST ')) AS has_queue,
            ARRAY(SELECT DISTINCT attname::text FROM pg_trigger t
                  JOIN pg_depend d ON (classid, objid, refclassid) = (t.tableoid, t.oid, 'pg_class'::regclass)
                  JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
@@ -45,6 +50,8 @@ REAL_COSINE = qualified("""(
 class Facts(NamedTuple):
     #: Whether its table has a column for each vector's model.
     is_marked: bool
+    #: Whether it has the index `((true)) WHERE column IS NULL`, which shows that `init` prepared it.
+    has_queue: bool
     #: The columns whose change sets it to NULL. Empty unless `init` has added its trigger.
     reset_by: list[str]
     #: Whether `init` has added that trigger for any column of its table.
@@ -127,7 +134,10 @@ def holds_vectors(kind: DataType) -> bool:
 def facts(session: Session, table: Table, column: str) -> Facts:
     names = column, model_column(column), trigger_name(column)
     given = table.table_oids, *names, WORTH_AN_INDEX, trigger_name("")
-    return Facts(**session.look_up(fixed(DESCRIBE, "oid[] name name name int8 text", *given))[0])
+    found = Facts(**session.look_up(fixed(DESCRIBE, "oid[] name name name int8 text", *given))[0])
+    # Many tables have an `embedding_model` of their own beside their `embedding`.
+    is_inits = column == DEFAULT_COLUMN or found.has_queue or found.reset_by
+    return found if is_inits else found._replace(is_marked=False)
 
 
 def locate(binding: Binding, column: str | None) -> VectorColumn:

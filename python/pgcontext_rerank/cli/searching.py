@@ -39,7 +39,7 @@ ESCAPES_POLICIES = (
     type=click.IntRange(1, limits.DIMENSIONS),
     help="The embedding model's, to add a column for its vectors.",
 )
-@click.option("--vector-column", default="search_vector", help="To keep up a column of your own.")
+@click.option("--vector-column", metavar="COLUMN", help="A column of your own for `embed` to fill.")
 @click.option("--apply", is_flag=True, help="Run the migration, besides printing it.")
 @dsn_option
 def init(

@@ -21,7 +21,7 @@ class Wishes:
     text_columns: list[str]
     language: str | None
     dimensions: int | None
-    vector_column: str
+    vector_column: str | None
 
 
 class Target:

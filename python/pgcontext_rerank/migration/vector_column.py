@@ -17,30 +17,31 @@ FACTS = """
            EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector')
     FROM pg_class WHERE oid = %s"""
 HEIRS = "SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhparent WHERE c.oid = %s AND relkind = 'r'"
-# The names of the triggers that mention a column.
-TRIGGERS_ON = """
-    SELECT DISTINCT tgname::text FROM pg_trigger t JOIN pg_depend ON (classid, objid) = (t.tableoid, t.oid)
+# The functions of the triggers that mention a column.
+TRIGGERS = """
+    SELECT DISTINCT tgname::text, prosrc FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
+    JOIN pg_depend ON (classid, objid) = (t.tableoid, t.oid)
     WHERE (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, %s::oid, %s::int)"""
 # Whoever owns a trigger's function can run code as each role that edits the table.
-STRANGERS_FUNCTIONS = """
-    SELECT FROM pg_proc JOIN pg_class c ON relnamespace = pronamespace
-    WHERE c.oid = %s AND proname = %s AND pronargs = 0
-      AND proowner <> relowner AND pg_get_userbyid(proowner) <> current_user"""
+IS_REUSABLE = """
+    SELECT prosrc = %s AND NOT prosecdef AND (proowner = relowner OR pg_get_userbyid(proowner) = current_user)
+    FROM pg_proc JOIN pg_class c ON relnamespace = pronamespace
+    WHERE c.oid = %s AND proname = %s AND pronargs = 0"""
 TYPE = "SELECT pg_catalog.format_type(%s::oid, %s::int)"
 
-RESET = """\
+RESET_FUNCTION = "CREATE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS\n    {body};"
+RESET_TRIGGER = """\
 -- An edit sets the vector to NULL, so that the old text's is never used. A program that makes
 -- its own vectors may write the new one in the same UPDATE.
-CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS
-    {body};
 CREATE TRIGGER {trigger} BEFORE UPDATE ON {table} FOR EACH ROW
     WHEN (({changed})
       AND (NEW.{model} IS NOT NULL OR NEW.{column}::text = OLD.{column}::text))
     EXECUTE FUNCTION {function}();
 ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger};"""
 # Unlike an UPDATE, this reaches every row whatever the policies, and fires no trigger.
-FORGET = """\
--- The vectors that `embed` wrote may be of another text. Any that you wrote yourself stay.
+CLEAR_VECTORS = """\
+-- The vectors that `embed` wrote may be of another text or size. Any that you wrote yourself stay,
+-- and if one of them has other dimensions, this fails.
 ALTER TABLE {table} ALTER {column} TYPE {type} USING CASE WHEN {model} IS NULL THEN {column} END,
     ALTER {model} TYPE text USING NULL;"""
 NO_INDEX_UNDER_A_POLICY = """\
@@ -52,50 +53,53 @@ WITHOUT_PGVECTOR = """\
 
 
 def steps(target: Target) -> Iterator[str]:
-    table, dimensions, name = target.table, target.wishes.dimensions, target.wishes.vector_column
+    table, dimensions, given = target.table, target.wishes.dimensions, target.wishes.vector_column
+    name = given or vectors.DEFAULT_COLUMN
     column, model = identifier(name), identifier(vectors.model_column(name))
     facts, pin = vectors.facts(target.session, table, name), table.columns.get(name)
-    is_own = name != vectors.DEFAULT_COLUMN
     former = _name_in_its_trigger(target, pin.attnum) if pin else None
-    if dimensions is None and not (pin and (facts.is_marked or is_own or former)):
-        if is_own:
-            raise bad_column(
-                f'{table.title} has no column "{name}"', "Give --dimensions to add it."
-            )
+    is_prepared = bool(former) or facts.has_queue
+    if not (dimensions or given or is_prepared):
         return
+    if not (dimensions or pin):
+        raise bad_column(f'{table.title} has no column "{name}"', "Give --dimensions to add it.")
     is_resized = bool(pin and dimensions and pin.typmod not in (-1, dimensions))
-    _check(target, is_resized)
-    is_kept_up = facts.is_marked and set(facts.reset_by) == set(target.wishes.text_columns)
-    if is_kept_up and pin and not is_resized:
+    _check(target, name, is_prepared, is_resized)
+    has_model_column = vectors.model_column(name) in table.columns
+    old_model = vectors.model_column(former or name)
+    # After a rename, init's model column still has the old name, unless it was renamed too.
+    is_users = old_model != vectors.model_column(name) and old_model in table.columns
+    if has_model_column and (is_users or not is_prepared):
+        raise bad_column(
+            f'{table.title} has a column "{vectors.model_column(name)}" that init did not add',
+            "init needs that name. Rename the column, or leave out --dimensions and --vector-column.",
+        )
+    if has_model_column and not is_resized and {*facts.reset_by} == {*target.wishes.text_columns}:
         return
-    is_marked = facts.is_marked
-    if former or is_marked:
-        for each in dict.fromkeys([former or name, name]):
-            yield f"DROP TRIGGER IF EXISTS {identifier(vectors.trigger_name(each))} ON {table.sql};"
-    if former and not is_marked and (marks := vectors.model_column(former)) in table.columns:
-        yield f"ALTER TABLE {table.sql} RENAME {identifier(marks)} TO {model};"
-        is_marked = True
-    if is_resized:
-        yield f"-- These vectors have other dimensions.\nALTER TABLE {table.sql} DROP {column};"
-    is_new = is_resized or not pin
-    if is_new and dimensions:
+    if former:
+        yield f"DROP TRIGGER {identifier(vectors.trigger_name(former))} ON {table.sql};"
+    if former and not has_model_column and old_model in table.columns:
+        yield f"ALTER TABLE {table.sql} RENAME {identifier(old_model)} TO {model};"
+        has_model_column = True
+    if not pin:
+        assert dimensions
         yield _add(target, column, dimensions)
-    elif pin and is_marked:
-        ((kind,),) = target.rows(TYPE, pin.type_oid, pin.typmod)
-        yield FORGET.format(table=table.sql, column=column, type=kind, model=model)
-    if not is_marked:
+    if not has_model_column:
         yield (
             f"-- Which model each vector is from.\nALTER TABLE {table.sql} ADD {model} text;\n"
             f"CREATE INDEX ON {table.sql} ({model});"
         )
-    if is_new or not is_marked:
+    if pin and (has_model_column or is_resized):
+        ((kind,),) = target.rows(TYPE, pin.type_oid, dimensions if is_resized else pin.typmod)
+        yield CLEAR_VECTORS.format(table=table.sql, column=column, type=kind, model=model)
+    if not facts.has_queue:
         queue = f"CREATE INDEX ON {table.sql} ((true)) WHERE {column} IS NULL;"
         yield f"-- The rows that wait for `pgcontext-rerank embed`.\n{queue}"
-    yield _reset(target, column, model)
+    yield from _reset(target, name)
 
 
-def _check(target: Target, is_resized: bool) -> None:
-    table, name = target.table, target.wishes.vector_column
+def _check(target: Target, name: str, is_prepared: bool, is_resized: bool) -> None:
+    table = target.table
     if target.rows(HEIRS, table.oid):
         raise invalid(
             f"other tables inherit from {table.title}, and its trigger would not see their rows",
@@ -103,15 +107,25 @@ def _check(target: Target, is_resized: bool) -> None:
         )
     pin = table.columns.get(name)
     if pin and not vectors.holds_vectors(datatypes.of_column(target.session, pin)):
-        raise bad_column(f'column "{name}" does not hold vectors', "Name another.")
-    if is_resized and name != vectors.DEFAULT_COLUMN:
+        raise bad_column(
+            f'column "{name}" does not hold vectors', "Name another in --vector-column."
+        )
+    if pin and not (is_prepared or target.wishes.vector_column):
+        raise bad_column(
+            f'{table.title} has a column "{name}" that init did not add',
+            "Name a new column in --vector-column, or that one to have `embed` fill it.",
+        )
+    if is_resized and target.wishes.vector_column:
         raise invalid(f'column "{name}" has other dimensions', "Give its own, or change it.")
 
 
 def _name_in_its_trigger(target: Target, attnum: int) -> str | None:
-    """The column may have been renamed since it got its trigger, which then fails."""
-    prefix, found = vectors.trigger_name(""), target.rows(TRIGGERS_ON, target.table.oid, attnum)
-    return next((each.removeprefix(prefix) for (each,) in found if each.startswith(prefix)), None)
+    """Return the name that the column had when init gave it a trigger, if init did."""
+    for trigger, body in target.rows(TRIGGERS, target.table.oid, attnum):
+        name = trigger.removeprefix(vectors.trigger_name(""))
+        if body == _function_body(name):
+            return str(name)
+    return None
 
 
 def _add(target: Target, column: str, dimensions: int) -> str:
@@ -131,27 +145,34 @@ def _add(target: Target, column: str, dimensions: int) -> str:
     return "\n".join(lines)
 
 
-def _reset(target: Target, column: str, model: str) -> str:
+def _reset(target: Target, name: str) -> Iterator[str]:
+    """Yield the trigger, after its function unless an identical one exists. None is replaced."""
+    table, body = target.table, _function_body(name)
+    function = f"{table.name}_reset_{name}"
+    while True:
+        if len(function.encode()) > MOST_NAME_BYTES:  # Cut short, it could be another table's.
+            function = f"reset_vector_{hashlib.sha256(function.encode()).hexdigest()[:16]}"
+        namesake = target.rows(IS_REUSABLE, body, table.oid, function)
+        if namesake != [(False,)]:
+            break
+        function += "_new"
+    function = identifier(table.schema, function)
+    if not namesake:
+        yield RESET_FUNCTION.format(function=function, body=target.literal(body))
     changed = (
         f'OLD.{each}::text COLLATE "C" IS DISTINCT FROM NEW.{each}::text'
         for each in map(identifier, target.wishes.text_columns)
     )
-    return RESET.format(
-        function=identifier(target.table.schema, _function_name(target)),
-        body=target.literal(f"BEGIN NEW.{column} := NULL; NEW.{model} := NULL; RETURN NEW; END"),
-        trigger=identifier(vectors.trigger_name(target.wishes.vector_column)),
-        table=target.table.sql,
-        column=column,
-        model=model,
+    yield RESET_TRIGGER.format(
+        function=function,
+        trigger=identifier(vectors.trigger_name(name)),
+        table=table.sql,
+        column=identifier(name),
+        model=identifier(vectors.model_column(name)),
         changed="\n        OR ".join(changed),
     )
 
 
-def _function_name(target: Target) -> str:
-    name = f"{target.table.name}_reset_{target.wishes.vector_column}"
-    while True:
-        if len(name.encode()) > MOST_NAME_BYTES:  # Cut short, it could be another table's.
-            name = f"reset_vector_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
-        if not target.rows(STRANGERS_FUNCTIONS, target.table.oid, name):
-            return name
-        name += "_new"
+def _function_body(name: str) -> str:
+    column, model = identifier(name), identifier(vectors.model_column(name))
+    return f"BEGIN NEW.{column} := NULL; NEW.{model} := NULL; RETURN NEW; END"

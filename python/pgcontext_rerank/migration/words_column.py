@@ -16,6 +16,15 @@ WHOLE_ROW_TRIGGERS = """
     SELECT tgname FROM pg_trigger, (SELECT %s::oid) target (oid)
     WHERE (tgrelid = target.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(target.oid)))
       AND tgtype & 2 = 2 AND tgqual::text ~ ':varno 2 :varattno 0 '"""
+# DROP COLUMN would take indexes, constraints, statistics and grants along without a word.
+DEPENDENTS = """
+    SELECT dependent FROM pg_attribute a, (SELECT %s::oid, %s::name) target (oid, name), LATERAL (
+        SELECT pg_describe_object(classid, objid, 0) FROM pg_depend
+        WHERE (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum)
+          AND classid <> 'pg_attrdef'::regclass
+        UNION ALL SELECT 'a column grant' WHERE attacl IS NOT NULL) found (dependent)
+    WHERE attname = target.name
+      AND (attrelid = target.oid OR attrelid IN (SELECT relid FROM pg_partition_tree(target.oid)))"""
 EXPRESSION = """
     SELECT pg_get_expr(adbin, adrelid), col_description(adrelid, adnum) FROM pg_attrdef
     JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = %s AND attname = %s"""
@@ -44,6 +53,11 @@ def steps(target: Target) -> Iterator[str]:
             raise bad_column(
                 f'{table.title} has a column "{COLUMN}" that is not known to be from init',
                 "Drop it or rename it.",
+            )
+        if dependents := target.rows(DEPENDENTS, table.oid, COLUMN):
+            raise bad_state(
+                f'column "{COLUMN}" must be made again, but {dependents[0][0]} depends on it',
+                "Remove that, run init, and then put it back.",
             )
         yield f"-- These words are of another text or language.\nALTER TABLE {table.sql} DROP {COLUMN};"
     if triggers := target.rows(WHOLE_ROW_TRIGGERS, table.oid):
