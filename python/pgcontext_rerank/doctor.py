@@ -8,11 +8,13 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
+from pgcontext_engine.errors import Refusal
 from pgcontext_engine.host import Host
 from pgcontext_engine.search import health, retrievers
 from pgcontext_engine.search.definition import Definition, KeywordBranch
-from pgcontext_engine.session import Statement
-from pgcontext_engine.sources import words
+from pgcontext_engine.session import Session, Statement
+from pgcontext_engine.sources import catalog, row_security, words
+from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.workers import asking
 
 from .configured import Configured
@@ -40,6 +42,7 @@ REGISTRATIONS = """
     SELECT format('source %s of %s', source_name, collection), collection, problem FROM pgcontext.sources
     UNION ALL
     SELECT format('filter key %s of %s', filter_key, collection), collection, problem FROM pgcontext.filters"""
+TABLES = "SELECT DISTINCT table_schema, table_name FROM pgcontext._collections ORDER BY 1, 2"
 RETRIEVERS = """
     SELECT name, problem, definition @? '$.branches[*].embedder' FROM pgcontext.retrievers ORDER BY name"""
 
@@ -99,6 +102,9 @@ def _registrations(session: ClientSession) -> Iterator[Finding]:
         yield Finding(
             subject, problem, f"As the table's owner, {refresh}; or register it again, or drop it."
         )
+    for schema, name in _select(session, TABLES):
+        if table := catalog.describe_by_name(session, schema, name):
+            yield from _policies(session, table)
     for kind in ("reranker", "embedder"):
         yield from _registered_models(session, kind)
     for name, problem, embeds in _select(session, RETRIEVERS):
@@ -159,11 +165,19 @@ def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
         health.check_new(host, definition)  # A file has not been through registration.
         yield Finding(subject)
         binding = retrievers.bind(host, retriever, definition)
+        yield from _policies(host.session, binding.table)
         for branch in definition.built_in:
             if not isinstance(branch, KeywordBranch) or branch.column:
                 continue
             if unused := words.why_unused(binding, branch.language):
                 yield Finding(f"words of {name}", *unused)
+
+
+def _policies(session: Session, table: Table) -> Iterator[Finding]:
+    try:
+        row_security.require(session, table, may_bypass=True)
+    except Refusal as error:
+        yield Finding(f"policies of {table.title}", str(error), error.hint)
 
 
 def _workers(

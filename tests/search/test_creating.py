@@ -139,3 +139,21 @@ def test_search_can_refuse_a_role_that_escapes_the_policies(owner, north):
     assert search(north, "zebra", require_row_security=True) == []
     with refused("42501", "escapes"):
         search(owner, "zebra", require_row_security=True)
+
+
+@pytest.mark.parametrize("view", [None, "WITH (security_invoker)", ""])
+def test_policies_that_are_switched_off_are_refused_and_reported(
+    host, owner, north, commands, view
+):
+    owner.execute("ALTER TABLE notes DISABLE ROW LEVEL SECURITY")
+    if view is None:
+        create(owner)
+    else:
+        owner.execute(f"CREATE VIEW shown {view} AS TABLE notes; GRANT SELECT ON shown TO readers")
+        create(owner, source_table="shown", key_columns=["id"])
+    with refused("42501", "switched off"):
+        search(north, "refunds", require_row_security=True)
+    assert "switched off" in commands.run("search", "notes", "refunds", role="north")
+    assert "notes ENABLE ROW LEVEL SECURITY" in commands.run("doctor", exit_code=1)
+    owner.execute("DROP POLICY own_tenant ON notes")
+    assert found(north, "refunds", require_row_security=True) == [1]

@@ -155,3 +155,8 @@ def test_doctor_does_not_call_a_failed_count_ok(commands, config, owner):
     owner.execute("ALTER POLICY own_tenant ON notes USING (1 / (id - id) = 1)")
     report = commands.run("doctor", "--config", config, role="north", exit_code=1)
     assert "FAIL  vectors of search help" in report and "division by zero" in report
+
+
+def test_doctor_names_policies_that_are_switched_off(commands, config, owner):
+    owner.execute("ALTER TABLE notes DISABLE ROW LEVEL SECURITY")
+    assert "switched off" in commands.run("doctor", "--config", config, exit_code=1)

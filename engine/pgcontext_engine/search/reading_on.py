@@ -3,7 +3,7 @@
 from .. import limits, values
 from ..errors import denied
 from ..host import Host
-from ..sources import keys
+from ..sources import keys, row_security
 from ..sources.rows import Reader
 from . import retrievers
 from .definition import Definition
@@ -24,7 +24,7 @@ def fetch_text(
     retriever = retrievers.get(host, name)
     binding = retrievers.bind(host, retriever, Definition(retriever.definition_json))
     if values.boolean(require_row_security, "require_row_security"):
-        retrievers.require_row_security(binding)
+        row_security.require(host.session, binding.table)
     key = keys.from_json(key_text, len(binding.key.names), "key")
     binding.key.check(host.session, [key], lambda _: "key")
     row = Reader(binding).read_part(key, start, max_chars)

@@ -10,7 +10,7 @@ from ..host import Host
 from ..ranking import answers
 from ..ranking.candidates import FUSION_K, Candidate
 from ..ranking.recheck import is_unchanged
-from ..sources import words
+from ..sources import row_security, words
 from ..sources.rows import Reader, Row, filtered
 from . import fusion, keywords, retrievers
 from .branches import Branches, Outcome
@@ -150,7 +150,7 @@ def _reader(
         deadline = time.monotonic() + values.timeout(request.timeout_millis) / 1000
     binding = retrievers.bind(host, retriever, definition)
     if values.boolean(request.require_row_security, "require_row_security"):
-        retrievers.require_row_security(binding)
+        row_security.require(host.session, binding.table)
     reader = filtered(binding, request.filter_json, deadline)
     if for_passages:
         reader.text_bytes = limits.SEARCHED_CHARS * MOST_BYTES_IN_A_CHARACTER

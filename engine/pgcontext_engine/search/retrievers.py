@@ -6,17 +6,12 @@ from .. import limits, values
 from ..definitions import Retriever
 from ..errors import Refusal, bad_state, denied, not_found
 from ..host import Host
-from ..session import fixed
 from ..sources import collection as collections
 from ..sources.binding import Binding
 from .definition import Definition
 
 # It must be safe in a URL, where /search is taken.
 NAME = re.compile(r"(?!search$)[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
-ESCAPES_ROW_SECURITY = """
-    SELECT oid::pg_catalog.regclass::pg_catalog.text AS name FROM pg_catalog.pg_class
-    WHERE oid OPERATOR(pg_catalog.=) ANY ($1::pg_catalog.oid[])
-      AND relrowsecurity AND NOT pg_catalog.row_security_active(oid)"""
 
 
 def get(host: Host, name: object, revision: int | None = None) -> Retriever:
@@ -56,14 +51,3 @@ def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
 def ceiling(host: Host, definition: Definition) -> int:
     """The most rows that one call may return."""
     return min(host.definitions.max_rows(), definition.max_rows or limits.BRANCH_ROWS)
-
-
-def require_row_security(binding: Binding) -> None:
-    table = binding.table
-    oids = [table.oid, *(each.oid for each in table.beneath.tables if each.is_read_as_caller)]
-    if escaped := binding.host.session.resolve(fixed(ESCAPES_ROW_SECURITY, "oid[]", oids)):
-        raise denied(
-            f"this role escapes the row-level security of table {escaped[0]['name']}",
-            "Use a role that is no superuser, lacks BYPASSRLS and does not own the table. "
-            "To bind its owner, ALTER TABLE ... FORCE ROW LEVEL SECURITY.",
-        )

@@ -21,10 +21,6 @@ from . import hits
 from .shared import config_option, connect, console, dsn_option, opened, read_config, role_option
 
 MODEL = "A worker's address, or a manifest's path."
-ESCAPES_POLICIES = (
-    "This role escapes the table's row-level security, so every row was searched. "
-    "To see what a tenant would, give --role."
-)
 
 
 @click.command()
@@ -143,10 +139,10 @@ def search(
     with opened(dsn, role, library) as (_, session, opened_library):
         try:
             answer = opened_library.ask(session, request._replace(require_row_security=True))
-        except PermissionDenied:
+        except PermissionDenied as error:
             answer = opened_library.ask(session, request)  # Any other refusal comes again.
             if not as_json:
-                click.echo(ESCAPES_POLICIES, err=True)
+                click.echo(f"Warning: {error}, so every row was searched. {error.hint}", err=True)
     if as_json:
         click.echo(answer.encode())
     else:
