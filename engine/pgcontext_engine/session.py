@@ -9,6 +9,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from . import limits
+
 Rows = Sequence[Mapping[str, Any]]
 
 # A fallback is rechecked after the worker has used up the call's time.
@@ -19,6 +21,9 @@ LIMIT_LOCK_WAIT = """
     FROM pg_catalog.current_setting('lock_timeout') own
     WHERE own OPERATOR(pg_catalog.=) '0'
        OR own::pg_catalog.interval OPERATOR(pg_catalog.>) $1::pg_catalog.text::pg_catalog.interval"""
+DEFAULT_LOCK_WAIT = f"""
+    SELECT pg_catalog.set_config('lock_timeout', '{limits.USUAL_WAIT_MILLIS}ms', true)
+    WHERE pg_catalog.current_setting('lock_timeout') OPERATOR(pg_catalog.=) '0'"""
 SET_LOCAL = "SELECT pg_catalog.set_config($1::pg_catalog.text, $2::pg_catalog.text, true)"
 
 
@@ -116,9 +121,12 @@ def set_local(settings: Mapping[str, str]) -> list[Statement]:
 
 
 def timed_step(session: Session, deadline: float | None, *statements: Statement) -> list[Rows]:
-    """A step that waits for no lock past a deadline, which is on the monotonic clock."""
+    """Run a step that waits for no lock past a deadline on the monotonic clock.
+
+    With no deadline, the session's own lock_timeout applies, or else a default one.
+    """
     if deadline is None:
-        return session.step(*statements)
+        return session.step(fixed(DEFAULT_LOCK_WAIT), *statements)[1:]
     millis = max(int((deadline - time.monotonic()) * 1000), SHORTEST_LOCK_WAIT_MILLIS)
     return session.step(fixed(LIMIT_LOCK_WAIT, "text", f"{millis}ms"), *statements)[1:]
 

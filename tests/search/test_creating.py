@@ -157,3 +157,15 @@ def test_policies_that_are_switched_off_are_refused_and_reported(
     assert "notes ENABLE ROW LEVEL SECURITY" in commands.run("doctor", exit_code=1)
     owner.execute("DROP POLICY own_tenant ON notes")
     assert found(north, "refunds", require_row_security=True) == [1]
+
+
+@pytest.mark.parametrize(("own", "applied"), [("0", "10s"), ("90s", "90s")])
+def test_no_read_waits_for_a_lock_without_end(host, owner, north, own, applied):
+    owner.execute(
+        f"ALTER POLICY own_tenant ON notes USING (current_setting('lock_timeout') = '{applied}')"
+    )
+    create(owner)
+    north.execute(f"SET lock_timeout = '{own}'")
+    assert found(north, "refunds") == [1]
+    assert call(north, "fetch_text", retriever="notes", key="1")["text"] == "refunds"
+    assert one(north, "SHOW lock_timeout") == own
