@@ -210,15 +210,34 @@ def test_bytes_are_taken_as_bytea(owner):
     assert len(blobs.run(owner, "fox", filter={"must": [{"key": "id", "match": b"abc"}]})) == 1
 
 
-def test_a_value_of_the_wrong_type_stays_out_of_the_servers_log(owner, server_log):
-    if owner.info.server_version < 160000:
-        pytest.skip("before PostgreSQL 16, only a cast that fails can tell")
-    owner.execute("CREATE TABLE events (id uuid PRIMARY KEY, body text, day date)")
-    events = Search("events", ["body"], filter_columns=["day"])
-    with pytest.raises(client.InvalidArgument, match="not a valid date"):
-        events.run(owner, "a", filter={"must": [{"key": "day", "match": SENTINEL}]})
-    with pytest.raises(client.InvalidArgument, match="not a valid uuid"):
-        events.fetch_text(owner, SENTINEL)
+@pytest.mark.parametrize(
+    ("kind", "valid"),
+    [
+        ("uuid", "{A0EEBC99-9c0b4ef8-bb6d-6bb9-bd380a11}"),
+        ("date", "Jan 5 2020"),
+        ("timestamptz", "2020-01-05 10:00+02"),
+        ("interval", "3 days"),
+        ("numeric", "1.5e3"),
+        ("float4", "0.5"),
+        ("boolean", "yes"),
+        ("inet", "127.0.0.1"),
+        ("mood", "glad"),
+    ],
+)
+def test_a_value_of_the_wrong_type_stays_out_of_the_servers_log(owner, server_log, kind, valid):
+    owner.execute(
+        f"""CREATE TYPE mood AS ENUM ('glad'); CREATE TABLE events (id {kind} PRIMARY KEY, body text);
+        INSERT INTO events VALUES ('{valid}', 'fox')"""
+    )
+    events = Search("events", ["body"], filter_columns=["id"])
+    assert len(events.run(owner, "fox", filter={"must": [{"key": "id", "match": valid}]})) == 1
+    for wrong in (SENTINEL, valid + SENTINEL):
+        with pytest.raises(client.InvalidArgument, match="not a valid"):
+            events.run(
+                owner, "a", filter={"must": [{"key": "id", "match": {"any": [valid, wrong]}}]}
+            )
+        with pytest.raises(client.InvalidArgument, match="not a valid"):
+            events.fetch_text(owner, wrong)
     assert SENTINEL not in server_log()
 
 

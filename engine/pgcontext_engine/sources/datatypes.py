@@ -1,12 +1,13 @@
 """How to cast to, compare and print a column's type, whatever the session's settings."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .. import limits
 from ..definitions import Pin
 from ..errors import DENIED, DatabaseError, bad_column, invalid
-from ..session import Parameters, Session, Statement, fixed, only_value
+from ..session import Parameters, Session, Statement, fixed, only_value, set_local
 
 FIRST_USER_OID = 16384
 NUMERIC_OID = 1700
@@ -38,8 +39,21 @@ DESCRIBE = f"""
                  AND opcmethod = (SELECT oid FROM pg_am WHERE amname = 'btree')) END AS operator_schema
     FROM pg_type t WHERE oid = $1::oid"""
 
-# From 16 on, a text can be tested without an error, which a client could not keep out of the log.
-CAN_TEST_INPUT = "SELECT current_setting('server_version_num')::int >= 160000"
+# A cast that fails would put its value in the server's log, which a client cannot prevent.
+# PostgreSQL 15 has no pg_input_is_valid(), so a block catches the error. It takes no parameters.
+TRY_CAST = """
+    DO $$ BEGIN
+        EXECUTE pg_catalog.format('SELECT value::%s FROM pg_catalog.unnest($1) value',
+                                  pg_catalog.current_setting('pgcontext.cast_type'))
+        USING pg_catalog.current_setting('pgcontext.cast_values')::pg_catalog.text[];
+    EXCEPTION
+        WHEN insufficient_privilege THEN RAISE;
+        WHEN OTHERS THEN PERFORM pg_catalog.set_config('pgcontext.cast_type', '', true);
+    END $$"""
+SET_CAST_VALUES = """
+    SELECT pg_catalog.set_config('pgcontext.cast_values', $1::pg_catalog.text[]::pg_catalog.text, true)"""
+HAS_CAST = "SELECT pg_catalog.current_setting('pgcontext.cast_type') OPERATOR(pg_catalog.<>) ''"
+UUID_TEXT = re.compile(r"(\{)?(?:[0-9a-fA-F]{4}-?){7}[0-9a-fA-F]{4}(?(1)\})")
 
 # A policy must meet the caller's own settings, so these take effect only once every row has
 # been found. They end with the step. pgcontext._text() has the same ones.
@@ -146,18 +160,18 @@ class DataType(NamedTuple):
     def _reads(self, session: Session, texts: Sequence[str]) -> bool:
         if self.is_integer:
             return all(map(_is_bigint, texts))
-        parameters = Parameters()
-        given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
-        test = f"given::{self.name} IS NOT NULL"
-        if only_value(session.look_up(fixed(CAN_TEST_INPUT))):
-            test = f"pg_catalog.pg_input_is_valid(given, {parameters.bind(self.name)})"
-        sql = f"SELECT COALESCE(pg_catalog.bool_and({test}), true) FROM {given} given"
-        return self._is_true(session, parameters.statement(sql))
+        if self.name == UUID:
+            return all(map(UUID_TEXT.fullmatch, texts))
+        given = (
+            *set_local({"pgcontext.cast_type": self.name}),
+            fixed(SET_CAST_VALUES, "text[]", list(texts)),
+        )
+        return self._is_true(session, *given, fixed(TRY_CAST), fixed(HAS_CAST))
 
-    def _is_true(self, session: Session, statement: Statement) -> bool:
-        """One that fails is not."""
+    def _is_true(self, session: Session, *statements: Statement) -> bool:
+        """Return the last statement's value, or False if a statement fails."""
         try:
-            return bool(only_value(*session.step(statement)))
+            return bool(only_value(session.step(*statements)[-1]))
         except DatabaseError as error:
             if error.sqlstate == DENIED:
                 hint = "The role needs USAGE on that type's schema."
