@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.retrievers import define
+from support.retrievers import branch, define
 from support.searches import create, found, make_notes, search
 from support.sql import call, column, one, refused
 
@@ -169,3 +169,32 @@ def test_no_read_waits_for_a_lock_without_end(host, owner, north, own, applied):
     assert found(north, "refunds") == [1]
     assert call(north, "fetch_text", retriever="notes", key="1")["text"] == "refunds"
     assert one(north, "SHOW lock_timeout") == own
+
+
+@pytest.mark.parametrize(
+    ("first", "table"),
+    [
+        ("", "others"),
+        ("SELECT pgcontext.drop_search('notes')", "others"),
+        ("ALTER TABLE notes RENAME TO old; ALTER TABLE others RENAME TO notes", "old"),
+    ],
+    ids=["replaced", "dropped", "swapped"],
+)
+def test_a_sql_branch_does_not_follow_its_search_to_another_table(
+    owner, admin, north, first, table
+):
+    owner.execute(
+        """CREATE TABLE others (id int PRIMARY KEY, body text); GRANT SELECT ON others TO readers;
+        INSERT INTO others VALUES (1, 'unrelated refunds')"""
+    )
+    create(owner)
+    on_notes = {"collection": "notes", "source": "text", "columns": [], "rerank": None}
+    define(admin, "by_sql", **on_notes, branches=[branch("SELECT id FROM public.notes")])
+    define(admin, "built_in", **on_notes, branches=[{"kind": "keyword"}])
+    owner.execute(first)
+    create(owner, source_table=table)
+    with refused("55000", "registered on"):
+        search(north, "refunds", search="by_sql")
+    assert found(north, "refunds") == found(north, "refunds", search="built_in") == [1]
+    define(admin, "by_sql", **on_notes, branches=[branch(f"SELECT id FROM public.{table}")])
+    assert found(north, "refunds", search="by_sql") == [1]

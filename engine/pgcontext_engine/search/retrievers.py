@@ -43,7 +43,7 @@ def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
     if collection.registered.id != retriever.collection_id:
         raise bad_state(
             f'collection "{collection.name}" is not the one that the retriever was registered on',
-            "That one was dropped, or has another key or owner now. Review the retriever, and register it again.",
+            "That one was dropped, or has another table, key or owner now. Review the retriever, and register it again.",
         )
     return Binding(host, collection, definition.source, retriever.pins)
 

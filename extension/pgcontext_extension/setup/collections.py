@@ -38,12 +38,17 @@ NOTE_OWNER = "UPDATE pgcontext._collections SET owner = pg_get_userbyid($2) WHER
 LAST_OWNER = "SELECT owner, pg_get_userbyid($2) AS new FROM pgcontext._collections WHERE name = $1"
 
 # A retriever must not come to serve a stranger's text because the stranger took a free name.
-ORPHAN_RETRIEVERS = """
-    UPDATE pgcontext._retrievers SET orphaned_by = $2
-    WHERE definition ->> 'collection' = $1 AND orphaned_by IS NULL RETURNING name"""
-ADOPT_RETRIEVERS = """
+# Nor may a SQL branch, which names its table, have its keys looked up in another table.
+HAS_SQL = "definition @? '$.branches[*].sql'"
+TABLE_AND_KEY = """(
+    SELECT ARRAY[table_schema, table_name] || coalesce(key_columns, ARRAY(SELECT jsonb_object_keys(c.columns)))
+    FROM pgcontext._collections c WHERE c.name = $1)"""
+ORPHAN_RETRIEVERS = f"""
+    UPDATE pgcontext._retrievers SET orphaned_by = $2, orphaned_from = {TABLE_AND_KEY}
+    WHERE definition ->> 'collection' = $1 AND orphaned_by IS NULL AND ({HAS_SQL} OR NOT $3) RETURNING name"""
+ADOPT_RETRIEVERS = f"""
     UPDATE pgcontext._retrievers SET orphaned_by = nullif(coalesce(orphaned_by, ''), pg_get_userbyid($2)::text)
-    WHERE definition ->> 'collection' = $1"""
+    WHERE definition ->> 'collection' = $1 AND ({HAS_SQL} AND orphaned_from <> {TABLE_AND_KEY}) IS NOT TRUE"""
 REPIN_RETRIEVERS = """
     WITH repinned AS (
         UPDATE pgcontext._retrievers
@@ -115,7 +120,7 @@ def drop(host: Host, name: str | None) -> bool:
     if locked.table and not locked.table_is_gone:
         gate.run(host, NOTE_OWNER, "text oid", name, locked.table.owner)
     (owners,) = gate.run(host, LAST_OWNER, "text oid", name, None)
-    gate.run(host, ORPHAN_RETRIEVERS, "text text", name, owners["owner"] or "")
+    gate.run(host, ORPHAN_RETRIEVERS, "text text bool", name, owners["owner"] or "", False)
     gate.run(host, DELETE, "text", name)
     return True
 
@@ -124,14 +129,29 @@ def _move(host: Host, collection: Collection, table: Table, key_columns: list[st
     """Bind the collection, and all that is registered on it, to `table` as it is now."""
     key = registering.key_columns(table, key_columns)
     if cause := _why_it_is_another(host, collection, table, key):
-        for row in gate.run(host, ORPHAN_RETRIEVERS, "text text", collection.name, ""):
-            hint = "Review it, and register it again."
-            host.session.warn(f'retriever "{row["name"]}" is unusable: {cause}', hint)
+        _orphan_retrievers(host, collection.name, cause, only_with_sql=False)
+    elif _leaves_its_table(host, collection, table):
+        cause = "its collection has another table"
+        _orphan_retrievers(host, collection.name, cause, only_with_sql=True)
     fields = _fields(table, key, key_columns is None)
     has_new_view = Collection(collection.registered, table).views_have_changed
     gate.run(host, UPDATE, f"{TYPES} bool", collection.name, *fields, has_new_view)
     sources.move(host, collection, collections.get(host, collection.name), table)
     _follow(host, collection.name, table)
+
+
+def _orphan_retrievers(host: Host, name: str, cause: str, *, only_with_sql: bool) -> None:
+    for row in gate.run(host, ORPHAN_RETRIEVERS, "text text bool", name, "", only_with_sql):
+        hint = "Review it, and register it again."
+        host.session.warn(f'retriever "{row["name"]}" is unusable: {cause}', hint)
+
+
+def _leaves_its_table(host: Host, collection: Collection, table: Table) -> bool:
+    """Return whether the registered name, or else the table that had it, is not `table`."""
+    registered = collection.registered
+    named = catalog.describe_by_name(host.session, registered.table_schema, registered.table_name)
+    former = named or collection.table
+    return former is None or former.oid != table.oid
 
 
 def _why_it_is_another(

@@ -14,8 +14,8 @@ SAVE = """
     INSERT INTO pgcontext._retrievers AS old (name, definition, allowed_roles, columns)
     SELECT $1, $2, $3, $4 WHERE coalesce($5, 0) = 0 OR EXISTS (SELECT FROM pgcontext._retrievers WHERE name = $1)
     ON CONFLICT (name) DO UPDATE
-    SET (definition, allowed_roles, columns, orphaned_by, revision)
-        = ($2, $3, $4, NULL, old.revision + (old.definition <> $2 OR $6)::int)
+    SET (definition, allowed_roles, columns, orphaned_by, orphaned_from, revision)
+        = ($2, $3, $4, NULL, NULL, old.revision + (old.definition <> $2 OR $6)::int)
     WHERE old.revision = coalesce($5, old.revision)
     RETURNING revision"""
 CERTIFY = """
