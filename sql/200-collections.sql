@@ -58,7 +58,7 @@ LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
         SELECT to_json(described) FROM (
-            SELECT c.*, c.installation = i.marker AS is_pinned,
+            SELECT c.*, c.installation = i.marker AS has_valid_oids,
                    (SELECT json_agg(s) FROM pgcontext._sources s WHERE s.collection = collection_name) AS sources,
                    (SELECT json_agg(f) FROM pgcontext._filters f WHERE f.collection = collection_name) AS filters
             FROM pgcontext._collections c, pgcontext._installation i WHERE c.name = collection_name) described);

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 Kind = Literal["reranker", "embedder"]
 
 
-class Pin(NamedTuple):
+class ColumnSnapshot(NamedTuple):
     """What a column was when it was registered, or is now."""
 
     attnum: int
@@ -18,10 +18,10 @@ class Pin(NamedTuple):
     collation: str
 
 
-Pins = dict[str, Pin]
+ColumnSnapshots = dict[str, ColumnSnapshot]
 
 
-class ViewPin(NamedTuple):
+class ViewSnapshot(NamedTuple):
     """What a view was when it was registered, or is now."""
 
     is_materialized: bool
@@ -40,7 +40,7 @@ class Source(NamedTuple):
     version_column: str | None
     max_text_chars: int | None
     allow_external: bool
-    pins: Pins
+    snapshots: ColumnSnapshots
 
 
 class FilterKey(NamedTuple):
@@ -49,7 +49,7 @@ class FilterKey(NamedTuple):
     revision: int
     column: str
     path: list[str] | None
-    pins: Pins
+    snapshots: ColumnSnapshots
 
 
 class Registration(NamedTuple):
@@ -62,11 +62,11 @@ class Registration(NamedTuple):
     table_name: str
     table_oid: int
     #: False in a database restored from a dump, where OIDs and attnums mean nothing.
-    is_pinned: bool
+    has_valid_oids: bool
     key_columns: list[str]
     key_is_primary: bool
-    pins: Pins
-    views: list[ViewPin]
+    snapshots: ColumnSnapshots
+    views: list[ViewSnapshot]
     sources: dict[str, Source]
     filters: dict[str, FilterKey]
 
@@ -112,7 +112,7 @@ class Retriever(NamedTuple):
     revision: int
     definition_json: str
     #: Of the columns that it names.
-    pins: Pins
+    snapshots: ColumnSnapshots
     #: The collection that it was registered on. None once that has been dropped.
     collection_id: int | None
     caller_is_listed: bool | None

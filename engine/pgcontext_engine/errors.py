@@ -14,7 +14,7 @@ _HINTS = {
 }
 
 
-class Refusal(Exception):
+class EngineError(Exception):
     """What a caller is told. Each host raises it as an error of its own kind."""
 
     def __init__(self, sqlstate: str, message: str, hint: str) -> None:
@@ -23,7 +23,7 @@ class Refusal(Exception):
         self.hint = hint
         self.by_reranker = False
 
-    def blame_reranker(self) -> "Refusal":
+    def as_worker_error(self) -> "EngineError":
         """Let clients tell the reranker's failures from others with the same SQLSTATE."""
         self.by_reranker = True
         return self
@@ -41,37 +41,41 @@ class DatabaseError(Exception):
         self.sqlstate = sqlstate
         self.condition = condition
 
-    def without_content(self, doing: str, hint: str) -> Refusal:
+    def without_content(self, doing: str, hint: str) -> EngineError:
         """The same SQLSTATE, with a message that is safe to show and to log."""
         cause = f"SQLSTATE {self.sqlstate}"
         if self.condition:
             cause = " ".join(re.findall("[A-Z][a-z]*", self.condition)).lower()
-        return Refusal(self.sqlstate, f"{doing} failed: {cause}", _HINTS.get(self.sqlstate, hint))
+        return EngineError(
+            self.sqlstate, f"{doing} failed: {cause}", _HINTS.get(self.sqlstate, hint)
+        )
 
 
-def invalid(message: str, hint: str) -> Refusal:
-    return Refusal("22023", message, hint)
+def invalid(message: str, hint: str) -> EngineError:
+    return EngineError("22023", message, hint)
 
 
-def too_large(message: str, hint: str) -> Refusal:
-    return Refusal("54000", message, hint)
+def too_large(message: str, hint: str) -> EngineError:
+    return EngineError("54000", message, hint)
 
 
-def denied(message: str, hint: str) -> Refusal:
-    return Refusal(DENIED, message, hint)
+def denied(message: str, hint: str) -> EngineError:
+    return EngineError(DENIED, message, hint)
 
 
-def not_found(message: str, hint: str) -> Refusal:
-    return Refusal("42704", message, hint)
+def not_found(message: str, hint: str) -> EngineError:
+    return EngineError("42704", message, hint)
 
 
-def bad_column(message: str, hint: str) -> Refusal:
-    return Refusal("42703", message, hint)
+def bad_column(message: str, hint: str) -> EngineError:
+    return EngineError("42703", message, hint)
 
 
-def bad_state(message: str, hint: str) -> Refusal:
-    return Refusal("55000", message, hint)
+def bad_state(message: str, hint: str) -> EngineError:
+    return EngineError("55000", message, hint)
 
 
-def every_row_changed() -> Refusal:
-    return Refusal("40001", "every row found changed while it was ranked", "Run the search again.")
+def every_row_changed() -> EngineError:
+    return EngineError(
+        "40001", "every row found changed while it was ranked", "Run the search again."
+    )

@@ -1,7 +1,7 @@
 """What the engine needs of a database connection, and the ways in which it uses one.
 
 Statements run under the caller's search_path, on which a policy's helper functions may
-depend. So they qualify every name, unless they run after `PIN_NAMES`.
+depend. So they qualify every name, unless they run after `PIN_SEARCH_PATH`.
 """
 
 import re
@@ -22,7 +22,7 @@ LIMIT_LOCK_WAIT = """
     WHERE own OPERATOR(pg_catalog.=) '0'
        OR own::pg_catalog.interval OPERATOR(pg_catalog.>) $1::pg_catalog.text::pg_catalog.interval"""
 DEFAULT_LOCK_WAIT = f"""
-    SELECT pg_catalog.set_config('lock_timeout', '{limits.USUAL_WAIT_MILLIS}ms', true)
+    SELECT pg_catalog.set_config('lock_timeout', '{limits.DEFAULT_WAIT_MILLIS}ms', true)
     WHERE pg_catalog.current_setting('lock_timeout') OPERATOR(pg_catalog.=) '0'"""
 SET_LOCAL = "SELECT pg_catalog.set_config($1::pg_catalog.text, $2::pg_catalog.text, true)"
 
@@ -39,7 +39,7 @@ class Statement(NamedTuple):
 
 
 #: For the rest of a step, names mean and print the same whoever calls.
-PIN_NAMES = Statement("""
+PIN_SEARCH_PATH = Statement("""
     SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
            pg_catalog.set_config('quote_all_identifiers', 'off', true),
            pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)""")
@@ -98,12 +98,12 @@ class Session(Protocol):
     def query(self, sql: str, types: str = "", *values: object) -> Rows:
         return self.run(fixed(sql, types, *values))
 
-    def look_up(self, statement: Statement) -> Rows:
-        """Read only catalogs, after `PIN_NAMES`. The answer may be as of the start of the call."""
-        return self.step(PIN_NAMES, statement)[1]
+    def read_catalog(self, statement: Statement) -> Rows:
+        """Read only catalogs, after `PIN_SEARCH_PATH`. The answer may be as of the start of the call."""
+        return self.step(PIN_SEARCH_PATH, statement)[1]
 
-    def resolve(self, statement: Statement) -> Rows:
-        """As `look_up`, but names mean what they do to the caller."""
+    def resolve_names(self, statement: Statement) -> Rows:
+        """As `read_catalog`, but names mean what they do to the caller."""
         return self.step(statement)[0]
 
 

@@ -27,7 +27,7 @@ def parse(text: str | None, field: str, ceilings: tuple[int, int]) -> Any:
     if text is None:
         return None
     max_bytes, max_tokens = ceilings
-    if size(text) > max_bytes:
+    if byte_length(text) > max_bytes:
         raise too_large(f"{field} is larger than {max_bytes} bytes", "Send less in one call.")
     try:
         document = json.loads(text, parse_float=Decimal)
@@ -51,14 +51,18 @@ def parse(text: str | None, field: str, ceilings: tuple[int, int]) -> Any:
     raise too_large(f"{field} is nested deeper than {limits.JSON_DEPTH} levels", "Flatten it.")
 
 
-def size(text: str) -> int:
+def byte_length(text: str) -> int:
     """Bytes in UTF-8."""
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
-def start_of(text: str, max_bytes: int) -> str:
+def truncate(text: str, max_bytes: int) -> str:
     """As much of a text as fits, cut between characters."""
-    return text if size(text) <= max_bytes else text.encode()[:max_bytes].decode(errors="ignore")
+    return (
+        text
+        if byte_length(text) <= max_bytes
+        else text.encode()[:max_bytes].decode(errors="ignore")
+    )
 
 
 def record(
@@ -94,11 +98,11 @@ def declaration(
     return record(value, field, required, optional, nulls=False, is_public=True)
 
 
-def array(value: object, field: str, at_most: int | None = None) -> list[Any]:
+def array(value: object, field: str, max_items: int | None = None) -> list[Any]:
     if not isinstance(value, list):
         raise invalid(f"{field} must be an array", "Write it in square brackets.")
-    if at_most is not None and len(value) > at_most:
-        raise too_large(f"{field} has more than {at_most} entries", f"Keep at most {at_most}.")
+    if max_items is not None and len(value) > max_items:
+        raise too_large(f"{field} has more than {max_items} entries", f"Keep at most {max_items}.")
     return value
 
 
@@ -110,7 +114,7 @@ def integer(value: object, field: str, low: int = 1, high: int = limits.INT64) -
     return value
 
 
-def within(value: object, field: str, ceiling: int) -> int:
+def at_most(value: object, field: str, ceiling: int) -> int:
     """A count that a retriever puts a ceiling on."""
     count = integer(value, field)
     if count > ceiling:
@@ -139,12 +143,12 @@ def boolean(value: object, field: str) -> bool:
 def string(value: object, field: str, max_bytes: int) -> str:
     if not isinstance(value, str):
         raise invalid(f"{field} must be a string", "Give it as text, not as NULL or a number.")
-    if size(value) > max_bytes:
+    if byte_length(value) > max_bytes:
         raise too_large(f"{field} is longer than {max_bytes} bytes", "Shorten it.")
     return value
 
 
-def words(value: object, field: str, max_bytes: int) -> str:
+def non_blank(value: object, field: str, max_bytes: int) -> str:
     """A string that is not blank."""
     text = string(value, field, max_bytes)
     if not text.strip():
@@ -153,11 +157,11 @@ def words(value: object, field: str, max_bytes: int) -> str:
 
 
 def name(value: object, field: str) -> str:
-    return words(value, field, limits.NAME_BYTES)
+    return non_blank(value, field, limits.NAME_BYTES)
 
 
-def names(value: object, field: str, at_most: int) -> list[str]:
-    found = [name(each, f"each of {field}") for each in array(value, field, at_most)]
+def names(value: object, field: str, max_items: int) -> list[str]:
+    found = [name(each, f"each of {field}") for each in array(value, field, max_items)]
     if len(set(found)) < len(found):
         raise invalid(f"{field} repeats a name", "Give each once.")
     return found

@@ -37,7 +37,7 @@ def prepare(
     allow_partial: bool | None,
 ) -> str | None:
     roles.require_execute(host, "prepare_semantic_rerank")
-    query = values.words(query, "query", limits.QUERY_BYTES)
+    query = values.non_blank(query, "query", limits.QUERY_BYTES)
     model = values.name(model, "model")
     model_revision = values.integer(model_revision, "model_revision")
     ttl_millis = values.timeout(ttl_millis, "ttl_millis")

@@ -3,7 +3,7 @@
 import importlib
 
 import plpy
-from pgcontext_engine.errors import DatabaseError, Refusal
+from pgcontext_engine.errors import DatabaseError, EngineError
 from pgcontext_engine.host import Host, new_request_id
 
 from .registry import Registry
@@ -13,10 +13,10 @@ _session = ServerSession()
 _registry = Registry(_session)
 
 
-class Failure(plpy.Error):
+class SqlError(plpy.Error):
     """PL/Python takes an error's fields from these attributes."""
 
-    def __init__(self, refusal: Refusal) -> None:
+    def __init__(self, refusal: EngineError) -> None:
         super().__init__(str(refusal))
         self.sqlstate = refusal.sqlstate
         self.hint = refusal.hint
@@ -25,8 +25,8 @@ class Failure(plpy.Error):
 
 
 # PL/Python starts a message with the exception's name, and its module unless built in.
-Failure.__name__ = "pgcontext"
-Failure.__module__ = "builtins"
+SqlError.__name__ = "pgcontext"
+SqlError.__module__ = "builtins"
 
 
 def call(module: str, function: str, arguments: list[object]) -> object:
@@ -36,23 +36,23 @@ def call(module: str, function: str, arguments: list[object]) -> object:
         return getattr(importlib.import_module(f".{module}", __package__), function)(
             Host(_session, _registry, new_request_id()), *arguments
         )
-    except Refusal as refusal:
-        failure = Failure(refusal)
+    except EngineError as refusal:
+        failure = SqlError(refusal)
     except DatabaseError as error:  # Of a statement on the extension's own tables.
         failure = error.__cause__ or error
     except plpy.SPIError as cancellation:
         failure = cancellation
     except Exception as error:
-        failure = Failure(_internal_error(error))
+        failure = SqlError(_internal_error(error))
     raise failure.with_traceback(None)
 
 
-def _internal_error(error: Exception) -> Refusal:
+def _internal_error(error: Exception) -> EngineError:
     """Say where a bug struck. Python's own message could quote user data."""
     import traceback
 
     *_, (frame, line) = traceback.walk_tb(error.__traceback__)
     place = f"{frame.f_code.co_filename}:{line}"
-    return Refusal(
+    return EngineError(
         "XX000", f"{type(error).__name__} at {place}", "This is a bug; please report it."
     )

@@ -6,16 +6,16 @@ from typing import Any
 
 from pgcontext_engine import values
 from pgcontext_engine.definitions import (
+    ColumnSnapshot,
+    ColumnSnapshots,
     FilterKey,
     Kind,
     Model,
-    Pin,
-    Pins,
     Registration,
     Retriever,
     Source,
     TlsFiles,
-    ViewPin,
+    ViewSnapshot,
 )
 from pgcontext_engine.session import Session, only_value
 
@@ -48,11 +48,11 @@ class Registry:
             table_schema=row["table_schema"],
             table_name=row["table_name"],
             table_oid=int(row["table_oid"]),
-            is_pinned=row["is_pinned"],
+            has_valid_oids=row["has_valid_oids"],
             key_columns=row["key_columns"] or list(row["columns"]),
             key_is_primary=row["key_is_primary"],
-            pins=_pins(row["columns"]),
-            views=[ViewPin(**each) for each in row["views"]],
+            snapshots=_snapshots(row["columns"]),
+            views=[ViewSnapshot(**each) for each in row["views"]],
             sources={each["name"]: _source(each) for each in row["sources"] or []},
             filters={each["name"]: _filter_key(each) for each in row["filters"] or []},
         )
@@ -82,7 +82,7 @@ class Registry:
                 name=name,
                 revision=row["revision"],
                 definition_json=row["definition"],
-                pins=_pins(json.loads(row["columns"])),
+                snapshots=_snapshots(json.loads(row["columns"])),
                 collection_id=row["collection_id"],
                 caller_is_listed=row["caller_is_listed"],
             )
@@ -92,12 +92,12 @@ class Registry:
         return int(only_value(self._session.query("SELECT max_rows FROM pgcontext.settings")))
 
 
-def pins_json(pins: Pins) -> str:
-    return values.dumps({name: pin._asdict() for name, pin in pins.items()})
+def snapshots_json(snapshots: ColumnSnapshots) -> str:
+    return values.dumps({name: snapshot._asdict() for name, snapshot in snapshots.items()})
 
 
-def _pins(stored: Mapping[str, Any]) -> Pins:
-    return {name: Pin(**pin) for name, pin in stored.items()}
+def _snapshots(stored: Mapping[str, Any]) -> ColumnSnapshots:
+    return {name: ColumnSnapshot(**snapshot) for name, snapshot in stored.items()}
 
 
 def _source(row: Mapping[str, Any]) -> Source:
@@ -109,7 +109,7 @@ def _source(row: Mapping[str, Any]) -> Source:
         version_column=row["version_column"],
         max_text_chars=row["max_text_chars"],
         allow_external=row["allow_external"],
-        pins=_pins(row["columns"]),
+        snapshots=_snapshots(row["columns"]),
     )
 
 
@@ -120,5 +120,5 @@ def _filter_key(row: Mapping[str, Any]) -> FilterKey:
         revision=row["revision"],
         column=row["column_name"],
         path=row["jsonb_path"],
-        pins=_pins(row["columns"]),
+        snapshots=_snapshots(row["columns"]),
     )

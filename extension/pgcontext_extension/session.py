@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import plpy
-from pgcontext_engine.errors import CANCELLED, DatabaseError, Refusal, denied
+from pgcontext_engine.errors import CANCELLED, DatabaseError, EngineError, denied
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import Rows, Session, Statement
 
@@ -68,7 +68,7 @@ def run_step(host: Host) -> None:
     if step is None:
         raise denied("pgcontext._roll_back() is internal", "Call the extension's public functions.")
     step()
-    raise Refusal(STEP_IS_DONE, "the step is done", "It is being rolled back.")
+    raise EngineError(STEP_IS_DONE, "the step is done", "It is being rolled back.")
 
 
 def _translating(action: Callable[[], Result]) -> Result:

@@ -10,7 +10,7 @@ from pgcontext_engine.host import Host
 from pgcontext_engine.ranking.candidates import Candidate, Contribution
 from pgcontext_engine.ranking.release import Released
 from pgcontext_engine.sources.filters import Meanings
-from pgcontext_engine.workers.frames import Answer, Failure
+from pgcontext_engine.workers.frames import Answer, WorkerFailure
 
 from . import gate, roles
 
@@ -108,7 +108,9 @@ def load(host: Host, request_id: int) -> Request:
 
 def claim(host: Host, request: Request, answer: Answer) -> bool:
     """Make this the request's one answer, or find that it is. Says whether it came late."""
-    content = values.dumps(answer.reason if isinstance(answer, Failure) else sorted(answer.items()))
+    content = values.dumps(
+        answer.reason if isinstance(answer, WorkerFailure) else sorted(answer.items())
+    )
     digest = hashlib.sha256(content.encode()).digest()
     if request.answer_digest is None:
         if gate.run(host, CLAIM, "int8 bytea bool", request.id, digest, request.is_late):

@@ -10,7 +10,7 @@ import msgspec
 from pgcontext_engine import limits
 from pgcontext_engine.session import Statement
 from pgcontext_engine.workers import admission, frames
-from pgcontext_engine.workers.frames import Asked, Failure, Greeting, ServedModel
+from pgcontext_engine.workers.frames import Asked, Greeting, ServedModel, WorkerFailure
 from pgcontext_worker import frames as worker_frames
 from pgcontext_worker.frames import Envelope
 
@@ -153,6 +153,6 @@ def _finalize(talk: Conversation, sent: Envelope, line: bytes | None) -> Stateme
     asked = Asked(sent.request_id, sent.model, sent.model_revision, sent.occurrence_ids)
     with translated():
         answer = talk.failure if line is None else frames.read_answer(line, asked)
-    if isinstance(answer, Failure):
+    if isinstance(answer, WorkerFailure):
         return bound(FINALIZE, sent.request_id, None, answer.reason)
     return bound(FINALIZE, sent.request_id, worker_frames.response(sent, answer).decode(), None)

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from pgcontext_engine.errors import Refusal
+from pgcontext_engine.errors import EngineError
 from pgcontext_engine.host import Host
 from pgcontext_engine.search import health, retrievers
 from pgcontext_engine.search.definition import Definition, KeywordBranch
@@ -176,7 +176,7 @@ def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
 def _policies(session: Session, table: Table) -> Iterator[Finding]:
     try:
         row_security.require(session, table, may_bypass=True)
-    except Refusal as error:
+    except EngineError as error:
         yield Finding(f"policies of {table.title}", str(error), error.hint)
 
 

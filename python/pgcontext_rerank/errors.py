@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import psycopg
 
-from pgcontext_engine.errors import DatabaseError, Refusal
+from pgcontext_engine.errors import DatabaseError, EngineError
 
 WITHOUT_EXTENSION = (
     "You can do without it, as on a managed host: run `pgcontext-rerank search TABLE QUESTION --text "
@@ -95,7 +95,7 @@ def translated() -> Iterator[None]:
     """Raise the same exceptions whether the engine ran here or in the extension."""
     try:
         yield
-    except Refusal as refusal:
+    except EngineError as refusal:
         raise _from_refusal(refusal) from None
     except (DatabaseError, psycopg.Error) as caught:
         # The engine lets one through only if it can quote nothing of the caller's.
@@ -109,7 +109,7 @@ def translated() -> Iterator[None]:
         ) from error
 
 
-def _from_refusal(refusal: Refusal) -> RerankError | psycopg.Error:
+def _from_refusal(refusal: EngineError) -> RerankError | psycopg.Error:
     if kind := BY_SQLSTATE.get(refusal.sqlstate):
         return kind(str(refusal), refusal.hint, by_reranker=refusal.by_reranker)
     try:

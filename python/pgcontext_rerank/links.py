@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pgcontext_engine.workers import link as links
 from pgcontext_engine.workers.addresses import Address
 from pgcontext_engine.workers.failover import TIMED_OUT
-from pgcontext_engine.workers.frames import Failure
+from pgcontext_engine.workers.frames import WorkerFailure
 from pgcontext_engine.workers.link import Link, Result, Waiting
 
 from .worker import Worker
@@ -20,7 +20,7 @@ class Conversation:
 
     def __init__(self, worker: Worker, seconds: float) -> None:
         self.link = Link(Address.parse(worker.address), worker.tls)
-        self.failure: Failure = TIMED_OUT
+        self.failure: WorkerFailure = TIMED_OUT
         self._deadline = time.monotonic() + seconds
 
     def close(self) -> None:

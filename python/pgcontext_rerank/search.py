@@ -129,7 +129,7 @@ class Search:
         connection: Any,
         key: str,
         start: int = 0,
-        max_chars: int = limits.USUAL_FETCHED_CHARS,
+        max_chars: int = limits.DEFAULT_FETCHED_CHARS,
         *,
         identity: Identity | None = None,
     ) -> Excerpt:
@@ -141,7 +141,7 @@ class Search:
         connection: Any,
         key: str,
         start: int = 0,
-        max_chars: int = limits.USUAL_FETCHED_CHARS,
+        max_chars: int = limits.DEFAULT_FETCHED_CHARS,
         *,
         identity: Identity | None = None,
     ) -> Excerpt:

@@ -79,7 +79,12 @@ MUTATIONS = {
     # The state machine must find these by itself.
     "column_drift": (COLLECTION, "if change := self._change(", "if change := None and (", PROMISE),
     "view_drift": (COLLECTION, "return pinned != live", "return False", PROMISE),
-    "view_past_a_policy": (COLLECTION, ":= table.beneath.way_past_policies", ":= None", PROMISE),
+    "view_past_a_policy": (
+        COLLECTION,
+        ":= table.dependencies.rls_bypass_reason",
+        ":= None",
+        PROMISE,
+    ),
     "later_send": (f"{ENGINE}/ranking/scoring.py", "still_allowed(released)", "released", PROMISE),
 }
 CLIENTS_PROMISE = PROMISE.replace("extension", "client")

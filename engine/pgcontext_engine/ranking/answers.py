@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .. import values
 from ..errors import bad_state, invalid
-from ..workers.frames import Answer, Failure
+from ..workers.frames import Answer, WorkerFailure
 from .release import Released
 
 POLICIES = ("require_reranker", "allow_fused_fallback")
@@ -39,7 +39,7 @@ def order(
     allow_partial: bool = False,
     late: bool = False,
 ) -> Order:
-    if isinstance(answer, Failure):
+    if isinstance(answer, WorkerFailure):
         reason, cause = answer.reason, f" ({answer.cause})" if answer.cause else ""
         refusal = bad_state(f"the reranker failed: {reason}{cause}", FALLBACK_HINT)
     elif late:
@@ -53,6 +53,6 @@ def order(
         best_first = sorted(answer, key=lambda occurrence: (-answer[occurrence], occurrence))
         return Order([by_occurrence[each] for each in best_first], answer, None)
     if not fallback:
-        raise refusal.blame_reranker()
+        raise refusal.as_worker_error()
     rows = sorted(asked, key=lambda each: (each.candidate.fused_rank, each.candidate.occurrence_id))
     return Order(rows, {}, reason)

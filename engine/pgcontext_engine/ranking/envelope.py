@@ -49,7 +49,7 @@ class Envelope(NamedTuple):
             metadata = each.candidate.metadata
             strings += [each.text, *metadata, *metadata.values()]
             strings += [part.profile for part in each.candidate.contributions]
-        return sum(map(values.size, strings))
+        return sum(map(values.byte_length, strings))
 
     def checked_line(self, session: Session, expires_at_micros: int) -> str:
         """The line, refused unless it also fits once PostgreSQL has printed it as jsonb."""
@@ -59,7 +59,7 @@ class Envelope(NamedTuple):
         line = self.line(expires_at_micros)
         numbers = sum(1 + 3 * len(each.candidate.contributions) for each in self.released)
         if (
-            values.size(line) + numbers * MAX_NUMBER_GROWTH > limits.LINE_BYTES
+            values.byte_length(line) + numbers * MAX_NUMBER_GROWTH > limits.LINE_BYTES
             and only_value(session.query(AS_JSONB_BYTES, "jsonb", line)) > limits.LINE_BYTES
         ):
             raise too_large(f"the envelope passes {limits.LINE_BYTES} bytes as JSON", hint)
@@ -92,7 +92,7 @@ def _entry(each: Released) -> dict[str, object]:
 
 def _shed(released: list[Released], excess: int) -> list[Released]:
     """Short texts stay whole, and the others share what is left alike."""
-    sizes = sorted(values.size(each.text) for each in released)
+    sizes = sorted(values.byte_length(each.text) for each in released)
     budget = sum(sizes) - excess
     if budget < len(sizes):
         raise too_large(

@@ -22,7 +22,7 @@ class Released(NamedTuple):
 
     def cut(self, max_bytes: int) -> "Released":
         """With its text shortened, between characters, if that passes `max_bytes`."""
-        text = values.start_of(self.text, max_bytes)
+        text = values.truncate(self.text, max_bytes)
         return self if len(text) == len(self.text) else self._replace(text=text, truncated=True)
 
 

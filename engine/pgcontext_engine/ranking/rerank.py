@@ -24,7 +24,7 @@ class Options(NamedTuple):
     top_n: object = None
     min_score: object = None
     failure_policy: object = "require_reranker"
-    timeout_millis: object = limits.USUAL_WAIT_MILLIS
+    timeout_millis: object = limits.DEFAULT_WAIT_MILLIS
 
 
 class Ranked(NamedTuple):
@@ -49,7 +49,7 @@ class Reranked(NamedTuple):
 class Call:
     def __init__(self, host: Host, query: object, options: Options) -> None:
         self._host = host
-        self._query = values.words(query, "query", limits.QUERY_BYTES)
+        self._query = values.non_blank(query, "query", limits.QUERY_BYTES)
         top_n, min_score = options.top_n, options.min_score
         self._top_n = None if top_n is None else values.integer(top_n, "top_n")
         self._min_score = None if min_score is None else values.number(min_score, "min_score")

@@ -7,7 +7,7 @@ from ..definitions import Model
 from ..host import Host
 from ..workers import admission, asking, frames
 from ..workers.asking import Turn
-from ..workers.frames import Answer, Failure, ServedModel
+from ..workers.frames import Answer, ServedModel, WorkerFailure
 from ..workers.link import Waiting
 from .envelope import Envelope
 from .release import Released
@@ -33,7 +33,7 @@ def score(
 ) -> Scored:
     """Before a late send, `still_allowed` says which rows may go."""
 
-    def exchange(turn: Turn) -> Waiting[Scored | Failure]:
+    def exchange(turn: Turn) -> Waiting[Scored | WorkerFailure]:
         allowed = still_allowed(released) if turn.is_late else released
         if not allowed:
             return Scored([], {})
@@ -43,9 +43,9 @@ def score(
             host.session, turn.expires_at_micros, turn.served.max_request_bytes
         )
         answer = frames.read_answer((yield from turn.link.ask(line)), envelope.asked)
-        if isinstance(answer, Failure):
+        if isinstance(answer, WorkerFailure):
             return answer
         return Scored(envelope.released, answer, turn.served)
 
     result = asking.ask(host, reranker, exchange, allow_external=allow_external, deadline=deadline)
-    return Scored(released, result) if isinstance(result, Failure) else result
+    return Scored(released, result) if isinstance(result, WorkerFailure) else result

@@ -5,12 +5,12 @@ import time
 from typing import NamedTuple
 
 from .. import limits
-from ..errors import DENIED, DatabaseError, Refusal, bad_state
+from ..errors import DENIED, DatabaseError, EngineError, bad_state
 from ..session import Rows, timed_step
 from ..sources.keys import Key
-from ..sources.rows import Sighting
+from ..sources.rows import Visibility
 from ..workers import admission, embedding
-from ..workers.frames import Failure
+from ..workers.frames import WorkerFailure
 from . import groups, keywords, nearest, omissions, placeholders
 from .definition import Branch, Definition, KeywordBranch, SqlBranch, VectorBranch
 from .parameters import Arguments
@@ -106,7 +106,7 @@ class Branches:
             patience = time.monotonic() + limits.QUESTION_EMBEDDING_SECONDS
             deadline = min(patience, self._reader.deadline or math.inf)
             answer = embedding.embed(self._host, embedder, "query", {0: self.question}, deadline)
-            if isinstance(answer, Failure):
+            if isinstance(answer, WorkerFailure):
                 refusal = embedding.failed(answer)
                 if not (branch.optional if self._may_degrade is None else self._may_degrade):
                     raise refusal
@@ -128,7 +128,7 @@ class Branches:
         try:
             rows, omission = self._fetch(branch)
             return Outcome(branch, self._keys(branch, rows), omission=omission)
-        except Refusal as error:
+        except EngineError as error:
             is_about_rights = error.sqlstate.startswith((DENIED, INVALID_AUTHORIZATION))
             if not branch.optional or is_about_rights:
                 raise
@@ -162,7 +162,7 @@ class Branches:
         try:
             field = f'a key from branch "{branch.name}"'
             columns.check(self._host.session, list(keys), lambda _: field)
-        except Refusal as error:
+        except EngineError as error:
             raise bad_state(str(error), "It must return the collection's key first.") from None
         return keys
 
@@ -171,7 +171,7 @@ def millis_since(started: float) -> float:
     return round((time.monotonic() - started) * 1000, 2)
 
 
-def _sifted(outcome: Outcome, sightings: dict[Key, Sighting | None]) -> Outcome:
+def _sifted(outcome: Outcome, sightings: dict[Key, Visibility | None]) -> Outcome:
     passed: dict[Key, float | None] = {}
     omission = outcome.omission
     for key, score in outcome.keys.items():
@@ -186,5 +186,5 @@ def _skipped(branch: Branch, argument: str) -> Outcome:
     return Outcome(branch, {}, "skipped", f'no argument "{argument}"', "branch_skipped")
 
 
-def _failed(branch: Branch, error: Refusal) -> Outcome:
+def _failed(branch: Branch, error: EngineError) -> Outcome:
     return Outcome(branch, {}, "failed", f"{error} ({error.sqlstate})", "branch_failed")

@@ -50,7 +50,7 @@ class Branch:
     def _name(self, key: str) -> str | None:
         if key not in self._given:
             return None
-        return values.words(self._given[key], f"{self._field}.{key}", limits.KIB)
+        return values.non_blank(self._given[key], f"{self._field}.{key}", limits.KIB)
 
     def _switch(self, key: str) -> bool:
         return values.boolean(self._given.get(key, False), f"{self._field}.{key}")
@@ -59,7 +59,7 @@ class Branch:
 class SqlBranch(Branch):
     def __init__(self, document: object, field: str) -> None:
         super().__init__(document, field, ("name", "sql"), ())
-        self.sql = values.words(self._given["sql"], f"{field}.sql", limits.QUERY_BYTES)
+        self.sql = values.non_blank(self._given["sql"], f"{field}.sql", limits.QUERY_BYTES)
         self.parts = templates.split(self.sql, f"{field}.sql")
         self.placeholders = self.parts[1::2]
 
@@ -120,7 +120,9 @@ class RerankSettings:
             self.top_n = values.integer(given["top_n"], "rerank.top_n", 1, self.max_candidates)
         self.failure_policy = given.get("failure_policy", "require_reranker")
         answers.allows_fallback(self.failure_policy)
-        self.timeout_millis = values.timeout(given.get("timeout_millis", limits.USUAL_WAIT_MILLIS))
+        self.timeout_millis = values.timeout(
+            given.get("timeout_millis", limits.DEFAULT_WAIT_MILLIS)
+        )
         self.min_score = (
             values.number(given["min_score"], "rerank.min_score") if "min_score" in given else None
         )

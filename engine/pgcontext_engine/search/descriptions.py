@@ -1,7 +1,7 @@
 """What a caller needs to know of a retriever, beyond what its definition says."""
 
 from ..definitions import Retriever
-from ..errors import Refusal
+from ..errors import EngineError
 from ..host import Host
 from . import retrievers
 from .definition import Definition
@@ -30,13 +30,13 @@ def details(host: Host, retriever: Retriever) -> dict[str, object]:
     try:
         definition = Definition(retriever.definition_json)
         binding = retrievers.bind(host, retriever, definition)
-    except Refusal:
+    except EngineError:
         return UNKNOWN
     table, collection = binding.table, binding.collection
     types = {
-        name: "jsonb" if each.path else table.pin(each.column).type
+        name: "jsonb" if each.path else table.column(each.column).type
         for name, each in sorted(collection.registered.filters.items())
-        if not collection.drift(each.pins)
+        if not collection.drift(each.snapshots)
     }
     needed = [
         each

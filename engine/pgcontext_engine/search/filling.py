@@ -14,7 +14,7 @@ from ..sources import datatypes, keys, lookups, rows, vectors
 from ..sources.rows import Reader
 from ..workers import admission, asking, embedding, frames
 from ..workers.embedding import Vector
-from ..workers.frames import Failure
+from ..workers.frames import WorkerFailure
 from . import nearest, retrievers
 from .definition import Definition, VectorBranch
 
@@ -53,7 +53,7 @@ class Filler:
         self._reader = Reader(self._binding)
         embedder = admission.model(host.definitions, "embedder", self._branch.embedder)
         identified = asking.identify(host.session, embedder)
-        if isinstance(identified, Failure):
+        if isinstance(identified, WorkerFailure):
             raise embedding.failed(identified)
         self._embedder = identified
         self._model = frames.identity(identified.model, identified.model_revision)
@@ -78,7 +78,7 @@ class Filler:
             found[0]["total"] if found else 0,
             [keys.as_string(each) for each in map(key.from_row, found) if each],
             model,
-            only_value(self._host.session.look_up(fixed(IS_BOUND, "oid", table.oid))),
+            only_value(self._host.session.read_catalog(fixed(IS_BOUND, "oid", table.oid))),
         )
 
     def embed(self, key_texts: list[str]) -> list[tuple[Released, Vector]]:
@@ -107,7 +107,7 @@ class Filler:
             allow_external=self._binding.source.allow_external,
             still_allowed=still_allowed,
         )
-        if isinstance(answer, Failure):
+        if isinstance(answer, WorkerFailure):
             raise embedding.failed(answer)
         return [
             (released[index], vector if released[index].text.strip() else [0.0] * len(vector))

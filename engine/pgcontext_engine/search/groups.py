@@ -18,7 +18,7 @@ def of(reader: Reader, column: str | None, printed: Mapping[Key, str | None]) ->
     texts = {key: text for key, text in printed.items() if text is not None}
     if not (column and texts):
         return {}
-    parameters, collation = Parameters(), reader.binding.table.pin(column).collation
+    parameters, collation = Parameters(), reader.binding.table.column(column).collation
     value = f"value::{reader.binding.type_of(column).input_name}"
     if collation != "-":
         value += f" COLLATE {collation}"

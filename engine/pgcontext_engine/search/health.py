@@ -3,8 +3,8 @@
 import time
 from typing import NamedTuple
 
-from ..definitions import Pins, Retriever
-from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, Refusal
+from ..definitions import ColumnSnapshots, Retriever
+from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, EngineError
 from ..host import Host
 from ..sources import collection as collections
 from ..sources import words
@@ -24,10 +24,10 @@ class Problem(NamedTuple):
     is_fatal: bool = True
 
 
-def check_new(host: Host, definition: Definition) -> Pins:
+def check_new(host: Host, definition: Definition) -> ColumnSnapshots:
     """Refuse a definition that could not run. Returns the pins of the columns that it names."""
     binding = Binding(host, collections.get(host, definition.collection), definition.source)
-    pins = binding.table.pins(definition.named_columns)
+    snapshots = binding.table.snapshots(definition.named_columns)
     _check_names(binding, definition)
     hint = sql_checks.HINT
     for branch in _sql_branches(definition):
@@ -36,9 +36,9 @@ def check_new(host: Host, definition: Definition) -> Pins:
             message = _does_not_parse(branch, error)
             # Its callers may have rights that its editor lacks, and an optional one may fail.
             if error.sqlstate in MALFORMED or not (branch.optional or error.sqlstate == DENIED):
-                raise Refusal("22023", message, hint)
+                raise EngineError("22023", message, hint)
             host.session.warn(message, hint)
-    return pins
+    return snapshots
 
 
 def problem(host: Host, retriever: Retriever) -> Problem | None:
@@ -52,7 +52,7 @@ def problem(host: Host, retriever: Retriever) -> Problem | None:
             # Neither says anything of the retriever, and a listing waits for no migration.
             if error and error.sqlstate not in (DENIED, LOCK_TIMEOUT):
                 return Problem(_does_not_parse(branch, error), is_fatal=not branch.optional)
-    except Refusal as refusal:
+    except EngineError as refusal:
         return Problem(str(refusal), refusal.hint)
     return None
 

@@ -33,7 +33,7 @@ def approximate_index_uses(session: Session) -> list[Statement]:
 
     Their counters show a scan even from within a function, which no plan would.
     """
-    oids = only_value(session.look_up(fixed(APPROXIMATE_INDEXES)))
+    oids = only_value(session.read_catalog(fixed(APPROXIMATE_INDEXES)))
     return [fixed(USES, "text[]", oids)] if oids else []
 
 

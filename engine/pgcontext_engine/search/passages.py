@@ -43,7 +43,7 @@ class Chooser:
         self._words = [(*_matcher(stem), rarity) for stem, rarity in rarest]
 
     def passage(self, text: str) -> Passage:
-        if values.size(text) <= HEAD_BYTES + PASSAGE_BYTES:
+        if values.byte_length(text) <= HEAD_BYTES + PASSAGE_BYTES:
             return Passage(0, text)
         if text not in self._chosen:
             self._check()
@@ -53,7 +53,7 @@ class Chooser:
     def _choose(self, text: str) -> Passage:
         spans = list(_sentences(text))
         sentences = [text[start:end] for start, end in spans]
-        offsets = [0, *accumulate(map(values.size, sentences))]
+        offsets = [0, *accumulate(map(values.byte_length, sentences))]
         hits = self._hits(sentences)
 
         def end_of(first: int) -> int:
@@ -81,7 +81,7 @@ class Chooser:
     def excerpt(self, text: str) -> str:
         """What the reranker reads: the passage, after the text's start, which says what it is about."""
         start, passage = self.passage(text)
-        head = values.start_of(text[:start], HEAD_BYTES)
+        head = values.truncate(text[:start], HEAD_BYTES)
         if len(head) < start:
             head = head.rpartition(" ")[0] or head
         return f"{head.rstrip()} {passage}".lstrip()
@@ -121,7 +121,7 @@ def _sentences(text: str) -> Iterator[tuple[int, int]]:
     for end in (*(each.end() for each in SENTENCE_END.finditer(text)), len(text)):
         while start < end:
             rest = text[start : min(end, start + LONGEST_SENTENCE)]
-            size = len(fits := values.start_of(rest, LONGEST_SENTENCE))
+            size = len(fits := values.truncate(rest, LONGEST_SENTENCE))
             if start + size < end:
                 size = fits.rfind(" ", size // 2) + 1 or size
             yield start, start + size

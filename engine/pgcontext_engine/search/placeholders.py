@@ -71,7 +71,7 @@ def filled(
             # Naming the alias shows a wrong one at registration.
             return f"(true OR {identifier(alias)}.* IS NULL)" if alias and is_check else "(true)"
         if name == "user.roles":
-            return f"({parameters.bind_texts(only_value(session.look_up(fixed(ROLES))))})"
+            return f"({parameters.bind_texts(only_value(session.read_catalog(fixed(ROLES))))})"
         return f"({parameters.bind(_user_id(session))})"
 
     bound = {name: sql_for(name) for name in dict.fromkeys(branch.placeholders)}
@@ -86,13 +86,13 @@ def _argument(session: Session, parameters: Parameters, kind: str, argument: Any
         sql_type = f"pg_catalog.{SQL_TYPES[scalar]}{kind.removeprefix(scalar)}"
         return f"({parameters.bind(argument, sql_type)})"
     # Where pgvector is absent, a vector is a real[].
-    installed = session.look_up(fixed(VECTOR_TYPE))
+    installed = session.read_catalog(fixed(VECTOR_TYPE))
     cast = f"::{only_value(installed)}" if installed else ""
     return f"({vectors.bind(parameters, argument)}{cast})"
 
 
 def _user_id(session: Session) -> str:
-    (row,) = session.look_up(fixed(IDENTITY))
+    (row,) = session.read_catalog(fixed(IDENTITY))
     claims = values.parse(row["claims"] or "{}", "request.jwt.claims", limits.LARGE_JSON)
     if not isinstance(claims, dict):
         raise invalid("request.jwt.claims must be a JSON object", "Set it to a token's claims.")

@@ -213,7 +213,7 @@ def _require_a_sound_branch(outcomes: list[Outcome]) -> None:
         if each.status == "failed":
             hint = "Rows may match all the same. Mend that branch."
             refusal = bad_state(f"nothing was found, but {each.reason}", hint)
-            raise refusal.blame_reranker() if each.embedder_failure else refusal
+            raise refusal.as_worker_error() if each.embedder_failure else refusal
 
 
 def _omission(definition: Definition, outcomes: list[Outcome]) -> str | None:
@@ -233,7 +233,9 @@ def _page(host: Host, definition: Definition, request: Request) -> tuple[int, in
     top_n = definition.rerank.top_n if definition.rerank else None
     usual = definition.default_rows or top_n or DEFAULT_ROWS
     count = (
-        min(usual, ceiling) if asked is None else values.within(asked, "max_rows or top_n", ceiling)
+        min(usual, ceiling)
+        if asked is None
+        else values.at_most(asked, "max_rows or top_n", ceiling)
     )
     skip = values.integer(request.skip, "skip", 0)
     if skip + count > limits.BRANCH_ROWS:

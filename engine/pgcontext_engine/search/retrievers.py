@@ -4,7 +4,7 @@ import re
 
 from .. import limits, values
 from ..definitions import Retriever
-from ..errors import Refusal, bad_state, denied, not_found
+from ..errors import EngineError, bad_state, denied, not_found
 from ..host import Host
 from ..sources import collection as collections
 from ..sources.binding import Binding
@@ -28,11 +28,11 @@ def get(host: Host, name: object, revision: int | None = None) -> Retriever:
     return found
 
 
-def not_allowed(name: str) -> Refusal:
+def not_allowed(name: str) -> EngineError:
     return denied(f'this role may not use retriever "{name}"', "It is not in its allowed_roles.")
 
 
-def other_revision(name: str) -> Refusal:
+def other_revision(name: str) -> EngineError:
     return bad_state(
         f'retriever "{name}" is at another revision', "Describe it again, and review the change."
     )
@@ -43,9 +43,9 @@ def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
     if collection.registered.id != retriever.collection_id:
         raise bad_state(
             f'collection "{collection.name}" is not the one that the retriever was registered on',
-            "That one was dropped, or has another table, key or owner now. Review the retriever, and register it again.",
+            "That one was dropped, or has another table, key or owner. Review the retriever, and register it again.",
         )
-    return Binding(host, collection, definition.source, retriever.pins)
+    return Binding(host, collection, definition.source, retriever.snapshots)
 
 
 def ceiling(host: Host, definition: Definition) -> int:

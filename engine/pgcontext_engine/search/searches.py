@@ -44,8 +44,10 @@ class Search(NamedTuple):
         self, session: Session, collection: str, table: Table, unmarked_model: str | None = None
     ) -> str:
         """`unmarked_model` is the model of any vectors that are in the column with no mark."""
-        pin = table.columns.get(vectors.DEFAULT_COLUMN)  # In Django, that is often a tsvector.
-        has_vectors = bool(pin and vectors.holds_vectors(datatypes.of_column(session, pin)))
+        snapshot = table.columns.get(vectors.DEFAULT_COLUMN)  # In Django, that is often a tsvector.
+        has_vectors = bool(
+            snapshot and vectors.holds_vectors(datatypes.of_column(session, snapshot))
+        )
         return self.definition(collection, has_vectors, unmarked_model)
 
     def definition(

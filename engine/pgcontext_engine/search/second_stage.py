@@ -40,7 +40,7 @@ class SecondStage:
             return
         self._depth = settings.max_candidates
         if depth is not None:
-            self._depth = values.within(depth, "rerank_depth", settings.max_candidates)
+            self._depth = values.at_most(depth, "rerank_depth", settings.max_candidates)
         if not (is_wanted and settings.enabled):
             reason = "disabled"
         elif not question.strip():

@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import Refusal, invalid
+from ..errors import EngineError, invalid
 
 TOKEN = re.compile(
     r"""
@@ -27,7 +27,7 @@ def split(sql: str, field: str) -> list[str]:
 
     def refuse(
         problem: str, hint: str = "Give one SELECT, with ${name} for each value."
-    ) -> Refusal:
+    ) -> EngineError:
         return invalid(f"{field} {problem}", hint)
 
     parts: list[list[str]] = [[]]

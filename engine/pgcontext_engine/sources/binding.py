@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from .. import values
-from ..definitions import FilterKey, Pins, Registration, Source
-from ..errors import DENIED, Refusal, bad_column, bad_state
+from ..definitions import ColumnSnapshots, FilterKey, Registration, Source
+from ..errors import DENIED, EngineError, bad_column, bad_state
 from ..host import Host
-from ..session import PIN_NAMES, Rows, Statement
+from ..session import PIN_SEARCH_PATH, Rows, Statement
 from . import catalog, datatypes
 from . import collection as collections
 from .collection import Collection
@@ -16,13 +16,17 @@ from .keys import KeyColumns
 
 class Binding:
     def __init__(
-        self, host: Host, collection: Collection, source_name: object, returned: Pins | None = None
+        self,
+        host: Host,
+        collection: Collection,
+        source_name: object,
+        returned: ColumnSnapshots | None = None,
     ) -> None:
         """`returned` pins the further columns that a retriever names."""
         self.host = host
         self.collection = collection
         self.source = collection.source(values.name(source_name, "source_name"))
-        self.table = collection.usable_table(self.source.pins)
+        self.table = collection.usable_table(self.source.snapshots)
         collections.require_consent(self.table, self.source)
         self.returned = returned or {}
         if change := collection.column_change(self.returned):
@@ -36,7 +40,7 @@ class Binding:
         self.filters: dict[str, FilterKey] = {}
 
     def type_of(self, column: str) -> DataType:
-        return datatypes.of_column(self.host.session, self.table.pin(column))
+        return datatypes.of_column(self.host.session, self.table.column(column))
 
     def use_filter(self, key: object, field: str) -> FilterKey:
         """Look up a filter key, and make it part of what is frozen."""
@@ -48,7 +52,7 @@ class Binding:
                     f"{field} is not a filter key",
                     f"The filter keys are: {', '.join(self.collection.registered.filters) or 'none'}.",
                 )
-            self.collection.usable_table(registered.pins)
+            self.collection.usable_table(registered.snapshots)
             self.filters[key] = registered
         return self.filters[key]
 
@@ -57,15 +61,16 @@ class Binding:
         filters = [self.filters[key] for key in sorted(self.filters)]
         parts: list[Registration | Source | FilterKey] = [self.collection.registered, self.source]
         used = [
-            (each.id, each.revision, self.table.pins(list(each.pins))) for each in parts + filters
+            (each.id, each.revision, self.table.snapshots(list(each.snapshots)))
+            for each in parts + filters
         ]
         paths = [each.path for each in filters]
-        return values.dumps([self.table.oid, self.table.beneath.pins, used, paths])
+        return values.dumps([self.table.oid, self.table.dependencies.snapshots, used, paths])
 
     @property
     def checks(self) -> list[Statement]:
         """What to end a step with, for `confirm`."""
-        return [PIN_NAMES, *catalog.statements(self.table.oid, is_view=self.table.is_view)]
+        return [PIN_SEARCH_PATH, *catalog.statements(self.table.oid, is_view=self.table.is_view)]
 
     def confirm(self, answers: Sequence[Rows] | None = None) -> None:
         """Fail unless the registrations and the catalog still are as they were.
@@ -81,7 +86,7 @@ class Binding:
             return
         try:
             rebound = rebind(self.host, current, self.source.name, self.filters, self.returned)
-        except Refusal as refusal:  # The next call will say whether anything needs mending.
+        except EngineError as refusal:  # The next call will say whether anything needs mending.
             if refusal.sqlstate == DENIED:
                 raise
             raise bad_state(
@@ -96,7 +101,7 @@ def rebind(
     collection: Collection | None,
     source_name: str,
     filter_keys: Iterable[str],
-    returned: Pins | None = None,
+    returned: ColumnSnapshots | None = None,
 ) -> Binding:
     """Bind again what a request used. Whatever has gone since then counts as a change."""
     if collection is None or source_name not in collection.registered.sources:
@@ -109,7 +114,7 @@ def rebind(
     return binding
 
 
-def changed() -> Refusal:
+def changed() -> EngineError:
     return bad_state(
         "the table or its definitions changed while the request was in flight",
         "Run the search again.",

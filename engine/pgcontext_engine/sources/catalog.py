@@ -1,13 +1,13 @@
-"""A table or a view as it is now. These statements need `PIN_NAMES`, and lock nothing."""
+"""A table or a view as it is now. These statements need `PIN_SEARCH_PATH`, and lock nothing."""
 
 import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..definitions import Pin, Pins
+from ..definitions import ColumnSnapshot, ColumnSnapshots
 from ..errors import bad_column
 from ..session import Rows, Session, Statement, fixed, identifier
-from .beneath import Beneath
+from .dependencies import ViewDependencies
 
 TABLE_KINDS = ("r", "p")
 VIEW_KINDS = ("v", "m")
@@ -42,11 +42,11 @@ class Table(NamedTuple):
     kind: str
     is_temporary: bool
     owner: int
-    columns: Pins
+    columns: ColumnSnapshots
     not_null: set[str]
     primary_key: list[str]
     unique_keys: list[list[str]]
-    beneath: Beneath
+    dependencies: ViewDependencies
 
     @property
     def sql(self) -> str:
@@ -66,14 +66,14 @@ class Table(NamedTuple):
 
     @property
     def is_partitioned(self) -> bool:
-        return self.kind == "p" or self.beneath.is_partitioned
+        return self.kind == "p" or self.dependencies.is_partitioned
 
     @property
     def table_oids(self) -> list[int]:
         """Its own, then those of the tables that it reads."""
-        return [self.oid, *(each.oid for each in self.beneath.tables)]
+        return [self.oid, *(each.oid for each in self.dependencies.tables)]
 
-    def pin(self, name: str) -> Pin:
+    def column(self, name: str) -> ColumnSnapshot:
         if name not in self.columns:
             raise bad_column(
                 f'{self.title} has no column "{name}"',
@@ -81,8 +81,8 @@ class Table(NamedTuple):
             )
         return self.columns[name]
 
-    def pins(self, names: Sequence[str]) -> Pins:
-        return {name: self.pin(name) for name in names}
+    def snapshots(self, names: Sequence[str]) -> ColumnSnapshots:
+        return {name: self.column(name) for name in names}
 
     def has_unique_index(self, names: Sequence[str]) -> bool:
         return any(set(key) <= set(names) for key in self.unique_keys)
@@ -102,9 +102,9 @@ def statements(oid: int, *, is_view: bool) -> list[Statement]:
 
 
 def describe(session: Session, oid: int) -> Table | None:
-    answers = [session.look_up(*statements(oid, is_view=False))]
+    answers = [session.read_catalog(*statements(oid, is_view=False))]
     if answers[0] and answers[0][0]["kind"] in VIEW_KINDS:
-        answers.append(session.look_up(statements(oid, is_view=True)[1]))
+        answers.append(session.read_catalog(statements(oid, is_view=True)[1]))
     return from_answers(oid, *answers)
 
 
@@ -113,11 +113,11 @@ def from_answers(oid: int, rows: Rows, reads: Rows = ()) -> Table | None:
         return None
     (row,) = rows
     columns, not_null = {}, set()
-    for name, is_not_null, *pin in json.loads(row["columns"] or "[]"):
-        columns[name] = Pin(*pin)
+    for name, is_not_null, *snapshot in json.loads(row["columns"] or "[]"):
+        columns[name] = ColumnSnapshot(*snapshot)
         if is_not_null:
             not_null.add(name)
-    names = {pin.attnum: name for name, pin in columns.items()}
+    names = {snapshot.attnum: name for name, snapshot in columns.items()}
     indexes = [
         (is_primary, [names.get(attnum, "") for attnum in attnums])
         for is_primary, attnums in json.loads(row["unique_indexes"] or "[]")
@@ -133,16 +133,16 @@ def from_answers(oid: int, rows: Rows, reads: Rows = ()) -> Table | None:
         not_null=not_null,
         primary_key=next((key for is_primary, key in indexes if is_primary), []),
         unique_keys=[key for _, key in indexes],
-        beneath=_beneath(reads) if reads else Beneath(),
+        dependencies=_dependencies(reads) if reads else ViewDependencies(),
     )
 
 
-def _beneath(reads: Rows) -> Beneath:
+def _dependencies(reads: Rows) -> ViewDependencies:
     from . import views
 
     return views.from_rows(reads)
 
 
 def describe_by_name(session: Session, schema: str, name: str) -> Table | None:
-    rows = session.look_up(fixed(OID_BY_NAME, "text name", schema, name))
+    rows = session.read_catalog(fixed(OID_BY_NAME, "text name", schema, name))
     return describe(session, rows[0]["oid"]) if rows else None

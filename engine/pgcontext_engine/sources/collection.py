@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from .. import values
-from ..definitions import FilterKey, Pin, Pins, Registration, Source
-from ..errors import Refusal, bad_state, denied, not_found
+from ..definitions import ColumnSnapshot, ColumnSnapshots, FilterKey, Registration, Source
+from ..errors import EngineError, bad_state, denied, not_found
 from ..host import Host
 from ..session import identifier
 from . import catalog
@@ -32,14 +32,14 @@ class Collection(NamedTuple):
             )
         return self.registered.sources[name]
 
-    def usable_table(self, pins: Pins | None = None) -> Table:
+    def usable_table(self, snapshots: ColumnSnapshots | None = None) -> Table:
         """The table, if it is as it was registered, and so are these columns."""
         if self.table:
-            require_no_way_past_policies(self.table)
-        if drift := self.drift(pins):
+            require_no_rls_bypass(self.table)
+        if drift := self.drift(snapshots):
             raise bad_state(f'collection "{self.name}" has drifted: {drift}', REFRESH_HINT)
         assert self.table is not None
-        if self.table.beneath.is_outdated:
+        if self.table.dependencies.is_outdated:
             raise bad_state(
                 f"{self.table.title}, or what it reads, changed after this transaction's snapshot",
                 "Run the search again, in a new transaction.",
@@ -48,16 +48,16 @@ class Collection(NamedTuple):
 
     def problem(self, part: Source | FilterKey | None = None) -> str | None:
         """Why the collection, or this part of it, cannot be used."""
-        pins = part.pins if part else None
+        snapshots = part.snapshots if part else None
         try:
-            table = self.usable_table(pins)
+            table = self.usable_table(snapshots)
             if isinstance(part, Source):
                 require_consent(table, part)
-        except Refusal as refusal:
-            return self.drift(pins) or str(refusal)
+        except EngineError as refusal:
+            return self.drift(snapshots) or str(refusal)
         return None
 
-    def drift(self, pins: Pins | None = None) -> str | None:
+    def drift(self, snapshots: ColumnSnapshots | None = None) -> str | None:
         table, registered = self.table, self.registered
         bound = registered.table_schema, registered.table_name
         if table is None:
@@ -68,7 +68,7 @@ class Collection(NamedTuple):
             return f"{table.title} was replaced"
         if self.views_have_changed:
             return f"the definition or options of {table.title}, or of a view beneath it, changed"
-        if change := self.column_change(registered.pins | (pins or {})):
+        if change := self.column_change(registered.snapshots | (snapshots or {})):
             return change
         if registered.key_is_primary and table.primary_key != registered.key_columns:
             return f"the primary key of {table.title} changed"
@@ -80,44 +80,49 @@ class Collection(NamedTuple):
     def table_is_gone(self) -> bool:
         registered = self.registered
         return self.table is None or (
-            registered.is_pinned and self.table.oid != registered.table_oid
+            registered.has_valid_oids and self.table.oid != registered.table_oid
         )
 
     @property
     def views_have_changed(self) -> bool:
-        pinned, live = self.registered.views, self.table.beneath.pins if self.table else []
+        pinned, live = (
+            self.registered.views,
+            self.table.dependencies.snapshots if self.table else [],
+        )
         # A restore and pg_upgrade both store each definition anew, so only options compare.
-        if not self.registered.is_pinned or len({each.server for each in pinned + live}) > 1:
+        if not self.registered.has_valid_oids or len({each.server for each in pinned + live}) > 1:
             pinned, live = (
-                sorted(each._replace(server=0, definition="") for each in pins)
-                for pins in (pinned, live)
+                sorted(each._replace(server=0, definition="") for each in snapshots)
+                for snapshots in (pinned, live)
             )
         return pinned != live
 
-    def column_change(self, pins: Pins) -> str | None:
+    def column_change(self, snapshots: ColumnSnapshots) -> str | None:
         assert self.table is not None
-        for name, pin in pins.items():
-            if change := self._change(pin, self.table.columns.get(name)):
+        for name, snapshot in snapshots.items():
+            if change := self._change(snapshot, self.table.columns.get(name)):
                 return f'column "{name}" of {self.table.title} {change}'
         return None
 
-    def _change(self, pin: Pin, live: Pin | None) -> str | None:
-        is_pinned = self.registered.is_pinned
+    def _change(self, snapshot: ColumnSnapshot, live: ColumnSnapshot | None) -> str | None:
+        has_valid_oids = self.registered.has_valid_oids
         if live is None:
             return "was dropped or renamed"
-        if pin.attnum != live.attnum and (is_pinned or pin.attnum == CLOSED):
+        if snapshot.attnum != live.attnum and (has_valid_oids or snapshot.attnum == CLOSED):
             return "was replaced"
-        widened = live.type == VARCHAR and (live.typmod == -1 or -1 < pin.typmod < live.typmod)
-        same_type = pin.type == live.type and (pin.type_oid == live.type_oid or not is_pinned)
-        if not same_type or (pin.typmod != live.typmod and not widened):
+        widened = live.type == VARCHAR and (live.typmod == -1 or -1 < snapshot.typmod < live.typmod)
+        same_type = snapshot.type == live.type and (
+            snapshot.type_oid == live.type_oid or not has_valid_oids
+        )
+        if not same_type or (snapshot.typmod != live.typmod and not widened):
             return "has another type"
-        if pin.collation != live.collation:
+        if snapshot.collation != live.collation:
             return "has another collation"
         return None
 
 
-def require_no_way_past_policies(table: Table) -> None:
-    if way := table.beneath.way_past_policies:
+def require_no_rls_bypass(table: Table) -> None:
+    if way := table.dependencies.rls_bypass_reason:
         raise denied(
             f"{table.title} {way}",
             "Give security_invoker = true to each view that reads a table with policies. A "
@@ -127,7 +132,7 @@ def require_no_way_past_policies(table: Table) -> None:
 
 def require_consent(table: Table, source: Source) -> None:
     """allow_external is a table's owner's to give, and anyone may make a view of a table."""
-    for each in table.beneath.tables if source.allow_external else []:
+    for each in table.dependencies.tables if source.allow_external else []:
         if not each.is_owners:
             raise denied(
                 f"the owner of {table.title} must be owner of table {each.name} to let its text out",
@@ -139,7 +144,9 @@ def find(host: Host, name: object) -> Collection | None:
     registered = host.definitions.collection(values.name(name, "collection"))
     if registered is None:
         return None
-    table = catalog.describe(host.session, registered.table_oid) if registered.is_pinned else None
+    table = (
+        catalog.describe(host.session, registered.table_oid) if registered.has_valid_oids else None
+    )
     bound = registered.table_schema, registered.table_name
     return Collection(registered, table or catalog.describe_by_name(host.session, *bound))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .. import limits
-from ..definitions import Pin
+from ..definitions import ColumnSnapshot
 from ..errors import DENIED, DatabaseError, bad_column, invalid
 from ..session import Parameters, Session, Statement, fixed, only_value, set_local
 
@@ -188,7 +188,7 @@ def lookup(session: Session, oid: int) -> DataType:
     return found
 
 
-def of_column(session: Session, column: Pin) -> DataType:
+def of_column(session: Session, column: ColumnSnapshot) -> DataType:
     return lookup(session, int(column.type_oid))
 
 
@@ -200,7 +200,7 @@ def printing(select: str, outputs: Sequence[str], types: Sequence[DataType]) -> 
 
 
 def _describe(session: Session, oid: int) -> DataType:
-    (row,) = session.look_up(fixed(DESCRIBE, "oid", oid))
+    (row,) = session.read_catalog(fixed(DESCRIBE, "oid", oid))
     if row["base"]:
         return _describe(session, row["base"])
     element = _describe(session, row["element"]) if row["category"] == ARRAY else None
@@ -214,6 +214,6 @@ def _is_bigint(text: str) -> bool:
     return -limits.INT64 - 1 <= int(text) <= limits.INT64
 
 
-def require_text(session: Session, column: str, pin: Pin) -> None:
-    if not of_column(session, pin).is_text:
+def require_text(session: Session, column: str, snapshot: ColumnSnapshot) -> None:
+    if not of_column(session, snapshot).is_text:
         raise bad_column(f'column "{column}" is not of a text type', "Use text or varchar.")

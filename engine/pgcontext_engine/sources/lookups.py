@@ -79,7 +79,8 @@ def _has_usable_index(binding: Binding) -> bool:
     all of a large tenant's rows, taking it for an average one."""
     table, key = binding.table, binding.key
     return all(kind.has_leakproof_equality for kind in key.types) and (
-        table.has_unique_index(key.names) or table.beneath.seems_to_index(table.pins(key.names))
+        table.has_unique_index(key.names)
+        or table.dependencies.seems_to_index(table.snapshots(key.names))
     )
 
 

@@ -25,7 +25,7 @@ def key_columns(table: Table, given: list[str] | None) -> list[str]:
             "Rows are rechecked by their key, so name its columns in key_columns.",
         )
     key = table.primary_key if given is None else given
-    if not (table.pins(key) and table.is_keyed_by(key)):
+    if not (table.snapshots(key) and table.is_keyed_by(key)):
         raise invalid(
             f"key_columns do not identify a row of {table.title}",
             "Name one or more columns. In a table they must be NOT NULL, under a unique index "
@@ -56,7 +56,7 @@ def source(
         version_column=version_column,
         max_text_chars=max_text_chars,
         allow_external=values.boolean(allow_external, "allow_external"),
-        pins={},
+        snapshots={},
     )
 
 
@@ -64,9 +64,9 @@ def columns_of_source(session: Session, table: Table, source: Source) -> list[st
     """Those to pin. It refuses a source that does not fit the table."""
     names = list(source.text_columns)
     for name in names:
-        datatypes.require_text(session, name, table.pin(name))
+        datatypes.require_text(session, name, table.column(name))
     if version := source.version_column:
-        if not datatypes.of_column(session, table.pin(version)).is_integer:
+        if not datatypes.of_column(session, table.column(version)).is_integer:
             raise bad_column(f'column "{version}" is not of an integer type', "Use a bigint.")
         names.append(version)
     collections.require_consent(table, source)
@@ -85,8 +85,11 @@ def filter_key(name: object, column: object, path: list[object] | None) -> Filte
 
 
 def check_filter(session: Session, table: Table, key: FilterKey) -> None:
-    pin = table.pin(key.column)
-    if key.path and datatypes.of_column(session, pin).name not in (datatypes.JSON, datatypes.JSONB):
+    snapshot = table.column(key.column)
+    if key.path and datatypes.of_column(session, snapshot).name not in (
+        datatypes.JSON,
+        datatypes.JSONB,
+    ):
         raise bad_column(
             f'column "{key.column}" is not of type jsonb or json', "Filter by it with no path."
         )

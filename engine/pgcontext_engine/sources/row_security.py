@@ -12,8 +12,11 @@ NOT_APPLIED = qualified("""
 
 def require(session: Session, table: Table, *, may_bypass: bool = False) -> None:
     """Refuse policies that are switched off and, unless `may_bypass`, a caller who escapes them."""
-    as_caller = [table.oid, *(each.oid for each in table.beneath.tables if each.is_read_as_caller)]
-    for row in session.resolve(fixed(NOT_APPLIED, "oid[]", table.table_oids)):
+    as_caller = [
+        table.oid,
+        *(each.oid for each in table.dependencies.tables if each.is_read_as_caller),
+    ]
+    for row in session.resolve_names(fixed(NOT_APPLIED, "oid[]", table.table_oids)):
         if not row["is_enabled"]:
             raise denied(
                 f"table {row['name']} has policies, but its row-level security is switched off",

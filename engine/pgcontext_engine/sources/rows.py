@@ -33,7 +33,7 @@ class Row(NamedTuple):
     columns: str
 
 
-class Sighting(NamedTuple):
+class Visibility(NamedTuple):
     key: Key
     passes_filter: bool
     #: Its value in the column that rows are grouped by.
@@ -58,7 +58,7 @@ class Reader:
         self.text_bytes = limits.TEXT_BYTES
         self._metadata = metadata or {}
 
-    def sight(self, keys: Sequence[Key], group_by: str | None = None) -> list[Sighting | None]:
+    def sight(self, keys: Sequence[Key], group_by: str | None = None) -> list[Visibility | None]:
         """For each key, whether the caller sees its row, and whether that passes the filter."""
 
         def compose(parameters: Parameters, batch: Sequence[Key]) -> str:
@@ -68,7 +68,7 @@ class Reader:
             return self._printing(select, ["passes", "grouped"])
 
         return [
-            None if row is None else Sighting(self._key(row), row["passes"], row["grouped"])
+            None if row is None else Visibility(self._key(row), row["passes"], row["grouped"])
             for row in self._look_up(keys, compose)
         ]
 

@@ -134,7 +134,9 @@ def holds_vectors(kind: DataType) -> bool:
 def facts(session: Session, table: Table, column: str) -> Facts:
     names = column, model_column(column), trigger_name(column)
     given = table.table_oids, *names, WORTH_AN_INDEX, trigger_name("")
-    found = Facts(**session.look_up(fixed(DESCRIBE, "oid[] name name name int8 text", *given))[0])
+    found = Facts(
+        **session.read_catalog(fixed(DESCRIBE, "oid[] name name name int8 text", *given))[0]
+    )
     # Many tables have an `embedding_model` of their own beside their `embedding`.
     is_inits = column == DEFAULT_COLUMN or found.has_queue or found.reset_by
     return found if is_inits else found._replace(is_marked=False)
@@ -161,7 +163,7 @@ def locate(binding: Binding, column: str | None) -> VectorColumn:
             f'{table.title} does not show which model filled "{name}"',
             "Select the columns that init added, under their own names.",
         )
-    typmod = table.pin(name).typmod
+    typmod = table.column(name).typmod
     return VectorColumn(name, kind, typmod if typmod > 0 else None, found)
 
 

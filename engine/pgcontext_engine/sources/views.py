@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..definitions import ViewPin
+from ..definitions import ViewSnapshot
 from ..session import Rows
-from .beneath import Beneath, Read
+from .dependencies import Dependency, ViewDependencies
 
 # One row for each way in which a relation is reached. The first is the view itself.
 #
@@ -72,21 +72,21 @@ DESCRIBE = r"""
     LEFT JOIN pg_rewrite w ON w.ev_class = c.oid AND w.ev_type = '1'"""
 
 
-def from_rows(rows: Rows) -> Beneath:
+def from_rows(rows: Rows) -> ViewDependencies:
     invokers = {row["oid"] for row in rows if "security_invoker" in row["options"]}
     reads, ways = [], []
     for row in rows:
         as_caller = row["reader"] in invokers and not row["is_stored"]
-        ways.append(None if as_caller and not row["stored_function"] else _way_past_policies(row))
+        ways.append(None if as_caller and not row["stored_function"] else _rls_bypass_reason(row))
         if row["is_for_a_policy"]:
             continue
         view = None
         if row["definition"]:
             is_barrier = "security_barrier" in row["options"]
             identity = row["server"], row["definition"]
-            view = ViewPin(row["kind"] == "m", row["oid"] in invokers, is_barrier, *identity)
+            view = ViewSnapshot(row["kind"] == "m", row["oid"] in invokers, is_barrier, *identity)
         reads.append(
-            Read(
+            Dependency(
                 oid=row["oid"],
                 name=row["name"],
                 kind=row["kind"],
@@ -99,10 +99,10 @@ def from_rows(rows: Rows) -> Beneath:
             )
         )
     is_outdated = any(row["is_outdated"] for row in rows)
-    return Beneath(reads, next(filter(None, ways), None), is_outdated)
+    return ViewDependencies(reads, next(filter(None, ways), None), is_outdated)
 
 
-def _way_past_policies(row: Mapping[str, Any]) -> str | None:
+def _rls_bypass_reason(row: Mapping[str, Any]) -> str | None:
     """Of a relation that is not read as the caller."""
     if row["stored_function"]:
         return f"stores what {row['stored_function']} gives, which may be past row-level security"

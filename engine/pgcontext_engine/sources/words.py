@@ -149,7 +149,7 @@ def made(session: Session, table: Table, column: str, lost: Recipe | None = None
     if column not in table.columns:
         return None
     found = []
-    for row in session.look_up(fixed(DESCRIBE, "oid[] name", table.table_oids, column)):
+    for row in session.read_catalog(fixed(DESCRIBE, "oid[] name", table.table_oids, column)):
         if not (recipe := read_comment(row["comment"]) or lost):
             raise bad_state(
                 f'column "{column}" lacks the comment that says how its words were made',
@@ -175,14 +175,16 @@ def read_comment(comment: str | None) -> Recipe | None:
 
 
 def new_recipe(session: Session, language: str | None) -> Recipe:
-    is_unicode = only_value(session.look_up(fixed(IS_UNICODE)))
+    is_unicode = only_value(session.read_catalog(fixed(IS_UNICODE)))
     return Recipe(language or DEFAULT_LANGUAGE, FOLDING, is_unicode)
 
 
 def full_name(session: Session, language: str) -> str:
     """A configuration as a Recipe names it, from how the caller does."""
-    oid = only_value(session.resolve(fixed(LANGUAGE_OID, "regconfig", language)))
-    return str(only_value(session.look_up(fixed("SELECT $1::oid::regconfig::text", "oid", oid))))
+    oid = only_value(session.resolve_names(fixed(LANGUAGE_OID, "regconfig", language)))
+    return str(
+        only_value(session.read_catalog(fixed("SELECT $1::oid::regconfig::text", "oid", oid)))
+    )
 
 
 def locate(binding: Binding, column: str | None, language: str | None) -> Words:
@@ -213,8 +215,8 @@ def locate(binding: Binding, column: str | None, language: str | None) -> Words:
 
 def _require_own_names(session: Session, view: Table, column: str) -> None:
     """Under another name, init's words would pass for the user's own."""
-    oids = [view.oid, *(each.oid for each in view.beneath.reads)]
-    for row in session.look_up(fixed(READ_BY_VIEWS, "oid[]", oids)):
+    oids = [view.oid, *(each.oid for each in view.dependencies.relations)]
+    for row in session.read_catalog(fixed(READ_BY_VIEWS, "oid[]", oids)):
         if row["name"] not in view.columns:
             raise bad_state(
                 f'{view.title} does not show whether "{column}" holds the words that init made',

@@ -2,7 +2,7 @@
 
 from .. import values
 from ..definitions import Definitions, Kind, Model
-from ..errors import Refusal, denied, not_found, too_large
+from ..errors import EngineError, denied, not_found, too_large
 
 
 def model(definitions: Definitions, kind: Kind, name: object) -> Model:
@@ -38,7 +38,7 @@ def require_egress(
         raise _not_listed(kind, name)
 
 
-def _not_listed(kind: Kind, name: str) -> Refusal:
+def _not_listed(kind: Kind, name: str) -> EngineError:
     return denied(
         f'this role may not use {kind} "{name}"',
         f"Register the {kind} with the role in allowed_roles. An external one has none by default.",

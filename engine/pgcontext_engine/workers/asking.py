@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..definitions import Model
-from ..errors import Refusal, bad_state
+from ..errors import EngineError, bad_state
 from ..host import Host
 from ..session import Session
 from . import admission, failover
 from .failover import Attempt, Result
-from .frames import Failure, Greeting, ServedModel
+from .frames import Greeting, ServedModel, WorkerFailure
 from .link import Link, Waiting
 
 # A worker on the same machine greets within this time, and then one read of the rows is enough.
@@ -31,21 +31,21 @@ class Turn(NamedTuple):
 def ask(
     host: Host,
     model: Model,
-    exchange: Callable[[Turn], Waiting[Result | Failure]],
+    exchange: Callable[[Turn], Waiting[Result | WorkerFailure]],
     *,
     allow_external: bool,
     deadline: float,
-) -> Result | Failure:
+) -> Result | WorkerFailure:
     """The first result, or else why there is none."""
     started = time.monotonic()
     if model.switched_off:
-        return Failure("disabled", model.switched_off)
+        return WorkerFailure("disabled", model.switched_off)
     deadline = min(deadline, started + model.max_timeout_millis / 1000)
     has_sent = False
 
     def talk(
-        attempt: Attempt[Result | Failure], greeting: Greeting
-    ) -> Waiting[Result | Failure | None]:
+        attempt: Attempt[Result | WorkerFailure], greeting: Greeting
+    ) -> Waiting[Result | WorkerFailure | None]:
         nonlocal has_sent
         served = _served(model, greeting)
         if not served:
@@ -53,7 +53,7 @@ def ask(
         is_late = has_sent or time.monotonic() - started > JUST_READ_SECONDS
         current = admission.model(host.definitions, model.kind, model.name) if is_late else model
         if current.switched_off:
-            return Failure("disabled", current.switched_off)
+            return WorkerFailure("disabled", current.switched_off)
         admission.require_listed(current)
         if served.external:
             admission.require_egress(
@@ -65,7 +65,7 @@ def ask(
         has_sent = True
         expiry = greeting.now_micros + int((deadline - attempt.started) * 1e6)
         result = yield from exchange(Turn(attempt.link, served, expiry, is_late))
-        if isinstance(result, Failure):
+        if isinstance(result, WorkerFailure):
             attempt.failure = result._replace(cause="the worker said so; see its log")
             return None
         return result
@@ -79,12 +79,12 @@ def ask(
     return failover.why_none_answered(attempts)
 
 
-def identify(session: Session, model: Model) -> Model | Failure:
+def identify(session: Session, model: Model) -> Model | WorkerFailure:
     """The model with its name and revision, which a worker is asked for if they are not known."""
     if model.model and model.model_revision:
         return model
     greeting = failover.greet(session, model.addresses, model.tls)
-    if isinstance(greeting, Failure):
+    if isinstance(greeting, WorkerFailure):
         return greeting
     served = _served(model, greeting)
     if served is None:
@@ -97,7 +97,7 @@ def check(session: Session, model: Model) -> list[tuple[str, bool | None, str | 
     report: list[tuple[str, bool | None, str | None]] = []
     for address in model.addresses:
         greeting = failover.greet(session, [address], model.tls)
-        if isinstance(greeting, Failure):
+        if isinstance(greeting, WorkerFailure):
             report.append((address, None, greeting.cause))
         elif served := _served(model, greeting):
             report.append((address, served.external, None))
@@ -110,8 +110,8 @@ def _served(model: Model, greeting: Greeting) -> ServedModel | None:
     return greeting.only_match(model.kind, model.model, model.model_revision)
 
 
-def _serves_another(model: Model) -> Refusal:
+def _serves_another(model: Model) -> EngineError:
     return bad_state(
         f"a worker of {model.title} does not serve its model and revision",
         f"Give the worker that {model.kind}'s manifest, or name the model that it serves now.",
-    ).blame_reranker()
+    ).as_worker_error()

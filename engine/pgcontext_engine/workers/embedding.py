@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from .. import limits, values
 from ..definitions import Model
-from ..errors import Refusal, bad_state, invalid
+from ..errors import EngineError, bad_state, invalid
 from ..host import Host
 from . import admission, asking, frames
 from .asking import Turn
-from .frames import Asked, Failure
+from .frames import Asked, WorkerFailure
 from .link import Waiting
 
 Vector = list[float]
@@ -37,7 +37,7 @@ def embed(
     *,
     allow_external: bool = True,
     still_allowed: Callable[[dict[int, str]], dict[int, str]] = dict,
-) -> Embedded | Failure:
+) -> Embedded | WorkerFailure:
     """A vector for each text, by the same number, or the failure. No text may be blank.
 
     The defaults are for text that the caller holds already.
@@ -45,7 +45,7 @@ def embed(
     admission.require_listed(embedder)
     admission.require_at_most(len(texts), embedder.max_candidates, embedder.title)
 
-    def exchange(turn: Turn) -> Waiting[Embedded | Failure]:
+    def exchange(turn: Turn) -> Waiting[Embedded | WorkerFailure]:
         identity = turn.served.model, turn.served.model_revision
         allowed = still_allowed(texts) if turn.is_late else texts
         if not allowed:
@@ -60,12 +60,12 @@ def embed(
             "model_revision": asked.model_revision,
             "expires_at_micros": turn.expires_at_micros,
             "purpose": purpose,
-            "texts": [values.start_of(text.strip(), room) for text in allowed.values()],
+            "texts": [values.truncate(text.strip(), room) for text in allowed.values()],
         }
         line = yield from turn.link.ask(values.dumps(request).encode(), limits.VECTORS_BYTES)
         try:
             return _read(values.parse(line.decode(errors="replace"), "it", RESPONSE_JSON), asked)
-        except Refusal as refusal:
+        except EngineError as refusal:
             raise frames.malformed(str(refusal)) from None
 
     return asking.ask(host, embedder, exchange, allow_external=allow_external, deadline=deadline)
@@ -74,19 +74,19 @@ def embed(
 def embed_one(host: Host, embedder: Model, purpose: str, text: str) -> Vector:
     """Of a text that the caller holds already."""
     answer = embed(host, embedder, purpose, {0: text}, time.monotonic() + limits.WAIT_MILLIS / 1000)
-    if isinstance(answer, Failure):
+    if isinstance(answer, WorkerFailure):
         raise failed(answer)
     return answer.vectors[0]
 
 
-def failed(answer: Failure) -> Refusal:
+def failed(answer: WorkerFailure) -> EngineError:
     message = f"the embedder failed: {answer.reason} ({answer.cause})"
     return bad_state(
         message, "Run `pgcontext-rerank doctor`, and see the worker's log."
-    ).blame_reranker()
+    ).as_worker_error()
 
 
-def _read(document: object, asked: Asked) -> Embedded | Failure:
+def _read(document: object, asked: Asked) -> Embedded | WorkerFailure:
     if frames.is_failure(document):
         return frames.from_failure(document, asked, frames.FAILURE_REASONS)
     response = values.record(document, "response", RESPONSE_FIELDS)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from ..definitions import Tls
 from ..session import Session
 from .addresses import Address
-from .frames import Failure, Greeting
+from .frames import Greeting, WorkerFailure
 from .link import Link, Waiting, wait
 
 Result = TypeVar("Result")
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 SLICE_SECONDS = 0.02
 GREETING_PATIENCE_SECONDS = 1.0
 GREETING_SECONDS = 3
-TIMED_OUT = Failure("timeout", "no answer came in time")
+TIMED_OUT = WorkerFailure("timeout", "no answer came in time")
 
 
 class Attempt(Generic[Result]):
@@ -87,7 +87,7 @@ def try_addresses(
             attempt.link.close()
 
 
-def greet(session: Session, addresses: Sequence[str], tls: Tls) -> Greeting | Failure:
+def greet(session: Session, addresses: Sequence[str], tls: Tls) -> Greeting | WorkerFailure:
     """The first greeting, or else why none came."""
 
     def listen(_: Attempt[Greeting], greeting: Greeting) -> Waiting[Greeting]:
@@ -98,7 +98,7 @@ def greet(session: Session, addresses: Sequence[str], tls: Tls) -> Greeting | Fa
     return next((each.result for each in attempts if each.result), why_none_answered(attempts))
 
 
-def why_none_answered(attempts: Sequence[Attempt[Result]]) -> Failure:
+def why_none_answered(attempts: Sequence[Attempt[Result]]) -> WorkerFailure:
     if attempts and all(each.is_finished for each in attempts):
         return attempts[-1].failure
     return TIMED_OUT

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .. import limits, values
 from ..definitions import Kind
-from ..errors import CANCELLED, Refusal, invalid
+from ..errors import CANCELLED, EngineError, invalid
 
 FAILURE_REASONS = ("unavailable", "timeout", "crash", "partial_output", "expired")
 # Only a caller may cancel. A worker that could would end the caller's statement.
@@ -57,7 +57,7 @@ class Asked(NamedTuple):
     occurrence_ids: Collection[int]
 
 
-class Failure(NamedTuple):
+class WorkerFailure(NamedTuple):
     #: The wire's word for it.
     reason: str
     #: For people.
@@ -66,7 +66,7 @@ class Failure(NamedTuple):
 
 #: By occurrence.
 Scores = dict[int, float]
-Answer = Scores | Failure
+Answer = Scores | WorkerFailure
 
 
 def read_greeting(line: bytes) -> Greeting | None:
@@ -79,7 +79,7 @@ def read_greeting(line: bytes) -> Greeting | None:
             "embedder": _served(greeting.get("embedders", [])),
         }
         return Greeting(values.integer(greeting["now_micros"], "now_micros", 0, 2**62), models)
-    except (Refusal, UnicodeError, LookupError, TypeError):
+    except (EngineError, UnicodeError, LookupError, TypeError):
         return None
 
 
@@ -102,23 +102,23 @@ def read_answer(line: bytes, asked: Asked) -> Answer:
         return from_line(parse(line.decode(), "it"), asked, FAILURE_REASONS)
     except UnicodeError:
         raise malformed("it is not UTF-8") from None
-    except Refusal as refusal:
+    except EngineError as refusal:
         raise malformed(str(refusal)) from None
 
 
-def malformed(problem: str) -> Refusal:
+def malformed(problem: str) -> EngineError:
     message = f"the worker's answer is malformed: {problem}"
-    return invalid(message, "Check what listens at its address.").blame_reranker()
+    return invalid(message, "Check what listens at its address.").as_worker_error()
 
 
 def parse(text: str | None, field: str) -> object:
     return values.parse(text, field, limits.ANSWER_JSON)
 
 
-def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> Failure:
+def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> WorkerFailure:
     if values.choice(reason, "failure_reason", known) == "cancelled":
-        raise Refusal(CANCELLED, "reranking was cancelled", "The request stays open.")
-    return Failure(str(reason))
+        raise EngineError(CANCELLED, "reranking was cancelled", "The request stays open.")
+    return WorkerFailure(str(reason))
 
 
 def require_same_request(response: dict[str, Any], asked: Asked) -> None:
@@ -159,7 +159,7 @@ def from_line(document: object, asked: Asked, known: Sequence[str] = CALLERS_REA
     return from_response(document, asked)
 
 
-def from_failure(document: object, asked: Asked, known: Sequence[str]) -> Failure:
+def from_failure(document: object, asked: Asked, known: Sequence[str]) -> WorkerFailure:
     line = values.record(document, "line", FAILURE_FIELDS)
     values.integer(line["version"], "line.version", 1, 1)
     if values.integer(line["request_id"], "line.request_id") != asked.request_id:

@@ -65,10 +65,10 @@ class Link:
             unsent = unsent[(yield from self._try(select.POLLOUT, self._socket.send, unsent)) :]
         return (yield from self._receive_line(max_answer_bytes))
 
-    def failure(self, error: OSError) -> frames.Failure:
+    def failure(self, error: OSError) -> frames.WorkerFailure:
         """What an error of this link counts as."""
         word = "unavailable" if self.greeting is None else "crash"
-        return frames.Failure(word, error.strerror or str(error))
+        return frames.WorkerFailure(word, error.strerror or str(error))
 
     def _connect(self) -> Waiting[None]:
         place, port = self._address
@@ -144,21 +144,21 @@ def wait(waiting: Sequence[tuple[Link, int]], seconds: float) -> list[Link]:
 def _resolve(host: str, port: int) -> Waiting[list[tuple[int, Any]]]:
     found: list[tuple[int, Any]] = []
 
-    def look_up(flags: int) -> None:
+    def read_catalog(flags: int) -> None:
         try:
             entries = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM, flags=flags)
         except OSError:
             return
         found.extend((entry[0], entry[4]) for entry in entries)
 
-    look_up(0 if host == "localhost" else socket.AI_NUMERICHOST)
+    read_catalog(0 if host == "localhost" else socket.AI_NUMERICHOST)
     if not found:
         import signal
         import threading
 
         # A name server can stall past any cancellation, so a thread waits for it. The
         # thread inherits a mask that leaves PostgreSQL's signals to the backend.
-        thread = threading.Thread(target=look_up, args=[0], daemon=True)
+        thread = threading.Thread(target=read_catalog, args=[0], daemon=True)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             thread.start()

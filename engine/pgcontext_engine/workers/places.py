@@ -38,7 +38,8 @@ def _address(given: object, tls: TlsFiles | None) -> str:
     except ValueError:
         raise malformed from None
     is_path = (
-        address.place.startswith("/") and values.size(address.place) <= limits.SOCKET_PATH_BYTES
+        address.place.startswith("/")
+        and values.byte_length(address.place) <= limits.SOCKET_PATH_BYTES
     )
     if not (is_path if address.port is None else address.port):
         raise malformed

@@ -1,7 +1,7 @@
 """Creating, refreshing and dropping collections."""
 
 from pgcontext_engine import limits, values
-from pgcontext_engine.errors import Refusal, bad_state
+from pgcontext_engine.errors import EngineError, bad_state
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import catalog, registering
@@ -10,7 +10,7 @@ from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.collection import Collection
 
 from .. import gate, roles
-from ..registry import pins_json
+from ..registry import snapshots_json
 from . import ownership, sources
 
 TYPES = "text text text oid jsonb text[] bool jsonb"
@@ -49,7 +49,7 @@ ORPHAN_RETRIEVERS = f"""
 ADOPT_RETRIEVERS = f"""
     UPDATE pgcontext._retrievers SET orphaned_by = nullif(coalesce(orphaned_by, ''), pg_get_userbyid($2)::text)
     WHERE definition ->> 'collection' = $1 AND ({HAS_SQL} AND orphaned_from <> {TABLE_AND_KEY}) IS NOT TRUE"""
-REPIN_RETRIEVERS = """
+REFRESH_RETRIEVERS = """
     WITH repinned AS (
         UPDATE pgcontext._retrievers
         SET columns = (SELECT jsonb_object_agg(key, coalesce($2 -> key, value)) FROM jsonb_each(columns))
@@ -74,7 +74,9 @@ def create(
         _follow(host, name, table)
         return int(inserted[0]["id"])
     if not ownership.may_manage(host, collections.get(host, name)):
-        raise Refusal("42710", f'collection "{name}" belongs to another role', "Pick another name.")
+        raise EngineError(
+            "42710", f'collection "{name}" belongs to another role', "Pick another name."
+        )
     existing = ownership.take(host, name)
     registered = existing.registered
     is_same = existing.table and existing.table.oid == table.oid and not existing.drift()
@@ -102,7 +104,7 @@ def refresh(host: Host, name: str | None) -> None:
             "Point it at another table with create_collection(), or drop it.",
         )
     table = _owned(host, table or collection.table)
-    renames = sources.renames(collection, table, registered.pins)
+    renames = sources.renames(collection, table, registered.snapshots)
     key = [renames[each] for each in registered.key_columns]
     _move(host, collection, table, None if registered.key_is_primary else key)
 
@@ -159,7 +161,7 @@ def _why_it_is_another(
 ) -> str | None:
     """Why retrievers that were written for the collection must not follow it to this table."""
     registered = collection.registered
-    renames = sources.renames(collection, table, registered.pins)
+    renames = sources.renames(collection, table, registered.snapshots)
     if key != [renames[each] for each in registered.key_columns]:
         return "its collection has another key"
     (owners,) = gate.run(host, LAST_OWNER, "text oid", collection.name, table.owner)
@@ -171,7 +173,9 @@ def _why_it_is_another(
 def _follow(host: Host, name: str, table: Table) -> None:
     """Bring what else is kept of a collection's table up to date."""
     gate.run(host, NOTE_OWNER, "text oid", name, table.owner)
-    for row in gate.run(host, REPIN_RETRIEVERS, "text jsonb", name, pins_json(table.columns)):
+    for row in gate.run(
+        host, REFRESH_RETRIEVERS, "text jsonb", name, snapshots_json(table.columns)
+    ):
         host.session.warn(
             f'retriever "{row["name"]}" is unusable: it names the column "{row["missing"]}", '
             f"which {table.title} does not have",
@@ -180,12 +184,20 @@ def _follow(host: Host, name: str, table: Table) -> None:
 
 
 def _fields(table: Table, key: list[str], is_primary: bool) -> tuple[object, ...]:
-    views = values.dumps([each._asdict() for each in table.beneath.pins])
-    return table.schema, table.name, table.oid, pins_json(table.pins(key)), key, is_primary, views
+    views = values.dumps([each._asdict() for each in table.dependencies.snapshots])
+    return (
+        table.schema,
+        table.name,
+        table.oid,
+        snapshots_json(table.snapshots(key)),
+        key,
+        is_primary,
+        views,
+    )
 
 
 def _owned(host: Host, found: Table | None) -> Table:
     table = registering.readable(found)
     ownership.require_owner(host, table)
-    collections.require_no_way_past_policies(table)
+    collections.require_no_rls_bypass(table)
     return table

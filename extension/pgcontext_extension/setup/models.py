@@ -5,7 +5,7 @@ from pgcontext_engine.definitions import Kind, TlsFiles
 from pgcontext_engine.errors import bad_state
 from pgcontext_engine.host import Host
 from pgcontext_engine.workers import admission, asking, failover, places
-from pgcontext_engine.workers.frames import Failure
+from pgcontext_engine.workers.frames import WorkerFailure
 
 from .. import gate, roles
 
@@ -78,7 +78,7 @@ def _identify(
     """The model and revision to pin, and whether it is external, if a worker says."""
     places.check_identity(model, revision)
     greeting = failover.greet(host.session, addresses, tls)
-    if isinstance(greeting, Failure):
+    if isinstance(greeting, WorkerFailure):
         problem = f"no worker greeted: {greeting.cause}"
     elif served := greeting.only_match(kind, model, revision):
         return served.model, served.model_revision, served.external

@@ -8,7 +8,7 @@ from pgcontext_engine.search.definition import Definition
 from pgcontext_engine.session import only_value
 
 from .. import gate, roles
-from ..registry import pins_json
+from ..registry import snapshots_json
 
 SAVE = """
     INSERT INTO pgcontext._retrievers AS old (name, definition, allowed_roles, columns)
@@ -53,7 +53,7 @@ def save(
             f"the database allows at most {ceiling} rows",
             "Ask for fewer, or see configure(max_rows).",
         )
-    row = name, text, definition.allowed_roles, pins_json(health.check_new(host, definition))
+    row = name, text, definition.allowed_roles, snapshots_json(health.check_new(host, definition))
     if saved := gate.run(
         host, SAVE, "text jsonb text[] jsonb int8 bool", *row, revision, has_changed
     ):

@@ -9,7 +9,7 @@ from typing import Any
 
 from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import Registration
-from pgcontext_engine.errors import Refusal
+from pgcontext_engine.errors import EngineError
 from pgcontext_engine.host import Host
 from pgcontext_engine.search.searches import SOURCE, Search
 from pgcontext_engine.sources import words
@@ -51,7 +51,7 @@ def create(
     (held,) = gate.run(host, HOLDERS, "text", name)
     earlier = json.loads(held["definition"] or "null")
     if not _is_free(host, name, held, earlier):
-        raise Refusal(
+        raise EngineError(
             "42710",
             f'"{name}" is a collection, a retriever, or a search of another role\'s',
             "Pick another name.",

@@ -1,7 +1,7 @@
 """Registering and dropping what a collection offers: sources of text, and filter keys."""
 
-from pgcontext_engine.definitions import FilterKey, Pins, Source
-from pgcontext_engine.errors import DatabaseError, Refusal, invalid
+from pgcontext_engine.definitions import ColumnSnapshots, FilterKey, Source
+from pgcontext_engine.errors import DatabaseError, EngineError, invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import registering
@@ -9,7 +9,7 @@ from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.collection import CLOSED, Collection
 
 from .. import gate
-from ..registry import pins_json
+from ..registry import snapshots_json
 from . import ownership
 
 INVALID_TEXT = "22P02"
@@ -46,7 +46,7 @@ def register_source(
     table = collection.usable_table()
     names = _text_columns(host, text_columns, table)
     source = registering.source(source_name, names, version_column, max_text_chars, allow_external)
-    _save_source(host, collection, _pinned_source(host, collection, table, source))
+    _save_source(host, collection, _snapshot_source(host, collection, table, source))
     return int(only_value(gate.run(host, SOURCE_ID, "text text", name, source.name)))
 
 
@@ -74,42 +74,46 @@ def drop_filter(host: Host, name: str | None, key: str | None) -> bool:
     return bool(gate.run(host, sql, "text text", ownership.take(host, name).name, key))
 
 
-def renames(collection: Collection, table: Table, pins: Pins) -> dict[str, str]:
+def renames(collection: Collection, table: Table, snapshots: ColumnSnapshots) -> dict[str, str]:
     """What each pinned column is now called. A column that has the old name wins."""
     registered = collection.registered
-    is_same_table = registered.is_pinned and table.oid == registered.table_oid
-    by_attnum = {pin.attnum: name for name, pin in table.columns.items() if is_same_table}
+    is_same_table = registered.has_valid_oids and table.oid == registered.table_oid
+    by_attnum = {snapshot.attnum: name for name, snapshot in table.columns.items() if is_same_table}
     return {
-        name: name if name in table.columns else by_attnum.get(pin.attnum, name)
-        for name, pin in pins.items()
+        name: name if name in table.columns else by_attnum.get(snapshot.attnum, name)
+        for name, snapshot in snapshots.items()
     }
 
 
 def move(host: Host, before: Collection, after: Collection, table: Table) -> None:
     """Pin each source and filter key to the table that their collection has been moved to."""
 
-    def close(kind: str, name: str, pins: Pins, refusal: Refusal) -> Pins:
+    def close(
+        kind: str, name: str, snapshots: ColumnSnapshots, refusal: EngineError
+    ) -> ColumnSnapshots:
         hint = "Register it again, or drop it."
         host.session.warn(f'{kind} "{name}" is unusable: {refusal}', hint)
-        return {column: pin._replace(attnum=CLOSED) for column, pin in pins.items()}
+        return {column: snapshot._replace(attnum=CLOSED) for column, snapshot in snapshots.items()}
 
     for source in before.registered.sources.values():
-        now = renames(before, table, source.pins)
+        now = renames(before, table, source.snapshots)
         followed = source._replace(
             text_columns=[now[name] for name in source.text_columns],
             version_column=source.version_column and now[source.version_column],
         )
         try:
-            source = _pinned_source(host, after, table, followed)
-        except Refusal as refusal:
-            source = source._replace(pins=close("source", source.name, source.pins, refusal))
+            source = _snapshot_source(host, after, table, followed)
+        except EngineError as refusal:
+            source = source._replace(
+                snapshots=close("source", source.name, source.snapshots, refusal)
+            )
         _save_source(host, after, source)
     for key in before.registered.filters.values():
-        column = renames(before, table, key.pins)[key.column]
+        column = renames(before, table, key.snapshots)[key.column]
         try:
-            key = _pinned_filter(host, after, table, key._replace(column=column))
-        except Refusal as refusal:
-            key = key._replace(pins=close("filter key", key.name, key.pins, refusal))
+            key = _snapshot_filter(host, after, table, key._replace(column=column))
+        except EngineError as refusal:
+            key = key._replace(snapshots=close("filter key", key.name, key.snapshots, refusal))
         _save_filter(host, after, key)
 
 
@@ -119,7 +123,7 @@ def _register_filter(
     collection = ownership.take(host, name)
     table = collection.usable_table()
     entry = registering.filter_key(key, column, path)
-    _save_filter(host, collection, _pinned_filter(host, collection, table, entry))
+    _save_filter(host, collection, _snapshot_filter(host, collection, table, entry))
 
 
 def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> object:
@@ -133,23 +137,29 @@ def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> ob
     return given if isinstance(given, list) else [given]
 
 
-def _pinned_source(host: Host, collection: Collection, table: Table, source: Source) -> Source:
+def _snapshot_source(host: Host, collection: Collection, table: Table, source: Source) -> Source:
     names = registering.columns_of_source(host.session, table, source)
     old = collection.registered.sources.get(source.name)
-    return source._replace(pins=_pins(collection, table, names, old.pins if old else {}))
+    return source._replace(
+        snapshots=_snapshots(collection, table, names, old.snapshots if old else {})
+    )
 
 
-def _pinned_filter(host: Host, collection: Collection, table: Table, key: FilterKey) -> FilterKey:
+def _snapshot_filter(host: Host, collection: Collection, table: Table, key: FilterKey) -> FilterKey:
     registering.check_filter(host.session, table, key)
     old = collection.registered.filters.get(key.name)
-    return key._replace(pins=_pins(collection, table, [key.column], old.pins if old else {}))
+    return key._replace(
+        snapshots=_snapshots(collection, table, [key.column], old.snapshots if old else {})
+    )
 
 
-def _pins(collection: Collection, table: Table, names: list[str], old: Pins) -> Pins:
+def _snapshots(
+    collection: Collection, table: Table, names: list[str], old: ColumnSnapshots
+) -> ColumnSnapshots:
     # Pins that still hold are kept, or a rerun after a restore would count as a change.
     if old.keys() == set(names) and not collection.column_change(old):
         return old
-    return table.pins(names)
+    return table.snapshots(names)
 
 
 def _save_source(host: Host, collection: Collection, source: Source) -> None:
@@ -163,10 +173,10 @@ def _save_source(host: Host, collection: Collection, source: Source) -> None:
         source.version_column,
         source.max_text_chars,
         source.allow_external,
-        pins_json(source.pins),
+        snapshots_json(source.snapshots),
     )
 
 
 def _save_filter(host: Host, collection: Collection, key: FilterKey) -> None:
-    row = collection.name, key.name, key.column, key.path, pins_json(key.pins)
+    row = collection.name, key.name, key.column, key.path, snapshots_json(key.snapshots)
     gate.run(host, SAVE_FILTER, "text text text text[] jsonb", *row)

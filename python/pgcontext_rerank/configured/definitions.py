@@ -37,8 +37,10 @@ class CallDefinitions:
         if entry.search:
             search = entry.search.settled(self._session, self._table)
             text = search.for_table(self._session, name, self._table)
-        pins = self._table.pins(Definition(text).named_columns)
-        return Retriever(entry.name, 1, text, pins, self._registration.id, self.caller_is_listed)
+        snapshots = self._table.snapshots(Definition(text).named_columns)
+        return Retriever(
+            entry.name, 1, text, snapshots, self._registration.id, self.caller_is_listed
+        )
 
     def max_rows(self) -> int:
         return self._max_rows
@@ -48,7 +50,7 @@ class CallDefinitions:
         roles = Definition(self._entry.definition_json).allowed_roles
         if roles is None:
             return None
-        return bool(only_value(self._session.look_up(fixed(HAS_ANY_ROLE, "text[]", roles))))
+        return bool(only_value(self._session.read_catalog(fixed(HAS_ANY_ROLE, "text[]", roles))))
 
     @cached_property
     def _table(self) -> Table:
@@ -69,14 +71,14 @@ class CallDefinitions:
             table_schema=table.schema,
             table_name=table.name,
             table_oid=table.oid,
-            is_pinned=True,
+            has_valid_oids=True,
             key_columns=key,
             key_is_primary=entry.key_columns is None,
-            pins=table.pins(key),
-            views=table.beneath.pins,
-            sources={source.name: source._replace(pins=table.pins(columns))},
+            snapshots=table.snapshots(key),
+            views=table.dependencies.snapshots,
+            sources={source.name: source._replace(snapshots=table.snapshots(columns))},
             filters={
-                name: each._replace(pins=table.pins([each.column]))
+                name: each._replace(snapshots=table.snapshots([each.column]))
                 for name, each in entry.filters.items()
             },
         )

@@ -57,7 +57,7 @@ def load(path: Path) -> Configured:
                 raise type(error)(f"{path}: in {section}.{name}, {error}", error.hint) from None
     if not found:
         raise InvalidArgument(f"{path} defines nothing", "Add a table such as [searches.help].")
-    return Configured(found, document.get("max_rows", limits.USUAL_MAX_ROWS))
+    return Configured(found, document.get("max_rows", limits.DEFAULT_MAX_ROWS))
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pgcontext_engine.errors import DatabaseError
-from pgcontext_engine.session import PIN_NAMES, Rows, Session, Statement
+from pgcontext_engine.session import PIN_SEARCH_PATH, Rows, Session, Statement
 
 
 class Read(NamedTuple):
@@ -31,10 +31,10 @@ class ReadingAhead(Session):
         with suppress(DatabaseError):  # This caller may be refused before it comes to that read.
             self._read(list(usual))
 
-    def look_up(self, statement: Statement) -> Rows:
+    def read_catalog(self, statement: Statement) -> Rows:
         return self._answer(Read(True, statement))
 
-    def resolve(self, statement: Statement) -> Rows:
+    def resolve_names(self, statement: Statement) -> Rows:
         return self._answer(Read(False, statement))
 
     def run(self, statement: Statement) -> Rows:
@@ -59,6 +59,6 @@ class ReadingAhead(Session):
         if not reads:
             return
         own = [each for each in reads if not each.has_pinned_names]
-        ordered = [*own, Read(False, PIN_NAMES), *(each for each in reads if each not in own)]
+        ordered = [*own, Read(False, PIN_SEARCH_PATH), *(each for each in reads if each not in own)]
         answers = self.step(*(each.statement for each in ordered))
         self._answers |= {each.key: rows for each, rows in zip(ordered, answers, strict=True)}

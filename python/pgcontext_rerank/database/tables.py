@@ -14,7 +14,7 @@ MALFORMED_NAME = ("42601", "42602", "0A000")
 
 def find_table(session: Session, name: str) -> Table:
     try:
-        oid = only_value(session.resolve(fixed(TABLE_OID, "text", name)))
+        oid = only_value(session.resolve_names(fixed(TABLE_OID, "text", name)))
     except DatabaseError as error:
         if error.sqlstate not in MALFORMED_NAME:
             raise

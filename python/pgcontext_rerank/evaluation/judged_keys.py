@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pgcontext_engine import values
-from pgcontext_engine.errors import DatabaseError, Refusal
+from pgcontext_engine.errors import DatabaseError, EngineError
 from pgcontext_engine.session import Statement, identifier
 from pgcontext_engine.sources import keys
 from pgcontext_engine.sources.datatypes import PRINT_UNDER_FIXED_SETTINGS
@@ -90,7 +90,7 @@ class JudgedTable:
     def _parse(self, text: str) -> Key:
         try:
             return keys.from_json(text, len(self._judged), "key")
-        except Refusal:
+        except EngineError:
             raise BadDataset(
                 f"Each judged key must be a JSON array of the row's {', '.join(self._judged)}. "
                 "If they name documents, give --key-column."

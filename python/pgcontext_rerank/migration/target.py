@@ -33,7 +33,7 @@ class Target:
             raise invalid(f"{table.title} is not a table", "Prepare the table that holds the text.")
         generated = [name for (name,) in self.rows(GENERATED, table.oid)]
         for name in wishes.text_columns:
-            datatypes.require_text(self.session, name, table.pin(name))
+            datatypes.require_text(self.session, name, table.column(name))
             if name in generated:
                 hint = "Name the columns that it is made from."
                 raise bad_column(f'column "{name}" is itself generated', hint)

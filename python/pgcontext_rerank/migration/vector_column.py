@@ -56,14 +56,14 @@ def steps(target: Target) -> Iterator[str]:
     table, dimensions, given = target.table, target.wishes.dimensions, target.wishes.vector_column
     name = given or vectors.DEFAULT_COLUMN
     column, model = identifier(name), identifier(vectors.model_column(name))
-    facts, pin = vectors.facts(target.session, table, name), table.columns.get(name)
-    former = _name_in_its_trigger(target, pin.attnum) if pin else None
+    facts, snapshot = vectors.facts(target.session, table, name), table.columns.get(name)
+    former = _name_in_its_trigger(target, snapshot.attnum) if snapshot else None
     is_prepared = bool(former) or facts.has_queue
     if not (dimensions or given or is_prepared):
         return
-    if not (dimensions or pin):
+    if not (dimensions or snapshot):
         raise bad_column(f'{table.title} has no column "{name}"', "Give --dimensions to add it.")
-    is_resized = bool(pin and dimensions and pin.typmod not in (-1, dimensions))
+    is_resized = bool(snapshot and dimensions and snapshot.typmod not in (-1, dimensions))
     _check(target, name, is_prepared, is_resized)
     has_model_column = vectors.model_column(name) in table.columns
     old_model = vectors.model_column(former or name)
@@ -81,7 +81,7 @@ def steps(target: Target) -> Iterator[str]:
     if former and not has_model_column and old_model in table.columns:
         yield f"ALTER TABLE {table.sql} RENAME {identifier(old_model)} TO {model};"
         has_model_column = True
-    if not pin:
+    if not snapshot:
         assert dimensions
         yield _add(target, column, dimensions)
     if not has_model_column:
@@ -89,8 +89,10 @@ def steps(target: Target) -> Iterator[str]:
             f"-- Which model each vector is from.\nALTER TABLE {table.sql} ADD {model} text;\n"
             f"CREATE INDEX ON {table.sql} ({model});"
         )
-    if pin and (has_model_column or is_resized):
-        ((kind,),) = target.rows(TYPE, pin.type_oid, dimensions if is_resized else pin.typmod)
+    if snapshot and (has_model_column or is_resized):
+        ((kind,),) = target.rows(
+            TYPE, snapshot.type_oid, dimensions if is_resized else snapshot.typmod
+        )
         yield CLEAR_VECTORS.format(table=table.sql, column=column, type=kind, model=model)
     if not facts.has_queue:
         queue = f"CREATE INDEX ON {table.sql} ((true)) WHERE {column} IS NULL;"
@@ -105,12 +107,12 @@ def _check(target: Target, name: str, is_prepared: bool, is_resized: bool) -> No
             f"other tables inherit from {table.title}, and its trigger would not see their rows",
             "Leave out --dimensions, or use declarative partitioning.",
         )
-    pin = table.columns.get(name)
-    if pin and not vectors.holds_vectors(datatypes.of_column(target.session, pin)):
+    snapshot = table.columns.get(name)
+    if snapshot and not vectors.holds_vectors(datatypes.of_column(target.session, snapshot)):
         raise bad_column(
             f'column "{name}" does not hold vectors', "Name another in --vector-column."
         )
-    if pin and not (is_prepared or target.wishes.vector_column):
+    if snapshot and not (is_prepared or target.wishes.vector_column):
         raise bad_column(
             f'{table.title} has a column "{name}" that init did not add',
             "Name a new column in --vector-column, or that one to have `embed` fill it.",

@@ -102,7 +102,7 @@ class Database:
 
 def _granted_roles(session: ClientSession) -> list[str]:
     with translated():
-        return list(only_value(session.look_up(Statement(ROLES))))
+        return list(only_value(session.read_catalog(Statement(ROLES))))
 
 
 def _require_one(roles: list[str]) -> None:

@@ -81,20 +81,20 @@ SEARCH = """
 
 def caller(session: ClientSession, has_extension: bool) -> str:
     with in_extension():
-        return str(only_value(session.look_up(bound(CALLER if has_extension else READER))))
+        return str(only_value(session.read_catalog(bound(CALLER if has_extension else READER))))
 
 
 def choices(session: ClientSession) -> str:
     vector = vectors.DEFAULT_COLUMN
     made = [words.DEFAULT_COLUMN, vector, vectors.model_column(vector)]
     with in_extension():
-        return str(only_value(session.look_up(bound(CHOICES, made))))
+        return str(only_value(session.read_catalog(bound(CHOICES, made))))
 
 
 def search_settings(session: ClientSession, name: str) -> str:
     """The arguments with which create_search would make this search again."""
     with in_extension():
-        rows = session.look_up(bound(SEARCH, name))
+        rows = session.read_catalog(bound(SEARCH, name))
     found = json.loads(only_value(rows)) if rows else None
     settings = found and _settings(found["definition"], found["collection"])
     if not (found and settings):

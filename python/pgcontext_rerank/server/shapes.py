@@ -165,7 +165,7 @@ class Invocation(Body):
 class Reading(Body):
     key: Key
     start: Start = 0
-    max_chars: MaxChars = limits.USUAL_FETCHED_CHARS
+    max_chars: MaxChars = limits.DEFAULT_FETCHED_CHARS
 
 
 class Certification(Body):

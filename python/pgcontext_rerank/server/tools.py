@@ -143,7 +143,7 @@ def build(database: Database, journal: Journal, bearer: Bearer | None) -> MCPSer
         name: str,
         key: shapes.Key,
         start: shapes.Start = 0,
-        max_chars: shapes.MaxChars = limits.USUAL_FETCHED_CHARS,
+        max_chars: shapes.MaxChars = limits.DEFAULT_FETCHED_CHARS,
     ) -> Excerpt:
         """Read the text of one row that invoke_retriever gave for the retriever `name`. Start at the
         row's `passage_start` to read on from its passage, or at 0 for its beginning. If `next_start`

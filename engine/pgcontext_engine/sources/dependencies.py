@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..definitions import Pins, ViewPin
+from ..definitions import ColumnSnapshots, ViewSnapshot
 
 
-class Read(NamedTuple):
+class Dependency(NamedTuple):
     """One relation, as one view reads it."""
 
     oid: int
     name: str
     kind: str
-    view: ViewPin | None
+    view: ViewSnapshot | None
     #: Whether whoever owns the topmost view also owns this.
     is_owners: bool
     #: Whether its rows reach the caller through a materialized view.
@@ -24,34 +24,34 @@ class Read(NamedTuple):
     unique_keys: list[dict[str, str]]
 
 
-class Beneath(NamedTuple):
+class ViewDependencies(NamedTuple):
     """For a table, all of this is empty."""
 
-    reads: Sequence[Read] = ()
+    relations: Sequence[Dependency] = ()
     #: How it would hand the caller rows past a policy, if it would.
-    way_past_policies: str | None = None
+    rls_bypass_reason: str | None = None
     #: Whether any of it has changed since the transaction's snapshot, which this is from.
     is_outdated: bool = False
 
     @property
-    def pins(self) -> list[ViewPin]:
-        return sorted({each.oid: each.view for each in self.reads if each.view}.values())
+    def snapshots(self) -> list[ViewSnapshot]:
+        return sorted({each.oid: each.view for each in self.relations if each.view}.values())
 
     @property
-    def tables(self) -> list[Read]:
-        return [each for each in self.reads if not each.view]
+    def tables(self) -> list[Dependency]:
+        return [each for each in self.relations if not each.view]
 
     @property
     def is_partitioned(self) -> bool:
         return any(each.kind == "p" for each in self._live)
 
-    def seems_to_index(self, key: Pins) -> bool:
+    def seems_to_index(self, key: ColumnSnapshots) -> bool:
         """Whether columns of the key's names and types have a unique index that a lookup reaches."""
-        types = {name: pin.type_oid for name, pin in key.items()}
+        types = {name: snapshot.type_oid for name, snapshot in key.items()}
         if any(each.combines_rows and each.kind == "v" for each in self._live):
             return False
         return any(one.items() <= types.items() for each in self._live for one in each.unique_keys)
 
     @property
-    def _live(self) -> list[Read]:
-        return [each for each in self.reads if not each.is_stored]
+    def _live(self) -> list[Dependency]:
+        return [each for each in self.relations if not each.is_stored]
