@@ -69,16 +69,30 @@ def server_log(cluster):
 
 
 @pytest.fixture
-def connect(cluster, database):
+def connect(cluster, database, client_host):
+    """Opens connections that carry the test's host."""
     with ExitStack() as stack:
-        yield lambda role: stack.enter_context(cluster.connect(database, role))
+
+        def open_as(role, dbname=database):
+            connection = stack.enter_context(cluster.connect(dbname, role))
+            connection.client_host = client_host
+            return connection
+
+        yield open_as
 
 
 @pytest.fixture(params=["extension", "client"])
-def host(request, tmp_path):
+def host(request):
     """Runs a test twice: with the engine in the server, and with it in this process."""
-    with hosts.in_this_process(tmp_path) if request.param == "client" else nullcontext():
-        yield request.param
+    return request.param
+
+
+@pytest.fixture
+def client_host(request):
+    """The engine in this process, or None unless the test's `host` is "client"."""
+    if "host" in request.fixturenames and request.getfixturevalue("host") == "client":
+        return hosts.ClientHost(request.getfixturevalue("tmp_path"))
+    return None
 
 
 @pytest.fixture
@@ -179,8 +193,8 @@ def embedder(puppet, admin):
 
 
 @pytest.fixture
-def commands(cluster, database):
-    return Commands(cluster, database)
+def commands(cluster, database, client_host):
+    return Commands(cluster, database, client_host)
 
 
 @pytest.fixture

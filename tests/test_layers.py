@@ -101,6 +101,6 @@ def test_the_engine_keeps_no_state_of_its_own(worker, admin, north, tmp_path):
     before = state()
     assert all(before.values())  # One that starts empty is waiting to be filled.
     english = {"must": [{"key": "lang", "match": "en"}]}
-    with hosts.in_this_process(tmp_path) as own:
-        assert own.retrieve(north, "help", {"q": QUERY}, filter=english)["rerank"]["applied"]
+    own = hosts.ClientHost(tmp_path)
+    assert own.retrieve(north, "help", {"q": QUERY}, filter=english)["rerank"]["applied"]
     assert state() == before

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from support.hosts import FILES
 from support.puppet import failure, letters, vectors
 from support.searches import create, found, make_notes
 from support.sql import SENTINEL, call, column, one
@@ -385,7 +384,9 @@ def test_the_manuals_way_to_change_a_text_columns_type(prepared, owner, north, c
     assert found(north, "aaaa") == [1] and wrong_vectors(owner) == []
 
 
-def test_embed_keeps_to_the_embedders_max_candidates(prepared, admin, owner, commands, embedder):
+def test_embed_keeps_to_the_embedders_max_candidates(
+    host, prepared, admin, owner, commands, embedder
+):
     prepared(["a"] * 5)
     admin.execute(
         "SELECT pgcontext.register_embedder('e', %s, max_candidates => 2)", [embedder.address]
@@ -393,4 +394,4 @@ def test_embed_keeps_to_the_embedders_max_candidates(prepared, admin, owner, com
     sizes = []
     embedder.embed = lambda request: sizes.append(len(request["texts"])) or vectors(request)
     assert "Embedded 5 rows" in commands.run("embed", "notes")
-    assert max(sizes) == (5 if FILES else 2)  # A file has no such setting.
+    assert max(sizes) == (5 if host == "client" else 2)  # A file has no such setting.

@@ -183,10 +183,10 @@ def test_a_callers_search_path_changes_nothing(prepared, admin, north):
     assert search(north, "refunds days") == before
 
 
-def test_a_database_that_is_not_utf8(cluster, admin, database):
+def test_a_database_that_is_not_utf8(cluster, connect, admin, database):
     name = f"{database}_latin"
     admin.execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
-    with cluster.connect(name) as latin:
+    with connect("postgres", name) as latin:
         latin.execute("CREATE EXTENSION pgcontext_rerank CASCADE; SET client_encoding = utf8")
         make_notes(latin, ["Invoice INV-20417 from Zürich", "Shipping"])
         Commands(cluster, name).init("notes", "--text", "body", role="postgres")

@@ -2,6 +2,7 @@
 
 A test sets up once, in SQL, and runs on either host. Retrievers and searches then run from a file
 that says the same. `rerank` has no such form, so its definitions come from the extension's tables.
+A connection carries its host in the attribute `client_host`, which the fixture `connect` sets.
 """
 
 import json
@@ -93,7 +94,9 @@ def rerank_texts(connection, query, documents, **options):
     ]
 
 
-class FromFiles:
+class ClientHost:
+    """Runs one test's retrievers and searches from a file."""
+
     def __init__(self, folder):
         self._path = folder / "searches.toml"
         self._libraries = {}
@@ -127,18 +130,15 @@ class FromFiles:
             yield self._libraries[text], ClientSession.on(connection)
 
 
-#: The functions that run here rather than in the server, and the files that they run from.
-IN_THIS_PROCESS = {}
-FILES = []
+def client_host_of(connection):
+    """Return the ClientHost that a fixture gave this connection, or None for the extension."""
+    return getattr(connection, "client_host", None)
 
 
-@contextmanager
-def in_this_process(folder):
-    FILES.append(own := FromFiles(folder))
+def in_this_process(connection, function):
+    """Return what replaces this SQL function on the connection, or None if the server runs it."""
+    own = client_host_of(connection)
+    if own is None:
+        return None
     functions = rerank, rerank_texts, own.retrieve, own.search, own.fetch_text
-    IN_THIS_PROCESS.update({each.__name__: each for each in functions})
-    try:
-        yield own
-    finally:
-        IN_THIS_PROCESS.clear()
-        FILES.clear()
+    return {each.__name__: each for each in functions}.get(function)

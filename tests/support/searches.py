@@ -4,7 +4,7 @@ from click.testing import CliRunner
 
 from pgcontext_rerank.cli import main
 
-from .hosts import FILES
+from .hosts import client_host_of
 from .sql import call, call_rows
 
 NOTES = """
@@ -16,8 +16,8 @@ NOTES = """
 
 
 class Commands:
-    def __init__(self, cluster, database):
-        self._cluster, self._database = cluster, database
+    def __init__(self, cluster, database, client_host=None):
+        self._cluster, self._database, self._client_host = cluster, database, client_host
 
     def dsn(self, role="owner"):
         return self._cluster.dsn(self._database, role)
@@ -25,9 +25,9 @@ class Commands:
     def run(self, *arguments, role="owner", exit_code=0):
         """What the command printed."""
         given = [*map(str, arguments), "--dsn", self.dsn(role)]
-        if FILES and arguments[0] in ("embed", "eval", "search"):
+        if self._client_host and arguments[0] in ("embed", "eval", "search"):
             with self._cluster.connect(self._database) as admin:
-                given += ["--config", str(FILES[0].file(admin, arguments[1]))]
+                given += ["--config", str(self._client_host.file(admin, arguments[1]))]
         done = CliRunner().invoke(main, given, catch_exceptions=False)
         assert done.exit_code == exit_code, done.output
         return done.output
@@ -49,8 +49,8 @@ def create(owner, **overrides):
     arguments = {"search": "notes", "source_table": "notes", "text_columns": ["body"]}
     arguments |= overrides
     revision = call(owner, "create_search", **arguments)
-    for each in FILES:
-        each.searches[arguments.pop("search")] = arguments
+    if client_host := client_host_of(owner):
+        client_host.searches[arguments.pop("search")] = arguments
     return revision
 
 

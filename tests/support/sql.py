@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from .hosts import IN_THIS_PROCESS
+from .hosts import in_this_process
 
 QUERY = "refunds take"
 SENTINEL = "s3ntinel"
@@ -46,14 +46,14 @@ def invocation(function, arguments):
 
 
 def call(connection, function, /, **arguments):
-    if function in IN_THIS_PROCESS:
-        return IN_THIS_PROCESS[function](connection, **arguments)
+    if replacement := in_this_process(connection, function):
+        return replacement(connection, **arguments)
     return connection.execute(*invocation(function, arguments)).fetchone()[0]
 
 
 def call_rows(connection, function, /, **arguments):
-    if function in IN_THIS_PROCESS:
-        return IN_THIS_PROCESS[function](connection, **arguments)
+    if replacement := in_this_process(connection, function):
+        return replacement(connection, **arguments)
     with connection.cursor(row_factory=psycopg.rows.namedtuple_row) as cursor:
         return cursor.execute(*invocation(function, arguments)).fetchall()
 
