@@ -5,6 +5,7 @@ Usage: python3 extension/build.py OUTPUT_FOLDER
 
 import hashlib
 import re
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -25,6 +26,9 @@ if {entry!r} not in sys.modules:
     plpy.execute("SELECT pgcontext._load()")
 return sys.modules[{entry!r}].call({module!r}, {function!r}, {arguments})
 $python$"""
+
+# `@listing(NAME)` stands for a constant of this module, which a client sends as well.
+LISTING = "engine/pgcontext_engine/retrievers/listing.py"
 
 # What `@package;` stands for.
 CREATE_LOADER = """CREATE OR REPLACE FUNCTION pgcontext._source(module text) RETURNS text
@@ -72,6 +76,8 @@ def render(files: list[Path], root: Path) -> str:
         ),
         script,
     )
+    listing = runpy.run_path(str(root / LISTING))
+    script = re.sub(r"@listing\((\w+)\)", lambda found: listing[found[1]], script)
     embedded = CREATE_LOADER.format(
         sources="".join(
             MODULE.format(path=path, source=renamed(source)) for path, source in sources.items()

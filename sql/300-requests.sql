@@ -4,7 +4,7 @@
 
 CREATE OR REPLACE FUNCTION pgcontext._prepare(
     text, text, text, jsonb, text, bigint, bigint, text, jsonb, boolean)
-RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(detached.prepare);
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(detached.functions.prepare);
 COMMENT ON FUNCTION pgcontext._prepare IS 'Internal. See prepare_semantic_rerank.';
 
 CREATE OR REPLACE FUNCTION pgcontext.prepare_semantic_rerank(
@@ -19,7 +19,7 @@ COMMENT ON FUNCTION pgcontext.prepare_semantic_rerank IS
     'Releases the candidates'' text, as the caller may read it, in an envelope for a worker.';
 
 CREATE OR REPLACE FUNCTION pgcontext._finalize(bigint, jsonb, text)
-RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(detached.finalize);
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(detached.functions.finalize);
 COMMENT ON FUNCTION pgcontext._finalize IS 'Internal. See finalize_semantic_rerank.';
 
 CREATE OR REPLACE FUNCTION pgcontext.finalize_semantic_rerank(
@@ -30,7 +30,7 @@ COMMENT ON FUNCTION pgcontext.finalize_semantic_rerank IS
     'Validates a worker''s response or failure, rechecks every row, and returns the new order.';
 
 CREATE OR REPLACE FUNCTION pgcontext._finalize_line(jsonb)
-RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(detached.finalize_line);
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(detached.functions.finalize_line);
 COMMENT ON FUNCTION pgcontext._finalize_line IS 'Internal. See finalize_worker_line.';
 
 CREATE OR REPLACE FUNCTION pgcontext.finalize_worker_line(line jsonb)
@@ -40,6 +40,6 @@ COMMENT ON FUNCTION pgcontext.finalize_worker_line IS
     'Finalizes the request that a line of a worker''s output answers.';
 
 CREATE OR REPLACE FUNCTION pgcontext.cleanup_semantic_rerank_requests(max_requests integer = 1000)
-RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(stored_requests.cleanup);
+RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(detached.requests.cleanup);
 COMMENT ON FUNCTION pgcontext.cleanup_semantic_rerank_requests IS
     'Removes the caller''s expired or finalized requests (a superuser: anyone''s). Returns the count.';

@@ -12,9 +12,7 @@ COMMENT ON FUNCTION pgcontext.configure IS
 -- Roles are kept by name: after a restore, they may be absent or have other OIDs.
 CREATE OR REPLACE FUNCTION pgcontext._has_any_role(roles text[]) RETURNS boolean
 LANGUAGE sql STABLE STRICT
-RETURN EXISTS (
-    SELECT FROM unnest(roles) role
-    WHERE role = 'public' OR pg_has_role(to_regrole(quote_ident(role))::oid, 'USAGE'));
+RETURN @listing(HAS_ANY_ROLE);
 COMMENT ON FUNCTION pgcontext._has_any_role IS 'Internal. Whether the caller has the rights of one of these roles.';
 
 CREATE OR REPLACE VIEW pgcontext.rerankers AS

@@ -100,10 +100,7 @@ END
 $$;
 COMMENT ON FUNCTION pgcontext.fuse_keys IS 'Weighted reciprocal-rank fusion of two key arrays, as keys for rerank.';
 
--- The lexemes are cast, not parsed again by to_tsquery(), which would stem them twice.
 CREATE OR REPLACE FUNCTION pgcontext.any_words(config regconfig, query text) RETURNS tsquery
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
-RETURN (
-    SELECT coalesce(string_agg(array_to_tsvector(ARRAY[lexeme])::text, ' | ')::tsquery, '')
-    FROM unnest(tsvector_to_array(to_tsvector(config, query))) lexeme);
+RETURN @listing(ANY_WORDS);
 COMMENT ON FUNCTION pgcontext.any_words IS 'A tsquery that matches any word of a natural question.';

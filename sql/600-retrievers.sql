@@ -41,15 +41,7 @@ COMMENT ON VIEW pgcontext.retrievers IS 'Each retriever that the caller may run,
 CREATE OR REPLACE FUNCTION pgcontext.search_retrievers(query text = NULL)
 RETURNS SETOF pgcontext.retrievers LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT r.*
-    FROM pgcontext.retrievers r,
-         concat_ws(' ', r.name, translate(r.name, '_-.', '   '), array_to_string(r.synonyms || r.tags, ' ')) names,
-         LATERAL (SELECT setweight(to_tsvector('english', names), 'A')
-                         || to_tsvector('english', r.description)) document (words),
-         pgcontext.any_words('english', coalesce(query, '')) wanted
-    WHERE words @@ wanted
-       OR strpos(lower(names || ' ' || r.description), lower(trim(coalesce(query, '')))) > 0
-    ORDER BY r.name = query DESC, ts_rank(words, wanted) DESC, r.name;
+    SELECT r.* FROM pgcontext.retrievers r, @listing(MATCHING);
 END;
 COMMENT ON FUNCTION pgcontext.search_retrievers IS
     'The retrievers whose name, description, synonyms or tags match, best first. With no query, all.';

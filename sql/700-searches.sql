@@ -1,3 +1,8 @@
+CREATE OR REPLACE FUNCTION pgcontext._create_search(text, jsonb, bigint)
+RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(setup.searches.create);
+COMMENT ON FUNCTION pgcontext._create_search IS 'Internal. See create_search.';
+
+-- Its arguments never change. Any new setting is for alter_search.
 CREATE OR REPLACE FUNCTION pgcontext.create_search(
     search text, source_table regclass, text_columns text[], columns text[] = NULL,
     filter_columns text[] = NULL, key_columns text[] = NULL, language regconfig = NULL,
@@ -5,14 +10,35 @@ CREATE OR REPLACE FUNCTION pgcontext.create_search(
     group_by text = NULL, failure_policy text = 'allow_fused_fallback', approximate boolean = false,
     rerank_depth bigint = 20, min_score float8 = NULL, description text = NULL,
     allowed_roles text[] = NULL, allow_external boolean = false, revision bigint = NULL)
-RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(setup.searches.create);
+RETURNS bigint LANGUAGE sql VOLATILE
+RETURN pgcontext._create_search(search, jsonb_build_object(
+    'source_table', source_table, 'text_columns', text_columns, 'columns', columns,
+    'filter_columns', filter_columns, 'key_columns', key_columns, 'language', language,
+    'words_column', words_column, 'vector_column', vector_column, 'embedder', embedder, 'reranker', reranker,
+    'group_by', group_by, 'failure_policy', failure_policy, 'approximate', approximate,
+    'rerank_depth', rerank_depth, 'min_score', min_score, 'description', description,
+    'allowed_roles', allowed_roles, 'allow_external', allow_external), revision);
 COMMENT ON FUNCTION pgcontext.create_search IS
     'Creates or replaces a search of a table, by keywords and by meaning. Returns its revision.';
+
+CREATE OR REPLACE FUNCTION pgcontext._alter_search(text, jsonb, bigint)
+RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(setup.searches.alter);
+COMMENT ON FUNCTION pgcontext._alter_search IS 'Internal. See alter_search.';
+
+CREATE OR REPLACE FUNCTION pgcontext.alter_search(search text, settings jsonb, revision bigint = NULL)
+RETURNS bigint LANGUAGE sql VOLATILE
+RETURN pgcontext._alter_search(search, pgcontext._bounded(settings, 'settings'), revision);
+COMMENT ON FUNCTION pgcontext.alter_search IS
+    'Changes the given settings of a search. A null resets one. Returns its revision.';
+
+CREATE OR REPLACE FUNCTION pgcontext.search_settings(search text)
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(setup.searches.settings);
+COMMENT ON FUNCTION pgcontext.search_settings IS 'Every setting of a search, as alter_search takes them.';
 
 CREATE OR REPLACE FUNCTION pgcontext.drop_search(search text)
 RETURNS boolean LANGUAGE plpython3u VOLATILE AS @python(setup.searches.drop);
 COMMENT ON FUNCTION pgcontext.drop_search IS
-    'Drops a search, with its collection, source and filter keys. False if there was none.';
+    'Drops a search. False if there was none.';
 
 CREATE OR REPLACE FUNCTION pgcontext._search(text, text, bigint, jsonb, bigint, float8[], text, bigint, boolean)
 RETURNS TABLE (rank integer, key text, score float8, passage text, passage_start integer, columns jsonb,

@@ -21,7 +21,10 @@ LAYERS = {
     "sources": set(),
     "workers": set(),
     "ranking": {"sources", "workers"},
-    "search": {"sources", "workers", "ranking"},
+    "storage": {"sources", "ranking"},
+    "branches": {"sources", "workers", "storage"},
+    "retrievers": {"sources", "workers", "ranking", "storage", "branches"},
+    "search": {"sources", "workers", "ranking", "storage", "branches", "retrievers"},
 }
 
 

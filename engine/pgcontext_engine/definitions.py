@@ -1,6 +1,6 @@
 """What has been registered, as the engine sees it. Where it is kept is the host's business."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     import ssl
@@ -58,6 +58,8 @@ class Registration(NamedTuple):
     name: str
     id: int
     revision: int
+    #: Whether it was made for a search, whose user need not know of collections.
+    is_search: bool
     table_schema: str
     table_name: str
     table_oid: int
@@ -110,9 +112,11 @@ class Model(NamedTuple):
 class Retriever(NamedTuple):
     name: str
     revision: int
-    definition_json: str
-    #: Of the columns that it names.
-    snapshots: ColumnSnapshots
+    #: Its definition, as parsed JSON.
+    document: dict[str, Any]
+    is_search: bool
+    #: The columns that it names, as they were when it was registered. None stands for now.
+    snapshots: ColumnSnapshots | None
     #: The collection that it was registered on. None once that has been dropped.
     collection_id: int | None
     caller_is_listed: bool | None

@@ -32,6 +32,7 @@ BRANCHES = 8
 BRANCH_ROWS = 1_000
 # Only this many rows of a built-in branch add to fused scores, unless more are reranked.
 SCORED_ROWS = 100
+QUESTION_TERMS = 128
 QUESTION_EMBEDDING_SECONDS = 5
 LIST_ENTRIES = 32
 IDENTIFIERS = 64

@@ -65,6 +65,11 @@ class Parameters:
     def bind_texts(self, texts: Sequence[str]) -> str:
         return self.bind(list(texts), "pg_catalog.text[]")
 
+    def bind_vector(self, vector: list[float] | None) -> str:
+        # PostgreSQL refuses a real that is much nearer to zero than this.
+        reals = vector and [each if abs(each) > 1e-37 else 0.0 for each in vector]
+        return self.bind(reals, "pg_catalog.float4[]")
+
     def statement(self, sql: str) -> Statement:
         return Statement(sql, self._types, self._values, "fresh")
 
@@ -136,5 +141,5 @@ def qualified(template: str) -> str:
 
     Operators written so have no precedence among them, so give each its brackets.
     """
-    spelled = re.sub(r"\bpg\.([-+*/<>=@|]+)", r"OPERATOR(pg_catalog.\1)", template)
+    spelled = re.sub(r"\bpg\.([-+*/<>=@|~]+)", r"OPERATOR(pg_catalog.\1)", template)
     return re.sub(r"\bpg\.", "pg_catalog.", spelled)

@@ -78,17 +78,33 @@ def record(
 
     An unknown field is named only if the object is public, since it may be a misplaced value.
     """
+    hint = f"Its fields are: {', '.join([*required, *optional])}."
     if not isinstance(value, dict):
         problem = "must be a JSON object"
     elif unknown := [key for key in value if key not in required and key not in optional]:
-        problem = "has an unknown field" + (f" {dumps(unknown[0][:63])}" if is_public else "")
+        problem = "has an unknown field"
+        if is_public:
+            hint = _suggestion(unknown[0], [*required, *optional]) + hint
+            problem += f" {dumps(unknown[0][:63])}"
     elif missing := [key for key in required if value.get(key) is None]:
         problem = f"lacks {missing[0]}"
     elif not nulls and None in value.values():
         problem = "has a field that is null"
     else:
         return {key: item for key, item in value.items() if item is not None}
-    raise invalid(f"{field} {problem}", f"Its fields are: {', '.join([*required, *optional])}.")
+    raise invalid(f"{field} {problem}", hint)
+
+
+def _suggestion(given: object, known: Sequence[str]) -> str:
+    """Return a sentence that names the known word nearest to a mistyped one, or else nothing."""
+    import difflib  # Only an error needs it.
+
+    by_lower = {each.lower(): each for each in known}
+    word = str(given)[:63].lower()
+    near = difflib.get_close_matches(word, by_lower, 1) or [
+        each for each in by_lower if word in each
+    ]
+    return f"Did you mean {by_lower[near[0]]}? " if near and word else ""
 
 
 def declaration(
@@ -110,7 +126,10 @@ def integer(value: object, field: str, low: int = 1, high: int = limits.INT64) -
     if isinstance(value, Decimal) and low <= value <= high and value == int(value):
         value = int(value)
     if type(value) is not int or not low <= value <= high:
-        raise invalid(f"{field} must be an integer in range", f"Give one from {low} to {high}.")
+        quotes = ", with no quotes" if isinstance(value, str) else ""
+        raise invalid(
+            f"{field} must be an integer in range", f"Give one from {low} to {high}{quotes}."
+        )
     return value
 
 
@@ -132,6 +151,13 @@ def number(value: object, field: str) -> float:
         if math.isfinite(double) and not has_underflowed:
             return double
     raise invalid(f"{field} must be a finite number", "Give one that fits double precision.")
+
+
+def weight(value: object, field: str) -> float:
+    checked = number(value, field)
+    if not 0 <= checked <= limits.WEIGHT:
+        raise invalid(f"{field} is out of range", f"Give a number from 0 to {limits.WEIGHT}.")
+    return checked
 
 
 def boolean(value: object, field: str) -> bool:
@@ -169,7 +195,8 @@ def names(value: object, field: str, max_items: int) -> list[str]:
 
 def choice(value: object, field: str, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise invalid(f"{field} is not a known value", f"Use one of: {', '.join(choices)}.")
+        hint = f"{_suggestion(value, choices)}Use one of: {', '.join(choices)}."
+        raise invalid(f"{field} is not a known value", hint)
     return value
 
 

@@ -7,7 +7,7 @@ from pgcontext_engine import limits, values
 from pgcontext_engine.errors import invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.search import fusion
-from pgcontext_engine.search.fusion import Ranking, check_weight
+from pgcontext_engine.search.fusion import Ranking
 from pgcontext_engine.sources import keys
 from pgcontext_engine.sources.keys import Key
 
@@ -30,7 +30,7 @@ def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: obj
         rankings.append(
             Ranking(
                 values.name(name, "each name in rankings"),
-                check_weight(weights.get(name, 1), "each value in weights"),
+                values.weight(weights.get(name, 1), "each value in weights"),
                 dict.fromkeys(_key(each, spellings) for each in given if each is not None),
             )
         )
@@ -43,7 +43,7 @@ def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: obj
                 "fused_score": each.fused_score,
                 "contributions": [part._asdict() for part in each.contributions],
             }
-            for each in fusion.fuse(rankings, _check_k(k))
+            for each in fusion.by_rank(rankings, _check_k(k))
         ]
     )
 
@@ -61,7 +61,7 @@ def fuse_keys(
     rankings = [
         Ranking(
             name,
-            check_weight(weight, f"{name}_weight"),
+            values.weight(weight, f"{name}_weight"),
             {(text,): None for text in values.first_positions(texts, name)},
         )
         for name, weight, texts in (
@@ -70,7 +70,7 @@ def fuse_keys(
         )
     ]
     positions = values.first_positions([*(first or []), *(second or [])], "keys")
-    return [positions[each.key[0]] for each in fusion.fuse(rankings, _check_k(k))]
+    return [positions[each.key[0]] for each in fusion.by_rank(rankings, _check_k(k))]
 
 
 def _key(value: object, spellings: Spellings) -> Key:

@@ -2,7 +2,7 @@
 
 from pgcontext_engine import values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import descriptions, health, retrievers
+from pgcontext_engine.retrievers import descriptions, health, lookup
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import collection as collections
 
@@ -24,10 +24,10 @@ def collection_problem(
 
 def retriever_health(host: Host, name: str) -> tuple[bool, str | None]:
     """Whether it is usable, and its problem."""
-    problem = health.problem(host, retrievers.get(host, name))
+    problem = health.problem(host, lookup.get(host, name))
     return (not problem.is_fatal, problem.message) if problem else (True, None)
 
 
 def describe_retriever(host: Host, name: str | None) -> str:
-    details = values.dumps(descriptions.details(host, retrievers.get(host, name)))
+    details = values.dumps(descriptions.details(host, lookup.get(host, name)))
     return str(only_value(host.session.query(DESCRIBE, "text jsonb", name, details)))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from pgcontext_engine import values
+from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import (
     ColumnSnapshot,
     ColumnSnapshots,
@@ -24,12 +24,14 @@ MODEL = """
     SELECT *, pgcontext._has_any_role(allowed_roles) AS caller_is_listed
     FROM pgcontext.{0}s WHERE {0} OPERATOR(pg_catalog.=) $1::pg_catalog.text"""
 RETRIEVER = """
-    SELECT revision, definition::pg_catalog.text, columns::pg_catalog.text,
-           (SELECT id FROM pgcontext._collections c
-            WHERE c.name OPERATOR(pg_catalog.=) (definition OPERATOR(pg_catalog.->>) 'collection')
-              AND orphaned_by IS NULL) AS collection_id,
+    SELECT r.revision, definition::pg_catalog.text, r.columns::pg_catalog.text,
+           CASE WHEN orphaned_by IS NULL THEN c.id END AS collection_id,
+           (c.is_search AND c.name OPERATOR(pg_catalog.=) r.name) IS TRUE AS is_search,
            pgcontext._has_any_role(allowed_roles) AS caller_is_listed
-    FROM pgcontext._retrievers WHERE name OPERATOR(pg_catalog.=) $1::pg_catalog.text"""
+    FROM pgcontext._retrievers r
+    LEFT JOIN pgcontext._collections c
+        ON c.name OPERATOR(pg_catalog.=) (definition OPERATOR(pg_catalog.->>) 'collection')
+    WHERE r.name OPERATOR(pg_catalog.=) $1::pg_catalog.text"""
 
 
 class Registry:
@@ -45,6 +47,7 @@ class Registry:
             name=row["name"],
             id=row["id"],
             revision=row["revision"],
+            is_search=row["is_search"],
             table_schema=row["table_schema"],
             table_name=row["table_name"],
             table_oid=int(row["table_oid"]),
@@ -81,7 +84,8 @@ class Registry:
             return Retriever(
                 name=name,
                 revision=row["revision"],
-                definition_json=row["definition"],
+                document=values.parse(row["definition"], "definition", limits.DEFINITION_JSON),
+                is_search=row["is_search"],
                 snapshots=_snapshots(json.loads(row["columns"])),
                 collection_id=row["collection_id"],
                 caller_is_listed=row["caller_is_listed"],

@@ -22,15 +22,15 @@ def rerank(
     timeout_millis: int | None,
 ) -> tuple[object, ...]:
     roles.require_execute(host, "rerank")
-    options = engine.Options(reranker, top_n, min_score, failure_policy, timeout_millis)
+    options = engine.RerankArguments(reranker, top_n, min_score, failure_policy, timeout_millis)
     reranked = engine.rerank(host, collection, source_name, query, keys, filter_json, options)
     _note_if_degraded(host, options, reranked)
-    if reranked.released and not reranked.kept:  # No row is left to carry the status.
+    if reranked.n_released and not reranked.kept:  # No row is left to carry the status.
         host.session.warn("every row changed while it was scored", "Run the search again.")
     return (
-        [score for _, score in reranked.rows],
-        [row.candidate.position for row, _ in reranked.rows],
-        [row.truncated for row, _ in reranked.rows],
+        [row.score for row in reranked.rows],
+        [row.candidate.position for row in reranked.rows],
+        [row.truncated for row in reranked.rows],
         reranked.model,
         reranked.status,
         reranked.degraded_reason,
@@ -40,16 +40,18 @@ def rerank(
 def rerank_texts(
     host: Host, query: str | None, documents: list[Any] | None, *more: Any
 ) -> list[tuple[object, ...]]:
-    options = engine.Options(*more)
+    options = engine.RerankArguments(*more)
     reranked = engine.rerank_texts(host, query, documents, options)
     _note_if_degraded(host, options, reranked)
     by_position = dict(enumerate(documents or [], 1))
     return [
-        (row.candidate.position, by_position[row.candidate.position], score)
-        for row, score in reranked.rows
+        (row.candidate.position, by_position[row.candidate.position], row.score)
+        for row in reranked.rows
     ]
 
 
-def _note_if_degraded(host: Host, options: engine.Options, reranked: engine.Reranked) -> None:
+def _note_if_degraded(
+    host: Host, options: engine.RerankArguments, reranked: engine.Reranked
+) -> None:
     if reranked.degraded_reason:
         degraded.note(host, f'reranker "{options.reranker}"', reranked.degraded_reason)

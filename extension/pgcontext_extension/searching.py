@@ -4,8 +4,9 @@ from typing import Any
 
 from pgcontext_engine import limits, values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import reading_on
-from pgcontext_engine.search import retrieve as engine
+from pgcontext_engine.search import pipeline
+from pgcontext_engine.search.fetch_text import fetch_text as fetch_row_text
+from pgcontext_engine.search.pipeline import Request
 from pgcontext_engine.search.results import Retrieved
 from pgcontext_engine.sources import keys
 
@@ -14,7 +15,7 @@ from . import degraded, roles
 
 def retrieve(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
-    return _answer(host, engine.Request(*arguments)).as_json()
+    return _answer(host, Request(*arguments)).as_json()
 
 
 def ask(
@@ -26,13 +27,13 @@ def ask(
 ) -> str:
     """`retrieve`, with all the options that the engine has."""
     given: dict[str, Any] = {"retriever": name, "args_json": args_json, "filter_json": filter_json}
-    known = [each for each in engine.Request._fields if each not in given]
+    known = [each for each in Request._fields if each not in given]
     options = values.record(
         values.parse(options_json, "options", limits.LARGE_JSON), "options", (), known
     )
     for function in ("search", "retrieve") if "question" in options else ("retrieve",):
         roles.require_execute(host, function)
-    return _answer(host, engine.Request(**given, **options)).as_json()
+    return _answer(host, Request(**given, **options)).as_json()
 
 
 def search(
@@ -49,7 +50,7 @@ def search(
 ) -> list[tuple[object, ...]]:
     for function in ("search", "retrieve"):
         roles.require_execute(host, function)
-    request = engine.Request(
+    request = Request(
         name,
         None,
         top_n,
@@ -68,19 +69,19 @@ def search(
         (
             rank,
             keys.as_string(row.key),
-            choice.score,
-            passage.text,
-            passage.start,
+            result.score,
+            row.passage.text,
+            row.passage.start,
             row.columns,
-            *answer.summary,
+            *answer.status_and_reason,
         )
-        for rank, choice, row, _, passage in answer.rows
-        if passage
+        for rank, (result, row) in enumerate(answer.rows, answer.first_rank)
+        if row.passage
     ]
 
 
-def _answer(host: Host, request: engine.Request) -> Retrieved:
-    answer = engine.answer(host, request)
+def _answer(host: Host, request: Request) -> Retrieved:
+    answer = pipeline.run(host, request)
     if answer.degradation:
         subject = f'retriever "{answer.retriever}"'
         degraded.note(host._replace(request_id=answer.request_id), subject, answer.degradation)
@@ -89,4 +90,4 @@ def _answer(host: Host, request: engine.Request) -> Retrieved:
 
 def fetch_text(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
-    return values.dumps(reading_on.fetch_text(host, *arguments))
+    return values.dumps(fetch_row_text(host, *arguments))

@@ -1,24 +1,25 @@
 """Prepare, score and finalize in one call. The database makes every decision."""
 
 import math
+import time
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from typing import Any, TypedDict, Unpack
 
 import msgspec
 
 from pgcontext_engine import limits
-from pgcontext_engine.session import Statement
-from pgcontext_engine.workers import admission, frames
-from pgcontext_engine.workers.frames import Asked, Greeting, ServedModel, WorkerFailure
+from pgcontext_engine.workers import admission, failover, frames
+from pgcontext_engine.workers.failover import Attempt
+from pgcontext_engine.workers.frames import Answer, Asked, Greeting, ServedModel, WorkerFailure
+from pgcontext_engine.workers.link import Waiting
 from pgcontext_worker import frames as worker_frames
 from pgcontext_worker.frames import Envelope
 
 from .arguments import FailurePolicy, as_json, check_options
+from .database import threads
 from .database.session import ClientSession
-from .database.statements import bound, fetch, fetch_async
+from .database.statements import bound, fetch
 from .errors import InvalidArgument, LimitExceeded, WorkerError, translated
-from .links import Conversation
 from .results import Reranked
 from .worker import Worker
 
@@ -30,7 +31,7 @@ ALLOWS_EXTERNAL = """
 FINALIZE = "SELECT pgcontext.finalize_semantic_rerank($1, $2, $3)::pg_catalog.text"
 
 
-class Options(TypedDict, total=False):
+class RerankOptions(TypedDict, total=False):
     """As for prepare_semantic_rerank. `timeout` is in seconds: 10 by default, 60 at most."""
 
     filter: Mapping[str, Any] | None
@@ -46,21 +47,11 @@ def rerank(
     source: str,
     query: str,
     candidates: Iterable[Any] | None,
-    **options: Unpack[Options],
+    **options: Unpack[RerankOptions],
 ) -> Reranked:
     """Rerank rows, named by their keys or by candidate objects."""
-    session = ClientSession.on(connection)
-    call = _Call(worker, collection, source, query, candidates, options)
-    with closing(Conversation(worker, call.timeout)) as talk:
-        model = call.choose_model(talk.wait(talk.link.greet()))
-        envelope = fetch(session, call.prepare(model))
-        if envelope is None:
-            return Reranked()
-        if model and model.external:
-            _require_egress(model, fetch(session, call.allows_external))
-        sent = _admit(model, envelope)
-        line = talk.wait(talk.link.ask(envelope.encode())) if model else None
-    return msgspec.json.decode(fetch(session, _finalize(talk, sent, line)), type=Reranked)
+    call = _RerankCall(worker, collection, source, query, candidates, options)
+    return call.run(ClientSession.on(connection))
 
 
 async def rerank_async(
@@ -70,24 +61,14 @@ async def rerank_async(
     source: str,
     query: str,
     candidates: Iterable[Any] | None,
-    **options: Unpack[Options],
+    **options: Unpack[RerankOptions],
 ) -> Reranked:
     """As `rerank`. Cancelling the task also cancels the worker's scoring."""
-    call = _Call(worker, collection, source, query, candidates, options)
-    with closing(Conversation(worker, call.timeout)) as talk:
-        model = call.choose_model(await talk.wait_async(talk.link.greet()))
-        envelope = await fetch_async(connection, call.prepare(model))
-        if envelope is None:
-            return Reranked()
-        if model and model.external:
-            _require_egress(model, await fetch_async(connection, call.allows_external))
-        sent = _admit(model, envelope)
-        line = await talk.wait_async(talk.link.ask(envelope.encode())) if model else None
-    result = await fetch_async(connection, _finalize(talk, sent, line))
-    return msgspec.json.decode(result, type=Reranked)
+    call = _RerankCall(worker, collection, source, query, candidates, options)
+    return await threads.run(connection, None, call.run)
 
 
-class _Call:
+class _RerankCall:
     def __init__(
         self,
         worker: Worker,
@@ -95,64 +76,80 @@ class _Call:
         source: str,
         query: str,
         candidates: Iterable[Any] | None,
-        options: Options,
+        options: RerankOptions,
     ) -> None:
-        check_options(options, Options.__optional_keys__)
+        check_options(options, RerankOptions.__optional_keys__)
         if isinstance(candidates, str | bytes):
             raise TypeError("candidates must be a list of keys, not one string")
         self._worker = worker
-        self.timeout = options.get("timeout", 10)
-        if not 0 < self.timeout * 1000 <= limits.WAIT_MILLIS:
+        self._timeout = options.get("timeout", 10)
+        if not 0 < self._timeout * 1000 <= limits.WAIT_MILLIS:
             raise InvalidArgument("timeout must be above 0 and at most 60 seconds")
         listed = as_json([] if candidates is None else list(candidates), "candidates")
         self._subject = collection, source, query, listed
-        self._terms = (
-            math.ceil(self.timeout * 1000),
+        self._settings = (
+            math.ceil(self._timeout * 1000),
             options.get("failure_policy", "require_reranker"),
             as_json(options.get("filter"), "filter"),
             options.get("allow_partial", False),
         )
-        self.allows_external = bound(ALLOWS_EXTERNAL, collection, source)
+        self._envelope: Envelope | None = None
 
-    def choose_model(self, greeting: Greeting | None) -> ServedModel | None:
-        if greeting is None:
-            return None
+    def run(self, session: ClientSession) -> Reranked:
+        def talk(attempt: Attempt[Answer], greeting: Greeting) -> Waiting[Answer]:
+            model = self._choose_model(greeting)
+            line = self._prepare(session, model)
+            if not (line and (sent := self._envelope)):
+                return {}
+            asked = Asked(sent.request_id, sent.model, sent.model_revision, sent.occurrence_ids)
+            return frames.read_answer((yield from attempt.link.ask(line)), asked)
+
+        worker, deadline = self._worker, time.monotonic() + self._timeout
+        with translated():
+            attempts = failover.try_addresses(session, [worker.address], worker.tls, deadline, talk)
+        if not any(each.link.greeting for each in attempts):
+            self._prepare(session, None)  # A fallback needs a request too, because it is rechecked.
+        if self._envelope is None:
+            return Reranked()
+        answer = next(
+            (each.result for each in attempts if each.result is not None),
+            failover.why_none_answered(attempts),
+        )
+        if isinstance(answer, WorkerFailure):
+            finalize = bound(FINALIZE, self._envelope.request_id, None, answer.reason)
+        else:
+            response = worker_frames.response(self._envelope, answer).decode()
+            finalize = bound(FINALIZE, self._envelope.request_id, response, None)
+        return msgspec.json.decode(fetch(session, finalize), type=Reranked)
+
+    def _choose_model(self, greeting: Greeting) -> ServedModel:
         matches = greeting.matching("reranker", self._worker.model, self._worker.model_revision)
         if len(matches) != 1:
             raise WorkerError(f"{len(matches)} of the worker's models match; name exactly one")
         return matches[0]
 
-    def prepare(self, model: ServedModel | None) -> Statement:
-        """With no worker there is still a request, because a fallback is rechecked too."""
+    def _prepare(self, session: ClientSession, model: ServedModel | None) -> bytes | None:
+        """Return the envelope's line if the model may have it, or None if there are no candidates."""
         named = model or self._worker
         identity = named.model or "unknown", named.model_revision or 1
-        return bound(PREPARE, *self._subject, *identity, *self._terms)
-
-
-def _require_egress(model: ServedModel, source_allows: bool | None) -> None:
-    """The application chose the worker, which is the other consent."""
-    with translated():
-        admission.require_egress(
-            "reranker", model.model, source_allows=bool(source_allows), role_is_listed=True
+        text: str | None = fetch(
+            session, bound(PREPARE, *self._subject, *identity, *self._settings)
         )
-
-
-def _admit(model: ServedModel | None, line: str) -> Envelope:
-    """Past the model's limits the worker would only hang up, which looks like a crash."""
-    envelope, content_bytes = worker_frames.parse(line.encode())
-    if model and (
-        len(envelope.candidates) > model.max_candidates or content_bytes > model.max_request_bytes
-    ):
-        raise LimitExceeded(
-            f"the model takes at most {model.max_candidates} candidates and {model.max_request_bytes} bytes"
-        )
-    return envelope
-
-
-def _finalize(talk: Conversation, sent: Envelope, line: bytes | None) -> Statement:
-    asked = Asked(sent.request_id, sent.model, sent.model_revision, sent.occurrence_ids)
-    with translated():
-        answer = talk.failure if line is None else frames.read_answer(line, asked)
-    if isinstance(answer, WorkerFailure):
-        return bound(FINALIZE, sent.request_id, None, answer.reason)
-    return bound(FINALIZE, sent.request_id, worker_frames.response(sent, answer).decode(), None)
+        if text is None:
+            return None
+        if model and model.external:
+            allows = bool(fetch(session, bound(ALLOWS_EXTERNAL, *self._subject[:2])))
+            # The application chose the worker, which stands in for being in its allowed_roles.
+            admission.require_egress(
+                "reranker", model.model, source_allows=allows, role_is_listed=True
+            )
+        self._envelope, n_bytes = worker_frames.parse(text.encode())
+        # Past the model's limits the worker would only hang up, which looks like a crash.
+        if model and (
+            len(self._envelope.candidates) > model.max_candidates
+            or n_bytes > model.max_request_bytes
+        ):
+            raise LimitExceeded(
+                f"the model takes at most {model.max_candidates} candidates and {model.max_request_bytes} bytes"
+            )
+        return text.encode()

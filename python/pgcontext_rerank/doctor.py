@@ -10,10 +10,10 @@ from psycopg import sql
 
 from pgcontext_engine.errors import EngineError
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import health, retrievers
-from pgcontext_engine.search.definition import Definition, KeywordBranch
+from pgcontext_engine.retrievers import health, lookup
+from pgcontext_engine.retrievers.definition import Definition
 from pgcontext_engine.session import Session, Statement
-from pgcontext_engine.sources import catalog, row_security, words
+from pgcontext_engine.sources import catalog, row_security
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.workers import asking
 
@@ -36,15 +36,21 @@ SERVER = (
     "SELECT current_setting('server_version_num')::int / 10000 AS major, current_database()::text"
 )
 EXTENSIONS = "SELECT name, default_version, installed_version FROM pg_available_extensions"
+# A search's own collection and source are checked as part of the search.
 REGISTRATIONS = """
-    SELECT format('collection %s', collection) AS subject, collection, problem FROM pgcontext.collections
-    UNION ALL
-    SELECT format('source %s of %s', source_name, collection), collection, problem FROM pgcontext.sources
-    UNION ALL
-    SELECT format('filter key %s of %s', filter_key, collection), collection, problem FROM pgcontext.filters"""
+    SELECT subject, collection, problem, is_search FROM (
+        SELECT format('collection %s', collection), collection, problem, true FROM pgcontext.collections
+        UNION ALL
+        SELECT format('source %s of %s', source_name, collection), collection, problem, source_name = 'text'
+        FROM pgcontext.sources
+        UNION ALL
+        SELECT format('filter key %s of %s', filter_key, collection), collection, problem, false FROM pgcontext.filters
+    ) parts (subject, collection, problem, is_basic) JOIN pgcontext._collections ON name = collection
+    WHERE NOT (is_search AND is_basic AND collection IN (SELECT name FROM pgcontext.retrievers))"""
 TABLES = "SELECT DISTINCT table_schema, table_name FROM pgcontext._collections ORDER BY 1, 2"
 RETRIEVERS = """
-    SELECT name, problem, definition @? '$.branches[*].embedder' FROM pgcontext.retrievers ORDER BY name"""
+    SELECT name, is_search, problem, definition @? '$.branches[*].embedder'
+    FROM pgcontext.retrievers LEFT JOIN pgcontext._collections USING (name) ORDER BY name"""
 
 
 @dataclass(frozen=True)
@@ -97,20 +103,27 @@ def _installation(session: ClientSession, major: int, database: str) -> Finding:
 
 
 def _registrations(session: ClientSession) -> Iterator[Finding]:
-    for subject, collection, problem in _select(session, REGISTRATIONS):
-        refresh = f"SELECT pgcontext.refresh_collection({sql.quote(collection)})"
-        yield Finding(
-            subject, problem, f"As the table's owner, {refresh}; or register it again, or drop it."
-        )
+    for subject, name, problem, is_search in _select(session, REGISTRATIONS):
+        refresh = f"SELECT pgcontext.refresh_collection({sql.quote(name)})"
+        remedy = f"As the table's owner, {refresh}; or register it again, or drop it."
+        yield Finding(subject, problem, _search_remedy(name) if is_search else remedy)
     for schema, name in _select(session, TABLES):
         if table := catalog.describe_by_name(session, schema, name):
             yield from _policies(session, table)
     for kind in ("reranker", "embedder"):
         yield from _registered_models(session, kind)
-    for name, problem, embeds in _select(session, RETRIEVERS):
-        yield Finding(f"retriever {name}", problem, "Mend what it names, or register it again.")
+    for name, is_search, problem, embeds in _select(session, RETRIEVERS):
+        if is_search:
+            yield Finding(f"search {name}", problem, _search_remedy(name))
+        else:
+            yield Finding(f"retriever {name}", problem, "Fix what it names, or register it again.")
         if embeds and not problem:
             yield _vectors(session, Registered(), name)
+
+
+def _search_remedy(name: str) -> str:
+    alter = f"SELECT pgcontext.alter_search({sql.quote(name)}, '{{}}')"
+    return f"Fix what it names. To accept a change of its table, {alter} as the owner, with any new names."
 
 
 def _registered_models(session: ClientSession, kind: str) -> Iterator[Finding]:
@@ -143,7 +156,7 @@ def _entry(session: ClientSession, library: Configured, entry: Entry) -> Iterato
     yield from findings
     if any(each.problem for each in findings):
         return
-    subject = f"{'search' if entry.search else 'retriever'} {entry.name}"
+    subject = f"{'search' if entry.is_search else 'retriever'} {entry.name}"
     try:
         with library.host(session, entry.name, "doctor") as host:
             findings = list(_retriever(host, entry.name, subject))
@@ -161,16 +174,12 @@ def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
     elif problem := health.problem(host, retriever):
         yield Finding(subject, problem.message, problem.hint)
     else:
-        definition = Definition(retriever.definition_json)
+        definition = Definition(retriever.document)
         health.check_new(host, definition)  # A file has not been through registration.
         yield Finding(subject)
-        binding = retrievers.bind(host, retriever, definition)
-        yield from _policies(host.session, binding.table)
-        for branch in definition.built_in:
-            if not isinstance(branch, KeywordBranch) or branch.column:
-                continue
-            if unused := words.why_unused(binding, branch.language):
-                yield Finding(f"words of {name}", *unused)
+        yield from _policies(host.session, lookup.bind(host, retriever, definition).table)
+        for warning in health.warnings(host, retriever):
+            yield Finding(f"words of {name}", *warning)
 
 
 def _policies(session: Session, table: Table) -> Iterator[Finding]:

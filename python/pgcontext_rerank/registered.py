@@ -2,7 +2,7 @@
 
 from pgcontext_engine import values
 from pgcontext_engine.search.filling import Unembedded
-from pgcontext_engine.search.retrieve import Request
+from pgcontext_engine.search.pipeline import Request
 from pgcontext_engine.session import Statement, qualified
 
 from .database.session import ClientSession
@@ -17,10 +17,10 @@ PAGE = qualified("""
     FROM (SELECT ARRAY(
         SELECT pg.to_jsonb(r) pg.- 'definition'
         FROM pgcontext.list_retrievers($1, $3::pg.int4 pg.+ 1, $2::pg.int8) r) OFFSET 0) page (found)""")
-DESCRIBE = "SELECT pgcontext.describe_retriever($1)::pg_catalog.text"
-ASK = """
-    SELECT pgcontext._ask($1, pgcontext._bounded($2, 'args'), pgcontext._bounded($3, 'filter'), $4)::pg_catalog.text"""
-FETCH_TEXT = "SELECT pgcontext.fetch_text($1, $2, $3, $4, $5)::pg_catalog.text"
+DESCRIBE = qualified("SELECT pgcontext.describe_retriever($1)::pg.text")
+ASK = qualified("""
+    SELECT pgcontext._ask($1, pgcontext._bounded($2, 'args'), pgcontext._bounded($3, 'filter'), $4)::pg.text""")
+FETCH_TEXT = qualified("SELECT pgcontext.fetch_text($1, $2, $3, $4, $5)::pg.text")
 TRY_EMBEDDER = """
     SELECT pgcontext.embed(branch ->> 'embedder', 'a', 'document') IS NULL
     FROM jsonb_array_elements(pgcontext.describe_retriever($1) #> '{definition,branches}') branch

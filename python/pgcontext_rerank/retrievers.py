@@ -10,7 +10,7 @@ from .registered import Registered
 from .results import Retrieved, decode
 
 
-class Options(TypedDict, total=False):
+class RetrieveOptions(TypedDict, total=False):
     """The named arguments of pgcontext.retrieve(), and `skip`. None leaves one at its default."""
 
     max_rows: int | None
@@ -24,19 +24,25 @@ class Options(TypedDict, total=False):
 
 
 def retrieve(
-    connection: Any, name: str, args: Mapping[str, Any] | None = None, **options: Unpack[Options]
+    connection: Any,
+    name: str,
+    args: Mapping[str, Any] | None = None,
+    **options: Unpack[RetrieveOptions],
 ) -> Retrieved:
     """Run a named search, as the connection's role."""
-    arguments.check_options(options, Options.__optional_keys__)
+    arguments.check_options(options, RetrieveOptions.__optional_keys__)
     request = arguments.request(name, args, **options)
     return decode(Registered().ask(ClientSession.on(connection), request), Retrieved)
 
 
 async def retrieve_async(
-    connection: Any, name: str, args: Mapping[str, Any] | None = None, **options: Unpack[Options]
+    connection: Any,
+    name: str,
+    args: Mapping[str, Any] | None = None,
+    **options: Unpack[RetrieveOptions],
 ) -> Retrieved:
     """As `retrieve`. Cancelling the task cancels the query."""
-    arguments.check_options(options, Options.__optional_keys__)
+    arguments.check_options(options, RetrieveOptions.__optional_keys__)
     request = arguments.request(name, args, **options)
     answer = await threads.run(connection, None, lambda session: Registered().ask(session, request))
     return decode(answer, Retrieved)

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from pgcontext_engine import limits
-from pgcontext_engine.search.retrieve import Request
+from pgcontext_engine.retrievers.settings import OptionalSettings
+from pgcontext_engine.search.pipeline import Request
 
 from . import arguments
 from .arguments import FailurePolicy
-from .configured import Configured, entries
-from .configured.models import ModelSetting
+from .configured import Configured, entries, files
 from .database import threads
 from .database.identity import Identity
 from .database.session import ClientSession
@@ -21,30 +21,7 @@ from .registered import Registered
 from .results import Excerpt, Hits, decode
 
 
-class Settings(TypedDict, total=False):
-    """The named arguments of create_search, and `filter_paths`."""
-
-    columns: Sequence[str] | None
-    filter_columns: Sequence[str] | None
-    #: For each filter key, a JSON column and then the path within it.
-    filter_paths: Mapping[str, Sequence[str]] | None
-    key_columns: Sequence[str] | None
-    language: str | None
-    words_column: str | None
-    vector_column: str | None
-    embedder: ModelSetting | None
-    reranker: ModelSetting | None
-    group_by: str | None
-    failure_policy: FailurePolicy
-    approximate: bool
-    rerank_depth: int
-    min_score: float | None
-    description: str | None
-    allowed_roles: Sequence[str] | None
-    allow_external: bool
-
-
-class Options(TypedDict, total=False):
+class SearchOptions(TypedDict, total=False):
     """The named arguments of pgcontext.search(), and a few more. None leaves one at its default."""
 
     top_n: int | None
@@ -69,10 +46,12 @@ class Search:
     _library: Library
 
     def __init__(
-        self, source_table: str, text_columns: Sequence[str], **settings: Unpack[Settings]
+        self, source_table: str, text_columns: Sequence[str], **settings: Unpack[OptionalSettings]
     ) -> None:
-        arguments.check_options(settings, Settings.__optional_keys__)
+        arguments.check_options(settings, OptionalSettings.__optional_keys__)
         given = {"source_table": source_table, "text_columns": text_columns, **settings}
+        # A model may be a Worker or a path. The rest are taken as they would come from JSON.
+        given |= {key: arguments.plain(given[key], key) for key in given.keys() - entries.KINDS}
         entry = entries.search(None, given, Path.cwd())
         self.name = entry.name
         self._library = Configured([entry], limits.BRANCH_ROWS)
@@ -80,8 +59,6 @@ class Search:
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], name: str) -> Self:
         """A search or a retriever from a TOML file."""
-        from .configured import files  # Only this needs a JSON Schema validator.
-
         library = files.load(Path(path))
         library.entry(name)
         return cls._of(library, name)
@@ -103,7 +80,7 @@ class Search:
         question: str,
         *,
         identity: Identity | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[SearchOptions],
     ) -> Hits:
         """The best rows that the connection's role, or else `identity`, may read."""
         session = ClientSession.on(connection, identity)
@@ -115,7 +92,7 @@ class Search:
         question: str,
         *,
         identity: Identity | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[SearchOptions],
     ) -> Hits:
         """As `run`. Cancelling the task cancels the query, and the worker's scoring."""
         request = self._request(question, identity, options)
@@ -158,8 +135,8 @@ class Search:
         )
         return decode(text, Excerpt)
 
-    def _request(self, question: str, identity: Identity | None, options: Options) -> Request:
-        arguments.check_options(options, Options.__optional_keys__)
+    def _request(self, question: str, identity: Identity | None, options: SearchOptions) -> Request:
+        arguments.check_options(options, SearchOptions.__optional_keys__)
         if not isinstance(question, str):
             raise InvalidArgument("question must be a string")
         others: dict[str, Any] = dict(options)

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from pgcontext_engine.storage import analyzer
 from support.searches import Commands, answer, create, found, make_notes, search
 from support.sql import SENTINEL, one, refused
 
@@ -41,24 +42,35 @@ def prepared(request, owner, commands):
 
 
 def bm25(documents, question):
-    """From the formula. A row's length is its number of distinct words."""
-    counts = [Counter(each.split()) for each in documents]
-    mean = sum(map(len, counts)) / len(counts)
+    """Score by the textbook formula, in which a document's length is its number of words."""
+    documents = [each.split() for each in documents]
+    avg_length = sum(map(len, documents)) / len(documents)
     scores = Counter()
-    for word in set(question.split()):
-        holders = {key: each for key, each in enumerate(counts, 1) if word in each}
-        rarity = math.log(1 + (len(counts) - len(holders) + 0.5) / (len(holders) + 0.5))
-        for key, each in holders.items():
-            damping = 1.2 * (0.25 + 0.75 * len(each) / mean)
-            scores[key] += rarity * each[word] * 2.2 / (each[word] + damping)
+    for term in set(question.split()):
+        df = sum(term in each for each in documents)
+        idf = math.log(1 + (len(documents) - df + 0.5) / (df + 0.5))
+        for key, each in enumerate(documents, 1):
+            if tf := each.count(term):
+                scores[key] += idf * tf * 2.2 / (tf + 1.2 * (0.25 + 0.75 * len(each) / avg_length))
     return scores
 
 
-def test_scores_are_bm25_of_the_visible_rows(prepared, owner, north):
-    documents = ["fox fox fox owl", "fox elk yak gnu eel", "owl", "yak yak", "elk fox owl owl"]
+@pytest.mark.parametrize(
+    "documents",
+    [
+        ["fox fox fox owl", "fox elk yak gnu eel", "owl", "yak yak", "elk fox owl owl"],
+        ["fox" + " yak" * count for count in (1, 128, 129, 255, 256, 2000, 20_000)],
+        [
+            " ".join(["fox", *(f"w{n * n % size}" for n in range(9 * size))])
+            for size in (3, 11, 97, 401)
+        ],
+    ],
+    ids=["short", "more repeats than a tsvector holds", "words of all lengths"],
+)
+def test_scores_are_bm25_of_the_visible_rows(prepared, owner, north, documents):
     prepared(documents)
     owner.execute(
-        "INSERT INTO notes SELECT n, 'owl gnu', NULL, 'south' FROM generate_series(6, 60) n"
+        "INSERT INTO notes SELECT n, 'owl gnu', NULL, 'south' FROM generate_series(11, 60) n"
     )
     rows = answer(north, "fox owl owl cat")["rows"]
     scores = {int(row["key"]): row["contributions"][0]["native_score"] for row in rows}
@@ -277,11 +289,49 @@ def test_a_tsvector_may_be_named_search_vector(owner, north):
     assert answer(north, "days")["complete"] and found(north, "days") == [1]
 
 
-def test_no_match_is_not_claimed_of_a_text_that_was_cut(prepared, owner, north):
-    prepared(["five days", "filler " * 30_000 + "refunds"])
-    assert answer(north, "refunds")["incomplete_reason"] == "text_too_long"
+@pytest.mark.parametrize(
+    ("filler", "count", "is_cut"),
+    [
+        ("filler ", 30_000, True),
+        ("filler ", 25_000, False),
+        ("слово ", 17_000, False),
+        ("返a", 30_000, True),
+    ],
+)
+@pytest.mark.parametrize("short", ["five days", "refunds soon"])
+def test_a_text_that_was_cut_makes_the_answer_incomplete(
+    prepared, owner, north, short, filler, count, is_cut
+):
+    prepared([short, f"{filler * count} refunds"])
+    given = answer(north, "refunds")
+    assert ("2" not in [row["key"] for row in given["rows"]]) == is_cut
+    assert given["incomplete_reason"] == ("text_too_long" if is_cut else None)
     owner.execute("UPDATE notes SET tenant = 'south' WHERE id = 2")
     assert answer(north, "refunds")["complete"]
+
+
+def test_only_a_questions_first_words_are_used(prepared, north):
+    prepared(["w0", "w127", "w128"])
+    for size, reason in ((128, None), (129, "question_too_long"), (9000, "question_too_long")):
+        given = answer(north, " ".join(f"w{n}" for n in range(size)) + " w0 the")
+        assert ([row["key"] for row in given["rows"]], given["incomplete_reason"]) == (
+            ["1", "2"],
+            reason,
+        )
+
+
+def test_no_long_run_of_combining_marks_reaches_normalize(prepared, owner, north):
+    """Without that bound, these texts take minutes, which no timeout or cancellation can stop."""
+    marks = [
+        chr(n)
+        for n in range(0x20000)
+        if unicodedata.combining(unicodedata.normalize("NFKD", chr(n))[0])
+    ]
+    unbounded = "SELECT array_agg(mark) FROM unnest(%s::text[]) mark WHERE repeat(mark, 250) !~ %s"
+    assert one(owner, unbounded, [*marks, "\u00ad", "\u200b", "\ufe0f"], analyzer.LONG_RUN) is None
+    prepared(["fox x" + "\u0301\u0316" * 40_000 + " owl", "elk", "ca" + "\u0301\u0316" * 99 + "fe"])
+    assert found(north, "owl") == found(north, "x" + "\u0301\u0316" * 16_000 + " fox") == [1]
+    assert found(north, "cafe") == [3]
 
 
 def test_no_json_value_fails_a_search(owner, north):

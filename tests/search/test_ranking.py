@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgcontext_engine.search.passages import Chooser
+from pgcontext_engine.search import passages
 from pgcontext_rerank import Search
 from support.puppet import failure
 from support.retrievers import define
@@ -46,7 +46,7 @@ def test_the_passage_is_where_the_answer_is(host, owner, north, puppet):
 )
 def test_a_passage_is_a_short_part_of_its_text(parts, words):
     text = "".join(parts)
-    start, passage = Chooser(dict.fromkeys(words, 1.0), check=list).passage(text)
+    start, passage = passages.choose(text, passages.rarest_terms(dict.fromkeys(words, 1.0)))
     assert text[start:].startswith(passage) and len(passage.encode()) <= 610
     if words == {"fox"} and text.startswith("fox. "):
         assert "fox" in passage
@@ -245,9 +245,31 @@ def test_the_next_page_is_never_one_that_is_refused(owner, north):
     assert [each.next_skip for each in pages] == [960, None]
 
 
-def test_choosing_passages_can_be_cancelled_between_rows():
-    checks = []
-    chooser = Chooser({"fox": 1.0}, lambda: checks.append(1))
-    for text in ("a fox. " * 200, "an owl. " * 200, "a fox. " * 200, "short"):
-        chooser.passage(text)
-    assert len(checks) == 2
+@pytest.mark.parametrize("others", [0, 30])
+@pytest.mark.parametrize("place", [2, 4, 19])
+def test_a_group_gives_the_row_that_is_best_without_groups(
+    host, owner, north, puppet, place, others
+):
+    bodies = ["fox" + " owl" * n for n in range(40 + others)]
+    make_notes(owner, bodies)
+    owner.execute("UPDATE notes SET topic = CASE WHEN id <= 40 THEN 'long' ELSE id::text END")
+    puppet.reply = scoring(dict.fromkeys(bodies, 0.1) | {bodies[place]: 0.99})
+    create(owner, reranker="r")
+    alone = search(north, "fox")[0]
+    create(owner, reranker="r", group_by="topic")
+    grouped = search(north, "fox")
+    assert (grouped[0], alone.key, len(grouped)) == (alone, str(place + 1), 10 if others else 1)
+
+
+def test_further_groups_are_reranked_only_as_far_as_the_model_allows(host, owner, north, puppet):
+    make_notes(owner, ["fox fox"] * 30 + ["fox and other words"] * 12)
+    owner.execute("UPDATE notes SET topic = CASE WHEN id <= 30 THEN 'long' ELSE id::text END")
+    create(owner, group_by="topic", reranker="r")
+    for allowed, scored in ((512, 29), (22, 22), (20, 20)):
+        puppet.model["max_candidates"] = allowed
+        given = answer(north, "fox")
+        assert (given["rerank"]["candidates"], len(given["rows"]), given["complete"]) == (
+            scored,
+            10,
+            True,
+        )

@@ -228,3 +228,34 @@ def test_an_embedder_is_switched_and_kept_to_its_roles(filled, embedder, admin, 
     assert len(embedder.embedded) == sent
     assert [call(admin, "drop_embedder", embedder="e") for _ in range(2)] == [True, False]
     assert not one(north, "SELECT usable FROM pgcontext.retrievers")
+
+
+@pytest.mark.parametrize("group_by", [None, "topic"])
+def test_pages_agree_through_an_approximate_index(host, pgvector, owner, group_by):
+    make_notes(owner, [])
+    owner.execute(
+        """SELECT setseed(0); ALTER TABLE notes ADD own vector(16);
+        INSERT INTO notes (id, topic, own)
+        SELECT n, n / 2, ARRAY(SELECT random() - 0.5 FROM generate_series(n, n + 15)) FROM generate_series(1, 10500) n;
+        CREATE INDEX ON notes USING hnsw (own vector_cosine_ops) WITH (m = 4, ef_construction = 8); ANALYZE notes"""
+    )
+    create(owner, vector_column="own", group_by=group_by)
+    asked = {"question": "x", "vector": [1.0] * 16}
+    rows = [row for skip in range(0, 300, 10) for row in search(owner, **asked, skip=skip)]
+    assert (len({row.key for row in rows}), outcome(rows)) == (300, ("fused", "approximate"))
+    assert rows == [
+        row for skip in (0, 100, 200) for row in search(owner, **asked, top_n=100, skip=skip)
+    ]
+
+
+def test_with_no_embedder_and_no_vector_it_is_a_plain_keyword_search(
+    host, owner, north, commands, puppet
+):
+    make_notes(owner, ["fox", "fox owl", "elk"])
+    create(owner, reranker="r")
+    plain = search(north, "fox")
+    commands.init("notes", "--text", "body", "--dimensions", 2)
+    owner.execute("UPDATE notes SET search_vector = ARRAY[id, 1]")
+    create(owner, reranker="r")
+    assert (search(north, "fox"), outcome(plain)) == (plain, ("reranked", None))
+    assert 3 in found(north, "fox", vector=[3.0, 1.0])

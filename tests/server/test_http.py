@@ -94,6 +94,18 @@ def test_a_searchs_life(api, admin):
     settings = api.get("/searches/faq", headers=owner).json()
     assert (settings["text_columns"], settings["revision"]) == (["title"], 2)
     assert api.post("/searches", json=settings, headers=owner).json()["revision"] == 2
+    changes = {"filter_paths": {"tier": ["attrs", "tier"]}, "min_score": 0.5, "revision": 2}
+    for body, status in (
+        (changes, 200),
+        (changes, 409),
+        ({"min_scor": 1}, 400),
+        ({"min_score": None}, 200),
+    ):
+        assert api.patch("/searches/faq", json=body, headers=owner).status_code == status
+    assert api.get("/searches/faq", headers=owner).json() == settings | changes | {
+        "min_score": None,
+        "revision": 4,
+    }
     assert [api.get("/caller", headers=each).json()["own_searches"] for each in (owner, north)] == [
         ["faq"],
         [],

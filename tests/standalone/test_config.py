@@ -7,9 +7,7 @@ from importlib.resources import files
 import pytest
 from jsonschema import Draft202012Validator
 
-from pgcontext_engine.search import searches
 from pgcontext_rerank import InvalidArgument, NotFound, PermissionDenied, Search
-from pgcontext_rerank.search import Settings
 
 SCHEMAS = {
     name: json.loads((files("pgcontext_rerank") / "schemas" / f"{name}.json").read_text())
@@ -17,29 +15,35 @@ SCHEMAS = {
 }
 # What is there, what is written in its place, and what the message must have.
 MISTAKES = [
-    ("text_columns", "text_colums", "searches.help.text_colums", "Did you mean text_columns?"),
-    ("source_table", "table", "searches.help.table", "Did you mean source_table?"),
-    ("[searches.help]", "[search.help]", "search is not", "Did you mean searches?"),
-    ("[searches.help]", "[searches]", "searches.", "[searches.help]"),
+    (
+        "text_columns",
+        "text_colums",
+        "in searches.help",
+        "text_colums",
+        "Did you mean text_columns?",
+    ),
+    ("source_table", "table", "in searches.help", '"table"', "Did you mean source_table?"),
+    ("[searches.help]", "[search.help]", '"search"', "Did you mean searches?"),
+    ("[searches.help]", "[searches]", "searches has keys", "[searches.help]"),
     ("[searches.help]", '[searches."a b"]', "searches.a b", "letters, digits"),
     ("[searches.help]", "[searches.by_topic]", "by_topic is both", "Rename"),
-    ('source_table = "notes"', "", "searches.help.source_table is missing"),
-    ('["body"]', '"body"', "searches.help.text_columns", "an array"),
+    ('source_table = "notes"', "", "in searches.help", "lacks source_table"),
+    ('["body"]', '"body"', "in searches.help, text_columns", "an array"),
     ('["body"]', "[]", "in searches.help, text_columns is empty"),
     ("description", 'rerank_depth = "20"\ndescription', "rerank_depth", "no quotes"),
-    ("description", "rerank_depth = 9999\ndescription", "rerank_depth", "maximum = 512"),
+    ("description", "rerank_depth = 9999\ndescription", "rerank_depth", "from 1 to 512"),
     ("description", 'failure_policy = "require"\ndescription', "Did you mean require_reranker?"),
     ('"unix:', '"unix', "in searches.help, reranker", "pgcontext-worker import"),
-    ('"STRING"', '"string"', "retrievers.by_topic.params[0].type", "Did you mean STRING?"),
-    ("sql =", "sqll =", "retrievers.by_topic.branches[0].sqll", "Did you mean sql?"),
+    ('"STRING"', '"string"', "in retrievers.by_topic, params[0].type", "Did you mean STRING?"),
+    ("sql =", "sqll =", "in retrievers.by_topic, branches[0]", "sqll", "Did you mean sql?"),
     ("${topic}", "${topc}", "in retrievers.by_topic, branches[0].sql", "Add it to params"),
     ('"notes"', "“notes”", "line 3", "straight quotes"),
-    ('"notes"', "2026-01-01", "searches.help.source_table", "a string"),
+    ('"notes"', "2026-01-01", "in searches.help, source_table", "a string"),
 ]
 
 
 @pytest.mark.parametrize("mistake", MISTAKES, ids=lambda each: each[1])
-def test_a_mistake_names_its_key_and_the_mend(config, mistake):
+def test_a_mistake_names_its_key_and_the_fix(config, mistake):
     right, wrong, *expected = mistake
     config.write_text(config.read_text().replace(right, wrong, 1))
     with pytest.raises(InvalidArgument) as caught:
@@ -81,12 +85,14 @@ def test_the_schema_has_every_argument():
     Draft202012Validator.check_schema(SCHEMAS["config"])
     own = {
         name: set(SCHEMAS["config"]["$defs"][name]["properties"])
-        for name in ("search", "retriever", "table", "branch")
+        for name in ("retriever", "branch")
     }
-    assert own["search"] == own["table"] | set(searches.Search._fields)
-    assert own["search"] == {"source_table", "text_columns", *Settings.__optional_keys__}
     registered = SCHEMAS["retriever"]
-    assert registered["properties"].keys() - own["retriever"] == {"collection", "source"}
+    assert registered["properties"].keys() - own["retriever"] == {
+        "collection",
+        "source",
+        "settings",
+    }
     branch = registered["$defs"]["branch"]
     assert own["branch"] == {
         key for part in (branch, *branch["oneOf"]) for key in part["properties"]

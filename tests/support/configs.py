@@ -39,7 +39,7 @@ def like_registered(connection, name, created):
             if created.get(kind)
         }
         return {"searches": {name: created | models}, "max_rows": registry.max_rows()}
-    definition = json.loads(registry.retriever(name).definition_json)
+    definition = json.loads(json.dumps(registry.retriever(name).document, default=float))
     collection = registry.collection(definition.pop("collection"))
     source = collection.sources[definition.pop("source")]
     if "rerank" in definition:

@@ -73,24 +73,28 @@ def rerank(connection, collection, source_name, query, keys, filter=None, **opti
     texts = keys and list(map(as_text, keys))
     with host_on(connection) as host:
         rows, model, _, *outcome, _, _, _ = ranking.rerank(
-            host, collection, source_name, query, texts, as_json(filter), ranking.Options(**options)
+            host,
+            collection,
+            source_name,
+            query,
+            texts,
+            as_json(filter),
+            ranking.RerankArguments(**options),
         )
-    positions = [row.candidate.position for row, _ in rows]
+    positions = [row.candidate.position for row in rows]
     given = [getattr(keys[position - 1], "obj", keys[position - 1]) for position in positions]
     return [
-        Row(key, rank, score, position, row.truncated, model, *outcome)
-        for rank, (key, position, (row, score)) in enumerate(
-            zip(given, positions, rows, strict=True), 1
-        )
+        Row(key, rank, row.score, position, row.truncated, model, *outcome)
+        for rank, (key, position, row) in enumerate(zip(given, positions, rows, strict=True), 1)
     ]
 
 
 def rerank_texts(connection, query, documents, **options):
     with host_on(connection) as host:
-        rows = ranking.rerank_texts(host, query, documents, ranking.Options(**options)).rows
+        rows = ranking.rerank_texts(host, query, documents, ranking.RerankArguments(**options)).rows
     return [
-        Document(row.candidate.position, documents[row.candidate.position - 1], score)
-        for row, score in rows
+        Document(row.candidate.position, documents[row.candidate.position - 1], row.score)
+        for row in rows
     ]
 
 

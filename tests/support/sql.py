@@ -19,6 +19,7 @@ JSON_ARGUMENTS = {
     "weights",
     "args",
     "definition",
+    "settings",
 }
 
 

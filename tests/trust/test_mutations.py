@@ -33,28 +33,28 @@ MUTATIONS = {
         f"{WITHDRAWN}[hidden-require_reranker]",
     ),
     "filter": (
-        f"{EXTENSION}/detached.py",
-        "_reader(binding, terms.filter_json,",
+        f"{EXTENSION}/detached/functions.py",
+        "_reader(binding, settings.filter_json,",
         "_reader(binding, None,",
         f"{WITHDRAWN}[filtered-require_reranker]",
     ),
     "version": (RECHECK, "row.version == released.version", "True", f"{CHANGES}[version]"),
     "digest": (RECHECK, "row.digest == released.digest", "True", f"{CHANGES}[text]"),
     "metadata": (
-        RECHECK,
-        "metadata_matches(released.candidate, row)",
-        "True",
+        f"{EXTENSION}/detached/functions.py",
+        "Metadata(binding, kept).mismatches(reader, kept)",
+        "[]",
         f"{CHANGES}[metadata]",
     ),
     "digest_of_an_embedded_text": (
-        f"{ENGINE}/search/filling.py",
-        "(locked.digest pg.= pg.decode(({digests})[locked.n], 'hex'))",
+        f"{ENGINE}/storage/vector_column.py",
+        "locked.digest OPERATOR(pg_catalog.=) pg_catalog.decode(({digests})[locked.n], 'hex')",
         "{digests} IS NOT NULL",
         "tests/search/test_commands.py::test_an_edit_while_the_model_works_gets_no_old_vector[extension]",
     ),
     "bindings": (
-        f"{EXTENSION}/detached.py",
-        "binding.frozen() != terms.frozen_binding",
+        f"{EXTENSION}/detached/functions.py",
+        "binding.frozen() != settings.frozen_binding",
         "False",
         f"{CHANGES}[source]",
     ),
@@ -71,7 +71,7 @@ MUTATIONS = {
         MALFORMED,
     ),
     "request_owner": (
-        f"{EXTENSION}/stored_requests.py",
+        f"{EXTENSION}/detached/requests.py",
         "id = $1 AND owner = $2",
         "id = $1 AND $2 > 0",
         "tests/sql/test_authority.py::test_a_request_belongs_to_the_role_that_prepared_it",
@@ -85,7 +85,7 @@ MUTATIONS = {
         ":= None",
         PROMISE,
     ),
-    "later_send": (f"{ENGINE}/ranking/scoring.py", "still_allowed(released)", "released", PROMISE),
+    "later_send": (f"{ENGINE}/ranking/scoring.py", "recheck(fitting)", "fitting", PROMISE),
 }
 CLIENTS_PROMISE = PROMISE.replace("extension", "client")
 ON_THE_CLIENT = {

@@ -40,6 +40,7 @@ CALLS = {
         "list_retrievers": "",
         "rerank_texts": "'q', '{x}', 'r'",
         "search_retrievers": "",
+        "search_settings": "'found'",
     },
     READER: {
         "_ask": """'help', '{"q": "x"}', NULL, '{}'""",
@@ -57,6 +58,9 @@ CALLS = {
     WRITER: {"_fill": "'found', '{1}'"},
     OWNER: {
         "create_collection": "'x', 'docs'",
+        "_create_search": """'x', '{"source_table": "docs", "text_columns": ["body"]}', NULL""",
+        "_alter_search": "'found', '{}', NULL",
+        "alter_search": "'found', '{}'",
         "create_search": "'x', 'docs', '{body}'",
         "drop_search": "'found'",
         "drop_collection": "'docs'",

@@ -1,4 +1,4 @@
-"""The order that a worker's answer gives, under a failure policy."""
+"""Ordering rows by a worker's answer, under a failure policy."""
 
 from typing import NamedTuple
 
@@ -12,14 +12,10 @@ FALLBACK_HINT = "With failure_policy => 'allow_fused_fallback', the first-stage 
 
 
 class Order(NamedTuple):
-    """Rows, best first, before the recheck. A fallback has no scores."""
+    """Rows, best first, before the recheck. In a fallback they have no scores."""
 
     rows: list[Released]
-    scores: dict[int, float]
     degraded_reason: str | None
-
-    def score(self, row: Released) -> float | None:
-        return self.scores.get(row.candidate.occurrence_id)
 
     def status(self, rows_left_out: bool) -> str:
         if self.degraded_reason:
@@ -32,7 +28,7 @@ def allows_fallback(policy: object) -> bool:
 
 
 def order(
-    asked: list[Released],
+    sent: list[Released],
     answer: Answer,
     *,
     fallback: bool,
@@ -41,18 +37,18 @@ def order(
 ) -> Order:
     if isinstance(answer, WorkerFailure):
         reason, cause = answer.reason, f" ({answer.cause})" if answer.cause else ""
-        refusal = bad_state(f"the reranker failed: {reason}{cause}", FALLBACK_HINT)
+        error = bad_state(f"the reranker failed: {reason}{cause}", FALLBACK_HINT)
     elif late:
         reason = "expired"
-        refusal = invalid("the response came after the request expired", "Raise ttl_millis.")
-    elif len(answer) < len(asked) and not allow_partial:
+        error = invalid("the response came after the request expired", "Raise ttl_millis.")
+    elif len(answer) < len(sent) and not allow_partial:
         reason = "partial_output"
-        refusal = invalid("response.scores leaves out a candidate", FALLBACK_HINT)
+        error = invalid("response.scores leaves out a candidate", FALLBACK_HINT)
     else:
-        by_occurrence = {each.candidate.occurrence_id: each for each in asked}
+        by_id = {each.candidate.occurrence_id: each for each in sent}
         best_first = sorted(answer, key=lambda occurrence: (-answer[occurrence], occurrence))
-        return Order([by_occurrence[each] for each in best_first], answer, None)
+        return Order([by_id[each]._replace(score=answer[each]) for each in best_first], None)
     if not fallback:
-        raise refusal.as_worker_error()
-    rows = sorted(asked, key=lambda each: (each.candidate.fused_rank, each.candidate.occurrence_id))
-    return Order(rows, {}, reason)
+        raise error.as_worker_error()
+    rows = sorted(sent, key=lambda each: (each.candidate.fused_rank, each.candidate.occurrence_id))
+    return Order(rows, reason)

@@ -1,9 +1,9 @@
-"""Recheck: the last end of every rerank. It states facts, and leaves policy to its callers."""
+"""Recheck: the last step of every rerank. It states facts, and leaves policy to its callers."""
 
 from collections.abc import Sequence
 
 from ..sources.rows import Reader, Row
-from .release import Released, metadata_matches
+from .release import Released
 
 
 class Recheck:
@@ -28,5 +28,4 @@ def is_unchanged(released: Released, row: Row) -> bool:
         row.key == released.candidate.key
         and row.version == released.version
         and row.digest == released.digest
-        and metadata_matches(released.candidate, row)
     )

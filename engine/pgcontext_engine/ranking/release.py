@@ -1,5 +1,6 @@
-"""Release: the first end of every rerank, whichever way it is called."""
+"""Release: the first step of every rerank, in which text is read for a model."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import limits, values
@@ -15,24 +16,33 @@ class Released(NamedTuple):
     candidate: Candidate
     point_id: int
     version: int
-    #: Of the row's whole text, of which `text` may be only the start.
+    #: The digest of the row's whole text, of which `text` may be only a part.
     digest: bytes
     text: str
     truncated: bool
+    #: The reranker's score, once there is one.
+    score: float | None = None
 
     def cut(self, max_bytes: int) -> "Released":
-        """With its text shortened, between characters, if that passes `max_bytes`."""
+        """Return it with its text shortened to `max_bytes`, if that is longer."""
         text = values.truncate(self.text, max_bytes)
         return self if len(text) == len(self.text) else self._replace(text=text, truncated=True)
 
 
-def release(reader: Reader, candidates: list[Candidate], *, strict: bool) -> list[Released]:
-    """The candidates that the caller may read.
+def release(
+    reader: Reader,
+    candidates: list[Candidate],
+    rows: Sequence[Row | None] | None = None,
+    *,
+    strict: bool = False,
+) -> list[Released]:
+    """Return the candidates that the caller may read, reading their `rows` unless those are given.
 
-    Strict, it refuses a row that is hidden, repeated or too long. Otherwise it passes
-    over the first two and cuts the third.
+    With `strict`, a row that is hidden, repeated or too long is an error. Otherwise the first two
+    are skipped, and the third is cut.
     """
-    rows = reader.read([candidate.key for candidate in candidates], text=True)
+    if rows is None:
+        rows = reader.read([each.key for each in candidates], text_bytes=limits.TEXT_BYTES)
     released: dict[Key, Released] = {}
     for candidate, row in zip(candidates, rows, strict=True):
         if row and row.key not in released:
@@ -47,20 +57,11 @@ def release(reader: Reader, candidates: list[Candidate], *, strict: bool) -> lis
     return list(released.values())
 
 
-def metadata_matches(candidate: Candidate, row: Row) -> bool:
-    return all(row.metadata[key] == value.encode() for key, value in candidate.metadata.items())
-
-
 def _release_row(reader: Reader, candidate: Candidate, row: Row, strict: bool) -> Released:
     if row.version is None or row.version < 1:
         raise bad_state(
             f"the version of {candidate.field if strict else 'a row'} is not positive",
             "The version column must hold 1 or more in every row.",
-        )
-    if not metadata_matches(candidate, row):
-        raise bad_state(
-            f"{candidate.field}.metadata differs from the row",
-            "Each value must equal the row's, as text.",
         )
     max_chars = reader.binding.source.max_text_chars
     if strict and max_chars is None and len(row.text) > limits.TEXT_BYTES:
@@ -71,8 +72,10 @@ def _release_row(reader: Reader, candidate: Candidate, row: Row, strict: bool) -
     point_id = candidate.position
     if reader.binding.key.is_one_integer and 1 <= int(row.key[0]) <= limits.EXACT_IN_JAVASCRIPT:
         point_id = int(row.key[0])
-    start = row.text.decode(errors="ignore")
-    text = start[:max_chars]
-    found = candidate._replace(key=row.key)
-    whole = Released(found, point_id, row.version, row.digest, text, len(text) < len(start))
-    return whole.cut(reader.text_bytes)
+    whole = row.text.decode(errors="ignore")
+    text = whole[:max_chars]
+    truncated = row.truncated or len(text) < len(whole)
+    candidate = candidate._replace(key=row.key)
+    return Released(candidate, point_id, row.version, row.digest, text, truncated).cut(
+        limits.TEXT_BYTES
+    )

@@ -9,6 +9,7 @@ from ..host import Host
 from ..sources import collection as collections
 from ..sources import keys
 from ..sources.binding import Binding
+from ..sources.keys import Key
 from ..sources.rows import Reader, filtered
 from ..workers import admission
 from . import answers, scoring
@@ -17,8 +18,8 @@ from .recheck import Recheck
 from .release import Released, release
 
 
-class Options(NamedTuple):
-    """The arguments that every way of reranking in one call shares, not yet checked."""
+class RerankArguments(NamedTuple):
+    """The unchecked arguments that every way of reranking in one call shares."""
 
     reranker: object
     top_n: object = None
@@ -27,27 +28,21 @@ class Options(NamedTuple):
     timeout_millis: object = limits.DEFAULT_WAIT_MILLIS
 
 
-class Ranked(NamedTuple):
-    row: Released
-    #: None in a fallback.
-    score: float | None
-
-
 class Reranked(NamedTuple):
     #: Best first, after the recheck, min_score and top_n.
-    rows: list[Ranked]
+    rows: list[Released]
     model: str | None
     model_revision: int | None
     status: str
     degraded_reason: str | None
-    #: How many rows were released, and how many of those passed the recheck.
-    released: int
-    kept: int
+    #: How many rows were released, and the keys of those that passed the recheck.
+    n_released: int
+    kept: set[Key]
     is_external: bool
 
 
-class Call:
-    def __init__(self, host: Host, query: object, options: Options) -> None:
+class RerankCall:
+    def __init__(self, host: Host, query: object, options: RerankArguments) -> None:
         self._host = host
         self._query = values.non_blank(query, "query", limits.QUERY_BYTES)
         top_n, min_score = options.top_n, options.min_score
@@ -63,48 +58,40 @@ class Call:
         admission.require_at_most(candidates, self.reranker.max_candidates, self.reranker.title)
 
     def rank_rows(
-        self,
-        reader: Reader,
-        candidates: list[Candidate],
-        deadline: float,
-        excerpt: Callable[[Released], Released] | None = None,
+        self, reader: Reader, released: list[Released], deadline: float, n_optional: int = 0
     ) -> Reranked:
-        """With an `excerpt`, only what it keeps of each text is scored."""
-        released = release(reader, candidates, strict=False)
-        if excerpt:
-            released = list(map(excerpt, released))
+        """Score and recheck. The last `n_optional` rows are left out if the model takes no more."""
 
-        def still_allowed(rows: list[Released]) -> list[Released]:
+        def recheck(rows: list[Released]) -> list[Released]:
             return Recheck(reader, rows).kept
 
         allow_external = reader.binding.source.allow_external
-        return self._rank(released, still_allowed, allow_external, deadline)
+        return self._rank(released, recheck, allow_external, deadline, n_optional)
 
     def rank_texts(self, texts: list[Released]) -> Reranked:
-        # The caller holds these texts already, so only the reranker's roles have a say.
-        return self._rank(texts, list, True, time.monotonic() + self.seconds)
+        # The caller holds these texts already, so only the reranker's allowed_roles apply.
+        return self._rank(texts, list, True, time.monotonic() + self.seconds, 0)
 
     def _rank(
         self,
         released: list[Released],
-        still_allowed: Callable[[list[Released]], list[Released]],
+        recheck: Callable[[list[Released]], list[Released]],
         allow_external: bool,
         deadline: float,
+        n_optional: int,
     ) -> Reranked:
-        scored = scoring.Scored([], {})
-        if released:
-            scored = scoring.score(
-                self._host,
-                self.reranker,
-                self._query,
-                released,
-                still_allowed=still_allowed,
-                allow_external=allow_external,
-                deadline=deadline,
-            )
-        order = answers.order(scored.asked, scored.answer, fallback=self._fallback)
-        kept = still_allowed(order.rows)
-        rows = [Ranked(each, order.score(each)) for each in kept]
+        scored = scoring.score(
+            self._host,
+            self.reranker,
+            self._query,
+            released,
+            recheck=recheck,
+            allow_external=allow_external,
+            deadline=deadline,
+            n_optional=n_optional,
+        )
+        order = answers.order(scored.sent, scored.answer, fallback=self._fallback)
+        rows = kept = recheck(order.rows)
         if self._min_score is not None:  # A fallback has no scores to hold to it.
             rows = [each for each in rows if each.score is None or each.score >= self._min_score]
         named = scored.served or self.reranker
@@ -114,8 +101,8 @@ class Call:
             model_revision=named.model_revision,
             status=order.status(rows_left_out=len(kept) < len(released)),
             degraded_reason=order.degraded_reason,
-            released=len(released),
-            kept=len(kept),
+            n_released=len(released),
+            kept={each.candidate.key for each in kept},
             is_external=bool(scored.served and scored.served.external),
         )
 
@@ -127,10 +114,10 @@ def rerank(
     query: object,
     key_texts: list[Any] | None,
     filter_json: str | None,
-    options: Options,
+    options: RerankArguments,
 ) -> Reranked:
     """Each row's `candidate.position` is where its key stands in `key_texts`, from 1."""
-    call = Call(host, query, options)
+    call = RerankCall(host, query, options)
     deadline = time.monotonic() + call.seconds
     binding = Binding(host, collections.get(host, collection), source_name)
     reader = filtered(binding, filter_json, deadline)
@@ -143,14 +130,14 @@ def rerank(
     ]
     named = [each.key for each in candidates]
     binding.key.check(host.session, named, lambda index: f"keys[{candidates[index].position}]")
-    return call.rank_rows(reader, candidates, deadline)
+    return call.rank_rows(reader, release(reader, candidates), deadline)
 
 
 def rerank_texts(
-    host: Host, query: object, documents: list[Any] | None, options: Options
+    host: Host, query: object, documents: list[Any] | None, options: RerankArguments
 ) -> Reranked:
     """Each row's `candidate.position` is where its text stands in `documents`, from 1."""
-    call = Call(host, query, options)
+    call = RerankCall(host, query, options)
     documents = values.flat(documents, "documents")
     call.admit(len(documents))
     texts = [

@@ -14,8 +14,8 @@ from .release import Released
 
 
 class Scored(NamedTuple):
-    #: What the answer is for, with each text as it was sent.
-    asked: list[Released]
+    #: The rows that the answer is for, with each text as it was sent.
+    sent: list[Released]
     answer: Answer
     #: None if no worker answered.
     served: ServedModel | None = None
@@ -27,14 +27,18 @@ def score(
     query: str,
     released: list[Released],
     *,
-    still_allowed: Callable[[list[Released]], list[Released]],
+    recheck: Callable[[list[Released]], list[Released]],
     allow_external: bool,
     deadline: float,
+    n_optional: int,
 ) -> Scored:
-    """Before a late send, `still_allowed` says which rows may go."""
+    """Score the rows. If time has passed since they were read, `recheck` picks those to send."""
+    if not released:
+        return Scored([], {})
 
     def exchange(turn: Turn) -> Waiting[Scored | WorkerFailure]:
-        allowed = still_allowed(released) if turn.is_late else released
+        fitting = released[: max(turn.served.max_candidates, len(released) - n_optional)]
+        allowed = recheck(fitting) if turn.is_late else fitting
         if not allowed:
             return Scored([], {})
         admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")

@@ -1,1 +1,1 @@
-"""Retrievers: their definitions, their branches, and running them."""
+"""Running a retriever: its branches, fusion, passages and reranking."""

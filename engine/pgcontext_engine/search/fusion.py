@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from itertools import chain, islice, repeat
 from typing import NamedTuple
 
-from .. import limits, values
-from ..errors import invalid
 from ..ranking.candidates import Candidate, Contribution
 from ..sources.keys import Key
 
@@ -15,49 +13,54 @@ class Ranking(NamedTuple):
     name: str
     weight: float
     #: Best first, each with the ranking's own score if it has one.
-    keys: dict[Key, float | None]
+    scores: dict[Key, float | None]
     #: The score of every row that it does not list, where that is known.
-    floor: float | None = None
-    #: How many of its keys get a share, if not all. The others follow in order, with none.
-    scored: int | None = None
+    unlisted_score: float | None = None
+    #: How many of its keys add to fused scores, if not all do. The others follow in order.
+    n_scored: int | None = None
 
 
-def fuse(rankings: Sequence[Ranking], k: int) -> list[Candidate]:
-    """By reciprocal rank."""
+def by_rank(rankings: Sequence[Ranking], k: int) -> list[Candidate]:
+    """Fuse by reciprocal rank."""
 
-    def shares(ranking: Ranking) -> list[float]:
-        return [ranking.weight / (k + rank) for rank in range(1, len(ranking.keys) + 1)]
+    def contributions_of(ranking: Ranking) -> list[float]:
+        return [ranking.weight / (k + rank) for rank in range(1, len(ranking.scores) + 1)]
 
-    return _sum(rankings, shares)
+    return _sum(rankings, contributions_of)
 
 
-def fuse_scores(rankings: Sequence[Ranking]) -> list[Candidate]:
-    """By the weighted mean of each ranking's own scores, scaled from 0 for its worst to 1."""
-    total = sum(each.weight for each in rankings if each.keys) or 1
+def by_score(rankings: Sequence[Ranking]) -> list[Candidate]:
+    """Fuse by the weighted mean of each ranking's scores, normalized from 0 for its worst to 1."""
+    total = sum(each.weight for each in rankings if each.scores) or 1
     return _sum(
-        rankings, lambda ranking: [ranking.weight * each / total for each in _scaled(ranking)]
+        rankings,
+        lambda ranking: [ranking.weight * each / total for each in _min_max_normalized(ranking)],
     )
 
 
-def _scaled(ranking: Ranking) -> list[float]:
-    scores = [each for each in ranking.keys.values() if each is not None]
-    if len(scores) < len(ranking.keys) or scores != sorted(scores, reverse=True):
+def _min_max_normalized(ranking: Ranking) -> list[float]:
+    scores = [each for each in ranking.scores.values() if each is not None]
+    if len(scores) < len(ranking.scores) or scores != sorted(scores, reverse=True):
         # A SQL branch may give no scores, or distances. Its order still counts.
-        scores = list(range(len(ranking.keys), 0, -1))
+        scores = list(range(len(ranking.scores), 0, -1))
     if not scores:
         return []
-    worst = scores[-1] if ranking.floor is None else ranking.floor
+    worst = scores[-1] if ranking.unlisted_score is None else ranking.unlisted_score
     span = scores[0] - worst
     return [(each - worst) / span if 0 < span < math.inf else 1 for each in scores]
 
 
-def _sum(rankings: Sequence[Ranking], shares: Callable[[Ranking], list[float]]) -> list[Candidate]:
+def _sum(
+    rankings: Sequence[Ranking], contributions_of: Callable[[Ranking], list[float]]
+) -> list[Candidate]:
     contributions: dict[Key, list[Contribution]] = {}
     for ranking in rankings:
-        head = ranking._replace(keys=dict(islice(ranking.keys.items(), ranking.scored)))
-        ranked = zip(ranking.keys.items(), chain(shares(head), repeat(0.0)), strict=False)
-        for rank, ((key, native_score), share) in enumerate(ranked, 1):
-            part = Contribution(ranking.name, rank, native_score, ranking.weight, share)
+        head = ranking._replace(scores=dict(islice(ranking.scores.items(), ranking.n_scored)))
+        ranked = zip(
+            ranking.scores.items(), chain(contributions_of(head), repeat(0.0)), strict=False
+        )
+        for rank, ((key, native_score), contribution) in enumerate(ranked, 1):
+            part = Contribution(ranking.name, rank, native_score, ranking.weight, contribution)
             contributions.setdefault(key, []).append(part)
     # Neither the sum nor a tie depends on the order of the rankings, which jsonb loses.
     order = sorted(
@@ -73,10 +76,3 @@ def _sum(rankings: Sequence[Ranking], shares: Callable[[Ranking], list[float]]) 
         Candidate(position, key, position, position, -negated_score, contributions[key], {})
         for position, (negated_score, _, _, key) in enumerate(order, 1)
     ]
-
-
-def check_weight(value: object, field: str) -> float:
-    weight = values.number(value, field)
-    if not 0 <= weight <= limits.WEIGHT:
-        raise invalid(f"{field} is out of range", f"Give a number from 0 to {limits.WEIGHT}.")
-    return weight

@@ -1,21 +1,19 @@
-"""`group_by`: telling which rows share a value, and keeping the first few of each."""
+"""`group_by`: telling which rows share a value, and keeping the first of each group."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping
 
+from ..branches.scan import Hit
 from ..session import Parameters
 from ..sources.keys import Key
 from ..sources.rows import Reader
 
-Item = TypeVar("Item")
-#: A number for each row that has a value to group by.
+#: A group's number for each row that has a value to group by.
 Groups = Mapping[Key, int]
 
 
-def of(reader: Reader, column: str | None, printed: Mapping[Key, str | None]) -> Groups:
-    """By the column's own equality, for which 1.0 is 1.00, and in citext `A` is `a`."""
-    texts = {key: text for key, text in printed.items() if text is not None}
+def number(reader: Reader, column: str | None, hits: Iterable[Hit]) -> Groups:
+    """Number the groups by the column's own equality, for which 1.0 is 1.00, and in citext A is a."""
+    texts = {hit.key: hit.group for hit in hits if hit.group is not None}
     if not (column and texts):
         return {}
     parameters, collation = Parameters(), reader.binding.table.column(column).collation
@@ -27,19 +25,13 @@ def of(reader: Reader, column: str | None, printed: Mapping[Key, str | None]) ->
         f" FROM pg_catalog.unnest({parameters.bind_texts(list(texts.values()))})"
         " WITH ORDINALITY given (value, n) ORDER BY n"
     )
-    numbers = (row["number"] for row in reader.run(sql, parameters))
-    return dict(zip(texts, numbers, strict=True))
+    return dict(zip(texts, (row["number"] for row in reader.run(sql, parameters)), strict=True))
 
 
-def few_of_each(
-    items: list[Item], key: Callable[[Item], Key], groups: Groups, most: int
-) -> list[Item]:
-    """The first `most` of each group. A row with no value to group by stands alone."""
-    kept = []
-    counts: Counter[int | None] = Counter()
-    for item in items:
-        group = groups.get(key(item))
-        counts[group] += 1
-        if group is None or counts[group] <= most:
-            kept.append(item)
-    return kept
+def first_of_each(keys: Iterable[Key], groups: Groups) -> Iterator[int]:
+    """Yield the index of each group's first key. A row with no value is a group by itself."""
+    seen: set[object] = set()
+    for index, key in enumerate(keys):
+        if (group := groups.get(key, key)) not in seen:
+            seen.add(group)
+            yield index

@@ -1,128 +1,131 @@
-"""Choosing the part of a text that answers a question best.
+"""Choosing the passage of a text that answers a question best.
 
 A short answer drowns in a long text, and a model's time grows with what it reads. So a search
-scores one passage of each row, and returns it for citing. The choice rests on where the
-question's rarer words gather. A text that has none of them gives its start.
+scores one passage of each row, and returns it for citing. It is where the question's rarer terms
+gather. A text that has none of them gives its start.
 """
 
 import math
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
 from .. import values
+from ..sources.rows import Passage
 
 # Sizes are in UTF-8 bytes, which follow tokens more closely than characters do across scripts.
 PASSAGE_BYTES = 500
+#: The reranker also reads this much of the text's start, which says what it is about.
 HEAD_BYTES = 110
-LONGEST_SENTENCE = 320
-MOST_WORDS = 48
-# Shorter stems must be whole words.
-SHORTEST_PREFIX = 4
+MAX_SENTENCE_BYTES = 320
+# Shorter sentences are joined, so that a log or a list costs no more time than prose.
+MIN_SENTENCE_CHARS = 32
+MAX_TERMS = 48
+# Shorter stems must match whole words.
+MIN_PREFIX_CHARS = 4
 SENTENCE_END = re.compile(r"[.!?\u061f\u0964]\s+|[\u3002\uff01\uff1f\n]\s*")
 ACCENTS = re.compile(r"(?<![\u0400-\u04ff])[\u0300-\u036f\u00ad]+")
-FIRST_UNSPACED = "\u3005"
+FIRST_CJK = "\u3005"
 
 
-class Passage(NamedTuple):
-    #: In characters, from 0.
-    start: int
-    text: str
+class Term(NamedTuple):
+    """A term of the question, as it is found in lower-case text without accents."""
+
+    substring: str
+    #: A text that has the substring must also match this, which Python and PostgreSQL read alike.
+    pattern: str
+    idf: float
 
 
-class Chooser:
-    def __init__(self, rarities: Mapping[str, float], check: Callable[[], None]) -> None:
-        """`rarities` weigh the question's words, which are stems as PostgreSQL gives them.
-        `check` lets a cancellation raise, since a long text takes a while."""
-        self._check = check
-        self._chosen: dict[str, Passage] = {}
-        rarest = sorted(rarities.items(), key=lambda each: (-each[1], each[0]))[:MOST_WORDS]
-        self._words = [(*_matcher(stem), rarity) for stem, rarity in rarest]
-
-    def passage(self, text: str) -> Passage:
-        if values.byte_length(text) <= HEAD_BYTES + PASSAGE_BYTES:
-            return Passage(0, text)
-        if text not in self._chosen:
-            self._check()
-            self._chosen[text] = self._choose(text)
-        return self._chosen[text]
-
-    def _choose(self, text: str) -> Passage:
-        spans = list(_sentences(text))
-        sentences = [text[start:end] for start, end in spans]
-        offsets = [0, *accumulate(map(values.byte_length, sentences))]
-        hits = self._hits(sentences)
-
-        def end_of(first: int) -> int:
-            """A passage from the very start also has the room of a head."""
-            room = PASSAGE_BYTES + (0 if first else HEAD_BYTES)
-            return bisect_right(offsets, offsets[first] + room) - 1
-
-        def worth(first: int) -> float:
-            """Each word counts most for its first sentence, and a little more for each other."""
-            strongest: dict[int, float] = {}
-            total: dict[int, float] = {}
-            for index in range(first, end_of(first)):
-                nearness = 1 - (offsets[index] - offsets[first]) / PASSAGE_BYTES / 4
-                for word, weight in hits[index].items():
-                    strongest.setdefault(word, weight * nearness)
-                    total[word] = total.get(word, 0) + weight * nearness
-            return sum(strongest.values()) + sum(map(math.sqrt, total.values())) / 2
-
-        first = max((index for index, found in enumerate(hits) if found or not index), key=worth)
-        last = end_of(first)
-        while first and offsets[last] - offsets[first - 1] <= PASSAGE_BYTES:
-            first -= 1  # There is room left for what leads up to it.
-        return Passage(spans[first][0], text[spans[first][0] : spans[last - 1][1]].rstrip())
-
-    def excerpt(self, text: str) -> str:
-        """What the reranker reads: the passage, after the text's start, which says what it is about."""
-        start, passage = self.passage(text)
-        head = values.truncate(text[:start], HEAD_BYTES)
-        if len(head) < start:
-            head = head.rpartition(" ")[0] or head
-        return f"{head.rstrip()} {passage}".lstrip()
-
-    def _hits(self, sentences: list[str]) -> list[dict[int, float]]:
-        """For each sentence, the weight of each word that it has. One that is in every sentence
-        tells them apart less."""
-        folded = [_fold(each) for each in sentences]
-        hits: list[dict[int, float]] = [{} for _ in sentences]
-        for word, (part, pattern, rarity) in enumerate(self._words):
-            holders = [n for n, each in enumerate(folded) if part in each and pattern.search(each)]
-            for index in holders:
-                hits[index][word] = rarity * math.log((len(sentences) + 2) / (len(holders) + 1))
-        return hits
+def rarest_terms(idf: Mapping[str, float]) -> list[Term]:
+    """Return the terms to choose passages by, given the idf of each of the question's lexemes."""
+    rarest = sorted(idf, key=lambda lexeme: (-idf[lexeme], lexeme))[:MAX_TERMS]
+    return [Term(*_matcher(_normalize(lexeme)), idf[lexeme]) for lexeme in rarest]
 
 
-def _matcher(stem: str) -> tuple[str, re.Pattern[str]]:
-    """What a sentence must contain, and a pattern that says for sure."""
-    stem = _fold(stem)
-    if stem >= FIRST_UNSPACED:
-        return stem, re.compile("")
-    if len(stem) < SHORTEST_PREFIX:
-        return stem, re.compile(rf"(?<![a-z0-9]){re.escape(stem)}(?:e?s|ed|ing)?(?![a-z0-9])")
-    part = stem[:-1] if stem[-1] in "ie" else stem  # The stem of "study" is "studi".
-    return part, re.compile(rf"(?<![a-z0-9]){re.escape(part)}")
+def choose(text: str, terms: list[Term], offset: int = 0) -> Passage:
+    """Return the best passage of a part of a row's text, which starts at `offset`."""
+    if values.byte_length(text) <= HEAD_BYTES + PASSAGE_BYTES:
+        return Passage(offset, text)
+    # A part that does not start the text starts in the middle of a sentence.
+    spans = list(_sentences(text))[bool(offset) :]
+    sentences = [text[start:end] for start, end in spans]
+    byte_offsets = [0, *accumulate(map(values.byte_length, sentences))]
+    weights = _term_weights(sentences, terms)
+
+    def end_of(first: int) -> int:
+        # The text's opening needs no head before it, and so has that room too.
+        room = PASSAGE_BYTES + (0 if first or offset else HEAD_BYTES)
+        return bisect_right(byte_offsets, byte_offsets[first] + room) - 1
+
+    def score(first: int) -> float:
+        """Count each term in full for its first sentence, and a little more for each other."""
+        earliest: dict[int, float] = {}
+        total: dict[int, float] = {}
+        for index in range(first, end_of(first)):
+            decay = 1 - (byte_offsets[index] - byte_offsets[first]) / PASSAGE_BYTES / 4
+            for term, weight in weights[index].items():
+                earliest.setdefault(term, weight * decay)
+                total[term] = total.get(term, 0) + weight * decay
+        return sum(earliest.values()) + sum(map(math.sqrt, total.values())) / 2
+
+    first = max((index for index, found in enumerate(weights) if found or not index), key=score)
+    last = end_of(first)
+    while first and byte_offsets[last] - byte_offsets[first - 1] <= PASSAGE_BYTES:
+        first -= 1  # There is room left for what leads up to it.
+    start, end = spans[first][0], spans[last - 1][1]
+    return Passage(offset + start, text[start:end].rstrip())
 
 
-def _fold(text: str) -> str:
+def with_head(opening: str, passage: Passage) -> str:
+    """Return what the reranker reads: the start of the text, and then the passage."""
+    head = values.truncate(opening[: passage.start], HEAD_BYTES)
+    if len(head) < passage.start:
+        head = head.rpartition(" ")[0] or head
+    return f"{head.rstrip()} {passage.text}".lstrip()
+
+
+def _term_weights(sentences: list[str], terms: list[Term]) -> list[dict[int, float]]:
+    """Return the weight of each term in each sentence. A term that is in many of them weighs less."""
+    normalized = list(map(_normalize, sentences))
+    weights: list[dict[int, float]] = [{} for _ in sentences]
+    for term, (substring, pattern, idf) in enumerate(terms):
+        found = [
+            n for n, each in enumerate(normalized) if substring in each and re.search(pattern, each)
+        ]
+        for index in found:
+            weights[index][term] = idf * math.log((len(sentences) + 2) / (len(found) + 1))
+    return weights
+
+
+def _matcher(stem: str) -> tuple[str, str]:
+    if stem >= FIRST_CJK:
+        return stem, ""
+    if len(stem) < MIN_PREFIX_CHARS:
+        return stem, rf"(?:^|[^a-z0-9]){re.escape(stem)}(?:e?s|ed|ing)?(?:[^a-z0-9]|$)"
+    prefix = stem[:-1] if stem[-1] in "ie" else stem  # The stem of "study" is "studi".
+    return prefix, rf"(?:^|[^a-z0-9]){re.escape(prefix)}"
+
+
+def _normalize(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
     return text.lower()
 
 
 def _sentences(text: str) -> Iterator[tuple[int, int]]:
-    """Each start and end. An endless sentence is split, at a space if it has one."""
+    """Yield each sentence's start and end. A long one is split, at a space if it has one."""
     start = 0
-    for end in (*(each.end() for each in SENTENCE_END.finditer(text)), len(text)):
+    while start < len(text):
+        match = SENTENCE_END.search(text, start + MIN_SENTENCE_CHARS)
+        end = match.end() if match else len(text)
         while start < end:
-            rest = text[start : min(end, start + LONGEST_SENTENCE)]
-            size = len(fits := values.truncate(rest, LONGEST_SENTENCE))
+            rest = text[start : min(end, start + MAX_SENTENCE_BYTES)]
+            size = len(fitting := values.truncate(rest, MAX_SENTENCE_BYTES))
             if start + size < end:
-                size = fits.rfind(" ", size // 2) + 1 or size
+                size = fitting.rfind(" ", size // 2) + 1 or size
             yield start, start + size
             start += size

@@ -3,52 +3,26 @@
 from typing import NamedTuple
 
 from .. import values
+from ..branches.base import BranchResult
 from ..host import trace_id
 from ..ranking.candidates import Candidate
 from ..ranking.release import Released
 from ..sources import keys
 from ..sources.rows import Row
-from .branches import Outcome
-from .passages import Passage
 
 
-class Choice(NamedTuple):
-    """A row that may be returned."""
+class Result(NamedTuple):
+    """A candidate with its final score."""
 
     candidate: Candidate
     score: float
     score_kind: str = "fused"
-    #: The row as the reranker was offered it, if it was, and the reranker's own score.
+    #: The row as it was released to the reranker, if it was.
     released: Released | None = None
-    reranker_score: float | None = None
-
-
-class Found(NamedTuple):
-    rank: int
-    choice: Choice
-    #: From the last read.
-    row: Row
-    truncated: bool
-    passage: Passage | None
-
-    def as_json(self) -> str:
-        fields: dict[str, object] = {
-            "key": keys.as_string(self.row.key),
-            "rank": self.rank,
-            "score": self.choice.score,
-            "score_kind": self.choice.score_kind,
-            "truncated": self.truncated,
-            "source_version": self.row.version,
-            "contributions": [each._asdict() for each in self.choice.candidate.contributions],
-        }
-        if self.passage:
-            fields |= {"passage": self.passage.text, "passage_start": self.passage.start}
-            fields["reranker_score"] = self.choice.reranker_score
-        return values.dumps_with(fields, "columns", self.row.columns)
 
 
 class RerankReport(NamedTuple):
-    """What the second stage did, or why it did nothing."""
+    """What the reranker did, or why it did nothing."""
 
     applied: bool = False
     reason: str | None = None
@@ -62,8 +36,10 @@ class RerankReport(NamedTuple):
 class Retrieved(NamedTuple):
     retriever: str
     revision: int
-    rows: list[Found]
-    branches: list[Outcome]
+    #: Best first, each with its row from the last read.
+    rows: list[tuple[Result, Row]]
+    first_rank: int
+    branches: list[BranchResult]
     rerank: RerankReport
     #: Why rows that match may be missing.
     incomplete_reason: str | None
@@ -71,8 +47,8 @@ class Retrieved(NamedTuple):
     request_id: int
 
     @property
-    def summary(self) -> tuple[str, str | None]:
-        """A status, and the reason why the answer is less than it could be."""
+    def status_and_reason(self) -> tuple[str, str | None]:
+        """Return the answer's `status` and `degraded_reason`."""
         if self.rerank.candidates and not self.rerank.applied:
             return "degraded_reranker", self.rerank.reason
         for each in self.branches:
@@ -85,14 +61,14 @@ class Retrieved(NamedTuple):
 
     @property
     def degradation(self) -> str | None:
-        """What it had to go without, if anything."""
-        status, reason = self.summary
+        """Return which model or branch failed, if any did."""
+        status, reason = self.status_and_reason
         if status.startswith("degraded"):
             return f"{status.removeprefix('degraded_')} {reason}"
         return "branch_failed" if any(each.status == "failed" for each in self.branches) else None
 
     def as_json(self) -> str:
-        status, degraded_reason = self.summary
+        status, degraded_reason = self.status_and_reason
         answer = {
             "retriever": self.retriever,
             "revision": self.revision,
@@ -102,8 +78,29 @@ class Retrieved(NamedTuple):
             "complete": self.incomplete_reason is None,
             "incomplete_reason": self.incomplete_reason,
             "next_skip": self.next_skip,
-            "branches": [each.report() for each in self.branches],
+            "branches": list(map(_branch_report, self.branches)),
             "rerank": self.rerank._asdict(),
         }
-        rows = ", ".join(each.as_json() for each in self.rows)
-        return values.dumps_with(answer, "rows", f"[{rows}]")
+        rows = (_row_json(rank, *each) for rank, each in enumerate(self.rows, self.first_rank))
+        return values.dumps_with(answer, "rows", f"[{', '.join(rows)}]")
+
+
+def _branch_report(result: BranchResult) -> dict[str, object]:
+    fields = {"name": result.branch.name, "status": result.status, "reason": result.reason}
+    return {**fields, "candidates": len(result.hits), "millis": result.millis}
+
+
+def _row_json(rank: int, result: Result, row: Row) -> str:
+    fields: dict[str, object] = {
+        "key": keys.as_string(row.key),
+        "rank": rank,
+        "score": result.score,
+        "score_kind": result.score_kind,
+        "truncated": row.truncated or bool(result.released and result.released.truncated),
+        "source_version": row.version,
+        "contributions": [each._asdict() for each in result.candidate.contributions],
+    }
+    if row.passage:
+        fields |= {"passage": row.passage.text, "passage_start": row.passage.start}
+        fields["reranker_score"] = result.released and result.released.score
+    return values.dumps_with(fields, "columns", row.columns)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..definitions import ColumnSnapshot, ColumnSnapshots
-from ..errors import bad_column
-from ..session import Rows, Session, Statement, fixed, identifier
+from ..errors import DatabaseError, bad_column, bad_state, not_found
+from ..session import Rows, Session, Statement, fixed, identifier, only_value
 from .dependencies import ViewDependencies
 
 TABLE_KINDS = ("r", "p")
@@ -31,6 +31,11 @@ DESCRIBE = """
 OID_BY_NAME = """
     SELECT oid::int8 FROM pg_class
     WHERE relname = $2::name AND relnamespace = to_regnamespace(quote_ident($1::text))"""
+# Within a transaction, a backend learns of a rename only when it takes a lock. Hence the FROM.
+TABLE_OID = """
+    SELECT pg_catalog.to_regclass($1::pg_catalog.text)::pg_catalog.oid::pg_catalog.int8
+    FROM pg_catalog.pg_am LIMIT 1"""
+MALFORMED_NAME = ("42601", "42602", "0A000")
 
 
 class Table(NamedTuple):
@@ -146,3 +151,22 @@ def _dependencies(reads: Rows) -> ViewDependencies:
 def describe_by_name(session: Session, schema: str, name: str) -> Table | None:
     rows = session.read_catalog(fixed(OID_BY_NAME, "text name", schema, name))
     return describe(session, rows[0]["oid"]) if rows else None
+
+
+def find_table(session: Session, name: str) -> Table:
+    """Return the table that a name means to the caller, written as in SQL."""
+    try:
+        oid = only_value(session.resolve_names(fixed(TABLE_OID, "text", name)))
+    except DatabaseError as error:
+        if error.sqlstate not in MALFORMED_NAME:
+            raise
+        oid = None
+    if oid is None:
+        raise not_found(
+            f"table {name} does not exist",
+            'Write its name as in SQL: with its schema, and in "quotes" if it has capitals or spaces.',
+        )
+    table = describe(session, oid)
+    if table is None:
+        raise bad_state(f"table {name} is newer than this transaction", "Search in a new one.")
+    return table

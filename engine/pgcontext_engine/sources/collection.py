@@ -13,7 +13,6 @@ from .catalog import Table
 VARCHAR = "character varying"
 # No column has this attnum, so what is pinned to it stays unusable until it is registered again.
 CLOSED = 0
-REFRESH_HINT = "Its owner can accept the change with refresh_collection(), or register again."
 
 
 class Collection(NamedTuple):
@@ -23,6 +22,16 @@ class Collection(NamedTuple):
     @property
     def name(self) -> str:
         return self.registered.name
+
+    @property
+    def title(self) -> str:
+        return f'{"search" if self.registered.is_search else "collection"} "{self.name}"'
+
+    @property
+    def drift_hint(self) -> str:
+        if self.registered.is_search:
+            return "Its owner can accept the change by calling alter_search(), with any names that are new."
+        return "Its owner can accept the change with refresh_collection(), or register again."
 
     def source(self, name: str) -> Source:
         if name not in self.registered.sources:
@@ -37,7 +46,7 @@ class Collection(NamedTuple):
         if self.table:
             require_no_rls_bypass(self.table)
         if drift := self.drift(snapshots):
-            raise bad_state(f'collection "{self.name}" has drifted: {drift}', REFRESH_HINT)
+            raise bad_state(f"{self.title} has drifted: {drift}", self.drift_hint)
         assert self.table is not None
         if self.table.dependencies.is_outdated:
             raise bad_state(

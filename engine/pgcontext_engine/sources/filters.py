@@ -19,8 +19,8 @@ TESTS = ("match", "range", "is_null", "is_empty")
 BOUNDS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 EQUALS = "OPERATOR(pg_catalog.=)"
 
-#: By field, what dates and times meant when a filter was first read.
-Meanings = dict[str, list[str]]
+#: A filter's date and time literals by field, in a form that does not depend on the session.
+TimeLiterals = dict[str, list[str]]
 
 
 class Subject(NamedTuple):
@@ -126,11 +126,13 @@ Condition = Group | Comparison | Absence
 
 
 class Filter:
-    """`meanings` come from an earlier reading of the same filter, perhaps in another session."""
+    """Pass an earlier filter's `time_literals` to keep its meaning in another session."""
 
-    def __init__(self, binding: Binding, text: str, meanings: Meanings | None = None) -> None:
+    def __init__(
+        self, binding: Binding, text: str, time_literals: TimeLiterals | None = None
+    ) -> None:
         self._binding = binding
-        self.meanings = dict(meanings or {})
+        self.time_literals = dict(time_literals or {})
         self._root = self._group(values.parse(text, "filter", limits.FILTER_JSON), "filter")
 
     def sql(self, parameters: Parameters, alias: str | None) -> str:
@@ -190,7 +192,9 @@ class Filter:
 
     def _operand(self, tested: Subject, operator: str, items: list[object], field: str) -> Operand:
         session, kind = self._binding.host.session, tested.type.element or tested.type
-        texts = self.meanings.get(field) or [values.literal_text(item, field) for item in items]
+        texts = self.time_literals.get(field) or [
+            values.literal_text(item, field) for item in items
+        ]
         if kind.name == datatypes.JSONB:
             pairs = zip(items, texts, strict=True)
             as_json = [
@@ -202,7 +206,7 @@ class Filter:
         kind.check(session, texts, lambda _: field)
         kind.check_comparable(session, field)
         if kind.is_read_by_settings:
-            texts = self.meanings[field] = kind.spell_out(session, texts)
+            texts = self.time_literals[field] = kind.spell_out(session, texts)
         return Operand(operator, texts, kind)
 
 

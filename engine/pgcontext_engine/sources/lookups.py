@@ -29,6 +29,11 @@ def same_key(key: KeyColumns, other: str) -> str:
     )
 
 
+def per_key(parameters: Parameters, numbers: list[int]) -> str:
+    """Return an output for `select` that is the first number for the first key, and so on."""
+    return f"({parameters.bind(numbers, 'pg_catalog.int4[]')})[k.n]"
+
+
 def batches(binding: Binding, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
     """At least one, because privileges count even with no row to read."""
     size = KEYS_PER_PARTITIONED_LOOKUP if binding.table.is_partitioned else len(keys) + 1

@@ -1,5 +1,7 @@
 """Checking what is to be searched, whether it is being registered or comes from a file."""
 
+from collections.abc import Sequence
+
 from .. import limits, values
 from ..definitions import FilterKey, Source
 from ..errors import bad_column, invalid
@@ -18,13 +20,13 @@ def readable(table: Table | None) -> Table:
     return table
 
 
-def key_columns(table: Table, given: list[str] | None) -> list[str]:
+def key_columns(table: Table, given: Sequence[str] | None) -> list[str]:
     if given is None and not 0 < len(table.primary_key) <= limits.KEY_COLUMNS:
         raise invalid(
             f"{table.title} has no primary key of at most {limits.KEY_COLUMNS} columns",
             "Rows are rechecked by their key, so name its columns in key_columns.",
         )
-    key = table.primary_key if given is None else given
+    key = table.primary_key if given is None else list(given)
     if not (table.snapshots(key) and table.is_keyed_by(key)):
         raise invalid(
             f"key_columns do not identify a row of {table.title}",

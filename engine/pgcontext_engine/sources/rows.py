@@ -1,4 +1,4 @@
-"""Reading a source's rows: as the caller, parsed afresh, leaving no lock.
+"""Reading a source's rows as the caller, with statements that are parsed afresh and leave no lock.
 
 All text that is released or returned comes through here.
 """
@@ -6,174 +6,135 @@ All text that is released or returned comes through here.
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import limits, values
+from .. import values
 from ..errors import DatabaseError, bad_state
 from ..session import Parameters, Rows, set_local, timed_step
 from . import datatypes, lookups
 from .binding import Binding
+from .datatypes import DataType
 from .keys import Key
 from .lookups import ALIAS, column
 
 if TYPE_CHECKING:
-    from .filters import Filter, Subject
+    from .filters import Filter
+
+#: Returns SQL expressions by output name, for one batch of keys.
+Outputs = Callable[[Parameters, Sequence[Key]], dict[str, str]]
+
+
+class Span(NamedTuple):
+    """A range of a row's text, in characters from 0. `end` is exclusive."""
+
+    start: int
+    end: int
+
+
+class Passage(NamedTuple):
+    """A part of a row's text, with its offset in characters from 0."""
+
+    start: int
+    text: str
 
 
 class Row(NamedTuple):
-    """What was not asked for is empty."""
+    """A row as one read saw it. Fields that were not asked for are empty."""
 
-    #: As the table has it, which may be another spelling than the one asked for.
+    #: As the table prints it, which may differ from how the caller wrote it.
     key: Key
     version: int | None
     digest: bytes
-    #: Enough of its start to tell whether it passes the limit, in UTF-8.
+    #: The start of its text in UTF-8, with a few bytes past the limit to show that there is more.
     text: bytes
-    #: The same of each metadata key's value.
-    metadata: dict[str, bytes | None]
+    #: The text within the span that was asked for, and the length of the whole text in characters.
+    passage: Passage | None
+    length: int
     #: JSON text, so that no number loses digits on the way.
     columns: str
-
-
-class Visibility(NamedTuple):
-    key: Key
-    passes_filter: bool
-    #: Its value in the column that rows are grouped by.
-    group: str | None
+    #: Whether the passage was chosen from only the start of the text.
+    truncated: bool = False
 
 
 class Reader:
-    """Reads named rows of one source, through one filter."""
+    """Reads rows of one source by their keys, through one filter."""
 
     def __init__(
-        self,
-        binding: Binding,
-        row_filter: "Filter | None" = None,
-        metadata: "Mapping[str, Subject] | None" = None,
-        deadline: float | None = None,
+        self, binding: Binding, row_filter: "Filter | None" = None, deadline: float | None = None
     ) -> None:
         self.binding = binding
         self.filter = row_filter
         #: No read waits for a lock past this time, on the monotonic clock.
         self.deadline = deadline
-        #: How much of each text is read.
-        self.text_bytes = limits.TEXT_BYTES
-        self._metadata = metadata or {}
-
-    def sight(self, keys: Sequence[Key], group_by: str | None = None) -> list[Visibility | None]:
-        """For each key, whether the caller sees its row, and whether that passes the filter."""
-
-        def compose(parameters: Parameters, batch: Sequence[Key]) -> str:
-            group = f"{column(group_by) if group_by else 'NULL'}::pg_catalog.text"
-            outputs = [f"{self.condition(parameters)} AS passes", f"{group} AS grouped"]
-            select = lookups.select(self.binding, parameters, batch, outputs)
-            return self._printing(select, ["passes", "grouped"])
-
-        return [
-            None if row is None else Visibility(self._key(row), row["passes"], row["grouped"])
-            for row in self._look_up(keys, compose)
-        ]
 
     def read(
         self,
         keys: Sequence[Key],
         *,
         digest: bool = True,
-        text: bool = False,
+        text_bytes: int = 0,
+        spans: Mapping[Key, Span] | None = None,
         columns: Sequence[str] = (),
     ) -> list[Row | None]:
-        """For each key, its row, or None where the caller sees none that passes the filter."""
+        """Return each key's row, or None where the caller sees none that passes the filter."""
+        source = self.binding.source
+        text = text_sql(source.text_columns)
 
-        def compose(parameters: Parameters, batch: Sequence[Key]) -> str:
-            outputs = self._outputs(digest, text, columns)
-            printed = list(outputs)
-            for index, subject in enumerate(self._metadata.values()):
-                name = f"metadata{index}"
-                outputs[name] = subject.plain_sql(parameters, ALIAS)
-                start = _start_of(f"{name}::pg_catalog.text", limits.METADATA_VALUE_BYTES)
-                printed.append(f"{start} AS {name}")
-            named = [f"{sql} AS {name}" for name, sql in outputs.items()]
-            condition = self.condition(parameters)
-            select = lookups.select(self.binding, parameters, batch, named, condition)
-            return self._printing(select, printed)
+        def outputs(parameters: Parameters, batch: Sequence[Key]) -> dict[str, str]:
+            sql = {"version": column(source.version_column) if source.version_column else "1"}
+            if digest:
+                sql["digest"] = digest_sql(source.text_columns)
+            if text_bytes:
+                sql["text"] = prefix_sql(text, text_bytes)
+            if spans is not None:
+                start = lookups.per_key(parameters, [spans[key].start + 1 for key in batch])
+                count = lookups.per_key(
+                    parameters, [spans[key].end - spans[key].start for key in batch]
+                )
+                sql["passage"] = f"pg_catalog.substr({text}, {start}, {count})"
+                sql["length"] = f"pg_catalog.length({text})"
+            for index, name in enumerate(columns):
+                to_json = "to_json" if self._is_json(name) else "to_jsonb"
+                sql[f"column{index}"] = f"pg_catalog.{to_json}({column(name)})::pg_catalog.text"
+            return sql
 
         return [
-            None if row is None else self._row(row, columns) for row in self._look_up(keys, compose)
+            Row(
+                key=row["key"],
+                version=row["version"],
+                digest=row.get("digest", b""),
+                text=row.get("text", b""),
+                passage=Passage(spans[key].start, row["passage"]) if spans else None,
+                length=row.get("length", 0),
+                columns=self._columns_json(row, columns),
+            )
+            if row
+            else None
+            for key, row in zip(keys, self.select(keys, outputs, self.condition), strict=True)
         ]
 
-    def read_part(self, key: Key, start: int, length: int) -> Mapping[str, Any] | None:
-        """Characters of one row's text, from 0, as `text`. Also its `length` and `version`."""
+    def select(
+        self,
+        keys: Sequence[Key],
+        outputs: Outputs,
+        condition: Callable[[Parameters], str] = lambda _: "true",
+        printed: Mapping[str, tuple[str, DataType]] = {},
+    ) -> list[dict[str, Any] | None]:
+        """Return the outputs and the `key` of each key's row, or None where the caller sees none.
 
-        def compose(parameters: Parameters, batch: Sequence[Key]) -> str:
-            whole = text_sql(self.binding.source.text_columns)
-            place = (parameters.bind(each, "pg_catalog.int4") for each in (start + 1, length))
-            outputs = self._outputs(False, False, ()) | {
-                "text": f"pg_catalog.substr({whole}, {', '.join(place)})",
-                "length": f"pg_catalog.length({whole})",
-            }
-            named = [f"{sql} AS {name}" for name, sql in outputs.items()]
-            select = lookups.select(self.binding, parameters, batch, named)
-            return self._printing(select, list(outputs))
-
-        return self._look_up([key], compose)[0]
-
-    def _outputs(self, digest: bool, text: bool, columns: Sequence[str]) -> dict[str, str]:
-        source = self.binding.source
-        outputs = {"version": column(source.version_column) if source.version_column else "1"}
-        whole = text_sql(source.text_columns)
-        if digest:
-            outputs["digest"] = digest_sql(source.text_columns)
-        if text:
-            outputs["text"] = _start_of(whole, self.text_bytes)
-        for index, name in enumerate(columns):
-            to_json = "to_json" if self._is_loose(name) else "to_jsonb"
-            outputs[f"column{index}"] = f"pg_catalog.{to_json}({column(name)})::pg_catalog.text"
-        return outputs
-
-    def condition(self, parameters: Parameters) -> str:
-        return self.filter.sql(parameters, ALIAS) if self.filter else "true"
-
-    def _printing(self, select: str, outputs: Sequence[str]) -> str:
+        `printed` maps an output to its type, and to SQL that prints it under fixed settings.
+        """
         key = self.binding.key
-        types = key.types + [each.type for each in self._metadata.values()]
-        return datatypes.printing(select, ["n", *key.printed, *outputs], types)
-
-    def _key(self, row: Mapping[str, Any]) -> Key:
-        key = self.binding.key.from_row(row)
-        assert key is not None  # It was found by equality.
-        return key
-
-    def _row(self, row: Mapping[str, Any], columns: Sequence[str]) -> Row:
-        return Row(
-            key=self._key(row),
-            version=row["version"],
-            digest=row.get("digest", b""),
-            text=row.get("text", b""),
-            metadata={name: row[f"metadata{index}"] for index, name in enumerate(self._metadata)},
-            columns=self._columns(row, columns),
-        )
-
-    def _columns(self, row: Mapping[str, Any], names: Sequence[str]) -> str:
-        members = []
-        for index, name in enumerate(names):
-            text = row[f"column{index}"] or "null"
-            if self._is_loose(name):
-                from .loose_json import fit_for_jsonb  # Few tables have such a column.
-
-                text = fit_for_jsonb(text)
-            members.append(f"{values.dumps(name)}: {text}")
-        return f"{{{', '.join(members)}}}"
-
-    def _is_loose(self, name: str) -> bool:
-        kind = self.binding.type_of(name)
-        return (kind.element or kind).name == datatypes.JSON
-
-    def _look_up(
-        self, keys: Sequence[Key], compose: Callable[[Parameters, Sequence[Key]], str]
-    ) -> list[Mapping[str, Any] | None]:
-        rows: list[Mapping[str, Any] | None] = []
+        types = key.types + [kind for _, kind in printed.values()]
+        rows: list[dict[str, Any] | None] = []
         for batch in lookups.batches(self.binding, keys):
             parameters = Parameters()
-            found = self.run(compose(parameters, batch), parameters)
-            by_position = {row["n"]: row for row in found}
+            sql = outputs(parameters, batch)
+            inner = [f"{expression} AS {name}" for name, expression in sql.items()]
+            outer = [f"{printed[name][0]} AS {name}" if name in printed else name for name in sql]
+            select = lookups.select(self.binding, parameters, batch, inner, condition(parameters))
+            found = self.run(
+                datatypes.printing(select, ["n", *key.printed, *outer], types), parameters
+            )
+            by_position = {row["n"]: {**row, "key": key.from_row(row)} for row in found}
             if len(by_position) < len(found):
                 raise bad_state(
                     f"a key names several rows of {self.binding.table.title}",
@@ -182,22 +143,41 @@ class Reader:
             rows += [by_position.get(position) for position in range(1, len(batch) + 1)]
         return rows
 
+    def condition(self, parameters: Parameters) -> str:
+        return self.filter.sql(parameters, ALIAS) if self.filter else "true"
+
     def run(
         self, sql: str, parameters: Parameters, settings: Mapping[str, str] | None = None
     ) -> Rows:
-        """Run a statement that reads the table, and confirm that it meant what it should."""
+        """Run a statement that reads the table, and confirm that the table has not drifted."""
         binding, reading = self.binding, [*set_local(settings or {}), parameters.statement(sql)]
         try:
             # The read locks the table, so the checks see the catalog that it saw.
             answers = timed_step(binding.host.session, self.deadline, *reading, *binding.checks)
         except DatabaseError as error:
             hint = "Run a plain SELECT of the same columns, as this role, to see the cause."
-            refusal = error.without_content(f"reading {binding.table.title}", hint)
+            failure = error.without_content(f"reading {binding.table.title}", hint)
         else:
             binding.confirm(answers[len(reading) :])
             return answers[len(reading) - 1]
         binding.confirm()  # A migration may have broken the statement.
-        raise refusal
+        raise failure
+
+    def _columns_json(self, row: Mapping[str, Any], names: Sequence[str]) -> str:
+        members = []
+        for index, name in enumerate(names):
+            text = row[f"column{index}"] or "null"
+            if self._is_json(name):
+                from .loose_json import fit_for_jsonb  # Few tables have such a column.
+
+                text = fit_for_jsonb(text)
+            members.append(f"{values.dumps(name)}: {text}")
+        return f"{{{', '.join(members)}}}"
+
+    def _is_json(self, name: str) -> bool:
+        """Return whether the column is json, rather than jsonb or another type."""
+        kind = self.binding.type_of(name)
+        return (kind.element or kind).name == datatypes.JSON
 
 
 def filtered(binding: Binding, filter_json: str | None, deadline: float | None) -> Reader:
@@ -205,23 +185,28 @@ def filtered(binding: Binding, filter_json: str | None, deadline: float | None) 
         return Reader(binding, deadline=deadline)
     from .filters import Filter  # Each new backend compiles what it imports.
 
-    return Reader(binding, Filter(binding, filter_json), deadline=deadline)
+    return Reader(binding, Filter(binding, filter_json), deadline)
 
 
 def text_sql(text_columns: Sequence[str]) -> str:
-    """A row's text: its columns joined by newlines, without those that are NULL."""
+    """Return SQL for a row's text: its columns that are not NULL, joined by newlines."""
     parts = ", ".join(f"{column(name)}::pg_catalog.text" for name in text_columns)
     return f"pg_catalog.concat_ws(E'\\n', {parts})"
 
 
+def byte_length_sql(text_columns: Sequence[str]) -> str:
+    """Return SQL for at least the size of a row's text, which does not read or decompress it."""
+    sizes = [
+        f"COALESCE(pg_catalog.octet_length({column(name)}::pg_catalog.text), 0)"
+        for name in text_columns
+    ]
+    return f"({' OPERATOR(pg_catalog.+) '.join([*sizes, str(len(sizes) - 1)])})"
+
+
 def digest_sql(text_columns: Sequence[str]) -> str:
-    return f"pg_catalog.sha256({_utf8(text_sql(text_columns))})"
+    return f"pg_catalog.sha256(pg_catalog.convert_to({text_sql(text_columns)}, 'UTF8'))"
 
 
-def _utf8(text: str) -> str:
-    return f"pg_catalog.convert_to({text}, 'UTF8')"
-
-
-def _start_of(text: str, max_bytes: int) -> str:
-    """Enough bytes of a text to tell whether it passes a limit, even less a torn character."""
-    return f"pg_catalog.substr({_utf8(text)}, 1, {max_bytes + 4})"
+def prefix_sql(text: str, max_bytes: int) -> str:
+    """Return SQL for a text's first bytes, and enough more to show whether it passes the limit."""
+    return f"pg_catalog.substr(pg_catalog.convert_to({text}, 'UTF8'), 1, {max_bytes + 4})"

@@ -31,8 +31,8 @@ def require_egress(
     """The two consents that text needs to reach an external model."""
     if not source_allows:
         raise denied(
-            f'{kind} "{name}" is external, and the source does not allow that',
-            "To let its text out, give the source or the search allow_external.",
+            f'{kind} "{name}" is external, and this text may not be sent out',
+            "To allow that, the table's owner can set allow_external.",
         )
     if not role_is_listed:
         raise _not_listed(kind, name)

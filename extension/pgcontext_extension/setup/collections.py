@@ -58,7 +58,7 @@ REFRESH_RETRIEVERS = """
 
 
 def create(
-    host: Host, name: str | None, source_table: str | None, key_columns: list[object] | None = None
+    host: Host, name: str | None, source_table: str | None, key_columns: object = None
 ) -> int:
     name = values.name(name, "collection")
     oid = only_value(host.session.query("SELECT $1::pg_catalog.oid", "regclass", source_table))
@@ -100,7 +100,7 @@ def refresh(host: Host, name: str | None) -> None:
     table = catalog.describe_by_name(host.session, *bound)
     if not (table or collection.table):
         raise bad_state(
-            f'collection "{name}" cannot be refreshed: {collection.drift()}',
+            f"{collection.title} cannot be refreshed: {collection.drift()}",
             "Point it at another table with create_collection(), or drop it.",
         )
     table = _owned(host, table or collection.table)

@@ -22,7 +22,7 @@ def may_manage(host: Host, collection: Collection) -> bool:
 def require_manager(host: Host, collection: Collection) -> None:
     if not may_manage(host, collection):
         raise denied(
-            f'must be owner of collection "{collection.name}"',
+            f"must be owner of {collection.title}",
             "It belongs to the owner of its table, or of the database once the table is gone.",
         )
 

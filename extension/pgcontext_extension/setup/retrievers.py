@@ -1,10 +1,10 @@
 """Registering, certifying and dropping retrievers."""
 
-from pgcontext_engine import values
-from pgcontext_engine.errors import bad_state, invalid, too_large
+from pgcontext_engine import limits, values
+from pgcontext_engine.errors import bad_state, too_large
 from pgcontext_engine.host import Host
-from pgcontext_engine.search import health, retrievers
-from pgcontext_engine.search.definition import Definition
+from pgcontext_engine.retrievers import health, lookup
+from pgcontext_engine.retrievers.definition import Definition
 from pgcontext_engine.session import only_value
 
 from .. import gate, roles
@@ -27,15 +27,7 @@ CERTIFY = """
 
 def register(host: Host, name: str | None, text: str | None, revision: int | None = None) -> int:
     roles.require_execute(host, "register_retriever")
-    return save(host, check_name(name, "retriever"), text, revision)
-
-
-def check_name(name: str | None, field: str) -> str:
-    if name is None or not retrievers.NAME.fullmatch(name):
-        raise invalid(
-            f"{field} is not a valid name", 'Use up to 63 letters, digits and _.- but not "search".'
-        )
-    return name
+    return save(host, lookup.check_name(name, "retriever"), text, revision)
 
 
 def save(
@@ -45,7 +37,7 @@ def save(
 
     With `has_changed`, the revision rises even if the definition is the same.
     """
-    definition = Definition(text)
+    definition = Definition(values.parse(text, "definition", limits.DEFINITION_JSON))
     roles.require_existing(host, definition.allowed_roles or [], "allowed_roles")
     ceiling = host.definitions.max_rows()
     if max(definition.max_rows or 0, definition.default_rows or 0) > ceiling:
@@ -60,7 +52,7 @@ def save(
         return int(only_value(saved))
     if revision == 0:
         raise bad_state(f'retriever "{name}" exists already', "Pick another name.")
-    raise retrievers.other_revision(name)
+    raise lookup.other_revision(name)
 
 
 def drop(host: Host, name: str | None) -> bool:
@@ -79,7 +71,7 @@ def decertify(host: Host, name: str | None) -> None:
 
 
 def _set_certification(host: Host, name: str | None, status: str, revision: int | None) -> None:
-    seen = retrievers.get(host, name, revision)
+    seen = lookup.get(host, name, revision)
     caller = only_value(host.session.query("SELECT current_user"))
     if not gate.run(host, CERTIFY, "text text text int8", name, status, caller, seen.revision):
-        raise retrievers.other_revision(seen.name)
+        raise lookup.other_revision(seen.name)

@@ -1,4 +1,4 @@
-"""Creating and dropping searches. A search is a collection and a retriever of one name.
+"""Creating, altering and dropping searches. A search is a collection and a retriever of one name.
 
 Its retriever holds no SQL, so the table's owner needs no grant to register it.
 """
@@ -9,78 +9,83 @@ from typing import Any
 
 from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import Registration
-from pgcontext_engine.errors import EngineError
+from pgcontext_engine.errors import EngineError, not_found
 from pgcontext_engine.host import Host
-from pgcontext_engine.search.searches import SOURCE, Search
-from pgcontext_engine.sources import words
-from pgcontext_engine.sources.binding import Binding
+from pgcontext_engine.retrievers import health, lookup, searches
+from pgcontext_engine.retrievers import settings as search_settings
+from pgcontext_engine.retrievers.searches import SOURCE, Document
+from pgcontext_engine.retrievers.settings import SETTINGS, SearchSettings
+from pgcontext_engine.session import only_value
+from pgcontext_engine.sources import catalog
 from pgcontext_engine.sources.collection import get as get_collection
+from pgcontext_engine.storage import analyzer
+from pgcontext_engine.storage.columns import ColumnStorage
 from pgcontext_engine.workers import admission, frames
 
 from .. import gate, roles
 from . import collections, ownership, retrievers, sources
 
-# What has the name already.
-HOLDERS = """
-    SELECT c.name IS NOT NULL AS has_collection, c.is_search, c.table_schema, c.table_name,
-           r.definition::text, to_regrole(quote_ident(nullif(r.orphaned_by, '')))::oid::int8 AS left_by
+# This tells what has the name already.
+EXISTING = """
+    SELECT c.name IS NOT NULL AS has_collection, c.is_search, r.definition::text,
+           quote_ident(c.table_schema) || '.' || quote_ident(c.table_name) AS source_table,
+           to_regrole(quote_ident(nullif(r.orphaned_by, '')))::oid::int8 AS orphaned_by
     FROM (SELECT) one
     LEFT JOIN pgcontext._collections c ON c.name = $1
     LEFT JOIN pgcontext._retrievers r ON r.name = $1"""
+CREATE_ARGUMENTS = "SELECT proargnames FROM pg_proc WHERE oid = 'pgcontext.create_search'::regproc"
 MARK = "UPDATE pgcontext._collections SET is_search = true WHERE name = $1 AND NOT is_search"
 SET_ASIDE = "UPDATE pgcontext._retrievers SET orphaned_by = '', columns = '{}' WHERE name = $1"
 DROP_RETRIEVER = """
     DELETE FROM pgcontext._retrievers WHERE name = $1 AND definition ->> 'collection' = $1"""
 
 
-def create(
-    host: Host,
-    name: str | None,
-    source_table: str | None,
-    text_columns: list[str] | None,
-    columns: list[str] | None,
-    filter_columns: list[str] | None,
-    key_columns: list[object] | None,
-    language: str | None,
-    *more: Any,
-) -> int:
-    *options, allow_external, revision = more
-    name = retrievers.check_name(name, "search")
-    roles.require_execute(host, "create_collection")
-    filter_keys = values.names(filter_columns or [], "filter_columns", limits.LIST_ENTRIES)
-    (held,) = gate.run(host, HOLDERS, "text", name)
-    earlier = json.loads(held["definition"] or "null")
-    if not _is_free(host, name, held, earlier):
-        raise EngineError(
-            "42710",
-            f'"{name}" is a collection, a retriever, or a search of another role\'s',
-            "Pick another name.",
+def create(host: Host, name: str | None, settings_json: str | None, revision: int | None) -> int:
+    """Create or replace a search. A setting for which create_search has no argument is kept."""
+    name, given = _checked(host, name, settings_json)
+    (existing,) = gate.run(host, EXISTING, "text", name)
+    if not _is_free(host, name, existing):
+        message = f'the name "{name}" is in use, and not by a search of this role'
+        raise EngineError("42710", message, "Pick another name.")
+    if not existing["is_search"]:
+        return _save(host, name, search_settings.parse(given), revision)
+    before = ownership.take(host, name).registered
+    arguments = only_value(gate.run(host, CREATE_ARGUMENTS, ""))
+    kept = {key: value for key, value in _stored(host, before)[0].items() if key not in arguments}
+    settings = search_settings.parse(kept | given)
+    if (
+        "filter_paths" not in given
+    ):  # These could not be changed here, so they must not fail the call.
+        columns, taken = (
+            catalog.find_table(host.session, settings["source_table"]).columns,
+            settings["filter_columns"] or [],
         )
-    before = ownership.take(host, name).registered if held["is_search"] else None
-    if before:
-        _set_aside(host, before, text_columns, filter_keys)
-    collections.create(host, name, source_table, key_columns)
-    gate.run(host, MARK, "text", name)
-    sources.register_source(host, name, SOURCE, text_columns or [], None, None, allow_external)
-    for column in filter_keys:
-        sources.register_filter_column(host, name, column, column)
+        paths = (settings["filter_paths"] or {}).items()
+        settings["filter_paths"] = {
+            key: path for key, path in paths if path[0] in columns and key not in taken
+        }
+    return _save(host, name, settings, revision, before)
 
-    binding = Binding(host, get_collection(host, name), SOURCE)
-    # The language is written down, so that it outlives the column that it came from.
-    search = Search(columns, language, *options).settled(host.session, binding.table)
-    if search.words_column is None and (warning := words.why_unused(binding, search.language)):
-        host.session.warn(*warning)
-    if (held["table_schema"], held["table_name"]) != (binding.table.schema, binding.table.name):
-        earlier = None
-    definition = search.for_table(
-        host.session, name, binding.table, _unmarked_model(host, search, earlier)
+
+def alter(host: Host, name: str | None, settings_json: str | None, revision: int | None) -> int:
+    roles.require_execute(host, "alter_search")
+    name, given = _checked(host, name, settings_json)
+    _registration(host, name)
+    before = ownership.take(host, name).registered
+    return _save(
+        host, name, search_settings.parse(_settings(host, before) | given), revision, before
     )
-    has_changed = binding.collection.registered != before
-    return retrievers.save(host, name, definition, revision, has_changed)
+
+
+def settings(host: Host, name: str | None) -> str:
+    registered = _registration(host, values.name(name, "search"))
+    if not ownership.may_manage(host, get_collection(host, name)):
+        lookup.get(host, name)  # It refuses a role that is not in allowed_roles.
+    return values.dumps(_settings(host, registered))
 
 
 def drop(host: Host, name: str | None) -> bool:
-    if not gate.run(host, HOLDERS, "text", values.name(name, "search"))[0]["is_search"]:
+    if not gate.run(host, EXISTING, "text", values.name(name, "search"))[0]["is_search"]:
         return False
     dropped = collections.drop(host, name)
     if dropped:
@@ -88,35 +93,128 @@ def drop(host: Host, name: str | None) -> bool:
     return dropped
 
 
-def _set_aside(
-    host: Host, before: Registration, text_columns: list[str] | None, filter_keys: list[str]
-) -> None:
-    """Moving the collection would warn of these parts, which are about to be replaced."""
-    gate.run(host, SET_ASIDE, "text", before.name)
-    for key in before.filters.keys() - filter_keys:
-        sources.drop_filter(host, before.name, key)
-    if SOURCE in before.sources and before.sources[SOURCE].text_columns != text_columns:
-        sources.drop_source(host, before.name, SOURCE)
+def _checked(host: Host, name: str | None, settings_json: str | None) -> tuple[str, dict[str, Any]]:
+    """Check the caller's right to set searches up, the name, and the settings that are given."""
+    for function in ("create_search", "create_collection"):
+        roles.require_execute(host, function)
+    name = lookup.check_name(name, "search")
+    given: dict[str, Any] = values.parse(settings_json, "settings", limits.DEFINITION_JSON)
+    if search_settings.check(given, "settings").get("language"):
+        given["language"] = analyzer.canonical_language(host.session, given["language"])
+    return name, given
 
 
-def _is_free(host: Host, name: str, held: Mapping[str, Any], definition: Any) -> bool:
-    """Free, or the caller's own search, or what drop_collection() has left of that."""
-    if definition and definition["collection"] != name:
+def _registration(host: Host, name: str) -> Registration:
+    registered = host.definitions.collection(name)
+    if not (registered and registered.is_search):
+        raise not_found(f'search "{name}" does not exist', "create_search() makes one.")
+    return registered
+
+
+def _stored(host: Host, registered: Registration) -> tuple[dict[str, Any], Document | None]:
+    """Return as many of a search's settings as are stored, and its definition if it has one."""
+    (existing,) = gate.run(host, EXISTING, "text", registered.name)
+    document = json.loads(existing["definition"] or "null")
+    stored = searches.table_settings(registered, existing["source_table"])
+    return stored | (searches.definition_settings(document) if document else {}), document
+
+
+def _settings(host: Host, registered: Registration) -> dict[str, Any]:
+    stored, document = _stored(host, registered)
+    if not (
+        document and document["collection"] == registered.name and searches.is_generated(document)
+    ):
+        raise not_found(
+            f'search "{registered.name}" was replaced by a retriever that its settings do not describe',
+            "Edit that with register_retriever(), or make the search again with create_search().",
+        )
+    return {name: stored[name] for name in SETTINGS}
+
+
+def _save(
+    host: Host,
+    name: str,
+    settings: SearchSettings,
+    revision: int | None,
+    before: Registration | None = None,
+) -> int:
+    table = catalog.find_table(host.session, settings["source_table"])
+    (existing,) = gate.run(host, EXISTING, "text", name)
+    earlier = json.loads(existing["definition"] or "{}")
+    has_same_table = before and (before.table_schema, before.table_name) == (
+        table.schema,
+        table.name,
+    )
+    filters = searches.filter_keys(settings)
+    # What was registered on the search in other ways stays, as long as its columns do.
+    source = before.sources.get(SOURCE) if before and has_same_table else None
+    version_column = (
+        source.version_column if source and source.version_column in table.columns else None
+    )
+    if before:
+        # Moving the collection would warn of the parts that are about to be replaced.
+        gate.run(host, SET_ASIDE, "text", name)
+        for key in before.filters.values():
+            is_setting = key.path or key.name == key.column
+            if key.column not in table.columns or (is_setting and key.name not in filters):
+                sources.drop_filter(host, name, key.name)
+        if (
+            SOURCE in before.sources
+            and before.sources[SOURCE].text_columns != settings["text_columns"]
+        ):
+            sources.drop_source(host, name, SOURCE)
+    collections.create(host, name, table.sql, settings["key_columns"])
+    gate.run(host, MARK, "text", name)
+    max_chars = source.max_text_chars if source else None
+    sources.register_source(
+        host,
+        name,
+        SOURCE,
+        settings["text_columns"],
+        version_column,
+        max_chars,
+        settings["allow_external"],
+    )
+    for key in filters.values():
+        sources.register_filter(host, name, key)
+
+    storage = ColumnStorage(host.session, table, settings["text_columns"])
+    unmarked_model = _unmarked_model(host, settings, earlier if has_same_table else {})
+    document = searches.for_storage(name, settings, storage, unmarked_model)
+    document |= {label: earlier[label] for label in searches.LABELS if label in earlier}
+    has_changed = host.definitions.collection(name) != before
+    saved = retrievers.save(host, name, values.dumps(document), revision, has_changed)
+    retriever = host.definitions.retriever(name)
+    for warning in health.warnings(host, retriever) if retriever else []:
+        host.session.warn(*warning)
+    return saved
+
+
+def _is_free(host: Host, name: str, existing: Mapping[str, Any]) -> bool:
+    """Return whether the name is unused, the caller's own search, or what drop_collection() left of one."""
+    document = json.loads(existing["definition"] or "null")
+    if document and document["collection"] != name:
         return False
-    if held["has_collection"]:
-        return bool(held["is_search"]) and ownership.may_manage(host, get_collection(host, name))
-    if definition is None:
+    if existing["has_collection"]:
+        return bool(existing["is_search"]) and ownership.may_manage(
+            host, get_collection(host, name)
+        )
+    if document is None:
         return True
-    has_sql = any("sql" in branch for branch in definition["branches"])
-    return not has_sql and bool(held["left_by"]) and roles.has_rights_of(host, held["left_by"])
+    has_sql = any("sql" in branch for branch in document["branches"])
+    return (
+        not has_sql
+        and bool(existing["orphaned_by"])
+        and roles.has_rights_of(host, existing["orphaned_by"])
+    )
 
 
-def _unmarked_model(host: Host, search: Search, earlier: Any) -> str | None:
-    """Vectors with no mark stay those of the model that the search first had."""
-    for branch in earlier["branches"] if earlier else []:
-        if "model" in branch and branch.get("column") == search.vector_column:
+def _unmarked_model(host: Host, settings: SearchSettings, earlier: Document) -> str | None:
+    """Return the model of the vectors that carry no model's name: the first that the search had."""
+    for branch in earlier.get("branches", []):
+        if "model" in branch and branch.get("column") == settings["vector_column"]:
             return str(branch["model"])
-    if search.embedder is None:
+    if settings["embedder"] is None:
         return None
-    embedder = admission.model(host.definitions, "embedder", search.embedder)
+    embedder = admission.model(host.definitions, "embedder", settings["embedder"])
     return frames.identity(embedder.model, embedder.model_revision)

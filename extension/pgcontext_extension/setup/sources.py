@@ -53,7 +53,7 @@ def register_source(
 def register_filter_column(
     host: Host, name: str | None, key: str | None, column: str | None
 ) -> None:
-    _register_filter(host, name, key, column, None)
+    register_filter(host, name, registering.filter_key(key, column, None))
 
 
 def register_jsonb_path(
@@ -61,7 +61,14 @@ def register_jsonb_path(
 ) -> None:
     if not path:
         raise invalid("jsonb_path must not be empty", "Give the keys, as in ARRAY['a', 'b'].")
-    _register_filter(host, name, key, column, path)
+    register_filter(host, name, registering.filter_key(key, column, path))
+
+
+def register_filter(host: Host, name: str | None, key: FilterKey) -> None:
+    collection = ownership.take(host, name)
+    _save_filter(
+        host, collection, _snapshot_filter(host, collection, collection.usable_table(), key)
+    )
 
 
 def drop_source(host: Host, name: str | None, source_name: str | None) -> bool:
@@ -115,15 +122,6 @@ def move(host: Host, before: Collection, after: Collection, table: Table) -> Non
         except EngineError as refusal:
             key = key._replace(snapshots=close("filter key", key.name, key.snapshots, refusal))
         _save_filter(host, after, key)
-
-
-def _register_filter(
-    host: Host, name: str | None, key: str | None, column: str | None, path: list[object] | None
-) -> None:
-    collection = ownership.take(host, name)
-    table = collection.usable_table()
-    entry = registering.filter_key(key, column, path)
-    _save_filter(host, collection, _snapshot_filter(host, collection, table, entry))
 
 
 def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> object:

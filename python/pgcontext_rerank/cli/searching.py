@@ -127,7 +127,9 @@ def search(
     are for that.
     """
     row_filter = _read_filter(filter_json)
-    settings = {name: value for name, value in of_a_table.items() if value}
+    settings = arguments.plain(
+        {name: value for name, value in of_a_table.items() if value}, "an option"
+    )
     if settings and (config or "text_columns" not in settings):
         raise click.UsageError("To search a table as it is, give --text, and no --config.")
     library = read_config(config)

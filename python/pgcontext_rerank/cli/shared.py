@@ -10,7 +10,7 @@ import click
 import psycopg
 from rich.console import Console
 
-from ..configured import Configured
+from ..configured import Configured, files
 from ..database.identity import Identity, role_name
 from ..database.session import ClientSession
 from ..errors import WITHOUT_EXTENSION
@@ -46,11 +46,7 @@ def connect(dsn: str) -> psycopg.Connection[Any]:
 
 
 def read_config(path: Path | None) -> Configured | None:
-    if path is None:
-        return None
-    from ..configured import files  # Only this needs a JSON Schema validator.
-
-    return files.load(path)
+    return files.load(path) if path else None
 
 
 @contextmanager

@@ -3,18 +3,16 @@
 from functools import cached_property
 
 from pgcontext_engine.definitions import Kind, Model, Registration, Retriever
-from pgcontext_engine.search.definition import Definition
+from pgcontext_engine.retrievers import listing, searches
 from pgcontext_engine.session import Session, fixed, only_value
-from pgcontext_engine.sources import registering
+from pgcontext_engine.sources import catalog, registering
 from pgcontext_engine.sources.catalog import Table
+from pgcontext_engine.storage import analyzer
+from pgcontext_engine.storage.columns import ColumnStorage
 
-from ..database.tables import find_table
 from .entries import Entry
 
-HAS_ANY_ROLE = """
-    SELECT EXISTS (
-        SELECT FROM unnest($1::text[]) role
-        WHERE role = 'public' OR pg_has_role(to_regrole(quote_ident(role))::oid, 'USAGE'))"""
+HAS_ANY_ROLE = f"SELECT {listing.HAS_ANY_ROLE} FROM (SELECT $1::text[]) given (roles)"
 
 
 class CallDefinitions:
@@ -30,36 +28,38 @@ class CallDefinitions:
         return self._entry.models[kind, name].reach(kind, name, self._entry.source.allow_external)
 
     def retriever(self, name: str) -> Retriever:
-        entry = self._entry
-        if self.caller_is_listed is False:  # That refusal comes before any about its table.
-            return Retriever(entry.name, 1, entry.definition_json, {}, None, False)
-        text = entry.definition_json
-        if entry.search:
-            search = entry.search.settled(self._session, self._table)
-            text = search.for_table(self._session, name, self._table)
-        snapshots = self._table.snapshots(Definition(text).named_columns)
-        return Retriever(
-            entry.name, 1, text, snapshots, self._registration.id, self.caller_is_listed
-        )
+        entry, document = self._entry, self._entry.document
+        # A caller who is not listed is refused before any error about the table.
+        if entry.is_search and self.caller_is_listed is not False:
+            settings = entry.settings.copy()
+            if settings["language"]:
+                settings["language"] = analyzer.canonical_language(
+                    self._session, settings["language"]
+                )
+            storage = ColumnStorage(self._session, self._table, settings["text_columns"])
+            document = searches.for_storage(name, settings, storage)
+        return Retriever(name, 1, document, entry.is_search, None, 1, self.caller_is_listed)
 
     def max_rows(self) -> int:
         return self._max_rows
 
     @cached_property
     def caller_is_listed(self) -> bool | None:
-        roles = Definition(self._entry.definition_json).allowed_roles
+        roles = self._entry.document.get("allowed_roles")
         if roles is None:
             return None
         return bool(only_value(self._session.read_catalog(fixed(HAS_ANY_ROLE, "text[]", roles))))
 
     @cached_property
     def _table(self) -> Table:
-        return registering.readable(find_table(self._session, self._entry.source_table))
+        return registering.readable(
+            catalog.find_table(self._session, self._entry.settings["source_table"])
+        )
 
     @cached_property
     def _registration(self) -> Registration:
         session, entry, table = self._session, self._entry, self._table
-        key = registering.key_columns(table, entry.key_columns)
+        key = registering.key_columns(table, entry.settings["key_columns"])
         source = entry.source
         columns = registering.columns_of_source(session, table, source)
         for each in entry.filters.values():
@@ -68,12 +68,13 @@ class CallDefinitions:
             name=entry.name,
             id=1,
             revision=1,
+            is_search=entry.is_search,
             table_schema=table.schema,
             table_name=table.name,
             table_oid=table.oid,
             has_valid_oids=True,
             key_columns=key,
-            key_is_primary=entry.key_columns is None,
+            key_is_primary=entry.settings["key_columns"] is None,
             snapshots=table.snapshots(key),
             views=table.dependencies.snapshots,
             sources={source.name: source._replace(snapshots=table.snapshots(columns))},

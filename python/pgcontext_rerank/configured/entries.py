@@ -5,119 +5,101 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pgcontext_engine import limits, values
+from pgcontext_engine import values
 from pgcontext_engine.definitions import FilterKey, Kind, Source
-from pgcontext_engine.errors import invalid
-from pgcontext_engine.search import searches
-from pgcontext_engine.search.definition import Definition
-from pgcontext_engine.search.searches import SOURCE
+from pgcontext_engine.retrievers import searches, settings
+from pgcontext_engine.retrievers.definition import OPTIONAL_FIELDS, Definition
+from pgcontext_engine.retrievers.searches import SOURCE, TABLE_SETTINGS, Document
+from pgcontext_engine.retrievers.settings import SearchSettings
 from pgcontext_engine.sources import registering
 
-from ..arguments import plain
 from ..errors import translated
 from . import models
 from .models import ModelSource
 
 KINDS: tuple[Kind, ...] = ("embedder", "reranker")
-TABLE_KEYS = (
-    "source_table",
-    "text_columns",
-    "key_columns",
-    "filter_columns",
-    "filter_paths",
-    "version_column",
-    "max_text_chars",
-    "allow_external",
-)
+SOURCE_FIELDS = ("version_column", "max_text_chars")
+
+Models = dict[tuple[Kind, str], ModelSource]
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
-    #: As SQL would have it.
-    source_table: str
-    key_columns: list[str] | None
-    #: These two have no pins. Each call takes those from the table as it then is.
+    #: A retriever has only the settings that describe its table.
+    settings: SearchSettings
+    is_search: bool
+    #: A search's definition depends on its table. This is the one for a table with no storage.
+    document: Document
+    #: These two have no column snapshots. Each call takes those from the table as it then is.
     source: Source
     filters: dict[str, FilterKey]
-    models: dict[tuple[Kind, str], ModelSource]
-    #: A search's definition depends on its table. This is what it is for one that init has not seen.
-    definition_json: str
-    search: searches.Search | None
+    models: Models
 
 
-def search(name: str | None, settings: Mapping[str, Any], folder: Path) -> Entry:
-    """By default, it has its table's name."""
+def search(name: str | None, given: object, folder: Path) -> Entry:
+    """Check a search's settings. By default, its name is its table's."""
     with translated():
-        name = name or values.name(settings.get("source_table"), "source_table")
-        given = {key: value for key, value in settings.items() if value is not None}
-        sources: dict[tuple[Kind, str], ModelSource] = {}
-        for kind in KINDS:
-            if kind in given:
-                sources[kind, name] = models.read(given[kind], kind, folder)
-                given[kind] = name
-        given = {key: plain(value, key) for key, value in given.items()}
-        wanted = searches.Search(**{key: given[key] for key in given.keys() - TABLE_KEYS})
-        definition = wanted.definition(name, has_default_vectors=False)
-        return _entry(name, given, sources, definition, wanted)
+        sources = {}
+        if isinstance(given, Mapping):
+            name = name or values.name(given.get("source_table"), "source_table")
+            sources = {
+                (kind, name): models.read(given[kind], kind, folder)
+                for kind in KINDS
+                if given.get(kind) is not None
+            }
+            given = {**given, **{kind: name for kind, _ in sources}}
+        checked = settings.parse(given)
+        name = name or checked["source_table"]
+        return _entry(name, checked, searches.definition(name, checked), sources, None)
 
 
-def retriever(name: str, settings: Mapping[str, Any], folder: Path) -> Entry:
-    """The file's schema has checked the shape of its settings."""
+def retriever(name: str, given: object, folder: Path) -> Entry:
+    """Check a retriever from a file, which names its table in place of a collection and a source."""
     with translated():
-        given = plain(settings, "the retriever")
-        sources: dict[tuple[Kind, str], ModelSource] = {}
-        if rerank := given.get("rerank"):
-            sources["reranker", name] = models.read(rerank["reranker"], "rerank.reranker", folder)
-            rerank["reranker"] = name
-        for index, branch in enumerate(given["branches"]):
-            if "embedder" in branch:
-                field = f"branches[{index}].embedder"
-                source = models.read(branch["embedder"], field, folder)
-                branch["embedder"] = f"{name}.{field}"
-                sources["embedder", branch["embedder"]] = source
-        own = {key: value for key, value in given.items() if key not in TABLE_KEYS}
-        definition = values.dumps({"collection": name, "source": SOURCE, **own})
-        return _entry(name, given, sources, definition, None)
+        optional = (
+            *(each for each in TABLE_SETTINGS if each not in settings.REQUIRED),
+            *SOURCE_FIELDS,
+        )
+        fields = values.declaration(
+            given, "the retriever", (*settings.REQUIRED, "branches"), (*optional, *OPTIONAL_FIELDS)
+        )
+        checked = settings.parse({key: fields.pop(key, None) for key in TABLE_SETTINGS})
+        source_fields = [fields.pop(key, None) for key in SOURCE_FIELDS]
+        sources: Models = {}
+
+        def name_model(part: object, kind: Kind, field: str, model_name: str) -> None:
+            if isinstance(part, dict) and kind in part:
+                sources[kind, model_name] = models.read(part[kind], field, folder)
+                part[kind] = model_name
+
+        name_model(fields.get("rerank"), "reranker", "rerank.reranker", name)
+        for index, branch in enumerate(values.array(fields["branches"], "branches")):
+            field = f"branches[{index}].embedder"
+            name_model(branch, "embedder", field, f"{name}.{field}")
+        return _entry(
+            name, checked, {"collection": name, "source": SOURCE, **fields}, sources, source_fields
+        )
 
 
 def _entry(
     name: str,
-    given: Mapping[str, Any],
-    sources: dict[tuple[Kind, str], ModelSource],
-    definition_json: str,
-    wanted: searches.Search | None,
+    checked: SearchSettings,
+    document: Document,
+    sources: Models,
+    source_fields: list[Any] | None,
 ) -> Entry:
-    Definition(definition_json)
-    key_columns = given.get("key_columns")
+    Definition(document)
+    version_column, max_text_chars = source_fields or (None, None)
+    source = registering.source(
+        SOURCE, checked["text_columns"], version_column, max_text_chars, checked["allow_external"]
+    )
     return Entry(
-        name=name,
-        source_table=values.name(given.get("source_table"), "source_table"),
-        key_columns=key_columns and values.names(key_columns, "key_columns", limits.KEY_COLUMNS),
-        source=registering.source(
-            SOURCE,
-            given.get("text_columns"),
-            given.get("version_column"),
-            given.get("max_text_chars"),
-            given.get("allow_external", False),
-        ),
-        filters=_filters(given.get("filter_columns", []), given.get("filter_paths", {})),
-        models=sources,
-        definition_json=definition_json,
-        search=wanted,
+        name,
+        checked,
+        source_fields is None,
+        document,
+        source,
+        searches.filter_keys(checked),
+        sources,
     )
-
-
-def _filters(columns: object, paths: object) -> dict[str, FilterKey]:
-    names = values.names(columns, "filter_columns", limits.LIST_ENTRIES)
-    filters = {name: registering.filter_key(name, name, None) for name in names}
-    hint = (
-        'Give each key a column and the path within it, as in {tier = ["attrs", "shop", "tier"]}.'
-    )
-    if not isinstance(paths, dict):
-        raise invalid("filter_paths must be a mapping", hint)
-    for key, steps in paths.items():
-        if key in filters or not isinstance(steps, list) or len(steps) < 2:
-            raise invalid(f"filter_paths.{key} has no path, or is also in filter_columns", hint)
-        filters[key] = registering.filter_key(key, steps[0], steps[1:])
-    return filters

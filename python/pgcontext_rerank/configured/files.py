@@ -1,63 +1,57 @@
-"""Reading a TOML file of searches and retrievers. A mistake names its key, and the likely mend."""
+"""Reading a TOML file of searches and retrievers. The engine checks each of them."""
 
-import difflib
-import json
 import tomllib
-from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError
-from referencing import Registry, Resource
+from pgcontext_engine import limits, values
+from pgcontext_engine.errors import invalid
+from pgcontext_engine.retrievers.lookup import check_name
 
-from pgcontext_engine import limits
-
-from ..errors import InvalidArgument, RerankError
+from ..errors import InvalidArgument, RerankError, translated
 from . import entries
+from .entries import Entry
 from .library import Configured
 
 MAX_BYTES = 4 * limits.MIB
 READERS = {"searches": entries.search, "retrievers": entries.retriever}
-TYPES = {
-    "string": 'a string in quotes, as in "body"',
-    "array": 'an array, as in ["title", "body"]',
-    "object": "a table",
-    "integer": "a whole number, with no quotes",
-    "number": "a number, with no quotes",
-    "boolean": "true or false, with no quotes",
-}
-#: What people write, for keys whose spelling does not show what was meant.
-MEANT = {
-    "table": "source_table",
-    "collection": "source_table",
-    "source": "text_columns",
-    "text": "text_columns",
-    "key": "key_columns",
-    "filters": "filter_columns",
-    "top_n": "max_rows",
-}
 
 
 def load(path: Path) -> Configured:
     document = _parse(path)
-    if error := next(iter(sorted(_validator().iter_errors(document), key=_urgency)), None):
-        key, problem, mend = _explain(error)
-        raise InvalidArgument(f"{path}: {key} {problem}", mend)
-    if both := document.get("searches", {}).keys() & document.get("retrievers", {}).keys():
-        raise InvalidArgument(
-            f"{path}: {min(both)} is both a search and a retriever", "Rename one."
-        )
-    found = []
-    for section, read in READERS.items():
-        for name, settings in document.get(section, {}).items():
-            try:
-                found.append(read(name, settings, path.parent))
-            except RerankError as error:
-                raise type(error)(f"{path}: in {section}.{name}, {error}", error.hint) from None
+    found: dict[str, Entry] = {}
+    try:
+        with translated():
+            values.declaration(document, "the file", (), (*READERS, "max_rows"))
+            max_rows = values.integer(
+                document.get("max_rows", limits.DEFAULT_MAX_ROWS), "max_rows", 1, limits.BRANCH_ROWS
+            )
+            for section in READERS:
+                named = document.get(section, {})
+                if not (
+                    isinstance(named, dict)
+                    and all(isinstance(each, dict) for each in named.values())
+                ):
+                    raise invalid(
+                        f"{section} has keys under no name",
+                        f"Put them under one, as in [{section}.help].",
+                    )
+                for name, given in named.items():
+                    if check_name(name, f"{section}.{name}") in found:
+                        raise invalid(f"{name} is both a search and a retriever", "Rename one.")
+                    found[name] = _entry(section, name, given, path.parent)
+    except RerankError as error:
+        raise type(error)(f"{path}: {error}", error.hint) from None
     if not found:
         raise InvalidArgument(f"{path} defines nothing", "Add a table such as [searches.help].")
-    return Configured(found, document.get("max_rows", limits.DEFAULT_MAX_ROWS))
+    return Configured(list(found.values()), max_rows)
+
+
+def _entry(section: str, name: str, given: object, folder: Path) -> Entry:
+    try:
+        return READERS[section](name, given, folder)
+    except RerankError as error:
+        raise type(error)(f"in {section}.{name}, {error}", error.hint) from None
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -77,65 +71,3 @@ def _parse(path: Path) -> dict[str, Any]:
             "Put SQL, and anything with a backslash, between ''' and '''."
         )
         raise InvalidArgument(f"{path} is not valid TOML: {error}", hint) from None
-
-
-def _validator() -> Draft202012Validator:
-    folder = files("pgcontext_rerank") / "schemas"
-    schemas = {
-        name: json.loads((folder / name).read_bytes()) for name in ("config.json", "retriever.json")
-    }
-    resources = [(name, Resource.from_contents(schema)) for name, schema in schemas.items()]
-    return Draft202012Validator(
-        schemas["config.json"], registry=Registry().with_resources(resources)
-    )
-
-
-def _urgency(error: ValidationError) -> tuple[bool, int]:
-    """A misspelt key also makes a required one seem missing, so it comes first."""
-    return error.validator != "additionalProperties", len(error.absolute_path)
-
-
-def _explain(error: ValidationError) -> tuple[str, str, str]:
-    """jsonschema's own messages quote whole values, and suggest nothing."""
-    place = list(error.absolute_path)
-    rule: Any = error.validator_value
-    schema: Any = error.schema
-    given: Any = error.instance
-    if "propertyNames" in error.absolute_schema_path:
-        return _key([*place, given]), "is not a valid name", schema["description"]
-    if error.validator == "additionalProperties":
-        known = list(schema["properties"])
-        unknown = next(key for key in given if key not in known)
-        meant = MEANT[unknown] if MEANT.get(unknown) in known else unknown
-        return _key([*place, unknown]), "is not a known key", _suggest(meant, known, "keys")
-    if error.validator == "required":
-        missing = next(key for key in rule if key not in given)
-        return _key([*place, missing]), "is missing", "Add it."
-    if error.validator == "type":
-        wanted = " or ".join(TYPES[each] for each in ([rule] if isinstance(rule, str) else rule))
-        is_named = len(place) == 2 and place[0] in READERS
-        mend = (
-            f"Put the keys under a name, as in [{place[0]}.help]."
-            if is_named
-            else f"Write {wanted}."
-        )
-        return _key(place), "is of the wrong type", mend
-    if error.validator == "enum":
-        return _key(place), "is not a known value", _suggest(str(given), rule, "values")
-    return (
-        _key(place),
-        "is not allowed as it is",
-        f"The schema asks for {error.validator} = {json.dumps(rule)}.",
-    )
-
-
-def _suggest(given: str, known: list[str], noun: str) -> str:
-    by_lower = {each.lower(): each for each in known}
-    if close := difflib.get_close_matches(given.lower(), by_lower, 1):
-        return f"Did you mean {by_lower[close[0]]}?"
-    return f"The {noun} here are: {', '.join(known)}."
-
-
-def _key(place: Iterable[str | int]) -> str:
-    steps = (f"[{each}]" if isinstance(each, int) else f".{each}" for each in place)
-    return "".join(steps).removeprefix(".") or "the file"

@@ -1,7 +1,5 @@
 """The retrievers that a file or a program defines. The engine runs them in this process."""
 
-import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,10 +7,14 @@ from typing import Any
 import psycopg
 
 from pgcontext_engine import values
+from pgcontext_engine.branches.base import Problem
 from pgcontext_engine.host import Host, new_request_id
-from pgcontext_engine.search import descriptions, health, reading_on, retrievers
+from pgcontext_engine.retrievers import descriptions, health, listing, lookup
+from pgcontext_engine.search import pipeline
+from pgcontext_engine.search.fetch_text import fetch_text
 from pgcontext_engine.search.filling import Filler, Unembedded
-from pgcontext_engine.search.retrieve import Request, answer
+from pgcontext_engine.search.pipeline import Request
+from pgcontext_engine.session import fixed
 
 from .. import processes
 from ..database.session import ClientSession
@@ -21,6 +23,14 @@ from ..library import Transaction
 from .definitions import CallDefinitions
 from .entries import Entry
 from .reading_ahead import Read, ReadingAhead
+
+LABELS: dict[str, object] = {"description": "", "synonyms": [], "tags": [], "allowed_roles": None}
+LIST = f"""
+    SELECT r.name FROM (
+        SELECT name, description, synonyms, tags, allowed_roles AS roles
+        FROM jsonb_to_recordset($1::jsonb)
+            AS (name text, description text, synonyms text[], tags text[], allowed_roles text[])
+    ) r, LATERAL (SELECT $2::text WHERE roles IS NULL OR {listing.HAS_ANY_ROLE}) given (query), {listing.MATCHING}"""
 
 
 class Configured:
@@ -35,7 +45,7 @@ class Configured:
             name = values.name(name, "retriever")
         if name not in self.entries:
             raise NotFound(
-                f'retriever "{name}" does not exist',
+                f'search or retriever "{name}" does not exist',
                 "It is not under [searches] or [retrievers] in the file.",
             )
         return self.entries[name]
@@ -59,13 +69,17 @@ class Configured:
 
     def page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
         with translated():
-            session.step()  # A role that the connection cannot become is told nothing.
-            listed = [
-                each
-                for each in _matching(list(self.entries.values()), query or "")
-                if CallDefinitions(session, each, self._max_rows).caller_is_listed is not False
+            labels = [
+                {
+                    "name": name,
+                    **{key: each.document.get(key, empty) for key, empty in LABELS.items()},
+                }
+                for name, each in self.entries.items()
             ]
-        described = [self._describe(session, each) for each in listed[skip : skip + size]]
+            listed = session.read_catalog(fixed(LIST, "jsonb text", values.dumps(labels), query))
+        described = [
+            self._describe(session, self.entries[row["name"]]) for row in listed[skip : skip + size]
+        ]
         return values.dumps(
             {
                 "retrievers": [summary for summary, _ in described],
@@ -78,13 +92,13 @@ class Configured:
         with translated():
             session.step()
             if CallDefinitions(session, entry, self._max_rows).caller_is_listed is False:
-                raise retrievers.not_allowed(name)
+                raise lookup.not_allowed(name)
         summary, details = self._describe(session, entry)
         return values.dumps(summary | details)
 
     def ask(self, session: ClientSession, request: Request) -> str:
         with self.host(session, request.retriever, "ask") as host:
-            return answer(host, request).as_json()
+            return pipeline.run(host, request).as_json()
 
     def fetch_text(
         self,
@@ -97,9 +111,7 @@ class Configured:
         require_row_security: bool = False,
     ) -> str:
         with self.host(session, name, "fetch_text") as host:
-            return values.dumps(
-                reading_on.fetch_text(host, name, key, start, max_chars, require_row_security)
-            )
+            return values.dumps(fetch_text(host, name, key, start, max_chars, require_row_security))
 
     def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Unembedded:
         with self.host(session, name, "waiting") as host:
@@ -122,17 +134,16 @@ class Configured:
         self, session: ClientSession, entry: Entry
     ) -> tuple[dict[str, object], dict[str, object]]:
         """What a listing says of it, and what only its description does."""
-        text, details = entry.definition_json, descriptions.UNKNOWN
+        definition, details = entry.document, descriptions.UNKNOWN
         try:
             with self.host(session, entry.name, "describe") as host:
-                retriever = retrievers.get(host, entry.name)
-                text, problem = retriever.definition_json, health.problem(host, retriever)
+                retriever = lookup.get(host, entry.name)
+                definition, problem = retriever.document, health.problem(host, retriever)
                 details = descriptions.details(host, retriever)
         except (Cancelled, psycopg.OperationalError):
             raise
         except (RerankError, psycopg.Error) as error:
-            problem = health.Problem(str(error))
-        definition = json.loads(text)
+            problem = Problem(str(error))
         rerank = definition.get("rerank")
         summary = {
             "name": entry.name,
@@ -148,16 +159,3 @@ class Configured:
             "problem": problem and problem.message,
         }
         return summary, {**details, "definition": definition}
-
-
-def _matching(entries: list[Entry], query: str) -> list[Entry]:
-    """Those whose name or prose has any of the query's words. The more it has, the sooner."""
-    wanted = re.findall(r"\w+", query.casefold())
-
-    def matches(entry: Entry) -> int:
-        definition = json.loads(entry.definition_json)
-        prose = [definition.get(field, "") for field in ("description", "synonyms", "tags")]
-        text = str([entry.name, prose]).casefold()
-        return sum(word in text for word in wanted)
-
-    return sorted(filter(matches, entries), key=matches, reverse=True) if wanted else entries

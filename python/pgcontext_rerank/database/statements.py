@@ -8,7 +8,6 @@ from pgcontext_engine.errors import DatabaseError
 from pgcontext_engine.session import Rows, Statement, only_value
 
 from ..errors import WITHOUT_EXTENSION, NotReady, translated
-from . import threads
 from .session import ClientSession
 
 # The schema, a function or a view does not exist.
@@ -41,7 +40,3 @@ def fetch(session: ClientSession, statement: Statement) -> Any:
     """Outside a transaction, it commits. Inside one, its failure aborts nothing else."""
     with in_extension():
         return first_value(session.run(statement))
-
-
-async def fetch_async(connection: object, statement: Statement) -> Any:
-    return await threads.run(connection, None, lambda session: fetch(session, statement))

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.progress import track
 
 from pgcontext_engine.session import only_value
+from pgcontext_engine.sources.catalog import find_table
 
 from ..database.session import ClientSession
-from ..database.tables import find_table
 from ..errors import translated
 from ..library import Library
 from . import columns, datasets, reports, runs

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pgcontext_engine.limits import SCORED_ROWS
-from pgcontext_engine.search.definition import DEFAULT_CANDIDATES
+from pgcontext_engine.retrievers.definition import DEFAULT_CANDIDATES
 
 from .. import arguments
 from ..database.session import ClientSession

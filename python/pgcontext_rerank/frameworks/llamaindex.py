@@ -10,20 +10,20 @@ from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 from ..database.connections import is_async
 from ..database.identity import Identity
 from ..results import Hits
-from ..search import Options, Search
+from ..search import Search, SearchOptions
 from . import shared
 
 
 class SearchRetriever(BaseRetriever):
     """It retrieves only through `acting_as`, because LlamaIndex passes on nothing but a question."""
 
-    def __init__(self, search: Search, connection: Any, **options: Unpack[Options]) -> None:
+    def __init__(self, search: Search, connection: Any, **options: Unpack[SearchOptions]) -> None:
         """`connection` and `options` are as for `Search.run`, or `Search.run_async`."""
         super().__init__()
         self._search, self._connection = search, connection
         self._options: dict[str, Any] = dict(options)
 
-    def acting_as(self, identity: Identity, **options: Unpack[Options]) -> Self:
+    def acting_as(self, identity: Identity, **options: Unpack[SearchOptions]) -> Self:
         """A copy for one caller, which costs next to nothing."""
         own = copy.copy(self)
         own._options = shared.merged(self._options, {**options, "identity": identity})

@@ -10,7 +10,6 @@ from pgcontext_engine.errors import bad_column, invalid
 from pgcontext_engine.sources import catalog, datatypes
 
 from ..database.session import ClientSession
-from ..database.tables import find_table
 
 GENERATED = "SELECT attname::text FROM pg_attribute WHERE attrelid = %s AND attgenerated <> ''"
 
@@ -28,7 +27,7 @@ class Target:
     def __init__(self, connection: psycopg.Connection[Any], wishes: Wishes) -> None:
         self._connection, self.wishes = connection, wishes
         self.session = ClientSession.on(connection)
-        self.table = table = find_table(self.session, wishes.table)
+        self.table = table = catalog.find_table(self.session, wishes.table)
         if table.kind not in catalog.TABLE_KINDS:
             raise invalid(f"{table.title} is not a table", "Prepare the table that holds the text.")
         generated = [name for (name,) in self.rows(GENERATED, table.oid)]

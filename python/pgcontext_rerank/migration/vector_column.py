@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pgcontext_engine.errors import bad_column, invalid
 from pgcontext_engine.session import identifier
-from pgcontext_engine.sources import datatypes, vectors
+from pgcontext_engine.storage import vector_column as vectors
 
 from .target import Target
 
@@ -54,11 +54,11 @@ WITHOUT_PGVECTOR = """\
 
 def steps(target: Target) -> Iterator[str]:
     table, dimensions, given = target.table, target.wishes.dimensions, target.wishes.vector_column
-    name = given or vectors.DEFAULT_COLUMN
+    name = given or vectors.DEFAULT_NAME
     column, model = identifier(name), identifier(vectors.model_column(name))
-    facts, snapshot = vectors.facts(target.session, table, name), table.columns.get(name)
+    info, snapshot = vectors.describe(target.session, table, name), table.columns.get(name)
     former = _name_in_its_trigger(target, snapshot.attnum) if snapshot else None
-    is_prepared = bool(former) or facts.has_queue
+    is_prepared = bool(former) or info.has_queue_index
     if not (dimensions or given or is_prepared):
         return
     if not (dimensions or snapshot):
@@ -74,7 +74,7 @@ def steps(target: Target) -> Iterator[str]:
             f'{table.title} has a column "{vectors.model_column(name)}" that init did not add',
             "init needs that name. Rename the column, or leave out --dimensions and --vector-column.",
         )
-    if has_model_column and not is_resized and {*facts.reset_by} == {*target.wishes.text_columns}:
+    if has_model_column and not is_resized and {*info.reset_by} == {*target.wishes.text_columns}:
         return
     if former:
         yield f"DROP TRIGGER {identifier(vectors.trigger_name(former))} ON {table.sql};"
@@ -94,7 +94,7 @@ def steps(target: Target) -> Iterator[str]:
             TYPE, snapshot.type_oid, dimensions if is_resized else snapshot.typmod
         )
         yield CLEAR_VECTORS.format(table=table.sql, column=column, type=kind, model=model)
-    if not facts.has_queue:
+    if not info.has_queue_index:
         queue = f"CREATE INDEX ON {table.sql} ((true)) WHERE {column} IS NULL;"
         yield f"-- The rows that wait for `pgcontext-rerank embed`.\n{queue}"
     yield from _reset(target, name)
@@ -108,7 +108,7 @@ def _check(target: Target, name: str, is_prepared: bool, is_resized: bool) -> No
             "Leave out --dimensions, or use declarative partitioning.",
         )
     snapshot = table.columns.get(name)
-    if snapshot and not vectors.holds_vectors(datatypes.of_column(target.session, snapshot)):
+    if snapshot and not vectors.holds_vectors(target.session, table, name):
         raise bad_column(
             f'column "{name}" does not hold vectors', "Name another in --vector-column."
         )

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from pgcontext_engine.errors import bad_column, bad_state
 from pgcontext_engine.session import identifier
-from pgcontext_engine.sources import words
+from pgcontext_engine.storage import analyzer as analyzers
+from pgcontext_engine.storage import tsvector_column
+from pgcontext_engine.storage.analyzer import Analyzer, Steps
 
 from .target import Target
 
-COLUMN = words.DEFAULT_COLUMN
+COLUMN = tsvector_column.DEFAULT_NAME
 # BEFORE triggers whose WHEN has NEW.*. PostgreSQL lets a generated column be added beside one,
 # but then cannot restore the table's dump.
 WHOLE_ROW_TRIGGERS = """
@@ -39,13 +41,15 @@ ALTER TABLE {table} ADD {column} tsvector GENERATED ALWAYS AS (
 
 def steps(target: Target) -> Iterator[str]:
     session, table, wishes = target.session, target.table, target.wishes
-    lost, other_comment = _lost_recipe(target)
-    made = words.made(session, table, COLUMN, lost)
-    language = wishes.language and words.full_name(session, wishes.language)
-    recipe = words.new_recipe(session, language or (made.recipe.language if made else None))
-    if made == words.Made(recipe, set(wishes.text_columns)):
+    lost, other_comment = _lost_analyzer(target)
+    made = tsvector_column.generated(session, table, COLUMN, lost)
+    language = wishes.language and analyzers.canonical_language(session, wishes.language)
+    analyzer = analyzers.current(session, language or (made.analyzer.language if made else None))
+    if made == tsvector_column.Generated(analyzer, set(wishes.text_columns)):
         if lost:
-            comment = _comment(target, f"{recipe.comment} {other_comment}".strip())
+            comment = _comment(
+                target, f"{tsvector_column.as_comment(analyzer)} {other_comment}".strip()
+            )
             yield f"-- This tells a search to fold its question as the words were.\n{comment}"
         return
     if COLUMN in table.columns:
@@ -65,26 +69,26 @@ def steps(target: Target) -> Iterator[str]:
             f'the WHEN of trigger "{triggers[0][0]}" has NEW.*, which cannot go with a generated column',
             "Have it compare the columns by name.",
         )
-    parsed = (_parsed(target, recipe.language, folding) for folding in recipe.foldings())
+    parsed = (_parsed(target, analyzer.language, folding) for folding in analyzer.normalizations())
     added = WORDS.format(table=table.sql, column=COLUMN, parsed="\n    || ".join(parsed))
-    yield f"{added}\n{_comment(target, recipe.comment)}"
+    yield f"{added}\n{_comment(target, tsvector_column.as_comment(analyzer))}"
 
 
-def _lost_recipe(target: Target) -> tuple[words.Recipe | None, str]:
-    """If the column lacks its comment: the recipe that its expression shows, and any other comment."""
+def _lost_analyzer(target: Target) -> tuple[Analyzer | None, str]:
+    """If the column lacks its comment: the analyzer that its expression shows, and any other comment."""
     ((expression, comment),) = target.rows(EXPRESSION, target.table.oid, COLUMN) or [("", None)]
     language = re.search(r"'([^']+)'::regconfig", expression)
-    if words.read_comment(comment) or not language:
+    if tsvector_column.from_comment(comment) or not language:
         return None, ""
-    full_name = words.full_name(target.session, language[1])
-    return words.Recipe(full_name, words.FOLDING, "NFKD" in expression), comment or ""
+    full_name = analyzers.canonical_language(target.session, language[1])
+    return Analyzer(full_name, analyzers.VERSION, "NFKD" in expression), comment or ""
 
 
 def _comment(target: Target, text: str) -> str:
     return f"COMMENT ON COLUMN {target.table.sql}.{COLUMN} IS\n    {target.literal(text)};"
 
 
-def _parsed(target: Target, language: str, folding: words.Steps) -> str:
+def _parsed(target: Target, language: str, folding: Steps) -> str:
     joined = " || chr(10) || ".join(
         f"coalesce({identifier(each)}::text, '')" for each in target.wishes.text_columns
     )

@@ -20,10 +20,11 @@ from .shapes import (
     Description,
     Invocation,
     Listing,
+    NamedSearch,
     Problem,
     Reading,
     Registration,
-    SearchSettings,
+    SearchChanges,
     Skip,
 )
 
@@ -122,13 +123,19 @@ def _add_editing(router: APIRouter, database: Database) -> None:
         return _json(await database.edit(call, offers.choices))
 
     @router.post("/searches", response_model=Description)
-    async def create_or_replace_search(call: ThisCall, body: SearchSettings) -> Response:
-        settings = body.model_dump(exclude={"name"}, exclude_none=True)
-        return _json(await database.edit(call, editing.create_search, body.name, settings))
+    async def create_or_replace_search(call: ThisCall, body: NamedSearch) -> Response:
+        given = body.name, body.model_extra, body.revision
+        return _json(await database.edit(call, editing.create_search, *given))
 
-    @router.get("/searches/{name}", response_model=SearchSettings)
+    @router.patch("/searches/{name}", response_model=Description)
+    async def alter_search(call: ThisCall, name: str, body: SearchChanges) -> Response:
+        return _json(
+            await database.edit(call, editing.alter_search, name, body.model_extra, body.revision)
+        )
+
+    @router.get("/searches/{name}", response_model=NamedSearch)
     async def describe_search(call: ThisCall, name: str) -> Response:
-        return _json(await database.edit(call, offers.search_settings, name))
+        return _json(await database.edit(call, editing.search_settings, name))
 
     @router.delete("/searches/{name}", status_code=204)
     async def drop_search(call: ThisCall, name: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pgcontext_engine.host import new_request_id, trace_id
-from pgcontext_engine.search.retrievers import NAME
+from pgcontext_engine.retrievers.lookup import NAME
 from pgcontext_worker import logs
 
 from .failures import Failure

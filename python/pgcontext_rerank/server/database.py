@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import psycopg
 
-from pgcontext_engine.search.placeholders import ROLES
+from pgcontext_engine.branches.placeholders import ROLES
 from pgcontext_engine.session import Statement, only_value
 
 from .. import arguments, exact

@@ -3,22 +3,24 @@
 Each change answers with the new state, or with just the name if the caller may no longer see it.
 """
 
-from typing import Any
-
-from pgcontext_engine import values
 from pgcontext_engine.session import Statement
 
-from ..arguments import as_json, plain
+from ..arguments import as_json
 from ..database.session import ClientSession
 from ..database.statements import bound, fetch, first_value, in_extension
-from ..database.tables import find_table
-from ..errors import NotFound, translated
+from ..errors import NotFound
 
 DESCRIBE_IF_VISIBLE = """
     SELECT CASE WHEN EXISTS (SELECT FROM pgcontext.retrievers WHERE name OPERATOR(pg_catalog.=) $1::pg_catalog.text)
                 THEN pgcontext.describe_retriever($1) ELSE pg_catalog.jsonb_build_object('name', $1)
            END::pg_catalog.text"""
 REGISTER = "SELECT pgcontext._edit_retriever($1, pgcontext._bounded($2, 'definition'), $3)"
+CREATE_SEARCH = "SELECT pgcontext._create_search($1, pgcontext._bounded($2, 'settings'), $3)"
+# The revision is read first, so that a change in between makes it seem old rather than current.
+SETTINGS = """
+    SELECT (jsonb_build_object('name', $1::text,
+                               'revision', (SELECT revision FROM pgcontext._retrievers WHERE name = $1))
+            || pgcontext.search_settings($1))::text"""
 
 
 def register(session: ClientSession, name: str, definition: object, revision: int | None) -> str:
@@ -40,15 +42,20 @@ def drop_retriever(session: ClientSession, name: str) -> None:
         raise NotFound("the retriever does not exist")
 
 
-def create_search(session: ClientSession, name: str, settings: dict[str, Any]) -> str:
-    """The keys of `settings` are names of create_search's arguments, and no caller's text."""
-    given = plain({"search": name, **settings}, "the search")
-    with translated():
-        table = find_table(session, values.name(given["source_table"], "source_table"))
-    given["source_table"] = table.sql
-    named = ", ".join(f"{key} => ${number}" for number, key in enumerate(given, 1))
-    sql = f"SELECT pgcontext.create_search({named})"
-    return _change(session, name, bound(sql, *given.values()))
+def create_search(session: ClientSession, name: str, settings: object, revision: int | None) -> str:
+    return _change(
+        session, name, bound(CREATE_SEARCH, name, as_json(settings, "settings"), revision)
+    )
+
+
+def alter_search(session: ClientSession, name: str, settings: object, revision: int | None) -> str:
+    sql = "SELECT pgcontext.alter_search($1, $2, $3)"
+    return _change(session, name, bound(sql, name, as_json(settings, "settings"), revision))
+
+
+def search_settings(session: ClientSession, name: str) -> str:
+    with in_extension():
+        return str(first_value(session.read_catalog(bound(SETTINGS, name))))
 
 
 def drop_search(session: ClientSession, name: str) -> None:

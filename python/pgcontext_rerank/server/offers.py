@@ -1,17 +1,11 @@
 """What a role may do, and what it may choose from, so that an editor offers nothing else."""
 
-import json
-from typing import Any
-
-from pgcontext_engine import values
-from pgcontext_engine.search import searches
 from pgcontext_engine.session import only_value
-from pgcontext_engine.sources import vectors, words
 from pgcontext_engine.sources.datatypes import FIRST_USER_OID
+from pgcontext_engine.storage import tsvector_column, vector_column
 
 from ..database.session import ClientSession
 from ..database.statements import bound, in_extension
-from ..errors import NotFound
 
 OWN_TABLES = f"""
     SELECT oid FROM pg_class c
@@ -72,11 +66,6 @@ CHOICES = f"""
         'rerankers', {MODELS.format("reranker")},
         'embedders', {MODELS.format("embedder")},
         'languages', ARRAY(SELECT oid::regconfig::text FROM pg_ts_config ORDER BY 1))::text"""
-SEARCH = """
-    SELECT json_build_object(
-        'revision', r.revision, 'definition', definition, 'collection', pgcontext._describe(name),
-        'table', format('%I.%I', table_schema, table_name))::text
-    FROM pgcontext.retrievers r JOIN pgcontext._collections USING (name) WHERE name = $1::text AND is_search"""
 
 
 def caller(session: ClientSession, has_extension: bool) -> str:
@@ -85,40 +74,7 @@ def caller(session: ClientSession, has_extension: bool) -> str:
 
 
 def choices(session: ClientSession) -> str:
-    vector = vectors.DEFAULT_COLUMN
-    made = [words.DEFAULT_COLUMN, vector, vectors.model_column(vector)]
+    vector = vector_column.DEFAULT_NAME
+    made = [tsvector_column.DEFAULT_NAME, vector, vector_column.model_column(vector)]
     with in_extension():
         return str(only_value(session.read_catalog(bound(CHOICES, made))))
-
-
-def search_settings(session: ClientSession, name: str) -> str:
-    """The arguments with which create_search would make this search again."""
-    with in_extension():
-        rows = session.read_catalog(bound(SEARCH, name))
-    found = json.loads(only_value(rows)) if rows else None
-    settings = found and _settings(found["definition"], found["collection"])
-    if not (found and settings):
-        raise NotFound(
-            "there is no such search, or it has been changed in a way that create_search cannot say",
-            "Edit its definition as a retriever's.",
-        )
-    place = {"name": name, "revision": found["revision"], "source_table": found["table"]}
-    return values.dumps(place | settings)
-
-
-def _settings(definition: dict[str, Any], collection: dict[str, Any]) -> dict[str, object] | None:
-    """None unless they say all that is registered, so that saving them loses nothing."""
-    sources = {each["name"]: each for each in collection["sources"] or []}
-    source, filters = sources.get(searches.SOURCE), collection["filters"] or []
-    search = searches.behind(definition)
-    if not (source and search) or source["version_column"] or source["max_text_chars"]:
-        return None
-    if any(each["jsonb_path"] or each["name"] != each["column_name"] for each in filters):
-        return None
-    return {
-        "text_columns": source["text_columns"],
-        "filter_columns": [each["name"] for each in filters],
-        "key_columns": None if collection["key_is_primary"] else collection["key_columns"],
-        "allow_external": source["allow_external"],
-        **search._asdict(),
-    }

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from pgcontext_engine import limits
+from pgcontext_engine.retrievers import settings
 
 FILTER = """\
 Which rows to search, by the filter_keys that describe_retriever gives. It has `must`, `should` (at \
@@ -128,29 +129,26 @@ class Registration(Body):
     revision: EditedRevision = None
 
 
-class SearchSettings(Body):
-    """The arguments of create_search."""
+def _add_settings(schema: dict[str, Any]) -> None:
+    nullable = {
+        name: {"anyOf": [each, {"type": "null"}]} for name, each in settings.json_schema().items()
+    }
+    schema.update(properties=schema["properties"] | nullable, additionalProperties=False)
+
+
+class SearchChanges(BaseModel):
+    """Settings of a search. A null resets one."""
+
+    # The engine checks the settings, so they pass through as extra fields.
+    model_config = ConfigDict(extra="allow", json_schema_extra=_add_settings)
+
+    revision: EditedRevision = None
+
+
+class NamedSearch(SearchChanges):
+    """A search's settings, of which source_table and text_columns are required."""
 
     name: str
-    source_table: str
-    text_columns: list[str]
-    columns: list[str] | None = None
-    filter_columns: list[str] | None = None
-    key_columns: list[str] | None = None
-    language: str | None = None
-    words_column: str | None = None
-    vector_column: str | None = None
-    embedder: str | None = None
-    reranker: str | None = None
-    group_by: str | None = None
-    failure_policy: str | None = None
-    approximate: bool | None = None
-    rerank_depth: Count | None = None
-    min_score: float | None = None
-    description: str | None = None
-    allowed_roles: list[str] | None = None
-    allow_external: bool | None = None
-    revision: EditedRevision = None
 
 
 class Invocation(Body):

@@ -47,7 +47,7 @@ function usualFor({ name, columns, has_vectors: hasVectors }, { embedders }) {
     source_table: name,
     text_columns: (prepared.length ? prepared : texts.filter((column) => USUAL_TEXT.test(column.name))).map((column) => column.name),
     embedder: hasVectors ? firstLocal(embedders) : null,
-    ...Object.fromEntries(["key_columns", "columns", "filter_columns", "group_by", "words_column", "vector_column"].map((key) => [key, null])),
+    ...Object.fromEntries(["key_columns", "columns", "filter_columns", "filter_paths", "group_by", "words_column", "vector_column"].map((key) => [key, null])),
   };
 }
 

@@ -1,16 +1,19 @@
 """Writing a SQL branch as a statement, with a bound value for each of its placeholders."""
 
+import re
 from typing import Any
 
 from .. import limits, values
 from ..errors import invalid
 from ..session import Parameters, Session, Statement, fixed, identifier, only_value
-from ..sources import datatypes, vectors
+from ..sources import datatypes
+from ..sources.binding import Binding
 from ..sources.filters import Filter
-from ..sources.keys import KeyColumns
-from .definition import FILTER_PLACEHOLDER, Definition, SqlBranch
-from .parameters import Arguments
+from .parameters import Arguments, Declarations
+from .templates import Template
 
+# With an alias, as in ${filter:d}, it names the columns of that table.
+FILTER = re.compile(r"filter(?::([A-Za-z_][A-Za-z0-9_]*))?")
 SQL_TYPES = {"STRING": "text", "INT": "int8", "NUMBER": "float8", "BOOL": "bool"}
 
 VECTOR_TYPE = """
@@ -26,19 +29,23 @@ IDENTITY = (
 )
 
 
-def compose(
-    session: Session,
-    definition: Definition,
-    branch: SqlBranch,
-    arguments: Arguments,
-    row_filter: Filter | None,
-    key: KeyColumns,
-    *,
-    is_check: bool = False,
+def is_built_in(name: str) -> bool:
+    """Return whether a placeholder needs no declaration."""
+    return name in ("user.id", "user.roles") or bool(FILTER.fullmatch(name))
+
+
+def statement(
+    binding: Binding,
+    template: Template,
+    declarations: Declarations,
+    arguments: Arguments | None,
+    row_filter: Filter | None = None,
 ) -> Statement:
-    """A statement of the branch's keys, each with its `score`."""
-    parameters = Parameters()
-    sql = filled(session, parameters, definition, branch, arguments, row_filter, is_check)
+    """Return a statement of the branch's keys, each with its `score`."""
+    parameters, key = Parameters(), binding.key
+    sql = substitute(
+        binding.host.session, parameters, template, declarations, arguments, row_filter
+    )
     # The added NULL stands in for a score when the branch gives none.
     columns = ", ".join([*(f"b.{each}" for each in key.aliases), "b.score::pg_catalog.float8"])
     select = (
@@ -48,34 +55,37 @@ def compose(
     return parameters.statement(datatypes.printing(select, [*key.printed, "score"], key.types))
 
 
-def filled(
+def substitute(
     session: Session,
     parameters: Parameters,
-    definition: Definition,
-    branch: SqlBranch,
-    arguments: Arguments,
-    row_filter: Filter | None,
-    is_check: bool,
+    template: Template,
+    declarations: Declarations,
+    arguments: Arguments | None,
+    row_filter: Filter | None = None,
 ) -> str:
-    """The branch's own SQL."""
+    """Return the branch's SQL with its placeholders bound. With no `arguments`, it is only to be checked."""
 
     def sql_for(name: str) -> str:
         # A parameter of that name comes before ${filter}.
-        if name in definition.parameters:
-            kind = definition.parameters[name].type
-            return _argument(session, parameters, kind, arguments[name])
-        if applied := FILTER_PLACEHOLDER.fullmatch(name):
-            alias = applied[1] and applied[1].lower()
+        if declared := declarations.get(name):
+            value = next(iter(declared.values), None) if arguments is None else arguments[name]
+            return _argument(session, parameters, declared.type, value)
+        if match := FILTER.fullmatch(name):
+            alias = match[1] and match[1].lower()
             if row_filter:
                 return row_filter.sql(parameters, alias)
             # Naming the alias shows a wrong one at registration.
-            return f"(true OR {identifier(alias)}.* IS NULL)" if alias and is_check else "(true)"
+            return (
+                f"(true OR {identifier(alias)}.* IS NULL)"
+                if alias and arguments is None
+                else "(true)"
+            )
         if name == "user.roles":
             return f"({parameters.bind_texts(only_value(session.read_catalog(fixed(ROLES))))})"
         return f"({parameters.bind(_user_id(session))})"
 
-    bound = {name: sql_for(name) for name in dict.fromkeys(branch.placeholders)}
-    return "".join(bound[part] if index % 2 else part for index, part in enumerate(branch.parts))
+    bound = {name: sql_for(name) for name in dict.fromkeys(template[1::2])}
+    return "".join(bound[part] if index % 2 else part for index, part in enumerate(template))
 
 
 def _argument(session: Session, parameters: Parameters, kind: str, argument: Any) -> str:
@@ -88,7 +98,7 @@ def _argument(session: Session, parameters: Parameters, kind: str, argument: Any
     # Where pgvector is absent, a vector is a real[].
     installed = session.read_catalog(fixed(VECTOR_TYPE))
     cast = f"::{only_value(installed)}" if installed else ""
-    return f"({vectors.bind(parameters, argument)}{cast})"
+    return f"({parameters.bind_vector(argument)}{cast})"
 
 
 def _user_id(session: Session) -> str:

@@ -4,22 +4,31 @@ import re
 
 from .. import limits, values
 from ..definitions import Retriever
-from ..errors import EngineError, bad_state, denied, not_found
+from ..errors import EngineError, bad_state, denied, invalid, not_found
 from ..host import Host
 from ..sources import collection as collections
 from ..sources.binding import Binding
 from .definition import Definition
 
-# It must be safe in a URL, where /search is taken.
+# A name must be safe in a URL, where /search is taken.
 NAME = re.compile(r"(?!search$)[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
+def check_name(name: object, field: str) -> str:
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
+        raise invalid(
+            f"{field} is not a valid name", 'Use up to 63 letters, digits and _.- but not "search".'
+        )
+    return name
+
+
 def get(host: Host, name: object, revision: int | None = None) -> Retriever:
-    """A retriever that the caller may use, at the revision expected."""
+    """Return a retriever that the caller may use, if it is at the expected revision."""
     found = host.definitions.retriever(values.name(name, "retriever"))
     if found is None:
         raise not_found(
-            f'retriever "{name}" does not exist', "The view pgcontext.retrievers lists them."
+            f'search or retriever "{name}" does not exist',
+            "The view pgcontext.retrievers lists them.",
         )
     if found.caller_is_listed is False:
         raise not_allowed(found.name)
@@ -41,13 +50,17 @@ def other_revision(name: str) -> EngineError:
 def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
     collection = collections.get(host, definition.collection)
     if collection.registered.id != retriever.collection_id:
+        is_own = collection.registered.is_search and collection.name == retriever.name
         raise bad_state(
-            f'collection "{collection.name}" is not the one that the retriever was registered on',
-            "That one was dropped, or has another table, key or owner. Review the retriever, and register it again.",
+            f'{collection.title} no longer has the table, key and owner that "{retriever.name}" was registered on',
+            collection.drift_hint if is_own else "Review the retriever, and register it again.",
         )
-    return Binding(host, collection, definition.source, retriever.snapshots)
+    snapshots = retriever.snapshots
+    if snapshots is None:
+        snapshots = collection.usable_table().snapshots(definition.named_columns)
+    return Binding(host, collection, definition.source, snapshots)
 
 
-def ceiling(host: Host, definition: Definition) -> int:
-    """The most rows that one call may return."""
+def max_rows(host: Host, definition: Definition) -> int:
+    """Return the most rows that one call may ask for."""
     return min(host.definitions.max_rows(), definition.max_rows or limits.BRANCH_ROWS)

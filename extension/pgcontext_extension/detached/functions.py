@@ -1,4 +1,4 @@
-"""Prepare and finalize: reranking in which the caller carries the envelope to a worker."""
+"""The SQL functions that prepare and finalize a request."""
 
 import time
 from collections.abc import Callable
@@ -7,20 +7,21 @@ from pgcontext_engine import limits, values
 from pgcontext_engine.errors import bad_state, denied, invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.ranking import answers
-from pgcontext_engine.ranking.candidates import Candidate
 from pgcontext_engine.ranking.envelope import Envelope
 from pgcontext_engine.ranking.recheck import Recheck
 from pgcontext_engine.ranking.release import Released, release
 from pgcontext_engine.sources import collection as collections
-from pgcontext_engine.sources import filters, keys
+from pgcontext_engine.sources import keys
 from pgcontext_engine.sources.binding import Binding, changed, rebind
-from pgcontext_engine.sources.filters import Filter, Meanings, Subject
+from pgcontext_engine.sources.filters import Filter, TimeLiterals
 from pgcontext_engine.sources.rows import Reader
 from pgcontext_engine.workers import frames
 from pgcontext_engine.workers.frames import Answer, Asked
 
-from . import given_candidates, roles, stored_requests
-from .stored_requests import Terms
+from .. import roles
+from . import candidates, requests
+from .metadata import Metadata
+from .requests import RequestSettings
 
 
 def prepare(
@@ -45,20 +46,24 @@ def prepare(
     allow_partial = values.boolean(allow_partial, "allow_partial")
     document = values.parse(candidates_json, "candidates", limits.LARGE_JSON)
     binding = Binding(host, collections.get(host, collection), source_name)
-    asked = given_candidates.parse(document, binding.key)
-    reader = _reader(binding, filter_json, {}, asked, ttl_millis)
+    asked = candidates.parse(document, binding.key)
+    reader = _reader(binding, filter_json, {}, ttl_millis)
+    metadata = Metadata(binding, asked)
     if not asked:
         return None
     named = [each.key for each in asked]
     binding.key.check(host.session, named, lambda index: f"the key of candidates[{index}]")
     released = release(reader, asked, strict=True)
+    for each in metadata.mismatches(reader, asked):
+        hint = "Each value must equal the row's, as text."
+        raise bad_state(f"{each.field}.metadata differs from the row", hint)
 
     envelope = Envelope(host.request_id, model, model_revision, query, released)
-    terms = Terms(
+    settings = RequestSettings(
         collection=binding.collection.name,
         source_name=binding.source.name,
         filter_json=filter_json,
-        filter_meanings=reader.filter.meanings if reader.filter else {},
+        time_literals=reader.filter.time_literals if reader.filter else {},
         filter_keys=list(binding.filters),
         frozen_binding=binding.frozen(),
         model=model,
@@ -67,7 +72,7 @@ def prepare(
         allow_partial=allow_partial,
         ttl_millis=ttl_millis,
     )
-    expiry = stored_requests.store(host, envelope.request_id, terms, released)
+    expiry = requests.store(host, envelope.request_id, settings, released)
     # A line that is too large raises, which takes the stored request with it.
     return envelope.checked_line(host.session, expiry)
 
@@ -95,32 +100,34 @@ def finalize_line(host: Host, line: str | None) -> str:
 
 
 def _finalize(host: Host, request_id: int, validate: Callable[[Asked], Answer]) -> str:
-    request = stored_requests.load(host, request_id)
-    terms, released = request.terms, request.released
-    answer = validate(Envelope(request_id, terms.model, terms.model_revision, "", released).asked)
+    request = requests.load(host, request_id)
+    settings, released = request.settings, request.released
+    answer = validate(
+        Envelope(request_id, settings.model, settings.model_revision, "", released).asked
+    )
     order = answers.order(
         released,
         answer,
-        late=stored_requests.claim(host, request, answer),
-        fallback=terms.fallback,
-        allow_partial=terms.allow_partial,
+        late=requests.claim(host, request, answer),
+        fallback=settings.fallback,
+        allow_partial=settings.allow_partial,
     )
 
-    collection = collections.find(host, terms.collection)
-    binding = rebind(host, collection, terms.source_name, terms.filter_keys)
-    if binding.frozen() != terms.frozen_binding:
+    collection = collections.find(host, settings.collection)
+    binding = rebind(host, collection, settings.source_name, settings.filter_keys)
+    if binding.frozen() != settings.frozen_binding:
         raise changed()
-    named = [each.candidate for each in released]
-    reader = _reader(binding, terms.filter_json, terms.filter_meanings, named, terms.ttl_millis)
+    reader = _reader(binding, settings.filter_json, settings.time_literals, settings.ttl_millis)
     recheck = Recheck(reader, order.rows)
-    if recheck.hidden and not terms.allow_partial:
+    if recheck.hidden and not settings.allow_partial:
         raise denied(
             f"{recheck.hidden[0].candidate.field} is no longer a row that this role can see",
             "Run the search again, or prepare with allow_partial to leave such rows out.",
         )
-    if recheck.edited:
-        field = recheck.edited[0].candidate.field
-        raise bad_state(f"{field} changed after it was released", "Run the search again.")
+    kept = [each.candidate for each in recheck.kept]
+    edited = [each.candidate for each in recheck.edited]
+    for each in edited or Metadata(binding, kept).mismatches(reader, kept):
+        raise bad_state(f"{each.field} changed after it was released", "Run the search again.")
 
     is_partial = len(recheck.kept) < len(released)
     return values.dumps(
@@ -129,34 +136,25 @@ def _finalize(host: Host, request_id: int, validate: Callable[[Asked], Answer]) 
             "status": order.status(is_partial),
             "completion": "partial" if is_partial else "complete",
             "degraded_reason": order.degraded_reason,
-            "model": terms.model,
-            "model_revision": terms.model_revision,
+            "model": settings.model,
+            "model_revision": settings.model_revision,
             "source_registration_revision": binding.source.revision,
-            "results": [_result(each, order.score(each)) for each in recheck.kept],
+            "results": [_result(each) for each in recheck.kept],
         }
     )
 
 
-def _result(row: Released, score: float | None) -> dict[str, object]:
+def _result(row: Released) -> dict[str, object]:
     return row.candidate.provenance() | {
         "point_id": row.point_id,
         "source_key": keys.as_string(row.candidate.key),
-        "score": row.candidate.fused_score if score is None else score,
+        "score": row.candidate.fused_score if row.score is None else row.score,
         "source_version": row.version,
     }
 
 
 def _reader(
-    binding: Binding,
-    filter_json: str | None,
-    meanings: Meanings,
-    named: list[Candidate],
-    millis: int,
+    binding: Binding, filter_json: str | None, time_literals: TimeLiterals, millis: int
 ) -> Reader:
-    row_filter = None if filter_json is None else Filter(binding, filter_json, meanings)
-    metadata: dict[str, Subject] = {}
-    for each in named:
-        for index, key in enumerate(each.metadata):
-            if key not in metadata:
-                metadata[key] = filters.subject(binding, key, f"{each.field}.metadata[{index}].key")
-    return Reader(binding, row_filter, metadata, deadline=time.monotonic() + millis / 1000)
+    row_filter = None if filter_json is None else Filter(binding, filter_json, time_literals)
+    return Reader(binding, row_filter, deadline=time.monotonic() + millis / 1000)

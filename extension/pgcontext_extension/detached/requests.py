@@ -9,10 +9,10 @@ from pgcontext_engine.errors import invalid, not_found
 from pgcontext_engine.host import Host
 from pgcontext_engine.ranking.candidates import Candidate, Contribution
 from pgcontext_engine.ranking.release import Released
-from pgcontext_engine.sources.filters import Meanings
+from pgcontext_engine.sources.filters import TimeLiterals
 from pgcontext_engine.workers.frames import Answer, WorkerFailure
 
-from . import gate, roles
+from .. import gate, roles
 
 GRACE = "interval '5 minutes'"
 # pg_read_all_data can read TOAST tables, which no policy covers. Parts this short never go there.
@@ -54,13 +54,13 @@ CLAIM = """
     WHERE id = $1 AND answer_digest IS NULL RETURNING id"""
 
 
-class Terms(NamedTuple):
+class RequestSettings(NamedTuple):
     """What a request was prepared on, and how it is to be finalized."""
 
     collection: str
     source_name: str
     filter_json: str | None
-    filter_meanings: Meanings
+    time_literals: TimeLiterals
     filter_keys: list[str]
     frozen_binding: str
     model: str
@@ -70,32 +70,32 @@ class Terms(NamedTuple):
     ttl_millis: int
 
 
-class Request(NamedTuple):
+class StoredRequest(NamedTuple):
     id: int
-    terms: Terms
+    settings: RequestSettings
     released: list[Released]
     answer_digest: bytes | None
     is_late: bool
 
 
-def store(host: Host, request_id: int, terms: Terms, released: list[Released]) -> int:
+def store(host: Host, request_id: int, settings: RequestSettings, released: list[Released]) -> int:
     """Returns when the request expires, in microseconds."""
     rows = [(*each.candidate, each.point_id, each.version, each.digest.hex()) for each in released]
-    state = values.dumps([terms, rows]).encode()
+    state = values.dumps([settings, rows]).encode()
     parts = [state[start : start + PART_BYTES] for start in range(0, len(state), PART_BYTES)]
-    owner, ttl = roles.current(host), terms.ttl_millis
+    owner, ttl = roles.current(host), settings.ttl_millis
     (row,) = gate.run(host, STORE, "int8 oid int4 bytea[]", request_id, owner, ttl, parts)
     return int(row["expires_at_micros"])
 
 
-def load(host: Host, request_id: int) -> Request:
+def load(host: Host, request_id: int) -> StoredRequest:
     found = gate.run(host, LOAD, "int8 oid", request_id, roles.current(host))
     if not found:
         raise not_found(
             "request_id names no request of this role",
             "Finalize as the role that prepared, after its commit and before cleanup.",
         )
-    terms, rows = json.loads(found[0]["state"])
+    settings, rows = json.loads(found[0]["state"])
     released = []
     for *fields, point_id, version, digest in rows:
         stored = Candidate(*fields)
@@ -103,10 +103,10 @@ def load(host: Host, request_id: int) -> Request:
         candidate = stored._replace(key=tuple(stored.key), contributions=contributions)
         released.append(Released(candidate, point_id, version, bytes.fromhex(digest), "", False))
     answer_digest, is_late = found[0]["answer_digest"], found[0]["is_late"]
-    return Request(request_id, Terms(*terms), released, answer_digest, is_late)
+    return StoredRequest(request_id, RequestSettings(*settings), released, answer_digest, is_late)
 
 
-def claim(host: Host, request: Request, answer: Answer) -> bool:
+def claim(host: Host, request: StoredRequest, answer: Answer) -> bool:
     """Make this the request's one answer, or find that it is. Says whether it came late."""
     content = values.dumps(
         answer.reason if isinstance(answer, WorkerFailure) else sorted(answer.items())

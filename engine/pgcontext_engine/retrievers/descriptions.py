@@ -1,11 +1,11 @@
 """What a caller needs to know of a retriever, beyond what its definition says."""
 
+from ..branches.parameters import Parameter
 from ..definitions import Retriever
 from ..errors import EngineError
 from ..host import Host
-from . import retrievers
+from . import lookup
 from .definition import Definition
-from .parameters import Parameter
 
 UNKNOWN: dict[str, object] = {
     "table": None,
@@ -28,8 +28,8 @@ SAMPLE_TESTS: dict[tuple[str, ...], dict[str, object]] = {
 def details(host: Host, retriever: Retriever) -> dict[str, object]:
     """`UNKNOWN` for one whose table cannot be used."""
     try:
-        definition = Definition(retriever.definition_json)
-        binding = retrievers.bind(host, retriever, definition)
+        definition = Definition(retriever.document)
+        binding = lookup.bind(host, retriever, definition)
     except EngineError:
         return UNKNOWN
     table, collection = binding.table, binding.collection
@@ -51,7 +51,7 @@ def details(host: Host, retriever: Retriever) -> dict[str, object]:
         "table": table.sql,
         "key_columns": binding.key.names,
         "filter_keys": [{"key": name, "type": kind} for name, kind in types.items()],
-        "max_rows": retrievers.ceiling(host, definition),
+        "max_rows": lookup.max_rows(host, definition),
         "example": example,
     }
 

@@ -67,6 +67,14 @@ class Parameter:
         return vector
 
 
+#: A retriever's parameters, by name.
+Declarations = dict[str, Parameter]
+
+
+def vector_names(parameters: Declarations) -> list[str]:
+    return [name for name, each in parameters.items() if each.type == "VECTOR"]
+
+
 def _scalar(kind: str, value: object, field: str) -> object:
     if kind == "STRING":
         return values.scalar_text(values.string(value, field, limits.QUERY_BYTES), field)
@@ -75,7 +83,7 @@ def _scalar(kind: str, value: object, field: str) -> object:
     return values.number(value, field) if kind == "NUMBER" else values.boolean(value, field)
 
 
-def _as_meant(kind: str, value: object, field: str) -> object:
+def _coerce(kind: str, value: object, field: str) -> object:
     """Agents and JavaScript quote numbers, leave codes unquoted, and pass one value for a list."""
     if kind.endswith("[]") or kind == "VECTOR":
         if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
@@ -83,7 +91,7 @@ def _as_meant(kind: str, value: object, field: str) -> object:
         if kind == "VECTOR":
             return value
         return [
-            _as_meant(kind[:-2], each, field)
+            _coerce(kind[:-2], each, field)
             for each in (value if isinstance(value, list) else [value])
         ]
     if kind == "STRING" and type(value) in (int, Decimal):
@@ -103,7 +111,7 @@ def checked_name(value: object, field: str) -> str:
     return value
 
 
-def read_arguments(parameters: dict[str, Parameter], document: object) -> Arguments:
+def read_arguments(parameters: Declarations, document: object) -> Arguments:
     """A value for each parameter: its argument, else its default, else None."""
     hint = f"The parameters are: {', '.join(parameters) or 'none'}."
     given = {} if document is None else document
@@ -117,7 +125,7 @@ def read_arguments(parameters: dict[str, Parameter], document: object) -> Argume
     for name, parameter in parameters.items():
         if given.get(name) is not None:
             field = f'argument "{name}"'
-            arguments[name] = parameter.read(_as_meant(parameter.type, given[name], field), field)
+            arguments[name] = parameter.read(_coerce(parameter.type, given[name], field), field)
         elif parameter.required:
             raise invalid(f'argument "{name}" is required', hint)
         else:

@@ -3,12 +3,12 @@
 from .. import limits, values
 from ..errors import denied
 from ..host import Host
+from ..retrievers import lookup
+from ..retrievers.definition import Definition
 from ..sources import keys, row_security
-from ..sources.rows import Reader
-from . import retrievers
-from .definition import Definition
+from ..sources.rows import Reader, Span
 
-LARGEST_START = 2**30  # No text is longer.
+MAX_START = 2**30  # No text is longer.
 
 
 def fetch_text(
@@ -19,23 +19,23 @@ def fetch_text(
     max_chars: object,
     require_row_security: object,
 ) -> dict[str, object]:
-    start = values.integer(start, "start", 0, LARGEST_START)
+    start = values.integer(start, "start", 0, MAX_START)
     max_chars = values.integer(max_chars, "max_chars", 1, limits.FETCHED_CHARS)
-    retriever = retrievers.get(host, name)
-    binding = retrievers.bind(host, retriever, Definition(retriever.definition_json))
+    retriever = lookup.get(host, name)
+    binding = lookup.bind(host, retriever, Definition(retriever.document))
     if values.boolean(require_row_security, "require_row_security"):
         row_security.require(host.session, binding.table)
     key = keys.from_json(key_text, len(binding.key.names), "key")
     binding.key.check(host.session, [key], lambda _: "key")
-    row = Reader(binding).read_part(key, start, max_chars)
-    if row is None:
-        raise denied("key is not a row that this role can see", "It may be missing, or hidden.")
     end = start + max_chars
+    (row,) = Reader(binding).read([key], digest=False, spans={key: Span(start, end)})
+    if not (row and row.passage):
+        raise denied("key is not a row that this role can see", "It may be missing, or hidden.")
     return {
-        "key": keys.as_string(binding.key.from_row(row) or key),
-        "text": row["text"],
+        "key": keys.as_string(row.key),
+        "text": row.passage.text,
         "start": start,
-        "next_start": end if end < row["length"] else None,
-        "length": row["length"],
-        "source_version": row["version"],
+        "next_start": end if end < row.length else None,
+        "length": row.length,
+        "source_version": row.version,
     }

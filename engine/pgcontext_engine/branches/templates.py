@@ -21,10 +21,11 @@ TOKEN = re.compile(
 COMMENT_EDGE = re.compile(r"/\*|\*/")
 PLACEHOLDER_IN_QUOTES = re.compile(r"\$\{[\w.]+\}")
 
+#: SQL and the names of placeholders in turn, starting and ending with SQL.
+Template = list[str]
 
-def split(sql: str, field: str) -> list[str]:
-    """SQL and placeholders' names in turn, starting and ending with SQL."""
 
+def split(sql: str, field: str) -> Template:
     def refuse(
         problem: str, hint: str = "Give one SELECT, with ${name} for each value."
     ) -> EngineError:

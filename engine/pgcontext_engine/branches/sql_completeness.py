@@ -4,7 +4,6 @@ import re
 
 from ..session import Parameters, Rows, Session, Statement, fixed, only_value
 from ..sources.datatypes import FIRST_USER_OID
-from .definition import SqlBranch
 from .parameters import Arguments
 
 # Those that order by distance, of an access method that an extension added. RUM's are exact.
@@ -15,7 +14,7 @@ APPROXIMATE_INDEXES = f"""
         JOIN pg_depend ON refclassid = 'pg_opclass'::regclass AND refobjid = c.oid
         WHERE m.oid >= {FIRST_USER_OID} AND amname <> 'rum' AND classid = 'pg_class'::regclass
           AND EXISTS (SELECT FROM pg_amop WHERE amopfamily = c.opcfamily AND amoppurpose = 'o'))"""
-USES = """
+COUNTERS = """
     SELECT CASE WHEN pg_catalog.current_setting('track_counts')::pg_catalog.bool THEN pg_catalog.concat(
         pg_catalog.sum(pg_catalog.pg_stat_get_xact_numscans(index)), ' ',
         pg_catalog.sum(pg_catalog.pg_stat_get_xact_tuples_returned(index))) END
@@ -28,23 +27,23 @@ WORDS = re.compile(
 )
 
 
-def approximate_index_uses(session: Session) -> list[Statement]:
+def index_counters(session: Session) -> list[Statement]:
     """What to run before and after a branch, in its step. It is nothing if there is no such index.
 
     Their counters show a scan even from within a function, which no plan would.
     """
     oids = only_value(session.read_catalog(fixed(APPROXIMATE_INDEXES)))
-    return [fixed(USES, "text[]", oids)] if oids else []
+    return [fixed(COUNTERS, "text[]", oids)] if oids else []
 
 
 def may_have_grown(before: Rows, after: Rows) -> bool:
     return only_value(before) is None or only_value(before) != only_value(after)
 
 
-def has_no_searchable_word(session: Session, branch: SqlBranch, arguments: Arguments) -> bool:
+def has_no_searchable_word(session: Session, sql: str, arguments: Arguments) -> bool:
     """Whether it searches by words, and was given only stop words and punctuation."""
     parameters, lengths = Parameters(), []
-    for call in WORDS.finditer(branch.sql):
+    for call in WORDS.finditer(sql):
         if isinstance(text := arguments.get(call["name"]), str):
             config = parameters.bind(_config(call["config"] or "", arguments))
             config = f"COALESCE({config}::pg_catalog.regconfig, pg_catalog.get_current_ts_config())"

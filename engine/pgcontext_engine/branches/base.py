@@ -1,0 +1,104 @@
+"""What every kind of branch has, takes and returns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import limits, values
+from ..errors import EngineError
+from ..sources.binding import Binding
+from .parameters import Arguments, Declarations
+from .scan import Hit, Scan
+
+
+class Query(NamedTuple):
+    """What one call asks of its branches."""
+
+    parameters: Declarations
+    arguments: Arguments
+    question_param: str
+    #: Whether a branch may go without its embedder. None leaves that to the branch.
+    may_degrade: bool | None
+
+    @property
+    def question(self) -> str:
+        return self.arguments.get(self.question_param) or ""
+
+
+class BranchResult(NamedTuple):
+    branch: "Branch"
+    #: Best first. They are only rows that the caller sees, since a rank or a count could betray others.
+    hits: list[Hit]
+    #: Why rows that match may be missing.
+    incomplete_reason: str | None = None
+    status: str = "completed"
+    #: Why it was skipped or failed, for people.
+    reason: str | None = None
+    millis: float = 0.0
+    #: How many of the hits add to fused scores, if not all do.
+    n_scored: int | None = None
+    #: The score of every row that is not among the hits, if that is known.
+    unlisted_score: float | None = None
+    #: The idf of each of the question's terms that some row has, if the branch knows that.
+    idf: dict[str, float] | None = None
+    embedder_failure: str | None = None
+    #: Whether it named rows, but the caller sees none of them.
+    are_all_hidden: bool = False
+
+
+class Problem(NamedTuple):
+    message: str
+    hint: str = "Fix what it names."
+    #: False if it only makes an optional branch fail.
+    is_fatal: bool = True
+
+
+class Branch:
+    #: Whether it searches for the question, with SQL that the engine writes.
+    is_built_in = True
+
+    def __init__(
+        self, document: object, field: str, required: Sequence[str], optional: Sequence[str]
+    ) -> None:
+        shared = [each for each in ("name", "weight", "optional") if each not in required]
+        given = values.declaration(document, field, required, (*optional, *shared))
+        self._given, self._field = given, field
+        self.name = values.name(given.get("name", given.get("kind")), f"{field}.name")
+        self.weight = values.weight(given.get("weight", 1), f"{field}.weight")
+        self.optional = self._boolean("optional")
+        #: The column that it searches, if not the default one.
+        self.column = self._string("column")
+        self.embedder = self._string("embedder")
+        #: The model that made any vectors that are stored without their model's name.
+        self.model = self._string("model")
+
+    def run(self, scan: Scan, query: Query) -> BranchResult:
+        raise NotImplementedError
+
+    def check(self, binding: Binding, parameters: Declarations) -> Problem | None:
+        """Raise or return what would go wrong if the caller ran it now."""
+        raise NotImplementedError
+
+    def check_new(self, binding: Binding, parameters: Declarations) -> None:
+        """Refuse a branch that is being registered, if it could not run."""
+        self.check(binding, parameters)
+
+    def warning(self, binding: Binding) -> tuple[str, str] | None:
+        """Return a message and a hint if it would be needlessly slow."""
+        return None
+
+    def uses_vector(self, parameters: Declarations) -> bool:
+        return False
+
+    def _skipped(self, argument: str) -> BranchResult:
+        return BranchResult(self, [], "branch_skipped", "skipped", f'no argument "{argument}"')
+
+    def _failed(self, error: EngineError) -> BranchResult:
+        return BranchResult(self, [], "branch_failed", "failed", f"{error} ({error.sqlstate})")
+
+    def _string(self, key: str) -> str | None:
+        if key not in self._given:
+            return None
+        return values.non_blank(self._given[key], f"{self._field}.{key}", limits.KIB)
+
+    def _boolean(self, key: str) -> bool:
+        return values.boolean(self._given.get(key, False), f"{self._field}.{key}")

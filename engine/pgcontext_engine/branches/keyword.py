@@ -1,0 +1,79 @@
+"""The keyword branch: BM25 in plain SQL, with statistics from the caller's visible rows alone."""
+
+import json
+
+from .. import limits
+from ..session import Parameters, qualified
+from ..sources.binding import Binding
+from ..storage.columns import storage_of
+from .base import Branch, BranchResult, Query
+from .parameters import Declarations
+from .scan import Scan
+
+K1, B = 1.2, 0.75
+# Terms' scores are summed as whole multiples of 1 / SCALE, so that no plan's order changes a sum.
+SCALE = 1e9
+
+# OFFSET 0 keeps unnest() from being computed for each of its fields.
+BM25 = qualified(f"""
+    WITH docs AS MATERIALIZED ({{select}}),
+    corpus AS MATERIALIZED (
+        SELECT pg.count(doc_length)::pg.float8 AS n_docs, pg.avg(doc_length)::pg.float8 AS avg_length,
+               pg.bool_or(is_truncated) AS is_truncated
+        FROM docs),
+    postings AS MATERIALIZED (
+        SELECT {{hit}}, doc_length, (term).lexeme, GREATEST(pg.cardinality((term).positions), 1)::pg.float8 AS tf
+        FROM (SELECT {{hit}}, doc_length, pg.unnest(matched) AS term FROM docs
+              WHERE pg.length(matched) pg.> 0 OFFSET 0) found),
+    terms AS MATERIALIZED (
+        SELECT lexeme AS term, pg.ln((n_docs pg.+ 1) pg./ (df pg.+ 0.5)) AS idf
+        FROM (SELECT lexeme, pg.count(*)::pg.float8 AS df FROM postings GROUP BY lexeme) counted, corpus
+        WHERE lexeme pg.= ANY ({{terms}})),
+    scores AS (
+        SELECT {{hit}}, pg.sum((
+            ((idf pg.* tf) pg.* {(K1 + 1) * SCALE}::pg.float8) pg./ (
+                (tf pg.+ {K1 * (1 - B)}::pg.float8)
+                pg.+ (doc_length pg.* (SELECT {K1 * B}::pg.float8 pg./ avg_length FROM corpus)))
+        )::pg.int8)::pg.float8 pg./ {SCALE}::pg.float8 AS score
+        FROM postings JOIN terms ON lexeme pg.= term GROUP BY {{hit}})
+    SELECT top.*, is_truncated, (SELECT pg.json_object_agg(term, idf) FROM terms)::pg.text AS idf
+    FROM corpus LEFT JOIN ({{top}}) top ON true ORDER BY score DESC, {{keys}}""")
+
+
+class KeywordBranch(Branch):
+    def __init__(self, document: object, field: str, parameters: Declarations) -> None:
+        super().__init__(document, field, ("kind",), ("column", "language"))
+        self.language = self._string("language")
+
+    def run(self, scan: Scan, query: Query) -> BranchResult:
+        lexemes = scan.storage.lexemes(self.column, self.language)
+        terms = lexemes.analyzer.terms(scan.reader.binding.host.session, query.question)
+        if not terms:
+            return BranchResult(self, [], "no_searchable_word", idf={})
+        parameters = Parameters()
+        terms_sql = parameters.bind_texts(terms[: limits.QUESTION_TERMS])
+        join = f"CROSS JOIN LATERAL ({lexemes.match_sql(parameters, terms_sql)}) doc"
+        sql = BM25.format(
+            select=scan.select(parameters, "doc.*", join),
+            hit=scan.hit_columns,
+            terms=terms_sql,
+            top=scan.top("scores"),
+            keys=scan.keys,
+        )
+        hits, (row, *_) = scan.run(sql, parameters, ["idf", "is_truncated"], {})
+        reason = "text_too_long" if row["is_truncated"] else None
+        return BranchResult(
+            self,
+            hits,
+            "question_too_long" if len(terms) > limits.QUESTION_TERMS else reason,
+            n_scored=scan.scored_depth,
+            unlisted_score=0 if len(hits) < scan.scored_depth else None,
+            idf=json.loads(row["idf"] or "{}"),
+        )
+
+    def check(self, binding: Binding, parameters: Declarations) -> None:
+        lexemes = storage_of(binding).lexemes(self.column, self.language)
+        lexemes.analyzer.terms(binding.host.session, "")
+
+    def warning(self, binding: Binding) -> tuple[str, str] | None:
+        return None if self.column else storage_of(binding).unused_lexemes_warning(self.language)

@@ -1,0 +1,144 @@
+"""The SQL branch: a user's own SELECT, which runs as the caller, read-only, and leaves no lock."""
+
+import math
+import time
+
+from .. import limits, values
+from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, EngineError, bad_state, invalid
+from ..session import Parameters, Rows, timed_step
+from ..sources import lookups
+from ..sources.binding import Binding
+from ..sources.keys import Key
+from . import placeholders, sql_checks, sql_completeness, templates
+from .base import Branch, BranchResult, Problem, Query
+from .parameters import Declarations, vector_names
+from .scan import Hit, Scan
+
+INVALID_AUTHORIZATION = "28"
+# A syntax error, and a statement that is no plain SELECT.
+MALFORMED = ("42601", "0A000")
+
+
+class SqlBranch(Branch):
+    is_built_in = False
+
+    def __init__(self, document: object, field: str, parameters: Declarations) -> None:
+        super().__init__(document, field, ("name", "sql"), ())
+        field += ".sql"
+        self.sql = values.non_blank(self._given["sql"], field, limits.QUERY_BYTES)
+        self.template = templates.split(self.sql, field)
+        self.placeholders = self.template[1::2]
+        for name in self.placeholders:
+            parameter = parameters.get(name)
+            if not (parameter or placeholders.is_built_in(name)):
+                raise invalid(
+                    f"{field} uses ${{{name[:63]}}}, which is not declared", "Add it to params."
+                )
+            if (
+                parameter
+                and parameter.type == "IDENT"
+                and not (self.optional or parameter.required or parameter.default)
+            ):
+                raise invalid(
+                    f"{field} needs the identifier ${{{name}}}",
+                    "Make it required, or give it a default.",
+                )
+
+    def run(self, scan: Scan, query: Query) -> BranchResult:
+        for name in self.placeholders:
+            parameter = query.parameters.get(name)
+            # Ordered by their distance to NULL, rows would come back at random.
+            if (
+                parameter
+                and (self.optional or parameter.type == "VECTOR")
+                and query.arguments[name] is None
+            ):
+                return self._skipped(name)
+        try:
+            rows, incomplete_reason = self._execute(scan, query)
+            scores = self._scores(scan.reader.binding, rows)
+        except EngineError as error:
+            if not self.optional or error.sqlstate.startswith((DENIED, INVALID_AUTHORIZATION)):
+                raise
+            return self._failed(error)
+        return self._keep_visible(scan, scores, incomplete_reason)
+
+    def check(self, binding: Binding, parameters: Declarations) -> Problem | None:
+        error = sql_checks.parse_error(binding, self.template, parameters, time.monotonic())
+        # Neither of these says anything about the branch, and a listing waits for no migration.
+        if error is None or error.sqlstate in (DENIED, LOCK_TIMEOUT):
+            return None
+        return Problem(self._does_not_parse(error), is_fatal=not self.optional)
+
+    def check_new(self, binding: Binding, parameters: Declarations) -> None:
+        sql_checks.require_key_and_score(binding, self.name, self.template, parameters)
+        if error := sql_checks.parse_error(binding, self.template, parameters, None):
+            # Its callers may have rights that its author lacks, and an optional branch may fail.
+            if error.sqlstate in MALFORMED or not (self.optional or error.sqlstate == DENIED):
+                raise invalid(self._does_not_parse(error), sql_checks.HINT)
+            binding.host.session.warn(self._does_not_parse(error), sql_checks.HINT)
+
+    def uses_vector(self, parameters: Declarations) -> bool:
+        return any(name in self.placeholders for name in vector_names(parameters))
+
+    def _does_not_parse(self, error: DatabaseError) -> str:
+        return f'branch "{self.name}" does not parse: {error}'
+
+    def _execute(self, scan: Scan, query: Query) -> tuple[Rows, str | None]:
+        """Return the statement's rows, and why it may have missed some."""
+        reader, session = scan.reader, scan.reader.binding.host.session
+        statement = placeholders.statement(
+            reader.binding, self.template, query.parameters, query.arguments, reader.filter
+        )
+        counters = sql_completeness.index_counters(session)
+        try:
+            answers = timed_step(session, reader.deadline, *counters, statement, *counters)
+            rows = answers[len(counters)]
+            if counters and sql_completeness.may_have_grown(answers[0], answers[-1]):
+                return rows, "approximate"
+            if not rows and sql_completeness.has_no_searchable_word(
+                session, self.sql, query.arguments
+            ):
+                return rows, "no_searchable_word"
+            return rows, None
+        except DatabaseError as error:
+            hint = "Run its SQL by hand, as this role, to see the cause."
+            raise error.without_content(f'branch "{self.name}"', hint) from None
+
+    def _scores(self, binding: Binding, rows: Rows) -> dict[Key, float | None]:
+        scores: dict[Key, float | None] = {}
+        for row in rows:
+            if key := binding.key.from_row(row):
+                is_finite = row["score"] is not None and math.isfinite(row["score"])
+                scores.setdefault(key, row["score"] if is_finite else None)
+        try:
+            binding.key.check(
+                binding.host.session, list(scores), lambda _: f'a key from branch "{self.name}"'
+            )
+        except EngineError as error:
+            raise bad_state(str(error), "It must return the collection's key first.") from None
+        return scores
+
+    def _keep_visible(
+        self, scan: Scan, scores: dict[Key, float | None], incomplete_reason: str | None
+    ) -> BranchResult:
+        """Drop the rows that the caller cannot see or that fail the filter, since SQL may name any key."""
+
+        def outputs(parameters: Parameters, _: object) -> dict[str, str]:
+            group = lookups.column(scan.group_by) if scan.group_by else "NULL"
+            return {
+                "passes": scan.reader.condition(parameters),
+                "grouped": f"{group}::pg_catalog.text",
+            }
+
+        rows = scan.reader.select(list(scores), outputs)
+        hits: dict[Key, Hit] = {}
+        for score, row in zip(scores.values(), rows, strict=True):
+            if row and row["passes"]:
+                hits.setdefault(row["key"], Hit(row["key"], score, None, row["grouped"]))
+            elif row:
+                incomplete_reason = incomplete_reason or "filtered_after_limit"
+        are_all_hidden = bool(rows) and not any(rows)
+        return BranchResult(
+            self, list(hits.values()), incomplete_reason, are_all_hidden=are_all_hidden
+        )

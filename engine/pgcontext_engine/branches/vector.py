@@ -1,0 +1,133 @@
+"""The vector branch: the rows nearest to the question, by cosine similarity."""
+
+import math
+import time
+
+from .. import limits
+from ..errors import bad_state, invalid
+from ..session import Parameters
+from ..sources.binding import Binding
+from ..storage.columns import storage_of
+from ..storage.protocol import Storage, Vectors
+from ..workers import admission, embedding
+from ..workers.frames import WorkerFailure
+from .base import Branch, BranchResult, Query
+from .parameters import Declarations, vector_names
+from .scan import Hit, Scan
+
+# MATERIALIZED keeps the planner from using an approximate index, unless `select` is ordered for one.
+NEAREST = """
+    WITH docs AS MATERIALIZED ({select}),
+    scores AS (SELECT * FROM docs WHERE score OPERATOR(pg_catalog.<>) 'NaN')
+    SELECT top.*, any_missing, any_incompatible
+    FROM (SELECT pg_catalog.bool_or(is_missing), pg_catalog.bool_or(is_incompatible) OR {any_other} FROM docs)
+        flags (any_missing, any_incompatible)
+    LEFT JOIN ({top}) top ON true ORDER BY score DESC, {keys}"""
+
+
+class VectorBranch(Branch):
+    def __init__(self, document: object, field: str, parameters: Declarations) -> None:
+        super().__init__(
+            document, field, ("kind",), ("column", "embedder", "param", "model", "approximate")
+        )
+        #: The parameter with the question's vector, where there is no embedder.
+        self.param = self._string("param")
+        self.approximate = self._boolean("approximate")
+        if bool(self.embedder) == bool(self.param):
+            raise invalid(
+                f"{field} needs one of embedder and param", "Say where the vector comes from."
+            )
+        if self.param and self.param not in vector_names(parameters):
+            raise invalid(f"{field}.param is not a VECTOR parameter", "Add it to params.")
+
+    def run(self, scan: Scan, query: Query) -> BranchResult:
+        model, vector = None, query.arguments.get(self.param or "")
+        if self.embedder and query.question.strip():
+            host = scan.reader.binding.host
+            embedder = admission.model(host.definitions, "embedder", self.embedder)
+            deadline = min(
+                time.monotonic() + limits.QUESTION_EMBEDDING_SECONDS,
+                scan.reader.deadline or math.inf,
+            )
+            answer = embedding.embed(host, embedder, "query", {0: query.question}, deadline)
+            if isinstance(answer, WorkerFailure):
+                if not (self.optional if query.may_degrade is None else query.may_degrade):
+                    raise embedding.failed(answer)
+                return self._failed(embedding.failed(answer))._replace(
+                    embedder_failure=answer.reason
+                )
+            model, vector = answer.model, answer.vectors[0]
+        if vector is None:
+            return self._skipped(self.param or query.question_param)
+        return self._search(scan, vector, model)
+
+    def check(self, binding: Binding, parameters: Declarations) -> None:
+        self._vectors(storage_of(binding))
+        if self.embedder:
+            admission.model(binding.host.definitions, "embedder", self.embedder)
+
+    def uses_vector(self, parameters: Declarations) -> bool:
+        return True
+
+    def _vectors(self, storage: Storage) -> Vectors:
+        return storage.vectors(self.column, self.model, has_embedder=bool(self.embedder))
+
+    def _search(self, scan: Scan, vector: list[float], model: str | None) -> BranchResult:
+        """Find the nearest rows. `model` made the vector, and is None if the caller gave it."""
+        vectors, norm = self._vectors(scan.storage), math.hypot(*vector)
+        fits = vectors.dimensions in (None, len(vector))
+        if not (model or (norm and fits)):
+            raise invalid(
+                f'argument "{self.param}" is all zeros, or not of the size of column "{vectors.name}"',
+                "Give the question's vector, from the model that filled that column.",
+            )
+        unit, is_filtered = [each / norm for each in vector], scan.reader.filter is not None
+        if not (fits and vectors.uses_index(is_filtered=is_filtered, is_forced=self.approximate)):
+            hits, any_missing = _nearest(scan, vectors, unit, model, by_index=False)
+            return BranchResult(
+                self, hits, "not_embedded" if any_missing else None, n_scored=scan.scored_depth
+            )
+        # A wider index scan finds rows that a narrower one missed. So that pages agree, every page
+        # starts with the same narrow scan, and deep pages continue with the same wide one.
+        hits, _ = _nearest(
+            scan._replace(depth=scan.scored_depth), vectors, unit, model, by_index=True
+        )
+        n_scored = min(len(hits), scan.scored_depth)
+        if scan.depth > scan.scored_depth:
+            found = {each.key for each in hits}
+            deeper, _ = _nearest(
+                scan._replace(depth=limits.BRANCH_ROWS), vectors, unit, model, by_index=True
+            )
+            hits += [each for each in deeper if each.key not in found]
+        return BranchResult(self, hits, "approximate", n_scored=n_scored)
+
+
+def _nearest(
+    scan: Scan, vectors: Vectors, unit: list[float], model: str | None, *, by_index: bool
+) -> tuple[list[Hit], bool]:
+    """Return the hits, and whether any row has no vector."""
+    parameters, is_missing = Parameters(), vectors.is_missing_sql
+    is_other_model = vectors.is_other_model_sql(parameters, model) if model else "false"
+    is_incompatible = f"({vectors.is_other_size_sql(len(unit))} OR {is_other_model} IS TRUE)"
+    select = scan.select(
+        parameters,
+        f"{is_missing} AS is_missing, NOT {is_missing} AND {is_incompatible} AS is_incompatible,"
+        f" CASE WHEN NOT {is_incompatible} THEN {vectors.cosine_sql(parameters, unit)} END AS score",
+    )
+    settings, any_other = {}, "false"
+    if by_index:
+        select += f" ORDER BY {vectors.distance_sql(parameters, unit)} LIMIT {scan.limit}"
+        settings = vectors.index_settings(scan.limit)
+        # Another model's vectors are far from the question, so the index scan does not meet them.
+        any_other = (
+            f"EXISTS ({scan.select(parameters, '1')} AND NOT {is_missing} AND {is_other_model})"
+        )
+    sql = NEAREST.format(select=select, any_other=any_other, top=scan.top("scores"), keys=scan.keys)
+    hits, (row, *_) = scan.run(sql, parameters, ["any_missing", "any_incompatible"], settings)
+    if row["any_incompatible"]:
+        raise bad_state(
+            f'column "{vectors.name}" holds vectors of another model than the question\'s',
+            "Fill it again with `pgcontext-rerank embed`. If your own program has done that, "
+            "drop the search and create it again.",
+        )
+    return hits, row["any_missing"]

@@ -1,0 +1,59 @@
+"""Checking a retriever against all that it names, when it is registered and when it is listed."""
+
+from ..branches.base import Problem
+from ..definitions import ColumnSnapshots, Retriever
+from ..errors import EngineError
+from ..host import Host
+from ..sources import collection as collections
+from ..sources.binding import Binding
+from ..workers import admission
+from . import lookup
+from .definition import Definition
+
+
+def check_new(host: Host, definition: Definition) -> ColumnSnapshots:
+    """Refuse a definition that could not run, or return snapshots of the columns that it names."""
+    binding = Binding(host, collections.get(host, definition.collection), definition.source)
+    snapshots = binding.table.snapshots(definition.named_columns)
+    _check_ranking(binding, definition)
+    for branch in definition.branches:
+        branch.check_new(binding, definition.parameters)
+    return snapshots
+
+
+def problem(host: Host, retriever: Retriever) -> Problem | None:
+    """Return what would go wrong if the caller ran it now."""
+    try:
+        definition = Definition(retriever.document)
+        binding = lookup.bind(host, retriever, definition)
+        _check_ranking(binding, definition)
+        problems = [each.check(binding, definition.parameters) for each in definition.branches]
+    except EngineError as error:
+        return Problem(str(error), error.hint)
+    return max(filter(None, problems), key=lambda each: each.is_fatal, default=None)
+
+
+def warnings(host: Host, retriever: Retriever) -> list[tuple[str, str]]:
+    """Return a message and a hint for each branch that would be needlessly slow."""
+    definition = Definition(retriever.document)
+    binding = lookup.bind(host, retriever, definition)
+    return [warning for each in definition.branches if (warning := each.warning(binding))]
+
+
+def _check_ranking(binding: Binding, definition: Definition) -> None:
+    host = binding.host
+    if definition.group_by:
+        binding.type_of(definition.group_by).check_comparable(host.session, "group_by")
+    if definition.rerank is None:
+        return
+    reranker = admission.model(host.definitions, "reranker", definition.rerank.reranker)
+    admission.require_at_most(
+        definition.rerank.max_candidates, reranker.max_candidates, reranker.title
+    )
+    if reranker.external:
+        admission.require_egress(
+            "reranker",
+            reranker.name,
+            source_allows=binding.source.allow_external,
+            role_is_listed=reranker.lists_any_role,
+        )

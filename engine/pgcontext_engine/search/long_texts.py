@@ -1,0 +1,76 @@
+"""Finding, within the database, the span of a long text where the question's terms gather."""
+
+from collections.abc import Sequence
+
+from ..session import Parameters, qualified
+from ..sources.keys import Key
+from ..sources.rows import Reader, Span, text_sql
+from ..storage import analyzer
+from .passages import Term
+
+WINDOW_BYTES = 1000
+#: The span also has this many characters on each side of the best window.
+MARGIN_CHARS = 2000
+# PostgreSQL keeps 32 compiled regular expressions, and compiling takes longer than matching.
+MAX_TERMS = 24
+
+# Each window overlaps the next by half. They are cut from bytes, because finding a character's
+# offset takes a pass over the text. A digit on each side keeps the piece of a word that was cut
+# from matching as a word. A term that is in many windows weighs less.
+BEST_START = qualified(f"""CASE WHEN pg.length({{text}}) pg.> {{max_span}} THEN (
+    WITH whole AS MATERIALIZED (SELECT pg.convert_to(pg.concat(' ', {{text}}, ' '), 'UTF8') AS bytes),
+    windows AS MATERIALIZED (
+        SELECT start, pg.count(*) OVER () AS n_windows,
+               pg.concat('0', pg.lower({{normalized}} COLLATE pg."default"), '0') AS content
+        FROM whole, pg.generate_series(0, pg.length(bytes), {WINDOW_BYTES // 2}) start,
+             LATERAL (SELECT {{window}} OFFSET 0) decoded (content)),
+    matches AS (
+        SELECT start, idf pg.* pg.ln(
+            (n_windows pg.+ 2::pg.float8) pg./ (pg.count(*) OVER (PARTITION BY part) pg.+ 1)) AS weight
+        FROM windows, ROWS FROM (pg.unnest({{parts}}), pg.unnest({{patterns}}), pg.unnest({{idfs}}))
+             terms (part, pattern, idf)
+        WHERE CASE WHEN pg.strpos(content, part) pg.> 0 THEN content pg.~ pattern END),
+    best AS (SELECT start FROM matches GROUP BY start ORDER BY pg.sum(weight::pg.numeric) DESC, start LIMIT 1)
+    SELECT COALESCE((SELECT pg.length({{before}}) FROM whole, best), 0)) END""")
+# A cut may tear a character in UTF-8, so the bytes of the first and the last one are trimmed.
+DECODE = qualified("pg.convert_from(pg.rtrim(pg.btrim({0}, {continuation}), {leading}), 'UTF8')")
+UNLESS_ASCII = qualified(
+    "CASE WHEN pg.octet_length(content) pg.> pg.length(content) THEN {} ELSE content END"
+)
+
+
+def best_spans(
+    reader: Reader, keys: Sequence[Key], terms: list[Term], max_chars: int, max_span_chars: int
+) -> dict[Key, Span]:
+    """Return a span within the first `max_chars` of each text. A short text's span is all of it."""
+    terms, binding = terms[:MAX_TERMS], reader.binding
+    normalized = "content"
+    if analyzer.current(binding.host.session).is_unicode:
+        normalized = UNLESS_ASCII.format(analyzer.apply(analyzer.REMOVE_ACCENTS, "content"))
+
+    def outputs(parameters: Parameters, _: object) -> dict[str, str]:
+        trimmed = {
+            "continuation": parameters.bind(bytes(range(0x80, 0xC0)), qualified("pg.bytea")),
+            "leading": parameters.bind(bytes(range(0xC0, 0x100)), qualified("pg.bytea")),
+        }
+        start = BEST_START.format(
+            text=analyzer.apply([("left", str(max_chars))], text_sql(binding.source.text_columns)),
+            max_span=max_span_chars,
+            window=DECODE.format(
+                qualified(f"pg.substr(bytes, start pg.+ 1, {WINDOW_BYTES})"), **trimmed
+            ),
+            before=DECODE.format(qualified("pg.substr(bytes, 1, start)"), **trimmed),
+            normalized=normalized,
+            parts=parameters.bind_texts([each.substring for each in terms]),
+            patterns=parameters.bind_texts([each.pattern for each in terms]),
+            idfs=parameters.bind([each.idf for each in terms], qualified("pg.float8[]")),
+        )
+        return {"start": start}
+
+    spans = {}
+    for key, row in zip(keys, reader.select(keys, outputs), strict=True):
+        if row and (start := row["start"]) is not None:
+            spans[key] = Span(max(start - MARGIN_CHARS, 0), start + WINDOW_BYTES + MARGIN_CHARS)
+        else:
+            spans[key] = Span(0, max_span_chars)
+    return spans

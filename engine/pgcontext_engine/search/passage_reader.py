@@ -1,0 +1,59 @@
+"""Reading rows with their passages. Of a long text, only a part leaves the database."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from .. import limits
+from ..branches.scan import Hit
+from ..sources.keys import Key
+from ..sources.rows import Passage, Reader, Row, Span
+from . import passages
+
+#: A span of up to this many characters is read whole.
+MAX_SPAN_CHARS = 32_000
+
+
+class PassageReader:
+    def __init__(self, reader: Reader, hits: Iterable[Hit], idf: Mapping[str, float]) -> None:
+        self._reader, self._terms = reader, passages.rarest_terms(idf)
+        self._max_chars = min(
+            reader.binding.source.max_text_chars or limits.SEARCHED_CHARS, limits.SEARCHED_CHARS
+        )
+        self._spans = {
+            hit.key: hit.span
+            for hit in hits
+            if hit.span and hit.span.end - hit.span.start <= MAX_SPAN_CHARS
+        }
+        self._chosen: dict[Passage, Passage] = {}
+
+    def read(
+        self, keys: Sequence[Key], *, digest: bool = True, columns: Sequence[str] = ()
+    ) -> list[Row | None]:
+        """Return each key's row with its best `passage`, and with what a reranker reads as its `text`."""
+        if unknown := [key for key in keys if key not in self._spans]:
+            from . import long_texts  # Each new backend compiles what it imports.
+
+            self._spans |= long_texts.best_spans(
+                self._reader, unknown, self._terms, self._max_chars, MAX_SPAN_CHARS
+            )
+        spans = {
+            key: Span(self._spans[key].start, min(self._spans[key].end, self._max_chars))
+            for key in keys
+        }
+        rows = self._reader.read(
+            keys, digest=digest, text_bytes=passages.HEAD_BYTES, spans=spans, columns=columns
+        )
+        return [self._with_best_passage(row) if row else None for row in rows]
+
+    def _with_best_passage(self, row: Row) -> Row:
+        assert row.passage is not None
+        if row.passage not in self._chosen:
+            if len(row.passage.text) > passages.PASSAGE_BYTES:
+                self._reader.binding.host.session.check_for_interrupts()
+            self._chosen[row.passage] = passages.choose(
+                row.passage.text, self._terms, row.passage.start
+            )
+        passage = self._chosen[row.passage]
+        text = passages.with_head(row.text.decode(errors="ignore"), passage)
+        return row._replace(
+            text=text.encode(), passage=passage, truncated=row.length > self._max_chars
+        )

@@ -1,0 +1,155 @@
+"""A row's lexemes: in the tsvector column that `init` adds, in a user's own, or parsed from its text."""
+
+import json
+from typing import NamedTuple
+
+from ..errors import bad_column, bad_state, invalid
+from ..session import Parameters, Session, fixed
+from ..sources import datatypes, lookups, rows
+from ..sources.catalog import Table
+from . import analyzer as analyzers
+from . import word_count
+from .analyzer import SEPARATORS, Analyzer
+
+DEFAULT_NAME = "search_words"
+COMMENT_PREFIX = "Made by pgcontext-rerank init. Keep this comment: "
+
+# A stored expression has each constant as a list of its bytes. Printing it as SQL would take a lock.
+INITS_COLUMNS = f"""
+    pg_attribute a JOIN pg_attrdef f ON (adrelid, adnum) = (attrelid, attnum)
+    WHERE attrelid = ANY ($1::oid[]) AND attgenerated = 's' AND atttypid = 'tsvector'::regtype
+      AND strpos(adbin::text, ' {" ".join(map(str, SEPARATORS.encode()))} ') > 0"""
+# A partition has its table's expression, but not its comment.
+DESCRIBE = f"""
+    SELECT coalesce(col_description(attrelid, attnum), (
+               SELECT col_description(attrelid, attnum) FROM pg_attribute
+               WHERE attrelid = pg_partition_root(a.attrelid) AND attname = a.attname)) AS comment,
+           ARRAY(SELECT used.attname::text FROM pg_depend
+                 JOIN pg_attribute used ON (used.attrelid, used.attnum) = (refobjid, refobjsubid)
+                 WHERE (classid, objid, refclassid) = (f.tableoid, f.oid, 'pg_class'::regclass)
+                   AND used.attnum <> a.attnum) AS made_from
+    FROM {INITS_COLUMNS} AND attname = $2::name"""
+READ_BY_VIEWS = f"""
+    SELECT attname::text AS name FROM {INITS_COLUMNS} AND EXISTS (
+        SELECT FROM pg_rewrite r JOIN pg_depend ON (classid, objid) = (r.tableoid, r.oid)
+        WHERE ev_class = ANY ($1::oid[])
+          AND (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum))"""
+
+
+class Generated(NamedTuple):
+    """How `init` generates a tsvector column."""
+
+    analyzer: Analyzer
+    text_columns: set[str]
+
+
+class RowLexemes(NamedTuple):
+    analyzer: Analyzer
+    text_columns: list[str]
+    #: With None, the text is analyzed at each call.
+    column: str | None
+
+    def match_sql(self, parameters: Parameters, terms: str) -> str:
+        text, n_bytes = rows.text_sql(self.text_columns), rows.byte_length_sql(self.text_columns)
+        lexemes = (
+            lookups.column(self.column)
+            if self.column
+            else self.analyzer.tsvector_sql(parameters, text)
+        )
+        # setweight() marks the terms, and ts_filter() keeps only what is marked.
+        matched = "pg_catalog.ts_filter(marked, '{a}')"
+        if not self.analyzer.version:
+            # A user's own column may have been stripped of its positions, which hold the marks.
+            matched = f"""CASE
+                WHEN pg_catalog.length({matched}) OPERATOR(pg_catalog.>) 0 THEN {matched}
+                WHEN pg_catalog.ts_delete(marked, {terms}) OPERATOR(pg_catalog.<>) marked THEN marked END"""
+        # OFFSET 0 keeps the tsvector from being computed or decompressed more than once.
+        return f"""
+            SELECT {matched} AS matched, {word_count.sql("marked", n_bytes)} AS doc_length,
+                   {self.analyzer.is_truncated_sql(text, n_bytes)} AS is_truncated
+            FROM (SELECT pg_catalog.setweight({lexemes}, 'A', {terms}) OFFSET 0) lexemes (marked)"""
+
+
+def find(
+    session: Session,
+    table: Table,
+    text_columns: list[str],
+    column: str | None,
+    language: str | None,
+) -> RowLexemes:
+    """Find the named column, or else init's if it has this text and language, or else none."""
+    # A view may have other text under a column's name, so it uses only a column that is named.
+    found = generated(session, table, column) if column or not table.is_view else None
+    has_language = found and language in (None, found.analyzer.language)
+    if column is None:
+        if found and has_language and found.text_columns == set(text_columns):
+            return RowLexemes(found.analyzer, text_columns, DEFAULT_NAME)
+        return RowLexemes(analyzers.current(session, language), text_columns, None)
+    if datatypes.of_column(session, table.column(column)).name != "pg_catalog.tsvector":
+        raise bad_column(f'column "{column}" is not a tsvector', "Leave it out, or run init.")
+    if found and not has_language:
+        raise invalid(
+            f'column "{column}" was made for the language {found.analyzer.language}',
+            "Leave the language out, or run init again with the other.",
+        )
+    if found:
+        return RowLexemes(found.analyzer, text_columns, column)
+    if table.is_view:
+        _require_original_names(session, table, column)
+    return RowLexemes(
+        Analyzer(language or analyzers.DEFAULT_LANGUAGE, None, False), text_columns, column
+    )
+
+
+def generated(
+    session: Session, table: Table, column: str | None = None, assumed: Analyzer | None = None
+) -> Generated | None:
+    """Return how `init` generates the column, or in a view the column of that name beneath it.
+
+    It must never be taken for a user's own, whose question is not normalized. So a column that has
+    lost its comment is an error, unless an analyzer is `assumed`.
+    """
+    column = column or DEFAULT_NAME
+    if column not in table.columns:
+        return None
+    found = []
+    for row in session.read_catalog(fixed(DESCRIBE, "oid[] name", table.table_oids, column)):
+        if not (analyzer := from_comment(row["comment"]) or assumed):
+            raise bad_state(
+                f'column "{column}" lacks the comment that says how its words were made',
+                "Run `pgcontext-rerank init` on its table, which puts that there.",
+            )
+        found.append(Generated(analyzer, set(row["made_from"])))
+    if len({each.analyzer for each in found}) > 1:
+        raise bad_state(
+            f'the tables beneath {table.title} have a column "{column}" for different languages',
+            "Leave that column out of the view, or run init on them with one language.",
+        )
+    return found[0] if found else None
+
+
+def as_comment(analyzer: Analyzer) -> str:
+    fields = zip(("language", "folding", "is_unicode"), analyzer, strict=True)
+    return COMMENT_PREFIX + json.dumps(dict(fields))
+
+
+def from_comment(comment: str | None) -> Analyzer | None:
+    if not (comment and comment.startswith(COMMENT_PREFIX)):
+        return None
+    try:
+        fields = json.JSONDecoder().raw_decode(comment, len(COMMENT_PREFIX))[0]
+        analyzer = Analyzer(fields["language"], fields["folding"], fields["is_unicode"])
+    except (ValueError, TypeError, KeyError):
+        return None
+    return analyzer if analyzer.version == analyzers.VERSION else None
+
+
+def _require_original_names(session: Session, view: Table, column: str) -> None:
+    """Refuse a view that renames init's column, which would then be taken for a user's own."""
+    oids = [view.oid, *(each.oid for each in view.dependencies.relations)]
+    for row in session.read_catalog(fixed(READ_BY_VIEWS, "oid[]", oids)):
+        if row["name"] not in view.columns:
+            raise bad_state(
+                f'{view.title} does not show whether "{column}" holds the words that init made',
+                f'Have it select "{row["name"]}" under that name.',
+            )
