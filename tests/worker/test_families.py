@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from pgcontext_worker.encoder import Encoder, Vocabulary
+from pgcontext_worker.encoder import CrossEncoder, Vocabulary
 from pgcontext_worker.importing import fast_path, pipelines, quantizing
 from pgcontext_worker.importing.graph import Graph
 from support.embedders import model_folder
@@ -37,7 +37,7 @@ def test_every_int8_recipe_is_near_float32(kind, tmp_path):
     calibration = quantizing.calibrate(network, vocabulary, embeds=False)
     for name, products in fast_path.recipes(network, calibration, embeds=False):
         if not name.startswith("signed"):  # Those may overflow, and `import` then passes them by.
-            encoder = Encoder(Graph(network, products).serialize([]), vocabulary, 0)
+            encoder = CrossEncoder(Graph(network, products).serialize([]), vocabulary, 0)
             found = [encoder.logit(vocabulary.tokens(query), text) for query, text in PARITY_PAIRS]
             assert found == pytest.approx(REFERENCE_LOGITS[kind], abs=0.06), name
 

@@ -26,7 +26,7 @@ def test_schemas_are_valid(name):
 def test_optional_keys_and_encodings(tmp_path):
     path = models.fixture(
         tmp_path,
-        supported_platforms=[manifests.this_platform()],
+        supported_platforms=[manifests.current_platform()],
         license_spdx="Apache-2.0",
         license_url="https://www.apache.org/licenses/LICENSE-2.0",
         distribution="operator_provided_only",

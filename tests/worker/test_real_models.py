@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 from pgcontext_worker.cpus import usable_cpus
-from pgcontext_worker.encoder import Encoder, Vocabulary
+from pgcontext_worker.encoder import CrossEncoder, Vocabulary
 from pgcontext_worker.importing import fast_path, pipelines, quantizing
 from pgcontext_worker.importing.files import locate
 from pgcontext_worker.importing.graph import Graph
@@ -235,7 +235,7 @@ def test_unsigned_weights_give_the_same_logits():
     vocabulary = Vocabulary((folder / "tokenizer.json").read_bytes(), tables, 512)
     calibration = quantizing.calibrate(model, vocabulary, embeds=False)
     products = Int8Products(Nodes(), calibration, signed=False)
-    encoder = Encoder(Graph(model, products).serialize([]), vocabulary, 0)
+    encoder = CrossEncoder(Graph(model, products).serialize([]), vocabulary, 0)
     found = [encoder.logit(vocabulary.tokens(query), text) for query, text in PARITY_PAIRS]
     assert found == pytest.approx(REFERENCE_LOGITS[TINY], abs=0.3)
 

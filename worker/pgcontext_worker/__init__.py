@@ -1,1 +1,1 @@
-"""The scoring worker. It orders text, and never sees the database."""
+"""The model server. It scores and embeds text, and never connects to the database."""

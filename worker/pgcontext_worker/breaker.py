@@ -1,4 +1,4 @@
-"""A circuit breaker: after a run of failures, refuse at once until a probe succeeds."""
+"""A circuit breaker, which rejects requests after repeated failures until a probe succeeds."""
 
 import time
 
@@ -16,16 +16,16 @@ class Breaker:
         return self._failures >= self._threshold
 
     @property
-    def refuses(self) -> bool:
+    def is_rejecting(self) -> bool:
         return self.is_open and (self._probing or time.monotonic() < self._next_probe)
 
     def begin(self) -> bool:
-        """Start an attempt that was not refused. Says whether it is the one probe."""
+        """Record the start of an attempt, and return whether it is the half-open probe."""
         self._probing |= self.is_open
         return self.is_open
 
     def end(self, is_probe: bool, healthy: bool | None) -> None:
-        """`healthy` is None when the attempt said nothing about the model."""
+        """Record an attempt's result. `healthy` is None if it says nothing about the model."""
         if is_probe:
             self._probing = False
         if healthy:

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Coroutine
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,9 +28,9 @@ FILE = click.Path(path_type=Path, dir_okay=False, exists=True)
 ADDRESS: dict[str, Any] = {"type": Address.parse, "metavar": "ADDRESS"}
 REVISION = click.IntRange(1, 2**63 - 1)
 query_prompt = click.option(
-    "--query-prompt", help="What an embedding model wants before a question, such as 'query: '."
+    "--query-prompt", help="A prefix for queries to embed, such as 'query: '."
 )
-document_prompt = click.option("--document-prompt", help="The same, before a row's text.")
+document_prompt = click.option("--document-prompt", help="A prefix for documents to embed.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -58,22 +59,20 @@ def score(path: Path) -> None:
     "--manifest", "paths", type=PATH, multiple=True, required=True, help="Repeat for more models."
 )
 @click.option(
-    "--listen", "addresses", multiple=True, required=True, help="Repeat for more.", **ADDRESS
+    "--listen", "addresses", multiple=True, required=True, help="May be repeated.", **ADDRESS
 )
 @click.option("--socket-group", help="The group that may use a Unix socket, such as postgres.")
 @click.option("--tls-cert", type=FILE, help="The worker's certificate, for TCP.")
-@click.option("--tls-key", type=FILE, help="Its key, unless the certificate's file holds it.")
-@click.option("--tls-client-ca", type=FILE, help="The authority that signs clients' certificates.")
+@click.option("--tls-key", type=FILE, help="The private key, if it is not in --tls-cert.")
+@click.option("--tls-client-ca", type=FILE, help="The CA that signs clients' certificates.")
 @click.option(
-    "--queue-size", type=click.IntRange(0), default=64, help="Waiting requests in each queue."
+    "--queue-size", type=click.IntRange(0), default=64, help="Requests that may wait in a queue."
 )
 @click.option(
     "--metrics", "metrics_address", help="Serve Prometheus metrics at tcp:HOST:PORT.", **ADDRESS
 )
-@click.option("--quiet", is_flag=True, help="Log only what goes wrong.")
-@click.option(
-    "--exit-with-stdin", is_flag=True, help="Stop when standard input closes, as a child should."
-)
+@click.option("--quiet", is_flag=True, help="Log only errors.")
+@click.option("--exit-with-stdin", is_flag=True, help="Stop when standard input closes.")
 def serve(
     paths: tuple[Path, ...],
     addresses: tuple[Address, ...],
@@ -86,11 +85,11 @@ def serve(
     quiet: bool,
     exit_with_stdin: bool,
 ) -> None:
-    """Score for many connections, until SIGTERM. ADDRESS is unix:PATH or tcp:HOST:PORT."""
-    wants_tls = tls_cert or tls_key or tls_client_ca or not all(each.is_local for each in addresses)
-    if wants_tls and not (tls_cert and tls_client_ca):
+    """Serve models on sockets until SIGTERM. ADDRESS is unix:PATH or tcp:HOST:PORT."""
+    needs_tls = tls_cert or tls_key or tls_client_ca or not all(each.is_local for each in addresses)
+    if needs_tls and not (tls_cert and tls_client_ca):
         raise click.UsageError(
-            "TLS, which TCP beyond loopback requires, needs --tls-cert and --tls-client-ca."
+            "TLS needs --tls-cert and --tls-client-ca. A non-loopback address requires TLS."
         )
     if metrics_address and metrics_address.port is None:
         raise click.UsageError("--metrics takes tcp:HOST:PORT.")
@@ -99,7 +98,7 @@ def serve(
         _fail(os.EX_CONFIG, "two manifests have the same model and model_revision")
     logs.quiet = quiet
     if exit_with_stdin:
-        threading.Thread(target=_terminate_at_end_of_input, daemon=True).start()
+        threading.Thread(target=_terminate_at_eof, daemon=True).start()
     try:
         tls = server_tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_client_ca else None
         if metrics_address:
@@ -113,7 +112,7 @@ def serve(
         _fail(os.EX_CONFIG, str(error))
 
 
-def _terminate_at_end_of_input() -> None:
+def _terminate_at_eof() -> None:
     while os.read(0, 4096):
         pass
     os.kill(os.getpid(), signal.SIGTERM)
@@ -125,12 +124,12 @@ def _terminate_at_end_of_input() -> None:
 @click.option(
     "--precision",
     type=click.Choice(["int8", "float32"]),
-    help="By default int8, unless that ranks unlike float32 on this processor.",
+    help="The default is int8, unless it ranks differently from float32 on this CPU.",
 )
-@click.option("--device", help="Such as cuda or cpu. Runs the model through sentence-transformers.")
-@click.option("--instruction", help="For a reranker that takes one, in place of its own.")
+@click.option("--device", help="Run through sentence-transformers on this device, such as cuda.")
+@click.option("--instruction", help="Replace the reranker's default instruction.")
 @click.option(
-    "--max-tokens", type=click.IntRange(16, 16384), help="The longest pair or text, if not 512."
+    "--max-tokens", type=click.IntRange(16, 16384), help="The maximum input length, if not 512."
 )
 @query_prompt
 @document_prompt
@@ -143,10 +142,8 @@ def import_(source: str, out: Path, name: str | None, model_revision: int, **opt
     """
     from .importing import Wishes, import_model
 
-    def say(step: str) -> None:
-        click.echo(step, err=True)
-
-    wishes = Wishes(prompts=_take_prompts(options), **options)
+    say = partial(click.echo, err=True)
+    wishes = Wishes(prompts=_pop_prompts(options), **options)
     try:
         path = import_model(source, out, name or source, model_revision, wishes, say)
     except (ImportFailure, BadManifest, OSError) as error:
@@ -156,38 +153,36 @@ def import_(source: str, out: Path, name: str | None, model_revision: int, **opt
 
 @commands.command()
 @click.argument("provider", type=click.Choice(list(PROVIDERS)))
-@click.option("--model", required=True, help="The provider's name for it.")
+@click.option("--model", required=True, help="The provider's name for the model.")
 @click.option("--out", type=FOLDER, required=True, help="Where to write the manifest.")
 @click.option(
     "--base-url", "base_urls", multiple=True, help="Repeat for replicas of the same model."
 )
 @click.option(
-    "--credential", metavar="NAME", help="The environment variable with the key; never the key."
+    "--credential", metavar="NAME", help="The API key's environment variable, not the key itself."
 )
 @click.option(
     "--internal", is_flag=True, help="This self-hosted server is within your own systems."
 )
-@click.option("--external", is_flag=True, help="This server passes text on to someone else's.")
-@click.option("--path", help="For generic: what follows the base URL, if not /rerank.")
+@click.option("--external", is_flag=True, help="This server forwards text to a third party.")
+@click.option("--path", help="The endpoint's path for the generic provider, if not /rerank.")
 @click.option(
     "--scores",
     type=click.Choice(["probability", "logit"]),
-    help="What it gives. By default logits for vllm and llamacpp only.",
+    help="The kind of score it returns. The default is logit only for vllm and llamacpp.",
 )
+@click.option("--listwise", is_flag=True, help="Never split a batch, because scores depend on it.")
+@click.option("--instruction", help="An instruction for vllm, ollama, generic or Voyage 2.5+.")
 @click.option(
-    "--listwise", is_flag=True, help="Its scores depend on the batch, so never split one."
-)
-@click.option("--instruction", help="For vllm, ollama, generic, and Voyage from rerank-2.5 on.")
-@click.option(
-    "--max-batch", type=click.IntRange(1), help="Documents a call, if not the provider's default."
+    "--max-batch", type=click.IntRange(1), help="Documents per call, if not the provider's default."
 )
 @click.option(
     "--max-tokens",
     type=click.IntRange(1),
-    help="The model's context, for vllm, llamacpp, ollama and openai.",
+    help="The model's context length, for vllm, llamacpp, ollama and openai.",
 )
 @click.option(
-    "--dimensions", type=click.IntRange(1), help="For an openai model that can shorten its vectors."
+    "--dimensions", type=click.IntRange(1), help="The vector size, if the openai model can vary it."
 )
 @query_prompt
 @document_prompt
@@ -198,14 +193,14 @@ def connect(
     out: Path,
     model_revision: int,
     base_urls: tuple[str, ...],
-    **given: Any,
+    **options: Any,
 ) -> None:
     """Write the manifest for a model behind a provider's API."""
     from .providers.connect import write_manifest
 
-    given |= {"base_urls": list(base_urls), "prompts": _take_prompts(given)}
+    options |= {"base_urls": list(base_urls), "prompts": _pop_prompts(options)}
     try:
-        path, external = write_manifest(provider, model, model_revision, out, given)
+        path, external = write_manifest(provider, model, model_revision, out, options)
     except BadManifest as error:
         raise click.UsageError(str(error)) from None
     except OSError as error:
@@ -218,9 +213,9 @@ def connect(
     click.echo(path)
 
 
-def _take_prompts(options: dict[str, Any]) -> dict[str, str]:
-    given = {purpose: options.pop(f"{purpose}_prompt") for purpose in manifest.NO_PROMPTS}
-    return {purpose: prompt for purpose, prompt in given.items() if prompt is not None}
+def _pop_prompts(options: dict[str, Any]) -> dict[str, str]:
+    prompts = {purpose: options.pop(f"{purpose}_prompt") for purpose in manifest.NO_PROMPTS}
+    return {purpose: prompt for purpose, prompt in prompts.items() if prompt is not None}
 
 
 def _load(path: Path) -> Supervisor:
@@ -230,13 +225,13 @@ def _load(path: Path) -> Supervisor:
         _fail(os.EX_CONFIG, f"bad manifest {path}: {error}")
 
 
-def _run(work: Coroutine[Any, Any, None]) -> None:
+def _run(coroutine: Coroutine[Any, Any, None]) -> None:
     def report(_: object, context: dict[str, Any]) -> None:
         logs.log("unexpected_error", kind=type(context.get("exception")).__name__)
 
     with asyncio.Runner() as runner:
-        runner.get_loop().set_exception_handler(report)  # The default prints messages.
-        runner.run(work)
+        runner.get_loop().set_exception_handler(report)  # The default could log input text.
+        runner.run(coroutine)
 
 
 def _fail(status: int, message: str) -> NoReturn:
@@ -245,7 +240,7 @@ def _fail(status: int, message: str) -> NoReturn:
 
 
 def main() -> None:
-    # The adapters choose their own threads, and libraries read these on import.
+    # Libraries read these on import. The adapters manage their own threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

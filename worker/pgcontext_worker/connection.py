@@ -1,89 +1,94 @@
-"""One client of `serve`: reading its lines within bounds, and writing its answers."""
+"""One client connection of `serve`, with limits on its memory use and on slow peers."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from . import frames
-from .backlog import Backlog
 from .errors import InvalidRequest
 from .logs import log
-from .supervisor import admit
+from .pending import PendingRequests
+from .supervisor import Supervisor, parse_and_check
 
-if TYPE_CHECKING:
-    from .service import Service
-
-# One connection cannot fill a model's queue by itself.
-REQUESTS_AT_ONCE = 8
+# This keeps one connection from filling a model's queue.
+MAX_CONCURRENT_REQUESTS = 8
 READ_AHEAD_BYTES = 512 * 1024
-#: A longer line is read only in one of a few turns, which all connections share.
-SHORT_LINE_BYTES = 128 * 1024
-LONG_LINES_AT_ONCE = 8
-SLOW_PEER_SECONDS = 10
+#: Reading a longer line takes one of a few slots, which all connections share.
+MAX_SHORT_LINE_BYTES = 128 * 1024
+LONG_LINE_SLOTS = 8
+IO_TIMEOUT_SECONDS = 10
 
 
 class Connection:
     def __init__(
-        self, service: "Service", reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        supervisors: Mapping[tuple[str, int], Supervisor],
+        respond: Callable[[frames.Request, int, Callable[[bytes], None]], Awaitable[None]],
+        long_line_slots: asyncio.Semaphore,
     ) -> None:
-        self._service, self._reader, self._writer = service, reader, writer
-        self._backlog = Backlog(self._answer, REQUESTS_AT_ONCE, READ_AHEAD_BYTES)
+        self._reader, self._writer = reader, writer
+        self._supervisors, self._respond = supervisors, respond
+        self._long_line_slots = long_line_slots
+        self._pending = PendingRequests(self._answer, MAX_CONCURRENT_REQUESTS, READ_AHEAD_BYTES)
         self._reading = asyncio.create_task(self._read())
 
     @property
     def is_idle(self) -> bool:
-        return not self._backlog and not self._reading.cancelling()
+        return not self._pending and not self._reading.cancelling()
 
     def stop_reading(self) -> None:
-        """Answer what was read, then close."""
+        """Stop taking requests. The connection closes once those already read are answered."""
         self._reading.cancel()
 
     async def run(self) -> None:
         await asyncio.wait([self._reading])
         if self._reading.cancelled():
-            endings = map(asyncio.create_task, (self._backlog.finish(), self._until_gone()))
-            _, pending = await asyncio.wait(list(endings), return_when=asyncio.FIRST_COMPLETED)
-            for task in pending:
+            waiters = map(asyncio.create_task, (self._pending.finish(), self._wait_for_eof()))
+            _, unfinished = await asyncio.wait(list(waiters), return_when=asyncio.FIRST_COMPLETED)
+            for task in unfinished:
                 task.cancel()
-        await self._backlog.cancel()
+        await self._pending.cancel()
         self._writer.close()
         if self._writer.transport.get_write_buffer_size():
-            with suppress(OSError):  # TimeoutError is one.
-                await asyncio.wait_for(self._writer.wait_closed(), SLOW_PEER_SECONDS)
+            with suppress(OSError):  # This includes TimeoutError.
+                await asyncio.wait_for(self._writer.wait_closed(), IO_TIMEOUT_SECONDS)
             self._writer.transport.abort()
 
-    async def _until_gone(self) -> None:
+    async def _wait_for_eof(self) -> None:
         with suppress(OSError):
-            while await self._reader.read(SHORT_LINE_BYTES):
+            while await self._reader.read(MAX_SHORT_LINE_BYTES):
                 await asyncio.sleep(0)
 
     async def _read(self) -> None:
         try:
-            while self._take(await self._next_line()):
-                await self._backlog.wait_for_room()
-                await self._until_it_reads()
-                await asyncio.sleep(0)  # A full buffer never waits, and would starve the others.
+            # No variable holds the line, so that a large one is freed before these waits.
+            while self._enqueue(await self._next_line()):
+                await self._pending.wait_for_capacity()
+                await self._drain()
+                await asyncio.sleep(0)  # Buffered reads never yield to other connections.
         except InvalidRequest as error:
             log("invalid_request", rule=str(error))
         except asyncio.IncompleteReadError:
             pass  # The client is done.
-        except OSError:  # It is gone, or too slow.
+        except OSError:  # The client disconnected, or is too slow.
             self._writer.transport.abort()
 
-    def _take(self, line: bytes) -> bool:
-        """Says whether to read on."""
+    def _enqueue(self, line: bytes) -> bool:
+        """Queue the line's request, and return whether to keep reading."""
         if line == frames.SHUTDOWN:
             return False
         if line:
-            self._backlog.add(admit(line, self._service.supervisors), len(line))
+            self._pending.add(parse_and_check(line, self._supervisors), len(line))
         return True
 
     async def _next_line(self) -> bytes:
         with suppress(asyncio.LimitOverrunError):
             return frames.trim(await self._reader.readuntil())
         parts: list[bytes] = []
-        async with self._service.long_lines, asyncio.timeout(SLOW_PEER_SECONDS):
-            while sum(map(len, parts)) <= frames.READ_LIMIT:
+        async with self._long_line_slots, asyncio.timeout(IO_TIMEOUT_SECONDS):
+            while sum(map(len, parts)) <= frames.MAX_READ_BYTES:
                 try:
                     return frames.trim(b"".join([*parts, await self._reader.readuntil()]))
                 except asyncio.LimitOverrunError as overrun:
@@ -92,12 +97,12 @@ class Connection:
 
     async def _answer(self, request: frames.Request, line_bytes: int) -> None:
         if not self._writer.is_closing():
-            await self._service.answer(request, line_bytes, self._writer.write)
-            await self._until_it_reads()
+            await self._respond(request, line_bytes, self._writer.write)
+            await self._drain()
 
-    async def _until_it_reads(self) -> None:
+    async def _drain(self) -> None:
         try:
-            async with asyncio.timeout(SLOW_PEER_SECONDS):
+            async with asyncio.timeout(IO_TIMEOUT_SECONDS):
                 await self._writer.drain()
         except OSError:
             self._writer.transport.abort()

@@ -1,4 +1,4 @@
-"""How many CPUs this process may really use."""
+"""Counting the CPUs that this process may use."""
 
 import os
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from pathlib import Path
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """The affinity mask, or the tightest cgroup quota if that is less."""
+    """Return the size of the affinity mask, or the lowest cgroup quota if that is smaller."""
     has_affinity = hasattr(os, "sched_getaffinity")
     visible = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return max(1, min([visible, *_quotas(root)]))
+    return max(1, min([visible, *_cgroup_quotas(root)]))
 
 
-def _quotas(root: Path) -> Iterator[int]:
+def _cgroup_quotas(root: Path) -> Iterator[int]:
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -26,9 +26,9 @@ def _quotas(root: Path) -> Iterator[int]:
             mount, files = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         else:
             continue
-        own = Path(group.lstrip("/"))
-        for ancestor in (own, *own.parents):
-            with suppress(OSError, ValueError):  # No such file, or the quota is "max".
+        cgroup = Path(group.lstrip("/"))
+        for ancestor in (cgroup, *cgroup.parents):
+            with suppress(OSError, ValueError):  # The file is missing, or says "max".
                 text = " ".join((mount / ancestor / name).read_text() for name in files)
                 quota, period = map(int, text.split())
                 if quota > 0:

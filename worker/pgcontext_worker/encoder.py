@@ -1,4 +1,4 @@
-"""BERT-family models on ONNX Runtime: tokens in, and a logit or a vector out."""
+"""Running BERT-family models on ONNX Runtime, to get a logit or an embedding."""
 
 import numpy as np
 import onnxruntime
@@ -6,11 +6,11 @@ import tokenizers
 from numpy.typing import NDArray
 
 from .errors import BadManifest
-from .windows import Tokens, Vectors, Windows
+from .windows import Tokens, Vectors, WindowSelector
 
 
 class Vocabulary:
-    """The tokenizer and the embeddings. They stay outside the graph, which would copy them."""
+    """The tokenizer and embedding tables. They stay outside the graph, which would copy them."""
 
     def __init__(
         self, tokenizer_json: bytes, embeddings: dict[str, NDArray[np.floating]], max_tokens: int
@@ -18,7 +18,7 @@ class Vocabulary:
         self.tokenizer = tokenizers.Tokenizer.from_buffer(tokenizer_json)
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
-        # A text that says "[SEP]" is only text.
+        # A literal "[SEP]" in a text must not become the special token.
         self.tokenizer.encode_special_tokens = True
         self._words = embeddings["words"]
         self._positions = embeddings["positions"][:max_tokens]
@@ -26,17 +26,17 @@ class Vocabulary:
 
         sample = self.tokenizer.encode("a", "a")
         first, second = (
-            [place for place, owner in enumerate(sample.sequence_ids) if owner == side]
+            [index for index, sequence in enumerate(sample.sequence_ids) if sequence == side]
             for side in (0, 1)
         )
         ids = np.array(sample.ids)
-        self._marks = ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :]
+        self._special_ids = ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :]
         self._text_type = min(sample.type_ids[-1], len(self._types) - 1)
-        #: How many tokens of query and text fit in one pair.
-        self.room = len(self._positions) - sum(map(len, self._marks))
+        #: This many tokens of query and text fit in one pair.
+        self.budget = len(self._positions) - sum(map(len, self._special_ids))
 
     def encode(self, text: str) -> tokenizers.Encoding:
-        # The batch call, unlike encode(), lets other threads run meanwhile.
+        # The batch call, unlike encode(), releases the GIL.
         return self.tokenizer.encode_batch([text], add_special_tokens=False)[0]
 
     def tokens(self, text: str) -> Tokens:
@@ -48,64 +48,64 @@ class Vocabulary:
         return vectors
 
     def pair(self, query: Tokens, text: Tokens) -> Vectors:
-        """The graph's input for a pair that fits."""
-        opening, middle, closing = self._marks
-        vectors = self.embed(np.concatenate([opening, query, middle, text, closing]))
-        text_start = len(opening) + len(query) + len(middle)
+        """Return the graph's input embeddings for a pair, which must fit the token budget."""
+        prefix, separator, suffix = self._special_ids
+        vectors = self.embed(np.concatenate([prefix, query, separator, text, suffix]))
+        text_start = len(prefix) + len(query) + len(separator)
         vectors += self._positions[: len(vectors)]
         vectors[:text_start] += self._types[0]
         vectors[text_start:] += self._types[self._text_type]
         return vectors
 
     def single(self, text: Tokens) -> Vectors:
-        """The graph's input for one text, cut to fit."""
-        opening, _, closing = self._marks
-        fits = len(self._positions) - len(opening) - len(closing)
-        vectors = self.embed(np.concatenate([opening, text[:fits], closing]))
+        """Return the graph's input embeddings for one text, truncated to fit."""
+        prefix, _, suffix = self._special_ids
+        budget = len(self._positions) - len(prefix) - len(suffix)
+        vectors = self.embed(np.concatenate([prefix, text[:budget], suffix]))
         vectors += self._positions[: len(vectors)]
         vectors += self._types[0]
         return vectors
 
 
 def open_session(graph: bytes) -> onnxruntime.InferenceSession:
-    """Each run takes one thread: pairs side by side use the cores better than a shared pair."""
+    """Open a single-threaded session. Running one pair per core beats splitting each pair."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     # The graph is already fused, and the optimizer would put back its slower layer norm.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_mem_pattern = False  # It would keep a plan for every length.
-    options.enable_cpu_mem_arena = False  # It keeps more than malloc does, and is no faster.
+    options.enable_mem_pattern = False  # It would cache a plan for every input length.
+    options.enable_cpu_mem_arena = False  # It holds more memory than malloc, and is no faster.
     options.log_severity_level = 4
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     session.disable_fallback()
-    session._model_bytes = None  # A second copy of the weights, kept only for that fallback.
+    session._model_bytes = None  # This copy of the weights is only for that fallback.
     return session
 
 
-class Encoder:
+class CrossEncoder:
     def __init__(
         self, graph: bytes, vocabulary: Vocabulary, max_windows: int, instruction: str = ""
     ) -> None:
         self.vocabulary = vocabulary
         self._session = open_session(graph)
         self._instruction = instruction
-        preamble = len(vocabulary.tokens(instruction.rstrip()))
-        if preamble > vocabulary.room * 3 // 8:  # A query may be cut to half the room.
+        prefix_len = len(vocabulary.tokens(instruction.rstrip()))
+        if prefix_len > vocabulary.budget * 3 // 8:  # A query may get only half the budget.
             raise BadManifest(
                 "the instruction leaves no room for a query: shorten it, or give --device cpu"
             )
-        self._windows = Windows(vocabulary.embed, vocabulary.room, max_windows, preamble)
+        self._windows = WindowSelector(vocabulary.embed, vocabulary.budget, max_windows, prefix_len)
 
     def query(self, text: str) -> Tokens:
         return self.vocabulary.tokens(self._instruction + text)
 
     def logit(self, query: Tokens, text: str, run: onnxruntime.RunOptions | None = None) -> float:
-        """One unpadded pair per run, so that no score depends on its neighbours."""
+        """Return the best window's logit. Pairs run unbatched, so no score depends on another."""
         encoding = self.vocabulary.encode(text)
         tokens = np.array(encoding.ids, dtype=np.int64)
-        query_length, parts = self._windows.plan(query, text, tokens, lambda: encoding.offsets)
-        pairs = (self.vocabulary.pair(query[:query_length], tokens[part]) for part in parts)
+        query_length, windows = self._windows.plan(query, text, tokens, lambda: encoding.offsets)
+        pairs = (self.vocabulary.pair(query[:query_length], tokens[window]) for window in windows)
         return float(np.max([self._session.run(None, {"pair": pair}, run)[0] for pair in pairs]))
 
 
@@ -115,8 +115,8 @@ class Embedder:
         self._session = open_session(graph)
 
     def vector(self, text: str, run: onnxruntime.RunOptions | None = None) -> Vectors:
-        """Of length one. One unpadded text per run, so that none depends on its neighbours."""
+        """Return the text's unit vector. Texts run unbatched, so no vector depends on another."""
         tokens = self.vocabulary.tokens(text)
         pooled = self._session.run(None, {"pair": self.vocabulary.single(tokens)}, run)[0].ravel()
-        unit: Vectors = pooled / np.linalg.norm(pooled)
-        return unit
+        normalized: Vectors = pooled / np.linalg.norm(pooled)
+        return normalized

@@ -1,8 +1,8 @@
-"""What can go wrong. No message here may hold a query, a text or a secret."""
+"""The worker's exceptions. No message may contain a query, a text or a secret."""
 
 
 class InvalidRequest(Exception):
-    """A line broke a rule of the wire, or a limit of its model."""
+    """A request violates the protocol, or exceeds a limit of its model."""
 
 
 class BadManifest(Exception):
@@ -10,7 +10,7 @@ class BadManifest(Exception):
 
 
 class ImportFailure(Exception):
-    """A model cannot be turned into artifacts."""
+    """A model cannot be imported."""
 
 
 class ScoringFailure(Exception):

@@ -1,4 +1,4 @@
-"""The wire's lines. The JSON Schemas in schemas/ say the same, and the tests hold them to it."""
+"""The wire protocol's messages. The tests check them against the JSON Schemas in schemas/."""
 
 import base64
 import codecs
@@ -17,7 +17,7 @@ from pgcontext_engine import limits
 from .errors import InvalidRequest
 
 # A line may also carry a byte-order mark and CRLF.
-READ_LIMIT = limits.LINE_BYTES + 5
+MAX_READ_BYTES = limits.LINE_BYTES + 5
 SHUTDOWN = b"shutdown"
 GREETING_FIELDS = (
     "model",
@@ -27,12 +27,12 @@ GREETING_FIELDS = (
     "max_elapsed_micros",
 )
 
-Shape = TypeVar("Shape")
+Decoded = TypeVar("Decoded")
 Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 
 
-class Contribution(Struct, forbid_unknown_fields=True):
+class WireContribution(Struct, forbid_unknown_fields=True):
     profile: Name
     rank: Positive
     native_score: float | None
@@ -45,7 +45,7 @@ class MetadataPair(Struct, forbid_unknown_fields=True):
     value: Annotated[str, Meta(max_length=1024)]
 
 
-class Candidate(Struct, forbid_unknown_fields=True):
+class WireCandidate(Struct, forbid_unknown_fields=True):
     occurrence_id: Positive
     point_id: Positive
     source_version: Positive
@@ -55,7 +55,7 @@ class Candidate(Struct, forbid_unknown_fields=True):
     text: str
     fused_rank: Positive
     fused_score: float
-    contributions: Annotated[list[Contribution], Meta(max_length=127)]
+    contributions: Annotated[list[WireContribution], Meta(max_length=127)]
     metadata: Annotated[list[MetadataPair], Meta(max_length=8)]
 
 
@@ -66,7 +66,7 @@ class Envelope(Struct, forbid_unknown_fields=True, dict=True):
     model_revision: Positive
     expires_at_micros: Annotated[int, Meta(ge=0, le=2**63 - 1)]
     query: str
-    candidates: Annotated[list[Candidate], Meta(min_length=1, max_length=limits.CANDIDATES)]
+    candidates: Annotated[list[WireCandidate], Meta(min_length=1, max_length=limits.CANDIDATES)]
 
     @property
     def occurrence_ids(self) -> list[int]:
@@ -78,8 +78,7 @@ class Envelope(Struct, forbid_unknown_fields=True, dict=True):
 
     @cached_property
     def texts_to_score(self) -> list[str]:
-        """Blank text is never asked about, and a repeated text only once."""
-        return _worth_asking(self.texts)
+        return _unique_nonblank(self.texts)
 
 
 class EmbedRequest(Struct, forbid_unknown_fields=True, dict=True):
@@ -93,16 +92,16 @@ class EmbedRequest(Struct, forbid_unknown_fields=True, dict=True):
 
     @property
     def query(self) -> str:
-        """An embedding adapter is told the purpose where a reranking one is told the query."""
+        """Return the purpose, which an embedding adapter takes in place of a query."""
         return self.purpose
 
     @cached_property
     def texts_to_score(self) -> list[str]:
-        return _worth_asking(self.texts)
+        return _unique_nonblank(self.texts)
 
 
-class Named(Struct):
-    """An envelope has no `frame`. Every later kind of request does."""
+class FrameHeader(Struct):
+    """The field that tells request kinds apart. Only an envelope has no `frame`."""
 
     frame: str | None = None
 
@@ -111,12 +110,12 @@ Request = Envelope | EmbedRequest
 Vector = list[float]
 
 
-def _worth_asking(texts: list[str]) -> list[str]:
+def _unique_nonblank(texts: list[str]) -> list[str]:
     return [text for text in dict.fromkeys(texts) if text.strip()]
 
 
 def trim(line: bytes) -> bytes:
-    """A line without its mark, ending and padding. Too long a one is refused."""
+    """Strip a line's byte-order mark and whitespace. Raise InvalidRequest if it is too long."""
     content = line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n").removesuffix(b"\r")
     if len(content) > limits.LINE_BYTES:
         raise line_too_long()
@@ -128,8 +127,8 @@ def line_too_long() -> InvalidRequest:
 
 
 def parse_request(line: bytes) -> tuple[Request, int]:
-    """A checked request of either kind, and the bytes of content in it."""
-    if _decode(line, Named).frame is None:
+    """Validate a rerank or embed request, and return it with its content's size in bytes."""
+    if _decode(line, FrameHeader).frame is None:
         return parse(line)
     request = _decode(line, EmbedRequest)
     sizes = [len(text.encode()) for text in request.texts]
@@ -139,7 +138,7 @@ def parse_request(line: bytes) -> tuple[Request, int]:
 
 
 def parse(line: bytes) -> tuple[Envelope, int]:
-    """A checked envelope, and the bytes of content in it."""
+    """Validate an envelope, and return it with its content's size in bytes."""
     envelope = _decode(line, Envelope)
     content_bytes = len(envelope.query.encode())
     if content_bytes > limits.QUERY_BYTES or not envelope.query.strip():
@@ -152,7 +151,7 @@ def parse(line: bytes) -> tuple[Envelope, int]:
                 f"candidates[{index}].text is longer than {limits.TEXT_BYTES} bytes"
             )
         if hashlib.sha256(text).digest() != bytes(candidate.content_digest):
-            raise InvalidRequest(f"candidates[{index}].content_digest is not that of its text")
+            raise InvalidRequest(f"candidates[{index}].content_digest does not match its text")
         if candidate.occurrence_id in occurrences:
             raise InvalidRequest(f"candidates[{index}].occurrence_id is repeated")
         occurrences.add(candidate.occurrence_id)
@@ -164,9 +163,9 @@ def parse(line: bytes) -> tuple[Envelope, int]:
     return envelope, content_bytes
 
 
-def _decode(line: bytes, shape: type[Shape]) -> Shape:
+def _decode(line: bytes, frame_type: type[Decoded]) -> Decoded:
     try:
-        return msgspec.json.decode(line, type=shape)
+        return msgspec.json.decode(line, type=frame_type)
     except msgspec.ValidationError as error:
         raise InvalidRequest(_without_content(str(error))) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -174,11 +173,11 @@ def _decode(line: bytes, shape: type[Shape]) -> Shape:
 
 
 def _without_content(message: str) -> str:
-    """msgspec quotes two things from the input: unknown fields and wrong constants."""
+    """Remove the input that msgspec's message quotes: unknown fields and invalid constants."""
     if message.startswith("Object contains unknown field"):
         return "an object has an unknown field"
     return re.sub(
-        r"^Invalid enum value.*`\$\.(\w+)`$", r"\1 is not a known one", message, flags=re.DOTALL
+        r"^Invalid enum value.*`\$\.(\w+)`$", r"\1 has an unknown value", message, flags=re.DOTALL
     )
 
 
@@ -187,7 +186,7 @@ def encode(frame: object) -> bytes:
 
 
 def response(envelope: Envelope, scores: dict[int, float]) -> bytes:
-    """The scores are by occurrence."""
+    """Encode a rerank response. `scores` is keyed by occurrence ID."""
     return encode(
         {
             "version": 3,
@@ -199,8 +198,8 @@ def response(envelope: Envelope, scores: dict[int, float]) -> bytes:
     )
 
 
-def vectors(request: EmbedRequest, found: list[Vector | None]) -> bytes:
-    """Each as little-endian float32 in base64, which is a quarter of the size of digits."""
+def vectors(request: EmbedRequest, embeddings: list[Vector | None]) -> bytes:
+    """Encode an embed response. Base64 float32 is a quarter of the size of decimal numbers."""
     return encode(
         {
             "frame": "embed_response_v1",
@@ -209,7 +208,7 @@ def vectors(request: EmbedRequest, found: list[Vector | None]) -> bytes:
             "model_revision": request.model_revision,
             "vectors": [
                 each and base64.b64encode(struct.pack(f"<{len(each)}f", *each)).decode()
-                for each in found
+                for each in embeddings
             ],
         }
     )
@@ -222,5 +221,5 @@ def failure(request: Request, error: str) -> bytes:
     )
 
 
-def greeting(served: dict[str, list[dict[str, object]]]) -> bytes:
-    return encode({"version": 1, "now_micros": time.time_ns() // 1000, **served})
+def greeting(models: dict[str, list[dict[str, object]]]) -> bytes:
+    return encode({"version": 1, "now_micros": time.time_ns() // 1000, **models})

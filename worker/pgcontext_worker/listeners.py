@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pgcontext_engine.workers.addresses import Address
 
-BACKLOG = 1024
+LISTEN_BACKLOG = 1024
 
 
 class CannotListen(Exception):
@@ -22,7 +22,7 @@ def server_tls(certificate: Path, key: Path | None, client_ca: Path) -> ssl.SSLC
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=client_ca)
         context.load_cert_chain(certificate, key, password="")
     except OSError as error:
-        raise CannotListen(f"the TLS files do not load: {error}") from None
+        raise CannotListen(f"cannot load the TLS files: {error}") from None
     context.verify_mode = ssl.CERT_REQUIRED
     return context
 
@@ -37,14 +37,14 @@ def listening(address: Address, group: str | None) -> Iterator[socket.socket]:
             listener = socket.create_server((address.place, address.port), family=family)
     except (OSError, LookupError) as error:
         raise CannotListen(f"cannot listen on {address}: {error}") from None
-    made = Path(address.place).stat() if address.port is None else None
+    created = Path(address.place).stat() if address.port is None else None
     try:
         with listener:
-            listener.listen(BACKLOG)
+            listener.listen(LISTEN_BACKLOG)
             yield listener
     finally:
-        with suppress(OSError):  # A successor may have put its own socket there by now.
-            if made and os.path.samestat(made, Path(address.place).stat()):
+        with suppress(OSError):  # A newer worker may have replaced the socket file.
+            if created and os.path.samestat(created, Path(address.place).stat()):
                 Path(address.place).unlink()
 
 
@@ -58,7 +58,7 @@ def _bind_unix(path: Path, group: str | None) -> socket.socket:
                 path.unlink()
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(path))
-    # Nobody can connect before listen(), so there is no moment of wider access.
+    # Nobody can connect before listen(), so the wider default mode is never exposed.
     path.chmod(0o660)
     if group:
         shutil.chown(path, group=int(group) if group.isdecimal() else group)

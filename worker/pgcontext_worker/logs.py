@@ -1,4 +1,4 @@
-"""One JSON object per event, on standard error. Callers pass no content."""
+"""Logging one JSON object per event to standard error. Callers must pass no query or text."""
 
 import os
 import select
@@ -11,8 +11,8 @@ STDERR = 2
 quiet = False
 
 
-def note(event: str, **fields: object) -> None:
-    """Log something that is no fault."""
+def log_info(event: str, **fields: object) -> None:
+    """Log a routine event, unless --quiet is set."""
     if not quiet:
         log(event, **fields)
 
@@ -20,7 +20,7 @@ def note(event: str, **fields: object) -> None:
 def log(event: str, **fields: object) -> None:
     line = frames.encode({"time": datetime.now(UTC), "event": event, **fields})
     try:
-        # A log that nobody reads must not stop the scoring, so its lines are dropped.
+        # Drop the line if the pipe is full, so that an unread log cannot block scoring.
         if select.select([], [STDERR], [], 0)[1]:
             os.write(STDERR, line)
     except OSError:

@@ -1,4 +1,4 @@
-"""Reading and writing manifests, and the artifacts that they vouch for."""
+"""Reading and writing manifests, and verifying the artifacts that they list."""
 
 import hashlib
 import json
@@ -18,10 +18,10 @@ from .errors import BadManifest
 
 FILE_NAME = "manifest.json"
 MAX_BYTES = 1024 * 1024
-# Attention's time and memory grow with the square of this, so models that take more get no more unasked.
-USUAL_MAX_TOKENS = 512
+# Attention is quadratic in the input's length, so longer inputs must be asked for.
+DEFAULT_MAX_TOKENS = 512
 
-# These admit every envelope that prepare can make.
+# These limits accept every envelope that prepare can make.
 DEFAULTS = {
     "input_contract": "rerank_envelope_v3",
     "output_contract": "rerank_response_v3",
@@ -60,11 +60,11 @@ class Manifest:
 
     @property
     def max_tokens(self) -> int:
-        """The most that a local model is given at once."""
-        return int(self.get("max_tokens", USUAL_MAX_TOKENS))
+        """Return the maximum input length of a local model."""
+        return int(self.get("max_tokens", DEFAULT_MAX_TOKENS))
 
     def artifact(self, prefix: str = "artifact") -> bytes:
-        """The checked bytes of the file that `<prefix>_path` names. Load these, not the file."""
+        """Return the verified bytes of `<prefix>_path`. Load these, as the file could change."""
         return self.read(self[f"{prefix}_path"], self[f"{prefix}_bytes"], self[f"{prefix}_sha256"])
 
     def read(self, name: str, size: int, sha256: str) -> bytes:
@@ -77,7 +77,7 @@ class Manifest:
         except (OSError, ValueError) as error:
             raise BadManifest(f"cannot read {name}: {error}") from None
         if hashlib.sha256(content).hexdigest() != sha256.lower():
-            raise BadManifest(f"{name} does not have the SHA-256 that the manifest gives")
+            raise BadManifest(f"{name} does not match the SHA-256 in the manifest")
         return content
 
 
@@ -85,7 +85,7 @@ def schema(name: str) -> Any:
     return json.loads(files(__package__).joinpath(f"schemas/{name}.json").read_bytes())
 
 
-def this_platform() -> str:
+def current_platform() -> str:
     machine = platform.machine().lower().replace("arm64", "aarch64")
     return f"{'macos' if sys.platform == 'darwin' else sys.platform}-{machine}"
 
@@ -96,7 +96,9 @@ def load(path: Path) -> Manifest:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise BadManifest(f"the file is larger than {MAX_BYTES} bytes")
-        fields = json.loads(content, object_pairs_hook=_unique_keys, parse_constant=_no_constant)
+        fields = json.loads(
+            content, object_pairs_hook=_unique_keys, parse_constant=_reject_constant
+        )
         check(fields)
     except OSError as error:
         raise BadManifest(f"cannot read it: {error.strerror}") from None
@@ -104,25 +106,25 @@ def load(path: Path) -> Manifest:
         raise BadManifest(f"it is not JSON: {error}") from None
     except (ValueError, RecursionError):
         raise BadManifest("it is not JSON in UTF-8") from None
-    if this_platform() not in fields.get("supported_platforms", [this_platform()]):
-        raise BadManifest(f"supported_platforms does not list {this_platform()}")
+    if current_platform() not in fields.get("supported_platforms", [current_platform()]):
+        raise BadManifest(f"supported_platforms does not list {current_platform()}")
     return Manifest(path if path.is_dir() else path.parent, fields)
 
 
 def check(fields: object) -> None:
-    """Hold a manifest to its schema. The message quotes no value: one could be a secret."""
+    """Validate a manifest against its schema. Errors quote no value, as one could be a secret."""
     document = schema("manifest")
     adapter = fields.get("adapter") if isinstance(fields, dict) else None
     if adapter not in document["properties"]["adapter"]["enum"]:
         adapters = ", ".join(document["properties"]["adapter"]["enum"])
         raise BadManifest(f"it must be a JSON object whose adapter is one of: {adapters}")
     errors = jsonschema.Draft202012Validator(document).iter_errors(fields)
-    # One wrong value also makes its neighbours look unknown, so that complaint comes last.
+    # One invalid value also makes the keys beside it look unknown, so report those last.
     for error in sorted(errors, key=lambda error: error.validator == "unevaluatedProperties"):
         if error.validator in ("required", "additionalProperties", "unevaluatedProperties"):
             raise BadManifest(error.message.replace("Unevaluated properties", "Unknown keys"))
-        place = error.json_path.removeprefix("$.")
-        raise BadManifest(f"{place} must satisfy {error.validator}: {error.validator_value}")
+        field = error.json_path.removeprefix("$.")
+        raise BadManifest(f"{field} must satisfy {error.validator}: {error.validator_value}")
 
 
 def describe_artifact(path: Path, prefix: str = "artifact") -> dict[str, Any]:
@@ -135,9 +137,11 @@ def describe_artifact(path: Path, prefix: str = "artifact") -> dict[str, Any]:
     }
 
 
-def compose(adapter: str, model: str, revision: int, own_fields: dict[str, Any]) -> dict[str, Any]:
+def compose(
+    adapter: str, model: str, revision: int, adapter_fields: dict[str, Any]
+) -> dict[str, Any]:
     identity = {"schema_version": 1, "adapter": adapter, "model": model, "model_revision": revision}
-    fields = identity | (EMBEDDER_DEFAULTS if _embeds(adapter) else DEFAULTS) | own_fields
+    fields = identity | (EMBEDDER_DEFAULTS if _embeds(adapter) else DEFAULTS) | adapter_fields
     check(fields)
     return fields
 
@@ -158,10 +162,10 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key, value in pairs:
         if key in fields:
             raise BadManifest(f"the key {key!r} appears twice")
-        # The schema takes 64.0 for an integer, so the code must get one.
+        # JSON Schema accepts 64.0 as an integer, so convert it to one.
         fields[key] = int(value) if isinstance(value, float) and value.is_integer() else value
     return fields
 
 
-def _no_constant(name: str) -> None:
+def _reject_constant(name: str) -> None:
     raise BadManifest(f"{name} is not a JSON number")

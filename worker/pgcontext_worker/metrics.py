@@ -16,12 +16,12 @@ BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 def start(address: Address, models: Iterable[Queues]) -> Observer:
-    """Serve the metrics. Returns what to call with each request's model, outcome and seconds."""
+    """Start the metrics server, and return the callback that records each request."""
     requests = Counter(f"{PREFIX}_requests", "Requests, by outcome", [*LABELS, "outcome"])
     latency = Histogram(
-        f"{PREFIX}_request_seconds", "Time to scores, queue included", LABELS, buckets=BUCKETS
+        f"{PREFIX}_request_seconds", "Latency, including queueing", LABELS, buckets=BUCKETS
     )
-    queued = Gauge(f"{PREFIX}_queued_requests", "Requests that wait for the model", LABELS)
+    queued = Gauge(f"{PREFIX}_queued_requests", "Requests waiting for the model", LABELS)
     breaker = Gauge(f"{PREFIX}_breaker_open", "1 while the breaker is open", LABELS)
 
     def watch(queues: Queues) -> None:

@@ -1,4 +1,4 @@
-"""`score`: envelopes on standard input, answers on standard output, in order."""
+"""The `score` command, which answers requests from standard input in order."""
 
 import asyncio
 import os
@@ -8,68 +8,68 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from . import frames
-from .backlog import Backlog
 from .errors import InvalidRequest
-from .supervisor import Supervisor, admit, answer_line
+from .pending import PendingRequests
+from .supervisor import Supervisor, encode_outcome, parse_and_check
 
 READ_AHEAD_BYTES = 32 * 1024 * 1024
 
 
 async def run(supervisor: Supervisor) -> None:
     async def answer(request: frames.Request, _: int) -> None:
-        line = answer_line(request, await supervisor.score(request))
+        line = encode_outcome(request, await supervisor.score(request))
         try:
             sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
         except OSError:
-            os._exit(os.EX_IOERR)  # Nobody is left to answer.
+            os._exit(os.EX_IOERR)  # The reader has gone away.
 
-    # A parent may leave them otherwise, and a pause would look like the end.
+    # The parent may have left them non-blocking, and then a pause would look like EOF.
     for descriptor in (0, 1):
         os.set_blocking(descriptor, True)
-    backlog = Backlog(answer, at_once=1, read_ahead_bytes=READ_AHEAD_BYTES)
-    number = 0
+    pending = PendingRequests(answer, concurrency=1, read_ahead_bytes=READ_AHEAD_BYTES)
+    line_number = 0
     try:
         async for raw in _input_lines():
-            number += 1
+            line_number += 1
             line = frames.trim(raw)
             if line == frames.SHUTDOWN:
                 return
             if line:
-                backlog.add(admit(line, {supervisor.identity: supervisor}), len(line))
-                await backlog.wait_for_room()
-        await backlog.finish()
+                pending.add(parse_and_check(line, {supervisor.identity: supervisor}), len(line))
+                await pending.wait_for_capacity()
+        await pending.finish()
     except InvalidRequest as error:
-        await backlog.finish()
-        raise InvalidRequest(f"line {number}: {error}") from None
+        await pending.finish()
+        raise InvalidRequest(f"line {line_number}: {error}") from None
     finally:
-        await backlog.cancel()
+        await pending.cancel()
         await supervisor.adapter.close()
 
 
 async def _input_lines() -> AsyncIterator[bytes]:
-    """Standard input may be a file, which asyncio cannot watch, so a thread reads it."""
+    """Yield the lines of standard input. A thread reads them, since asyncio cannot poll a file."""
     loop = asyncio.get_running_loop()
     lines: asyncio.Queue[bytes | OSError] = asyncio.Queue()
-    room = threading.Semaphore()  # For one line at a time.
+    slot = threading.Semaphore()  # The thread hands over one line at a time.
 
     def read() -> None:
-        # Python takes the lock of sys.stdin at exit, when this thread may still be reading.
+        # Python locks sys.stdin at exit, when this thread may still be reading.
         stream = os.fdopen(0, "rb", closefd=False)
         with suppress(RuntimeError):  # The loop has ended.
             while True:
                 try:
-                    line: bytes | OSError = stream.readline(frames.READ_LIMIT)
+                    line: bytes | OSError = stream.readline(frames.MAX_READ_BYTES)
                 except OSError as error:
                     line = error
-                room.acquire()
+                slot.acquire()
                 loop.call_soon_threadsafe(lines.put_nowait, line)
                 if not line or isinstance(line, OSError):
                     return
 
     threading.Thread(target=read, daemon=True).start()
     while line := await lines.get():
-        room.release()
+        slot.release()
         if isinstance(line, OSError):
             raise line
         yield line

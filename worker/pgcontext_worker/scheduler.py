@@ -1,7 +1,7 @@
-"""One queue: bounded, earliest deadline first, refusing early what would be late.
+"""A bounded, earliest-deadline-first queue with admission control.
 
-Under overload, work that is admitted and then misses its deadline wastes the model's
-time twice. So a request is admitted only if it, and all admitted before it, can finish.
+Under overload, a request that misses its deadline wastes the model's time and delays others.
+So a request is admitted only if it can finish without making an admitted one late.
 """
 
 import asyncio
@@ -12,13 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .frames import Request
-from .supervisor import Outcome, Supervisor, seconds_left
+from .supervisor import ScoreOutcome, Supervisor, seconds_left
 
-# How much one measurement moves the estimate of the model's speed.
+# This is the weight of each measurement in the moving average of the model's speed.
 SMOOTHING = 0.25
-# Estimates err, so admission leaves this much room.
-MARGIN = 1.2
-MOST_BYTES = 32 * 1024 * 1024
+# Estimates are inexact, so admission multiplies them by this.
+SAFETY_FACTOR = 1.2
+MAX_QUEUE_BYTES = 32 * 1024 * 1024
 
 
 @dataclass(eq=False)
@@ -27,7 +27,7 @@ class Job:
     cost: float
     line_bytes: int
     started: float = 0.0
-    turn: asyncio.Event = field(default_factory=asyncio.Event)
+    ready: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Scheduler:
@@ -37,18 +37,18 @@ class Scheduler:
         self._running: set[Job] = set()
         self._capacity = capacity
         self._slots = supervisor.adapter.concurrency
-        # Averaged apart, so that a tiny request's overhead does not pass for slowness.
-        self._recent_seconds = 0.0
-        self._recent_cost = 0.0
+        # They are averaged separately, so that a tiny request's overhead does not look like slowness.
+        self._avg_seconds = 0.0
+        self._avg_cost = 0.0
 
-    def begin_at_speed_of(self, other: "Scheduler") -> None:
-        """It counts only until this one has measured its own."""
-        if not self._recent_cost:
-            self._recent_seconds, self._recent_cost = other._recent_seconds, other._recent_cost
+    def seed_estimate_from(self, other: "Scheduler") -> None:
+        """Use the other scheduler's speed estimate until this one has a measurement."""
+        if not self._avg_cost:
+            self._avg_seconds, self._avg_cost = other._avg_seconds, other._avg_cost
 
-    async def score(self, request: Request, line_bytes: int) -> Outcome:
-        if refusal := self.supervisor.refusal(request):
-            return refusal
+    async def score(self, request: Request, line_bytes: int) -> ScoreOutcome:
+        if rejection := self.supervisor.rejection(request):
+            return rejection
         texts = request.texts_to_score
         if not texts:
             return await self.supervisor.score(request)
@@ -58,43 +58,43 @@ class Scheduler:
         try:
             if not self._admits(job):
                 if not self._running:  # Nothing else would ever correct a stale estimate.
-                    self._recent_seconds *= 1 - SMOOTHING / 2
+                    self._avg_seconds *= 1 - SMOOTHING / 2
                 return "unavailable"
             self._start_next()
             if not job.started:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(job.turn.wait(), job.deadline - time.monotonic())
+                    await asyncio.wait_for(job.ready.wait(), job.deadline - time.monotonic())
                 if not job.started:
                     return "expired"
-                if job.started + self._estimate(job) / MARGIN > job.deadline:
+                if job.started + self._estimate(job) / SAFETY_FACTOR > job.deadline:
                     return "unavailable"
             outcome = await self.supervisor.score(request)
-            self._learn(job, outcome)
+            self._update_estimate(job, outcome)
             return outcome
         finally:
             (self._running.remove if job.started else self.waiting.remove)(job)
             self._start_next()
 
     def _estimate(self, job: Job) -> float:
-        return job.cost * self._recent_seconds / self._recent_cost if self._recent_cost else 0.0
+        return job.cost * self._avg_seconds / self._avg_cost if self._avg_cost else 0.0
 
     def _admits(self, job: Job) -> bool:
         if len(self.waiting) + len(self._running) > self._capacity + self._slots:
             return False
-        if sum(each.line_bytes for each in (*self.waiting, *self._running)) > MOST_BYTES:
+        if sum(each.line_bytes for each in (*self.waiting, *self._running)) > MAX_QUEUE_BYTES:
             return False
         if not self.supervisor.adapter.is_local and len(self._running) < self._slots:
             return True
-        already_late = self._late([each for each in self.waiting if each is not job])
-        return self._late(self.waiting) <= already_late
+        already_late = self._late_jobs([each for each in self.waiting if each is not job])
+        return self._late_jobs(self.waiting) <= already_late
 
-    def _late(self, queue: list[Job]) -> set[Job]:
+    def _late_jobs(self, queue: list[Job]) -> set[Job]:
         now = time.monotonic()
         free_at = [max(now, each.started + self._estimate(each)) for each in self._running]
         free_at = sorted(free_at + [now] * (self._slots - len(free_at)))
         late = set()
         for job in queue:
-            finish = free_at[0] + self._estimate(job) * MARGIN
+            finish = free_at[0] + self._estimate(job) * SAFETY_FACTOR
             if finish > job.deadline:
                 late.add(job)
             else:
@@ -106,11 +106,11 @@ class Scheduler:
             job = self.waiting.pop(0)
             job.started = time.monotonic()
             self._running.add(job)
-            job.turn.set()
+            job.ready.set()
 
-    def _learn(self, job: Job, outcome: Outcome) -> None:
+    def _update_estimate(self, job: Job, outcome: ScoreOutcome) -> None:
         seconds = time.monotonic() - job.started
-        # Work that was cut short tells only that it takes at least this long.
+        # An expired request gives only a lower bound on its duration.
         if isinstance(outcome, list) or (outcome == "expired" and seconds > self._estimate(job)):
-            self._recent_seconds += SMOOTHING * (seconds - self._recent_seconds)
-            self._recent_cost += SMOOTHING * (job.cost - self._recent_cost)
+            self._avg_seconds += SMOOTHING * (seconds - self._avg_seconds)
+            self._avg_cost += SMOOTHING * (job.cost - self._avg_cost)

@@ -1,4 +1,4 @@
-"""`serve`: the wire, for many connections and several models."""
+"""The `serve` command's server, for many connections and several models."""
 
 import asyncio
 import signal
@@ -11,33 +11,32 @@ from pgcontext_engine.host import trace_id
 from pgcontext_engine.workers.addresses import Address
 
 from . import frames
-from .connection import LONG_LINES_AT_ONCE, SHORT_LINE_BYTES, SLOW_PEER_SECONDS, Connection
-from .listeners import BACKLOG
-from .logs import log, note
+from .connection import IO_TIMEOUT_SECONDS, LONG_LINE_SLOTS, MAX_SHORT_LINE_BYTES, Connection
+from .listeners import LISTEN_BACKLOG
+from .logs import log, log_info
 from .queues import Queues
-from .supervisor import Supervisor, answer_line
+from .supervisor import Supervisor, encode_outcome
 
-# Below the usual limit of 1,024 open files.
+# This stays below the common limit of 1,024 open files.
 MAX_CONNECTIONS = 900
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# At SIGTERM, a client that was just greeted may have its envelope on the way.
+# At SIGTERM, a client that has just connected may still be sending its request.
 DRAIN_GRACE_SECONDS = 0.25
 
-
-# Is told each request's model, outcome and seconds.
+# It is called with each request's model, outcome and duration in seconds.
 Observer = Callable[[tuple[str, int], str, float], None]
 
 
 class Service:
     def __init__(self, supervisors: list[Supervisor], queue_size: int) -> None:
-        self.supervisors = {each.identity: each for each in supervisors}
+        self._supervisors = {each.identity: each for each in supervisors}
         self.queues = {each.identity: Queues(each, queue_size) for each in supervisors}
-        self.long_lines = asyncio.Semaphore(LONG_LINES_AT_ONCE)
+        self._long_line_slots = asyncio.Semaphore(LONG_LINE_SLOTS)
         self.observers: list[Observer] = []
         self._connections: dict[Connection, asyncio.Task[None]] = {}
-        self._served: dict[str, list[dict[str, object]]] = {"models": []}
+        self._models: dict[str, list[dict[str, object]]] = {"models": []}
         for each in supervisors:
-            self._served.setdefault("embedders" if each.manifest.embeds else "models", []).append(
+            self._models.setdefault("embedders" if each.manifest.embeds else "models", []).append(
                 {"external": each.adapter.external}
                 | {key: each.manifest[key] for key in frames.GREETING_FIELDS}
             )
@@ -48,8 +47,8 @@ class Service:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         servers = [await self._listen(listener, tls) for listener in listeners]
         await stopping.wait()
-        note("draining", connections=len(self._connections))
-        for number in STOP_SIGNALS:  # A second one means now.
+        log_info("draining", connections=len(self._connections))
+        for number in STOP_SIGNALS:  # A second signal ends the process at once.
             signal.signal(number, signal.SIG_DFL)
         for server in servers:
             server.close()
@@ -58,28 +57,28 @@ class Service:
         for connection in self._connections:
             connection.stop_reading()
         await asyncio.gather(*self._connections.values())
-        for supervisor in self.supervisors.values():
+        for supervisor in self._supervisors.values():
             await supervisor.adapter.close()
-        note("stopped")
+        log_info("stopped")
 
-    async def answer(
+    async def _answer(
         self, request: frames.Request, line_bytes: int, write: Callable[[bytes], None]
     ) -> None:
         model = request.model, request.model_revision
-        started, word = time.monotonic(), "cancelled"
+        started, status = time.monotonic(), "cancelled"
         try:
             outcome = await self.queues[model].score(request, line_bytes)
-            word = outcome if isinstance(outcome, str) else "scored"
-            write(answer_line(request, outcome))
+            status = outcome if isinstance(outcome, str) else "scored"
+            write(encode_outcome(request, outcome))
         finally:
             seconds = time.monotonic() - started
             for observe in self.observers:
-                observe(model, word, seconds)
-            (note if word == "scored" else log)(
+                observe(model, status, seconds)
+            (log_info if status == "scored" else log)(
                 "request",
                 trace_id=trace_id(request.request_id),
                 model=model[0],
-                outcome=word,
+                outcome=status,
                 candidates=len(request.texts),
                 millis=round(seconds * 1000, 1),
             )
@@ -91,23 +90,25 @@ class Service:
         server = await asyncio.start_server(
             self._accept,
             sock=listener,
-            limit=SHORT_LINE_BYTES,
-            backlog=BACKLOG,
+            limit=MAX_SHORT_LINE_BYTES,
+            backlog=LISTEN_BACKLOG,
             ssl=tls,
-            ssl_handshake_timeout=SLOW_PEER_SECONDS if tls else None,
+            ssl_handshake_timeout=IO_TIMEOUT_SECONDS if tls else None,
         )
-        note("listening", address=str(address), tls=bool(tls), **self._served)
+        log_info("listening", address=str(address), tls=bool(tls), **self._models)
         return server
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._connections) >= MAX_CONNECTIONS:
-            # The oldest idle connection makes room, so that hoarding them locks nobody out.
+            # Close the oldest idle connection, so that idle clients cannot lock others out.
             idle = next((each for each in self._connections if each.is_idle), None)
             if idle is None:
                 writer.transport.abort()
                 return
             idle.stop_reading()
-        writer.write(frames.greeting(self._served))
-        connection = Connection(self, reader, writer)
+        writer.write(frames.greeting(self._models))
+        connection = Connection(
+            reader, writer, self._supervisors, self._answer, self._long_line_slots
+        )
         task = self._connections[connection] = asyncio.create_task(connection.run())
         task.add_done_callback(lambda _: self._connections.pop(connection))

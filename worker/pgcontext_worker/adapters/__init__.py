@@ -1,67 +1,69 @@
-"""Adapters only score or embed. Deadlines, retries and the breaker are the supervisor's."""
+"""Adapters only score or embed. The supervisor handles deadlines, retries and the breaker."""
 
-import importlib
 import math
+import pkgutil
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
-from ..manifest import USUAL_MAX_TOKENS, Manifest
+from ..manifest import DEFAULT_MAX_TOKENS, Manifest
 
-# Imported on demand: each brings its own heavy libraries.
-MODULES = {
-    "linear_pair_v1": "linear",
-    "onnx_cross_encoder_v1": "onnx",
-    "onnx_embedder_v1": "onnx_embedder",
-    "sentence_transformers_v1": "torch",
-    "sentence_transformers_embedder_v1": "torch_embedder",
-    "remote_v1": "remote",
-    "remote_embedder_v1": "remote",
+# Each is imported on demand, because it brings its own heavy libraries.
+CLASSES = {
+    "linear_pair_v1": "linear:LinearPair",
+    "onnx_cross_encoder_v1": "onnx:OnnxCrossEncoder",
+    "onnx_embedder_v1": "onnx_embedder:OnnxEmbedder",
+    "sentence_transformers_v1": "torch:TorchCrossEncoder",
+    "sentence_transformers_embedder_v1": "torch_embedder:TorchEmbedder",
+    "remote_v1": "remote:RemoteAdapter",
+    "remote_embedder_v1": "remote:RemoteAdapter",
 }
 
-#: A score, or a vector.
+#: It is a score or a vector.
 Output = TypeVar("Output")
 
 
 class Adapter(ABC, Generic[Output]):
-    """In place of a query, an embedding model is given the purpose: "query" or "document"."""
+    """A model backend. For an embedding model, `query` is the purpose: "query" or "document"."""
 
-    #: How many requests it can usefully work on at once.
+    #: It can usefully work on this many requests at once.
     concurrency = 1
-    #: Whether text leaves the operator's systems.
+    #: Text that it is given leaves the operator's systems.
     external = False
-    #: Whether it works on our own processors, so that its speed is steady, and is shared.
+    #: It runs on this machine, so its speed is steady and all requests share it.
     is_local = True
-    #: Whether it should be given "fi" for that ligature, and the like.
-    wants_plain_letters = True
+    #: Its input has Unicode compatibility characters replaced, such as the "fi" ligature.
+    normalizes_unicode = True
 
     def check(self, query: str, texts: list[str]) -> None:
-        """Raise InvalidRequest for input past the adapter's own limits."""
+        """Raise InvalidRequest if the input exceeds the adapter's own limits."""
 
     def cost(self, query: str, texts: list[str], /) -> float:
-        """A quick measure, in any unit, that scoring time grows with."""
+        """Return a cheap estimate, in any unit, that is proportional to the scoring time."""
         return sum(len(query) + len(text) + 100 for text in texts)
 
     def batches(self, query: str, texts: list[str]) -> list[list[str]]:
-        """The texts in order, in the groups to score and retry together."""
+        """Split the texts, in order, into batches that are scored and retried together."""
         return [texts]
 
     @abstractmethod
     async def score(self, query: str, texts: list[str], deadline: float, /) -> list[Output]:
-        """For each text a score in [0, 1], or a vector. It is cancelled at the monotonic
-        `deadline`, if not before, and must stop working before it raises."""
+        """Return a score in [0, 1], or a vector, for each text.
+
+        The call is cancelled by the monotonic `deadline`, and must stop its work before it raises.
+        """
 
     async def close(self) -> None:
         """Release threads and connections."""
 
 
-def size(query: str, texts: list[str], max_tokens: int = USUAL_MAX_TOKENS) -> int:
-    """About how many characters a local model reads for these."""
+def size(query: str, texts: list[str], max_tokens: int = DEFAULT_MAX_TOKENS) -> int:
+    """Estimate how many characters a local model reads for this request."""
     return sum(min(len(query) + len(text), 5 * max_tokens) + 100 for text in texts)
 
 
 def load(manifest: Manifest) -> Adapter[Any]:
-    module = importlib.import_module(f".{MODULES[manifest['adapter']]}", __name__)
-    adapter: Adapter[Any] = module.load(manifest)
+    adapter_class = pkgutil.resolve_name(f"{__name__}.{CLASSES[manifest['adapter']]}")
+    adapter: Adapter[Any] = adapter_class(manifest)
     return adapter
 
 

@@ -1,4 +1,4 @@
-"""linear_pair_v1: a fixture whose scores can be worked out by hand."""
+"""linear_pair_v1: a test fixture whose scores can be computed by hand."""
 
 import asyncio
 import struct
@@ -11,16 +11,16 @@ MAGIC = b"PGLPAIR1"
 LAYOUT = struct.Struct("<8s4d")
 MAX_WEIGHT = 64
 TEXTS_BETWEEN_YIELDS = 64
-# Folds ASCII letters, and turns every byte that is no letter or digit into a space.
-FOLD = bytes(byte if bytes([byte]).isalnum() else 32 for byte in range(256)).lower()
+# This lower-cases ASCII letters, and turns every byte but a letter or digit into a space.
+NORMALIZE_TABLE = bytes(byte if bytes([byte]).isalnum() else 32 for byte in range(256)).lower()
 
 
 def tokens(text: str) -> list[bytes]:
-    return text.encode().translate(FOLD).split()
+    return text.encode().translate(NORMALIZE_TABLE).split()
 
 
 class LinearPair(Adapter[float]):
-    wants_plain_letters = False
+    normalizes_unicode = False
 
     def __init__(self, manifest: Manifest) -> None:
         artifact = manifest.artifact()
@@ -36,22 +36,20 @@ class LinearPair(Adapter[float]):
         if not 0 < len(tokens(query)) <= self._max_query_tokens:
             raise InvalidRequest("query has no token, or more than max_query_tokens")
         for index, text in enumerate(texts):
-            could_pass = len(text) > 2 * self._max_text_tokens
-            if could_pass and len(tokens(text)) > self._max_text_tokens:
-                raise InvalidRequest(f"candidates[{index}].text passes max_document_tokens")
+            may_exceed = len(text) > 2 * self._max_text_tokens
+            if may_exceed and len(tokens(text)) > self._max_text_tokens:
+                raise InvalidRequest(f"candidates[{index}].text exceeds max_document_tokens")
 
     async def score(self, query: str, texts: list[str], deadline: float) -> list[float]:
         bias, overlap_weight, phrase_weight, brevity_weight = self._weights
-        wanted = set(tokens(query))
+        query_tokens = set(tokens(query))
         scores = []
         for count, text in enumerate(texts, 1):
-            found = tokens(text)
-            logit = bias + overlap_weight * len(wanted.intersection(found)) / len(wanted)
-            logit += phrase_weight * (query in text) + brevity_weight / (1 + len(found))
+            text_tokens = tokens(text)
+            overlap = len(query_tokens.intersection(text_tokens))
+            logit = bias + overlap_weight * overlap / len(query_tokens)
+            logit += phrase_weight * (query in text) + brevity_weight / (1 + len(text_tokens))
             scores.append(sigmoid(logit))
             if count % TEXTS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
         return scores
-
-
-load = LinearPair

@@ -1,4 +1,4 @@
-"""remote_v1 and remote_embedder_v1: every provider, over one HTTP path."""
+"""remote_v1 and remote_embedder_v1: the HTTP client for every provider."""
 
 import asyncio
 import re
@@ -19,24 +19,24 @@ from . import Adapter, sigmoid
 
 KEEP_ALIVE_SECONDS = 60
 # Some providers echo the documents, escaped.
-REPLY_BYTES, REPLY_BYTES_PER_BYTE_SENT = 1024 * 1024, 6
-VECTORS_BYTES = 32 * 1024 * 1024
+MAX_REPLY_BYTES, REPLY_BYTES_PER_BYTE_SENT = 1024 * 1024, 6
+MAX_EMBED_REPLY_BYTES = 32 * 1024 * 1024
 SPECIAL_TOKENS = 8
 LOW_COSINE = 0.01
 
 
-class Remote(Adapter[Any]):
+class RemoteAdapter(Adapter[Any]):
     is_local = False
 
     def __init__(self, manifest: Manifest) -> None:
         self._provider = PROVIDERS[manifest["provider"]]
         self._urls = rules.endpoints(manifest)
         self._preferred = 0
-        self._reply_bytes = VECTORS_BYTES if self._provider.embeds else REPLY_BYTES
+        self._max_reply = MAX_EMBED_REPLY_BYTES if self._provider.embeds else MAX_REPLY_BYTES
         self.external = rules.is_external(manifest, self._urls)
         self._manifest = Manifest(manifest.folder, manifest.fields | {"external": self.external})
         self.concurrency = manifest["concurrency"]
-        # Compression is declined, because it would get round the bound on a reply's size.
+        # Compression is declined, because it would bypass the limit on a reply's size.
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if name := manifest.get("credential"):
             headers["Authorization"] = f"Bearer {rules.read_secret(name)}"
@@ -50,7 +50,7 @@ class Remote(Adapter[Any]):
                 limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
                 follow_redirects=False,
                 verify=httpx.create_ssl_context(),
-                # A proxy may carry only what it cannot read, and what leaves anyway.
+                # Use a proxy only for encrypted requests that leave the operator's systems anyway.
                 trust_env=self.external and is_remote_tls,
             )
         except (OSError, ValueError, ImportError):  # A proxy's URL may hold a password.
@@ -59,28 +59,29 @@ class Remote(Adapter[Any]):
             ) from None
 
     def batches(self, query: str, texts: list[str]) -> list[list[str]]:
-        if self._manifest.get("listwise"):  # Its scores mean nothing across batches.
+        if self._manifest.get("listwise"):  # Listwise scores are not comparable across batches.
             return [texts]
         batches: list[list[str]] = []
-        room, per_text = 0, _size(query) + _size(self._manifest.get("instruction", ""))
+        per_text = _json_size(query) + _json_size(self._manifest.get("instruction", ""))
+        remaining = 0
         for text in texts:
-            size = per_text + _size(text)
-            if size > room or len(batches[-1]) == self._manifest["max_batch"]:
+            size = per_text + _json_size(text)
+            if size > remaining or len(batches[-1]) == self._manifest["max_batch"]:
                 batches.append([])
-                room = self._manifest["max_batch_bytes"]
+                remaining = self._manifest["max_batch_bytes"]
             batches[-1].append(text)
-            room -= size
+            remaining -= size
         return batches
 
     async def score(self, query: str, texts: list[str], deadline: float) -> list[Any]:
         budget = self._provider.byte_budget(self._manifest) if self._provider.byte_budget else None
-        scores = await self._score_cut(query, texts, budget, deadline)
+        scores = await self._score_batch(query, texts, budget, deadline)
         if self._provider.embeds:
             return scores
         if self._manifest["scores"] == "logit":
             return [sigmoid(score) for score in scores]
         if self._manifest.get("listwise"):
-            scores = [_lifted(score) for score in scores]
+            scores = [_cosine_to_score(score) for score in scores]
         if not all(0 <= score <= 1 for score in scores):
             raise malformed('a score is outside 0 to 1: if they are logits, set "scores": "logit"')
         return scores
@@ -88,51 +89,49 @@ class Remote(Adapter[Any]):
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def _score_cut(
+    async def _score_batch(
         self, query: str, texts: list[str], budget: int | None, deadline: float
     ) -> list[Any]:
         sent_query, sent = query, texts
         if budget:
-            sent_query = _cut(query, budget // 3)
-            sent = [_cut(text, budget - _size(sent_query)) for text in texts]
+            sent_query = _truncate(query, budget // 3)
+            sent = [_truncate(text, budget - _json_size(sent_query)) for text in texts]
         body = msgspec.json.encode(self._provider.body(self._manifest, sent_query, sent))
-        reply = await self._post_anywhere(body, deadline)
+        reply = await self._post_with_failover(body, deadline)
         if reply.status == 200:
             return self._provider.read(reply, len(texts))
-        if not (budget and self._says_too_long(reply)):
+        if not (budget and self._is_length_error(reply)):
             raise reply.failure()
-        # Some text had more tokens than its bytes suggested. Only that one is cut further.
+        # Some text has more tokens than its bytes suggested. Bisect, to truncate only that one.
         if len(texts) > 1 and not self._manifest.get("listwise"):
             middle = len(texts) // 2
-            first = await self._score_cut(query, texts[:middle], budget, deadline)
-            return first + await self._score_cut(query, texts[middle:], budget, deadline)
-        always_fits = self._manifest["max_tokens"] - SPECIAL_TOKENS
-        if budget <= always_fits:
+            first = await self._score_batch(query, texts[:middle], budget, deadline)
+            return first + await self._score_batch(query, texts[middle:], budget, deadline)
+        safe_budget = self._manifest["max_tokens"] - SPECIAL_TOKENS
+        if budget <= safe_budget:
             cause = "the server takes fewer tokens than the manifest's max_tokens"
             raise ScoringFailure("unavailable", cause, input_at_fault=True)
-        return await self._score_cut(query, texts, max(budget // 2, always_fits), deadline)
+        return await self._score_batch(query, texts, max(budget // 2, safe_budget), deadline)
 
-    def _says_too_long(self, reply: Reply) -> bool:
-        return bool(self._provider.too_long and re.search(self._provider.too_long, reply.body))
+    def _is_length_error(self, reply: Reply) -> bool:
+        pattern = self._provider.length_error
+        return bool(pattern and re.search(pattern, reply.body))
 
-    async def _post_anywhere(self, body: bytes, deadline: float) -> Reply:
-        """Try each URL once, from the last that worked, leaving the others their share of time."""
+    async def _post_with_failover(self, body: bytes, deadline: float) -> Reply:
+        """Try each URL once, starting at the last that worked, with an equal share of the time."""
         failures = []
         first, count = self._preferred, len(self._urls)
-        for step in range(count):
-            index = (first + step) % count
-            share = (deadline - time.monotonic()) / (count - step) if step < count - 1 else None
+        for tried in range(count):
+            index = (first + tried) % count
+            timeout = (deadline - time.monotonic()) / (count - tried) if tried < count - 1 else None
             try:
-                async with asyncio.timeout(share):
+                async with asyncio.timeout(timeout):
                     reply = await self._post(self._urls[index], body)
-            except (
-                httpx.TransportError,
-                TimeoutError,
-            ) as error:  # Its message can quote the reply.
+            except (httpx.TransportError, TimeoutError) as error:  # Its text can quote the reply.
                 cause = f"{type(error).__name__}: the provider is down, or TLS or the URL is wrong"
                 failures.append(ScoringFailure("unavailable", cause, retryable=True))
                 continue
-            if not reply.failure().retryable or self._says_too_long(reply):
+            if not reply.failure().retryable or self._is_length_error(reply):
                 if failures:
                     log("failed_over", base_url=index, cause=failures[0].cause)
                 self._preferred = index
@@ -145,29 +144,26 @@ class Remote(Adapter[Any]):
         async with self._client.stream("POST", url, content=body) as response:
             async for chunk in response.aiter_raw():
                 received += chunk
-                if len(received) > self._reply_bytes + REPLY_BYTES_PER_BYTE_SENT * len(body):
+                if len(received) > self._max_reply + REPLY_BYTES_PER_BYTE_SENT * len(body):
                     raise malformed("it is too large")
         return Reply(response.status_code, response.headers.get("Retry-After", ""), bytes(received))
 
 
-def _lifted(cosine: float) -> float:
-    """Jina's listwise models give a cosine. Low ones are squeezed above zero, in the same order."""
+def _cosine_to_score(cosine: float) -> float:
+    """Map a low cosine from Jina's listwise models to a score above zero, keeping the order."""
     if not -1 <= cosine < LOW_COSINE:
         return cosine
     return LOW_COSINE / (2 - cosine / LOW_COSINE)
 
 
-def _size(text: str) -> int:
-    """Bytes as a JSON string, with a comma."""
+def _json_size(text: str) -> int:
+    """Return the text's size in bytes as a JSON string, plus a comma."""
     return len(msgspec.json.encode(text)) + 1
 
 
-def _cut(text: str, max_bytes: int) -> str:
-    """The start of a text, within `max_bytes` even once it is escaped."""
+def _truncate(text: str, max_bytes: int) -> str:
+    """Truncate a text so that it fits in `max_bytes` after JSON escaping."""
     text = text.lstrip()[:max_bytes]
-    while (excess := _size(text) - max_bytes) > 0:
+    while (excess := _json_size(text) - max_bytes) > 0:
         text = text[: -max(1, excess // 6)]
     return text
-
-
-load = Remote

@@ -1,4 +1,4 @@
-"""A local model's threads, which the requests that are under way share pair by pair."""
+"""A thread pool that concurrent requests share fairly, one item at a time."""
 
 import asyncio
 import os
@@ -19,29 +19,29 @@ Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
-class Share:
-    """One request's work."""
+class PoolJob:
+    """One request's items, and its progress through them."""
 
     compute: Callable[[Any], Any]
     waiting: deque[tuple[int, Any]]
     size: int
-    #: Its seconds so far times its size. The least goes next, so a small request gets most
-    #: of the time, and a large one is never left with none.
-    used: float = 0.0
+    #: This is its time used times its size. The lowest goes next, so a small request gets most
+    #: of the time and a large one never starves.
+    virtual_time: float = 0.0
     running: int = 0
     results: dict[int, Any] = field(default_factory=dict)
     error: Exception | None = None
-    ended: Future[None] = field(default_factory=Future)
+    finished: Future[None] = field(default_factory=Future)
 
 
-class Threads:
-    def __init__(self, count: int, *, give_way: bool = False) -> None:
-        """With `give_way`, they get only the processor time that all else leaves over."""
+class FairThreadPool:
+    def __init__(self, count: int, *, low_priority: bool = False) -> None:
+        """With `low_priority`, the threads get only the CPU time that nothing else wants."""
         self.count = count
-        self._pool = ThreadPoolExecutor(count, "model", _give_way if give_way else None)
+        self._pool = ThreadPoolExecutor(count, "model", _lower_priority if low_priority else None)
         self._lock = threading.Lock()
-        self._shares: list[Share] = []
-        self._working = 0
+        self._jobs: list[PoolJob] = []
+        self._active = 0
 
     async def map(
         self,
@@ -50,73 +50,73 @@ class Threads:
         size: int,
         interrupt: Callable[[], None] = lambda: None,
     ) -> list[Result]:
-        """When cancelled, it calls `interrupt` and waits for the items that have begun."""
-        share = Share(compute, deque(enumerate(items)), size)
+        """Compute every item. If cancelled, call `interrupt` and wait for the running items."""
+        job = PoolJob(compute, deque(enumerate(items)), size)
         with self._lock:
-            share.used = min((each.used for each in self._shares), default=0.0)
-            self._shares.append(share)
-            self._end_if_done(share)
-            for _ in range(min(self.count - self._working, len(items))):
+            job.virtual_time = min((each.virtual_time for each in self._jobs), default=0.0)
+            self._jobs.append(job)
+            self._finish_if_done(job)
+            for _ in range(min(self.count - self._active, len(items))):
                 self._pool.submit(self._work)
-                self._working += 1
-        ended = asyncio.wrap_future(share.ended)
+                self._active += 1
+        finished = asyncio.wrap_future(job.finished)
         try:
-            await asyncio.wait([ended])
+            await asyncio.wait([finished])
         except asyncio.CancelledError:
             with self._lock:
-                share.waiting.clear()
-                self._end_if_done(share)
+                job.waiting.clear()
+                self._finish_if_done(job)
             interrupt()
-            while not ended.done():
+            while not finished.done():
                 with suppress(asyncio.CancelledError):
-                    await asyncio.wait([ended])
+                    await asyncio.wait([finished])
             raise
-        if share.error:
-            raise share.error
-        return [share.results[index] for index in range(len(items))]
+        if job.error:
+            raise job.error
+        return [job.results[index] for index in range(len(items))]
 
     def close(self) -> None:
         self._pool.shutdown()
 
     def _work(self) -> None:
-        while turn := self._next_turn():
-            share, index, item = turn
+        while task := self._next_task():
+            job, index, item = task
             started = time.monotonic()
             try:
-                share.results[index] = share.compute(item)
+                job.results[index] = job.compute(item)
             except Exception as error:
-                share.error = error
-            except BaseException:  # A panic in a library that is written in Rust.
-                share.error = RuntimeError()
+                job.error = error
+            except BaseException:  # Rust libraries raise their panics as BaseException.
+                job.error = RuntimeError()
             with self._lock:
-                share.used += (time.monotonic() - started) * share.size
-                share.running -= 1
-                if share.error:
-                    share.waiting.clear()
-                self._end_if_done(share)
+                job.virtual_time += (time.monotonic() - started) * job.size
+                job.running -= 1
+                if job.error:
+                    job.waiting.clear()
+                self._finish_if_done(job)
 
-    def _next_turn(self) -> tuple[Share, int, Any] | None:
+    def _next_task(self) -> tuple[PoolJob, int, Any] | None:
         with self._lock:
-            ready = [each for each in self._shares if each.waiting]
+            ready = [each for each in self._jobs if each.waiting]
             if not ready:
-                self._working -= 1
+                self._active -= 1
                 return None
-            share = min(ready, key=lambda each: (each.used, each.size))
-            share.running += 1
-            return share, *share.waiting.popleft()
+            job = min(ready, key=lambda each: (each.virtual_time, each.size))
+            job.running += 1
+            return job, *job.waiting.popleft()
 
-    def _end_if_done(self, share: Share) -> None:
-        if not (share.waiting or share.running or share.ended.done()):
-            self._shares.remove(share)
-            share.ended.set_result(None)
-
-
-def by_purpose(count: int) -> dict[str, Threads]:
-    """For an embedding model. A table's documents must not slow searches, whatever their model."""
-    return {"query": Threads(count), "document": Threads(count, give_way=True)}
+    def _finish_if_done(self, job: PoolJob) -> None:
+        if not (job.waiting or job.running or job.finished.done()):
+            self._jobs.remove(job)
+            job.finished.set_result(None)
 
 
-def _give_way() -> None:
+def pools_by_purpose(count: int) -> dict[str, FairThreadPool]:
+    """Return an embedding model's pools. Documents have low priority, so searches stay fast."""
+    return {"query": FairThreadPool(count), "document": FairThreadPool(count, low_priority=True)}
+
+
+def _lower_priority() -> None:
     if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), LOWEST_PRIORITY)

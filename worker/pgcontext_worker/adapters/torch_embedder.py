@@ -1,4 +1,4 @@
-"""sentence_transformers_embedder_v1: any embedding model that library loads."""
+"""sentence_transformers_embedder_v1: any embedding model that the library can load."""
 
 import threading
 import time
@@ -8,48 +8,45 @@ from typing import Any
 from ..frames import Vector
 from ..manifest import Manifest
 from . import Adapter, size
-from .threads import by_purpose
-from .torch import batch_size, open_checked, open_with, run_in_batches
+from .threads import pools_by_purpose
+from .torch import batch_size, load_model, load_verified, run_in_batches
 
 
-def open_embedder(folder: Path, device: str) -> Any:
-    return open_with("SentenceTransformer", folder, device)
+def load_embedder(folder: Path, device: str) -> Any:
+    return load_model("SentenceTransformer", folder, device)
 
 
-class SentenceEmbedder(Adapter[Vector]):
+class TorchEmbedder(Adapter[Vector]):
     def __init__(self, manifest: Manifest) -> None:
-        self._model = open_checked(manifest, open_embedder)
+        self._model = load_verified(manifest, load_embedder)
         self._prompts: dict[str, str] = manifest["prompts"]
         self._batch_size = batch_size(manifest)
-        longest = self._model.max_seq_length or manifest.max_tokens
-        self._model.max_seq_length = min(longest, manifest.max_tokens)
-        self._threads = by_purpose(1)
-        # Its tokenizer is not for two threads. A question waits for one small batch at most.
-        self._turn = threading.Lock()
+        model_limit = self._model.max_seq_length or manifest.max_tokens
+        self._model.max_seq_length = min(model_limit, manifest.max_tokens)
+        self._pools = pools_by_purpose(1)
+        # The tokenizer is not thread-safe. A query waits for at most one small batch.
+        self._lock = threading.Lock()
 
     async def score(self, purpose: str, texts: list[str], deadline: float) -> list[Vector]:
         encode = self._model.encode_query if purpose == "query" else self._model.encode_document
 
         def embed(batch: list[str]) -> list[Vector]:
-            time.sleep(0)  # Lets a waiting question take the lock.
-            with self._turn:
-                found = encode(
+            time.sleep(0)  # Let a waiting query take the lock.
+            with self._lock:
+                embeddings = encode(
                     batch,
                     prompt=self._prompts[purpose],
                     batch_size=len(batch),
                     normalize_embeddings=True,
                 )
-            return list(found.tolist())
+            return list(embeddings.tolist())
 
         ordered = sorted(texts, key=len, reverse=True)
         vectors = await run_in_batches(
-            self._threads[purpose], embed, ordered, self._batch_size, size(purpose, texts)
+            self._pools[purpose], embed, ordered, self._batch_size, size(purpose, texts)
         )
         return [vectors[text] for text in texts]
 
     async def close(self) -> None:
-        for threads in self._threads.values():
-            threads.close()
-
-
-load = SentenceEmbedder
+        for pool in self._pools.values():
+            pool.close()

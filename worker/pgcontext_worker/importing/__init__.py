@@ -96,7 +96,7 @@ def _reading() -> Iterator[None]:
 def _convert_fast(
     pipeline: Pipeline, staging: Path, wishes: Wishes, say: Say
 ) -> tuple[str, dict[str, Any]]:
-    max_tokens = wishes.max_tokens or manifest.USUAL_MAX_TOKENS
+    max_tokens = wishes.max_tokens or manifest.DEFAULT_MAX_TOKENS
     instruction = wishes.instruction or pipeline.instruction
     with _reading():
         fields = fast_path.convert(

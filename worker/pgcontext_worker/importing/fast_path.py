@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .. import manifest
 from ..adapters import onnx, onnx_embedder
-from ..encoder import Embedder, Encoder, Vocabulary
+from ..encoder import CrossEncoder, Embedder, Vocabulary
 from ..errors import ImportFailure
 from . import quantizing
 from .graph import Graph
@@ -38,7 +38,7 @@ def recipes(
     head_size = len(first.merge.weight) // first.attention.heads
     has_half_kernel = head_size % (16 if first.attention.theta else 8) == 0
     ways: list[tuple[str, type[Int8Products], bool]]
-    if not manifest.this_platform().endswith("aarch64"):
+    if not manifest.current_platform().endswith("aarch64"):
         ways = [("signed weights", Int8Products, True), ("unsigned weights", Int8Products, False)]
     else:
         ways = [("float32 attention", Int8Products, True)]
@@ -121,7 +121,7 @@ class Trial(NamedTuple):
 
 
 def _try_reranker(graph: bytes, vocabulary: Vocabulary, instruction: str) -> Trial:
-    encoder = Encoder(graph, vocabulary, 0, instruction)
+    encoder = CrossEncoder(graph, vocabulary, 0, instruction)
     probed = [round(logit, 4) for logit in onnx.probe(encoder)]
     return Trial(quantizing.check_logits(encoder), {"probe_logits": probed})
 

@@ -10,7 +10,7 @@ import numpy as np
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError, safe_open
 
-from ..adapters.torch import SUFFIXES
+from ..adapters.torch import DATA_SUFFIXES
 from ..errors import ImportFailure
 from ..windows import Vectors
 from .network import Linear, Norm
@@ -22,7 +22,7 @@ def locate(model: str, *, weights: bool) -> Path:
     """The folder itself, or the download of a Hugging Face name."""
     if Path(model).is_dir():
         return Path(model)
-    wanted = [f"*{suffix}" for suffix in SUFFIXES if weights or suffix in (".json", ".jinja")]
+    wanted = [f"*{suffix}" for suffix in DATA_SUFFIXES if weights or suffix in (".json", ".jinja")]
     unwanted = [f"{folder}/*" for folder in EXPORT_FOLDERS]
     try:
         found = huggingface_hub.snapshot_download(

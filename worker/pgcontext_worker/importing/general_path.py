@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import manifest
-from ..adapters.torch import INSTALL_ADVICE, SUFFIXES, open_model
-from ..adapters.torch_embedder import open_embedder
+from ..adapters.torch import DATA_SUFFIXES, INSTALL_HINT, load_reranker
+from ..adapters.torch_embedder import load_embedder
 from ..errors import ImportFailure
 from .files import EXPORT_FOLDERS, weight_files
 
@@ -16,7 +16,7 @@ FOLDER = "sentence-transformers"
 
 def require_extra(obstacle: str) -> None:
     if not importlib.util.find_spec("sentence_transformers"):
-        raise ImportFailure(f"{obstacle}, so it needs sentence-transformers: {INSTALL_ADVICE}")
+        raise ImportFailure(f"{obstacle}, so it needs sentence-transformers: {INSTALL_HINT}")
 
 
 def copy(source: Path, output: Path) -> list[dict[str, Any]]:
@@ -26,7 +26,11 @@ def copy(source: Path, output: Path) -> list[dict[str, Any]]:
     for path in sorted(source.rglob("*")):
         relative = path.relative_to(source)
         is_hidden = any(part.startswith(".") for part in relative.parts)
-        if path.suffix in SUFFIXES and not is_hidden and relative.parts[0] not in EXPORT_FOLDERS:
+        if (
+            path.suffix in DATA_SUFFIXES
+            and not is_hidden
+            and relative.parts[0] not in EXPORT_FOLDERS
+        ):
             target = output / FOLDER / relative
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
@@ -42,7 +46,7 @@ def copy(source: Path, output: Path) -> list[dict[str, Any]]:
 
 
 def check_reranker(output: Path) -> None:
-    first, second = (open_model(output / FOLDER, "cpu").predict(("a", "b")) for _ in range(2))
+    first, second = (load_reranker(output / FOLDER, "cpu").predict(("a", "b")) for _ in range(2))
     if not abs(first - second) < 1e-4:
         raise ImportFailure(
             "the model has no trained scoring head, and no modules.json to make it an embedding model"
@@ -51,7 +55,7 @@ def check_reranker(output: Path) -> None:
 
 def check_embedder(output: Path) -> int:
     """Returns its dimensions."""
-    first, second = (open_embedder(output / FOLDER, "cpu").encode("a") for _ in range(2))
+    first, second = (load_embedder(output / FOLDER, "cpu").encode("a") for _ in range(2))
     if not abs(first - second).max() < 1e-4:
         raise ImportFailure("the model's files lack some of its weights")
     return len(first)

@@ -10,7 +10,7 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import NDArray
 
-from ..encoder import Embedder, Encoder, Vocabulary, open_session
+from ..encoder import CrossEncoder, Embedder, Vocabulary, open_session
 from ..windows import Vectors
 from .graph import Graph
 from .network import Network
@@ -58,16 +58,16 @@ def _calibration_inputs(vocabulary: Vocabulary, *, as_pairs: bool) -> Iterator[V
     for query, answer in pairs:
         others = [pairs[index][1] for index in random.permutation(len(pairs))[:4]]
         noise = random.integers(vocabulary.tokenizer.get_vocab_size(), size=80)
-        query = query[: vocabulary.room // 2]
+        query = query[: vocabulary.budget // 2]
         buried = np.concatenate([*others[1:], answer])
         if as_pairs:
             for text in (answer, others[0], buried, noise):
-                yield vocabulary.pair(query, text[: vocabulary.room - len(query)])
+                yield vocabulary.pair(query, text[: vocabulary.budget - len(query)])
         else:
             yield from map(vocabulary.single, (query, answer, buried, noise))
 
 
-def check_logits(encoder: Encoder) -> NDArray[np.float64]:
+def check_logits(encoder: CrossEncoder) -> NDArray[np.float64]:
     """Each check query against each check text, and against all of them joined."""
     queries, texts = zip(*samples("check"), strict=True)
     texts = (*texts, " ".join(texts))

@@ -1,4 +1,4 @@
-"""`connect`: the manifest for a remote model. It contacts nobody."""
+"""The `connect` command, which writes a remote model's manifest without contacting it."""
 
 from pathlib import Path
 from typing import Any
@@ -9,25 +9,27 @@ from . import DEFAULTS, PROVIDERS, rules
 
 
 def write_manifest(
-    name: str, model: str, revision: int, output: Path, given: dict[str, Any]
+    name: str, model: str, revision: int, output: Path, options: dict[str, Any]
 ) -> tuple[Path, bool]:
-    """Returns the manifest's path, and whether its model is external."""
+    """Write the manifest, and return its path and whether the model is external."""
     provider = PROVIDERS[name]
-    if not (given.get("base_urls") or provider.base_url):
+    if not (options.get("base_urls") or provider.base_url):
         raise BadManifest(f"{name} needs --base-url")
-    base_urls = given.get("base_urls") or [provider.base_url]
-    implied: dict[str, Any] = {
+    base_urls = options.get("base_urls") or [provider.base_url]
+    inferred: dict[str, Any] = {
         "base_urls": base_urls,
-        "credential": provider.takes_own_key(base_urls) and provider.credential,
+        "credential": provider.uses_default_key(base_urls) and provider.credential,
         "listwise": "jina-reranker-v3" in model.lower(),
     }
-    chosen = {key: value for fields in (implied, given) for key, value in fields.items() if value}
+    overrides = {
+        key: value for fields in (inferred, options) for key, value in fields.items() if value
+    }
     adapter, defaults = "remote_v1", DEFAULTS | provider.defaults
     if provider.embeds:
         adapter = "remote_embedder_v1"
         del defaults["scores"]
-        chosen["prompts"] = manifest.NO_PROMPTS | given.get("prompts", {})
-    fields = manifest.compose(adapter, model, revision, {"provider": name} | defaults | chosen)
+        overrides["prompts"] = manifest.NO_PROMPTS | options.get("prompts", {})
+    fields = manifest.compose(adapter, model, revision, {"provider": name} | defaults | overrides)
     if fields.get("listwise"):
         fields["max_candidates"] = min(fields["max_candidates"], fields["max_batch"])
     draft = manifest.Manifest(output, fields)

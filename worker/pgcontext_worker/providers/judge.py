@@ -1,4 +1,4 @@
-"""A chat model as a judge of one document at a time, over Ollama's /api/chat."""
+"""Using a chat model to judge one document at a time, through Ollama's /api/chat."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ def _options(manifest: Manifest) -> dict[str, Any]:
 
 
 def byte_budget(manifest: Manifest) -> int:
-    """A token is at least a byte, so this much always fits the context."""
+    """Return how many bytes always fit the context, given that a token is at least one byte."""
     context: int = _options(manifest)["num_ctx"]
     return context - len(_system_prompt(manifest).encode()) - ANSWER_TOKENS - TEMPLATE_TOKENS
 
@@ -70,6 +70,6 @@ def read(reply: Reply, _: int) -> list[float]:
     except ValueError:
         verdict = None
     if verdict is None or not 0 <= verdict.score <= 1:
-        # A document can bring this about, and must not open the breaker for everyone.
+        # A document can cause this, so it must not open the breaker for everyone.
         raise ScoringFailure("crash", "the judge gave no score from 0 to 1", input_at_fault=True)
     return [verdict.score]

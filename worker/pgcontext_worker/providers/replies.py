@@ -1,4 +1,4 @@
-"""Reading a provider's reply. Bodies echo input, so no message here quotes one."""
+"""Parsing providers' replies. A body may echo the input, so no error message quotes it."""
 
 import math
 import time
@@ -27,9 +27,9 @@ LIKELY_CAUSES = {
 }
 CAUSES_BY_CLASS = {
     3: "it redirects, and redirects are never followed",
-    5: "the provider has a fault",
+    5: "the provider had a server error",
 }
-INPUT_STATUSES = (400, 413, 422)
+BAD_INPUT_STATUSES = (400, 413, 422)
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,13 @@ class Reply:
     body: bytes
 
     def failure(self) -> ScoringFailure:
-        cause = LIKELY_CAUSES.get(self.status) or CAUSES_BY_CLASS.get(
-            self.status // 100, "unexpected"
-        )
+        general_cause = CAUSES_BY_CLASS.get(self.status // 100, "unexpected")
         return ScoringFailure(
             "unavailable",
-            f"HTTP {self.status}: {cause}",
+            f"HTTP {self.status}: {LIKELY_CAUSES.get(self.status, general_cause)}",
             retryable=self.status == 429 or self.status >= 500,
-            retry_after=_seconds(self.retry_after),
-            input_at_fault=self.status in INPUT_STATUSES,
+            retry_after=_retry_after_seconds(self.retry_after),
+            input_at_fault=self.status in BAD_INPUT_STATUSES,
         )
 
     def json(self) -> Any:
@@ -57,8 +55,8 @@ class Reply:
             raise malformed("it is not JSON: check the base URL, and any proxy") from None
 
 
-def _seconds(retry_after: str) -> float:
-    """Retry-After is a number of seconds, or a date."""
+def _retry_after_seconds(retry_after: str) -> float:
+    """Convert a Retry-After header, which is a number of seconds or a date, to seconds."""
     try:
         date = parsedate_tz(retry_after)
         seconds = mktime_tz(date) - time.time() if date else float(retry_after)
@@ -78,7 +76,7 @@ def is_number(value: object) -> bool:
 
 
 def read_results(list_key: str | None, score_key: str) -> Callable[[Reply, int], list[float]]:
-    """A reader for a list of indexes and scores, in any order."""
+    """Return a parser for a list of indexes and scores, which may be in any order."""
 
     def read(reply: Reply, count: int) -> list[float]:
         document = reply.json()
@@ -102,31 +100,33 @@ def read_results(list_key: str | None, score_key: str) -> Callable[[Reply, int],
 
 
 def read_any_results(reply: Reply, count: int) -> list[float]:
-    """For an unknown server: any of the layouts that the known ones have."""
+    """Parse an unknown server's reply, in any of the known providers' formats."""
     document = reply.json()
     list_key = None
     if isinstance(document, dict):
         list_key = "results" if "results" in document else "data"
     try:
-        is_plain = "relevance_score" not in (document[list_key] if list_key else document)[0]
+        uses_score = "relevance_score" not in (document[list_key] if list_key else document)[0]
     except (LookupError, TypeError):
         raise malformed("it has no list of indexes and scores, in `results` or `data`") from None
-    return read_results(list_key, "score" if is_plain else "relevance_score")(reply, count)
+    return read_results(list_key, "score" if uses_score else "relevance_score")(reply, count)
 
 
 def read_embeddings(reply: Reply, count: int) -> list[list[float]]:
-    """Vectors in OpenAI's format, in any order, each scaled to length one."""
+    """Parse a reply in OpenAI's format, and return its vectors in order, normalized."""
     try:
         entries = sorted((entry["index"], entry["embedding"]) for entry in reply.json()["data"])
     except (LookupError, TypeError):
         raise malformed("it is not in OpenAI's format for embeddings") from None
     if [index for index, _ in entries] != list(range(count)):
-        raise ScoringFailure("partial_output", "bad reply: it has not one vector for each text")
+        raise ScoringFailure(
+            "partial_output", "bad reply: it does not have one vector for each text"
+        )
     vectors = []
     for _, vector in entries:
         is_numbers = isinstance(vector, list) and all(map(is_number, vector))
-        length = math.hypot(*vector) if is_numbers else 0
-        if not 0 < length < math.inf:
+        norm = math.hypot(*vector) if is_numbers else 0
+        if not 0 < norm < math.inf:
             raise malformed("a vector is not a list of numbers, or is all zeros")
-        vectors.append([each / length for each in vector])
+        vectors.append([each / norm for each in vector])
     return vectors
