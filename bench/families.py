@@ -7,7 +7,7 @@ from unittest import mock
 import click
 
 from pgcontext_worker import importing, manifest
-from pgcontext_worker.importing import quantizing
+from pgcontext_worker.importing import quantization
 from tools import models, random_models
 from tools.cluster import ROOT
 
@@ -24,9 +24,9 @@ def untrained(name: str) -> tuple[str, Path]:
     """A random head ranks nothing, so `import` has nothing to judge int8 by. It is told to take it."""
     folder = ROOT / ".cache/untrained" / name
     source = str(UNTRAINED[name](folder / "source"))
-    wishes = importing.Wishes("int8", None, None, None, {})
-    with mock.patch.object(quantizing, "ranks_alike", return_value=True):
-        return source, importing.import_model(source, folder, name, 1, wishes, click.echo)
+    options = importing.ImportOptions("int8", None, None, None, {})
+    with mock.patch.object(quantization, "logits_match", return_value=True):
+        return source, importing.import_model(source, folder, name, 1, options, click.echo)
 
 
 @click.command(help=__doc__)

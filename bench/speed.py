@@ -16,7 +16,7 @@ from onnx import TensorProto
 from tokenizers import Tokenizer
 
 from pgcontext_worker.encoder import open_session
-from pgcontext_worker.importing.nodes import Nodes
+from pgcontext_worker.importing.builder import GraphBuilder
 from tools import models
 
 from . import engines, peers
@@ -39,7 +39,7 @@ OPERATIONS_PER_TOKEN = 2 * 6 * 12 * 384**2
 
 def int8_operations_per_second() -> float:
     """What the runtime's int8 product reaches on every core, with nothing else to do."""
-    node, rows, width, repeats = Nodes(), 512, 1536, 200
+    node, rows, width, repeats = GraphBuilder(), 512, 1536, 200
     weights = np.ones((width, width), np.int8)
     product = node(
         "MatMulIntegerToFloat", node("Cast", "x", to=TensorProto.UINT8), weights, 1.0, 1.0

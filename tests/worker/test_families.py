@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pgcontext_worker.encoder import CrossEncoder, Vocabulary
-from pgcontext_worker.importing import fast_path, pipelines, quantizing
-from pgcontext_worker.importing.graph import Graph
+from pgcontext_worker.importing import fast_path, pipelines, quantization
+from pgcontext_worker.importing.graph import EncoderGraph
 from support.embedders import model_folder
 from support.families import MAKERS, REFERENCE_LOGITS
 from support.texts import FILLER, PARITY_PAIRS, logit
@@ -30,14 +30,14 @@ def test_float32_matches_sentence_transformers(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["electra", "modernbert, newer files"])
-def test_every_int8_recipe_is_near_float32(kind, tmp_path):
-    network = pipelines.describe(MAKERS[kind](tmp_path)).network()
-    tables = fast_path.tables(network, np.float32)
+def test_every_int8_variant_is_near_float32(kind, tmp_path):
+    network = pipelines.load(MAKERS[kind](tmp_path)).network()
+    tables = fast_path.embedding_tables(network, np.float32)
     vocabulary = Vocabulary((tmp_path / "tokenizer.json").read_bytes(), tables, 512)
-    calibration = quantizing.calibrate(network, vocabulary, embeds=False)
-    for name, products in fast_path.recipes(network, calibration, embeds=False):
+    calibration = quantization.calibrate(network, vocabulary, embeds=False)
+    for name, ops in fast_path.int8_variants(network, calibration, embeds=False):
         if not name.startswith("signed"):  # Those may overflow, and `import` then passes them by.
-            encoder = CrossEncoder(Graph(network, products).serialize([]), vocabulary, 0)
+            encoder = CrossEncoder(EncoderGraph(network, ops).serialize([]), vocabulary, 0)
             found = [encoder.logit(vocabulary.tokens(query), text) for query, text in PARITY_PAIRS]
             assert found == pytest.approx(REFERENCE_LOGITS[kind], abs=0.06), name
 
@@ -54,4 +54,4 @@ def test_a_model_of_8192_positions_reads_512_unless_the_manifest_says_more(tmp_p
 def test_an_empty_prompt_is_not_replaced_by_the_default_one(tmp_path):
     settings = {"prompts": {"query": "Q: ", "document": ""}, "default_prompt_name": "query"}
     (model_folder(tmp_path) / "config_sentence_transformers.json").write_text(json.dumps(settings))
-    assert pipelines.describe(tmp_path).prompts == {"query": "Q: ", "document": ""}
+    assert pipelines.load(tmp_path).prompts == {"query": "Q: ", "document": ""}

@@ -11,11 +11,11 @@ import safetensors.numpy
 
 from pgcontext_worker.cpus import usable_cpus
 from pgcontext_worker.encoder import CrossEncoder, Vocabulary
-from pgcontext_worker.importing import fast_path, pipelines, quantizing
+from pgcontext_worker.importing import fast_path, pipelines, quantization
+from pgcontext_worker.importing.builder import GraphBuilder
 from pgcontext_worker.importing.files import locate
-from pgcontext_worker.importing.graph import Graph
-from pgcontext_worker.importing.nodes import Nodes
-from pgcontext_worker.importing.products import Int8Products
+from pgcontext_worker.importing.graph import EncoderGraph
+from pgcontext_worker.importing.ops import Int8Ops
 from support.texts import FILLER, PARITY_PAIRS, REFERENCE_LOGITS, logit
 from support.worker import envelope, line, peak_megabytes, run_worker, scores, scoring, wait_until
 from tools import models
@@ -83,10 +83,10 @@ def test_korean_and_german():
         )
 
 
-def test_ornate_letters_score_as_plain_ones(scorer):
+def test_compatibility_characters_score_as_plain_ones(scorer):
     plain = "The finance office certifies EX204"
-    ornate = "The \ufb01nance o\ufb03ce certi\ufb01es \uff25\uff38\uff12\uff10\uff14"
-    assert scorer.score(ornate, [ornate, plain]) == scorer.score(plain, [plain]) * 2
+    compatibility = "The \ufb01nance o\ufb03ce certi\ufb01es \uff25\uff38\uff12\uff10\uff14"
+    assert scorer.score(compatibility, [compatibility, plain]) == scorer.score(plain, [plain]) * 2
 
 
 def test_a_score_does_not_depend_on_its_neighbours(scorer):
@@ -230,12 +230,12 @@ def test_a_processor_that_scores_differently_is_refused(minilm, tmp_path):
 def test_unsigned_weights_give_the_same_logits():
     # They are the fallback for x86 processors that saturate, where signed ones would not agree.
     folder = locate(TINY, weights=True)
-    model = pipelines.describe(folder).network()
-    tables = fast_path.tables(model, np.float32)
+    model = pipelines.load(folder).network()
+    tables = fast_path.embedding_tables(model, np.float32)
     vocabulary = Vocabulary((folder / "tokenizer.json").read_bytes(), tables, 512)
-    calibration = quantizing.calibrate(model, vocabulary, embeds=False)
-    products = Int8Products(Nodes(), calibration, signed=False)
-    encoder = CrossEncoder(Graph(model, products).serialize([]), vocabulary, 0)
+    calibration = quantization.calibrate(model, vocabulary, embeds=False)
+    ops = Int8Ops(GraphBuilder(), calibration, signed=False)
+    encoder = CrossEncoder(EncoderGraph(model, ops).serialize([]), vocabulary, 0)
     found = [encoder.logit(vocabulary.tokens(query), text) for query, text in PARITY_PAIRS]
     assert found == pytest.approx(REFERENCE_LOGITS[TINY], abs=0.3)
 
@@ -299,7 +299,7 @@ SPOILED = {
         "cannot read",
     ),
     "no_config": (lambda source: (source / "config.json").unlink(), "config.json"),
-    "bad_tokenizer": (lambda source: (source / "tokenizer.json").write_text("{}"), "do not fit"),
+    "bad_tokenizer": (lambda source: (source / "tokenizer.json").write_text("{}"), "inconsistent"),
     "no_head": (
         lambda source: rewrite(source, lambda weights: weights.pop("classifier.weight")),
         "classifier",

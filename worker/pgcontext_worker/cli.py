@@ -140,12 +140,12 @@ def import_(source: str, out: Path, name: str | None, model_revision: int, **opt
 
     MODEL is a Hugging Face name or a folder.
     """
-    from .importing import Wishes, import_model
+    from .importing import ImportOptions, import_model
 
-    say = partial(click.echo, err=True)
-    wishes = Wishes(prompts=_pop_prompts(options), **options)
+    log = partial(click.echo, err=True)
+    import_options = ImportOptions(prompts=_pop_prompts(options), **options)
     try:
-        path = import_model(source, out, name or source, model_revision, wishes, say)
+        path = import_model(source, out, name or source, model_revision, import_options, log)
     except (ImportFailure, BadManifest, OSError) as error:
         _fail(os.EX_CONFIG, f"cannot import: {error}")
     click.echo(path)

@@ -60,7 +60,6 @@ class Manifest:
 
     @property
     def max_tokens(self) -> int:
-        """Return the maximum input length of a local model."""
         return int(self.get("max_tokens", DEFAULT_MAX_TOKENS))
 
     def artifact(self, prefix: str = "artifact") -> bytes:
@@ -96,9 +95,7 @@ def load(path: Path) -> Manifest:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise BadManifest(f"the file is larger than {MAX_BYTES} bytes")
-        fields = json.loads(
-            content, object_pairs_hook=_unique_keys, parse_constant=_reject_constant
-        )
+        fields = json.loads(content, object_pairs_hook=_unique_keys, parse_constant=_reject_nan)
         check(fields)
     except OSError as error:
         raise BadManifest(f"cannot read it: {error.strerror}") from None
@@ -137,11 +134,9 @@ def describe_artifact(path: Path, prefix: str = "artifact") -> dict[str, Any]:
     }
 
 
-def compose(
-    adapter: str, model: str, revision: int, adapter_fields: dict[str, Any]
-) -> dict[str, Any]:
+def compose(adapter: str, model: str, revision: int, overrides: dict[str, Any]) -> dict[str, Any]:
     identity = {"schema_version": 1, "adapter": adapter, "model": model, "model_revision": revision}
-    fields = identity | (EMBEDDER_DEFAULTS if _embeds(adapter) else DEFAULTS) | adapter_fields
+    fields = identity | (EMBEDDER_DEFAULTS if _embeds(adapter) else DEFAULTS) | overrides
     check(fields)
     return fields
 
@@ -167,5 +162,5 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _reject_constant(name: str) -> None:
+def _reject_nan(name: str) -> None:
     raise BadManifest(f"{name} is not a JSON number")

@@ -31,7 +31,7 @@ class Service:
     def __init__(self, supervisors: list[Supervisor], queue_size: int) -> None:
         self._supervisors = {each.identity: each for each in supervisors}
         self.queues = {each.identity: Queues(each, queue_size) for each in supervisors}
-        self._long_line_slots = asyncio.Semaphore(LONG_LINE_SLOTS)
+        self._line_slots = asyncio.Semaphore(LONG_LINE_SLOTS)
         self.observers: list[Observer] = []
         self._connections: dict[Connection, asyncio.Task[None]] = {}
         self._models: dict[str, list[dict[str, object]]] = {"models": []}
@@ -107,8 +107,6 @@ class Service:
                 return
             idle.stop_reading()
         writer.write(frames.greeting(self._models))
-        connection = Connection(
-            reader, writer, self._supervisors, self._answer, self._long_line_slots
-        )
+        connection = Connection(reader, writer, self._supervisors, self._answer, self._line_slots)
         task = self._connections[connection] = asyncio.create_task(connection.run())
         task.add_done_callback(lambda _: self._connections.pop(connection))

@@ -65,9 +65,7 @@ class Supervisor:
             raise
         except TimeoutError:
             if timeout < self.max_seconds:  # The caller's own deadline is not the model's fault.
-                self._log_failure(
-                    "the request expired during scoring: the model is slow or stalled"
-                )
+                self._log_failure("the request expired: the model is slow or stalled")
                 healthy = False if self._has_stalled(started) else None
                 return "expired"
             healthy = False

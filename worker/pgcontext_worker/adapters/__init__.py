@@ -18,7 +18,6 @@ CLASSES = {
     "remote_embedder_v1": "remote:RemoteAdapter",
 }
 
-#: It is a score or a vector.
 Output = TypeVar("Output")
 
 

@@ -1,4 +1,4 @@
-"""The architectures of the fast path: what each one calls its weights, and how its head goes."""
+"""The architectures that the fast path supports, with their weights' names and their heads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .files import Weights
-from .network import Attention, Layer, Linear, Network, Step
+from .network import Attention, HeadOp, Layer, Linear, Network
 
 Config = dict[str, Any]
 
@@ -28,9 +28,9 @@ def _bert(config: Config, weights: Weights) -> Network:
         )
 
     return Network(
-        weights.table("embeddings.word_embeddings"),
-        weights.table("embeddings.position_embeddings"),
-        weights.table("embeddings.token_type_embeddings"),
+        weights.weight("embeddings.word_embeddings"),
+        weights.weight("embeddings.position_embeddings"),
+        weights.weight("embeddings.token_type_embeddings"),
         weights.norm("embeddings.LayerNorm", epsilon),
         [layer(f"encoder.layer.{index}") for index in range(config["num_hidden_layers"])],
     )
@@ -43,8 +43,9 @@ def _roberta(config: Config, weights: Weights) -> Network:
 
 def _electra(config: Config, weights: Weights) -> Network:
     network = _bert(config, weights)
-    is_narrow = network.words.shape[1] != config["hidden_size"]
-    return replace(network, widening=weights.linear("embeddings_project") if is_narrow else None)
+    if network.words.shape[1] == config["hidden_size"]:
+        return network
+    return replace(network, embedding_projection=weights.linear("embeddings_project"))
 
 
 def _modernbert(config: Config, weights: Weights) -> Network:
@@ -55,48 +56,48 @@ def _modernbert(config: Config, weights: Weights) -> Network:
 
     def layer(index: int) -> Layer:
         name = f"layers.{index}"
-        # Its norms come before their blocks, which is after the blocks before those.
-        following = f"layers.{index + 1}.attn_norm" if index + 1 < count else "final_norm"
+        # ModernBERT is pre-norm, so the norm after this layer is the next layer's first.
+        next_norm = f"layers.{index + 1}.attn_norm" if index + 1 < count else "final_norm"
         return Layer(
-            _modern_attention(config, index),
+            _modernbert_attention(config, index),
             _split(weights.linear(f"{name}.attn.Wqkv", attention_bias), 3),
             weights.linear(f"{name}.attn.Wo", attention_bias),
             weights.norm(f"{name}.mlp_norm", epsilon, norm_bias),
             _split(weights.linear(f"{name}.mlp.Wi", mlp_bias), 2),
             weights.linear(f"{name}.mlp.Wo", mlp_bias),
-            weights.norm(following, epsilon, norm_bias),
+            weights.norm(next_norm, epsilon, norm_bias),
         )
 
     return Network(
-        weights.table("embeddings.tok_embeddings"),
+        weights.weight("embeddings.tok_embeddings"),
         np.zeros((config.get("max_position_embeddings", 8192), 1), np.float32),
         np.zeros((1, 1), np.float32),
         weights.norm("embeddings.norm", epsilon, norm_bias),
         [layer(index) for index in range(count)],
-        carries_sums=True,
+        pre_norm=True,
     )
 
 
-def _modern_attention(config: Config, index: int) -> Attention:
-    """Newer files list each layer's kind and each kind's positions. Older ones give a rule."""
+def _modernbert_attention(config: Config, index: int) -> Attention:
+    """Return a layer's attention. Newer configs list layer types, and older ones give a rule."""
     if kinds := config.get("layer_types"):
         is_local = kinds[index] == "sliding_attention"
     else:
         is_local = index % config.get("global_attn_every_n_layers", 3) != 0
     if is_local:
-        kind, older = "sliding_attention", config.get("local_rope_theta", 10_000)
+        kind, theta = "sliding_attention", config.get("local_rope_theta", 10_000)
     else:
-        kind, older = "full_attention", config.get("global_rope_theta", 160_000)
-    newer: Config = (config.get("rope_parameters") or {}).get(kind) or {}
-    reach = config.get("local_attention", 128) // 2 if is_local else None
-    return Attention(config["num_attention_heads"], float(newer.get("rope_theta") or older), reach)
+        kind, theta = "full_attention", config.get("global_rope_theta", 160_000)
+    rope: Config = (config.get("rope_parameters") or {}).get(kind) or {}
+    radius = config.get("local_attention", 128) // 2 if is_local else None
+    return Attention(config["num_attention_heads"], float(rope.get("rope_theta") or theta), radius)
 
 
 def _split(linear: Linear, parts: int) -> list[Linear]:
     return list(map(Linear, np.split(linear.weight, parts, axis=1), np.split(linear.bias, parts)))
 
 
-def _modern_head(config: Config, weights: Weights) -> tuple[Step, ...]:
+def _modern_head(config: Config, weights: Weights) -> tuple[HeadOp, ...]:
     return (
         weights.linear("head.dense", config.get("classifier_bias", False)),
         "Gelu",
@@ -105,39 +106,39 @@ def _modern_head(config: Config, weights: Weights) -> tuple[Step, ...]:
     )
 
 
-def _two_layers(
-    first: str, activation: Step, second: str
-) -> Callable[[Config, Weights], tuple[Step, ...]]:
+def _mlp_head(
+    first: str, activation: HeadOp, second: str
+) -> Callable[[Config, Weights], tuple[HeadOp, ...]]:
     return lambda _, weights: (weights.linear(first), activation, weights.linear(second))
 
 
 @dataclass(frozen=True)
 class Family:
-    #: What its classes' names begin with.
+    #: Its class names in transformers begin with this.
     name: str
-    #: What a classifier puts before the names of its encoder's weights.
+    #: A classifier's checkpoint puts this before the names of the encoder's weights.
     prefix: str
     encoder: Callable[[Config, Weights], Network]
-    head: Callable[[Config, Weights], tuple[Step, ...]]
-    #: The setting that says how its classifier pools, if not by the first token.
+    head: Callable[[Config, Weights], tuple[HeadOp, ...]]
+    #: This setting names its classifier's pooling, if that is not always the first token.
     pooling_setting: str = ""
 
 
-ROBERTAS_HEAD = _two_layers("classifier.dense", "Tanh", "classifier.out_proj")
+ROBERTA_HEAD = _mlp_head("classifier.dense", "Tanh", "classifier.out_proj")
 FAMILIES = {
-    "bert": Family("Bert", "bert.", _bert, _two_layers("pooler.dense", "Tanh", "classifier")),
-    "roberta": Family("Roberta", "roberta.", _roberta, ROBERTAS_HEAD),
-    "xlm-roberta": Family("XLMRoberta", "roberta.", _roberta, ROBERTAS_HEAD),
+    "bert": Family("Bert", "bert.", _bert, _mlp_head("pooler.dense", "Tanh", "classifier")),
+    "roberta": Family("Roberta", "roberta.", _roberta, ROBERTA_HEAD),
+    "xlm-roberta": Family("XLMRoberta", "roberta.", _roberta, ROBERTA_HEAD),
     "electra": Family(
         "Electra",
         "electra.",
         _electra,
-        _two_layers("classifier.dense", "Gelu", "classifier.out_proj"),
+        _mlp_head("classifier.dense", "Gelu", "classifier.out_proj"),
     ),
     "modernbert": Family("ModernBert", "model.", _modernbert, _modern_head, "classifier_pooling"),
 }
-#: Any other value of these changes the arithmetic.
-USUAL_SETTINGS = {
+#: The fast path implements only these values.
+SUPPORTED_SETTINGS = {
     "hidden_act": "gelu",
     "hidden_activation": "gelu",
     "classifier_activation": "gelu",
@@ -148,20 +149,17 @@ USUAL_SETTINGS = {
 }
 
 
-def obstacle(config: Config) -> str | None:
-    """Why the fast path cannot run a model of this configuration."""
+def unsupported_reason(config: Config) -> str | None:
+    """Return why the fast path cannot run this configuration, or None if it can."""
     kind = config.get("model_type")
     if not isinstance(kind, str) or kind not in FAMILIES:
         return f"its architecture is {kind}"
     # ModernBERT's files have this setting too, and it means nothing there.
     positions = {} if kind == "modernbert" else {"position_embedding_type": "absolute"}
-    for setting, usual in (USUAL_SETTINGS | positions).items():
-        if config.get(setting, usual) != usual:
-            return f"its {setting} is not {usual}"
-    rotations = (config.get("rope_parameters") or {}).values()
-    if any(
-        not isinstance(each, dict) or each.get("rope_type", "default") != "default"
-        for each in rotations
-    ):
-        return "its rotary positions are scaled"
+    for setting, supported in (SUPPORTED_SETTINGS | positions).items():
+        if config.get(setting, supported) != supported:
+            return f"its {setting} is not {supported}"
+    for rope in (config.get("rope_parameters") or {}).values():
+        if not isinstance(rope, dict) or rope.get("rope_type", "default") != "default":
+            return "its rotary positions are scaled"
     return None

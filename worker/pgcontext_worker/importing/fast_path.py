@@ -14,44 +14,44 @@ from .. import manifest
 from ..adapters import onnx, onnx_embedder
 from ..encoder import CrossEncoder, Embedder, Vocabulary
 from ..errors import ImportFailure
-from . import quantizing
-from .graph import Graph
+from . import quantization
+from .builder import GraphBuilder
+from .graph import EncoderGraph
 from .network import Network
-from .nodes import Nodes
+from .ops import ChannelStats, Float32Ops, Int8Float16Ops, Int8Ops
 from .pipelines import Pipeline
-from .products import Channels, FloatProducts, Int8HalfProducts, Int8Products
 
-#: How many of each product's largest channels stay exact, in the order in which they are tried.
-#: A few of ModernBERT's are thousands of times the rest.
-EXACT_CHANNELS = (0, 32)
-#: A reranker of many languages needs more to keep float32's top ten, and needs float32 attention.
-EXACT_FOR_MANY_LANGUAGES = (128,)
-WORDS_OF_MANY_LANGUAGES = 100_000
+#: These are the numbers of outlier channels to keep in float32, in the order they are tried.
+#: A few of ModernBERT's channels are thousands of times larger than the rest.
+OUTLIER_CHANNELS = (0, 32)
+#: A multilingual reranker needs more, and float32 attention, to keep the same top ten.
+MULTILINGUAL_OUTLIER_CHANNELS = (128,)
+MULTILINGUAL_VOCAB_SIZE = 100_000
 
 
-def recipes(
-    network: Network, calibration: dict[str, Channels], *, embeds: bool
-) -> Iterator[tuple[str, Int8Products]]:
-    """The ways to run in int8 on this processor, fastest first."""
-    is_delicate = len(network.words) > WORDS_OF_MANY_LANGUAGES and not embeds
+def int8_variants(
+    network: Network, calibration: dict[str, ChannelStats], *, embeds: bool
+) -> Iterator[tuple[str, Int8Ops]]:
+    """Yield the name and the operations of each int8 variant for this CPU, fastest first."""
+    is_multilingual = len(network.words) > MULTILINGUAL_VOCAB_SIZE and not embeds
     first = network.layers[0]
-    head_size = len(first.merge.weight) // first.attention.heads
-    has_half_kernel = head_size % (16 if first.attention.theta else 8) == 0
-    ways: list[tuple[str, type[Int8Products], bool]]
+    head_size = len(first.attention_output.weight) // first.attention.heads
+    has_float16_kernel = head_size % (16 if first.attention.theta else 8) == 0
+    variants: list[tuple[str, type[Int8Ops], bool]]
     if not manifest.current_platform().endswith("aarch64"):
-        ways = [("signed weights", Int8Products, True), ("unsigned weights", Int8Products, False)]
+        variants = [("signed weights", Int8Ops, True), ("unsigned weights", Int8Ops, False)]
     else:
-        ways = [("float32 attention", Int8Products, True)]
-        if has_half_kernel and not is_delicate:
-            ways.insert(0, ("float16 attention", Int8HalfProducts, True))
-    for exact in EXACT_FOR_MANY_LANGUAGES if is_delicate else EXACT_CHANNELS:
-        for name, kind, signed in ways:
-            products = kind(Nodes(), calibration, signed=signed, exact_channels=exact)
-            yield f"{name}, {exact} exact channels" if exact else name, products
+        variants = [("float32 attention", Int8Ops, True)]
+        if has_float16_kernel and not is_multilingual:
+            variants.insert(0, ("float16 attention", Int8Float16Ops, True))
+    for outliers in MULTILINGUAL_OUTLIER_CHANNELS if is_multilingual else OUTLIER_CHANNELS:
+        for name, ops_class, signed in variants:
+            ops = ops_class(GraphBuilder(), calibration, signed=signed, outlier_channels=outliers)
+            yield f"{name}, {outliers} outlier channels" if outliers else name, ops
 
 
-def tables(network: Network, word_type: type[np.floating]) -> dict[str, Any]:
-    words = network.words.astype(word_type, copy=False)
+def embedding_tables(network: Network, dtype: type[np.floating]) -> dict[str, Any]:
+    words = network.words.astype(dtype, copy=False)
     return {"words": words, "positions": network.positions, "types": network.types}
 
 
@@ -61,46 +61,44 @@ def convert(
     max_tokens: int,
     instruction: str,
     precision: str | None,
-    say: Callable[[str], None],
-) -> dict[str, Any]:
-    """Write the artifacts, and return the manifest's fields for them.
+    log: Callable[[str], None],
+) -> tuple[str, dict[str, Any]]:
+    """Write the artifacts, and return the adapter's name and manifest fields.
 
-    With no `precision`, it is int8 if that ranks like float32 here.
+    With no `precision`, use int8 if it ranks like float32 on this CPU.
     """
     network, embeds = pipeline.network(), pipeline.embeds
     tokenizer = (pipeline.folder / "tokenizer.json").read_bytes()
     if pipeline.encoder_settings.get("do_lower_case"):
-        tokenizer = _lower_casing(tokenizer)
-    trial_of = _try_embedder if embeds else partial(_try_reranker, instruction=instruction)
+        tokenizer = _with_lowercasing(tokenizer)
+    check = _check_embedder if embeds else partial(_check_reranker, instruction=instruction)
     compare = _compare_vectors if embeds else _compare_logits
-    say("Building the float32 graph")
-    embeddings = tables(network, np.float32)
-    graph = Graph(network, FloatProducts(Nodes())).serialize([])
+    log("Building the float32 graph")
+    embeddings = embedding_tables(network, np.float32)
+    graph = EncoderGraph(network, Float32Ops(GraphBuilder())).serialize([])
     vocabulary = Vocabulary(tokenizer, embeddings, max_tokens)
-    exact = trial = trial_of(graph, vocabulary)
-    if not np.isfinite(exact.outputs).all():
+    reference = result = check(graph, vocabulary)
+    if not np.isfinite(reference.outputs).all():
         raise ImportFailure("the model's scores are not numbers")
 
     chosen = "float32"
     if precision != "float32":
-        say("Calibrating int8")
-        calibration = quantizing.calibrate(network, vocabulary, embeds=embeds)
-        halved = tables(network, np.float16)
-        vocabulary = Vocabulary(tokenizer, halved, max_tokens)
-        for recipe, products in recipes(network, calibration, embeds=embeds):
-            small_graph = Graph(network, products).serialize([])
-            candidate = trial_of(small_graph, vocabulary)
-            is_alike, finding = compare(candidate, exact)
-            say(f"Compared int8 ({recipe}) with float32 on {finding}")
-            if is_alike:
-                chosen, graph, embeddings, trial = "int8", small_graph, halved, candidate
+        log("Calibrating int8")
+        calibration = quantization.calibrate(network, vocabulary, embeds=embeds)
+        half_tables = embedding_tables(network, np.float16)
+        vocabulary = Vocabulary(tokenizer, half_tables, max_tokens)
+        for variant, ops in int8_variants(network, calibration, embeds=embeds):
+            int8_graph = EncoderGraph(network, ops).serialize([])
+            candidate = check(int8_graph, vocabulary)
+            passes, summary = compare(candidate, reference)
+            log(f"Compared int8 ({variant}) with float32 on {summary}")
+            if passes:
+                chosen, graph, embeddings, result = "int8", int8_graph, half_tables, candidate
                 break
         else:
             if precision == "int8":
-                raise ImportFailure(
-                    "in int8 this model ranks unlike float32: use --precision float32"
-                )
-            say("In int8 this model ranks unlike float32, so it stays in float32")
+                raise ImportFailure("int8 changes this model's ranking: use --precision float32")
+            log("Int8 changes this model's ranking, so it stays in float32")
 
     fields: dict[str, Any] = {"precision": chosen}
     for prefix, name, content in (
@@ -110,45 +108,45 @@ def convert(
     ):
         (output / name).write_bytes(content)
         fields |= manifest.describe_artifact(output / name, prefix)
-    return fields | trial.fields
+    return "onnx_embedder_v1" if embeds else "onnx_cross_encoder_v1", fields | result.fields
 
 
-class Trial(NamedTuple):
-    """What a graph gives for the check's texts, and what the manifest records of it."""
+class CheckResult(NamedTuple):
+    """A graph's outputs for the check texts, and the manifest fields that record its probe."""
 
     outputs: NDArray[np.float64]
     fields: dict[str, Any]
 
 
-def _try_reranker(graph: bytes, vocabulary: Vocabulary, instruction: str) -> Trial:
+def _check_reranker(graph: bytes, vocabulary: Vocabulary, instruction: str) -> CheckResult:
     encoder = CrossEncoder(graph, vocabulary, 0, instruction)
     probed = [round(logit, 4) for logit in onnx.probe(encoder)]
-    return Trial(quantizing.check_logits(encoder), {"probe_logits": probed})
+    return CheckResult(quantization.check_logits(encoder), {"probe_logits": probed})
 
 
-def _try_embedder(graph: bytes, vocabulary: Vocabulary) -> Trial:
+def _check_embedder(graph: bytes, vocabulary: Vocabulary) -> CheckResult:
     embedder = Embedder(graph, vocabulary)
     probed = [round(cosine, 4) for cosine in onnx_embedder.probe(embedder)]
-    vectors = quantizing.check_vectors(embedder)
-    return Trial(vectors, {"probe_cosines": probed, "dimensions": vectors.shape[1]})
+    vectors = quantization.check_vectors(embedder)
+    return CheckResult(vectors, {"probe_cosines": probed, "dimensions": vectors.shape[1]})
 
 
-def _compare_logits(found: Trial, exact: Trial) -> tuple[bool, str]:
-    worst = np.abs(found.outputs - exact.outputs).max()
-    finding = f"{exact.outputs.size} pairs: logits differ by at most {worst:.3f}"
-    return quantizing.ranks_alike(found.outputs, exact.outputs), finding
+def _compare_logits(actual: CheckResult, reference: CheckResult) -> tuple[bool, str]:
+    max_error = np.abs(actual.outputs - reference.outputs).max()
+    summary = f"{reference.outputs.size} pairs: logits differ by at most {max_error:.3f}"
+    return quantization.logits_match(actual.outputs, reference.outputs), summary
 
 
-def _compare_vectors(found: Trial, exact: Trial) -> tuple[bool, str]:
-    least = (found.outputs * exact.outputs).sum(axis=1).min()
-    finding = f"{len(exact.outputs)} texts: their cosine is at least {least:.4f}"
-    return bool(least >= quantizing.LEAST_COSINE), finding
+def _compare_vectors(actual: CheckResult, reference: CheckResult) -> tuple[bool, str]:
+    min_cosine = (actual.outputs * reference.outputs).sum(axis=1).min()
+    summary = f"{len(reference.outputs)} texts: their cosine is at least {min_cosine:.4f}"
+    return bool(min_cosine >= quantization.MIN_COSINE), summary
 
 
-def _lower_casing(tokenizer_json: bytes) -> bytes:
+def _with_lowercasing(tokenizer_json: bytes) -> bytes:
     tokenizer = tokenizers.Tokenizer.from_buffer(tokenizer_json)
-    steps = [tokenizers.normalizers.Lowercase(), tokenizer.normalizer]
-    tokenizer.normalizer = tokenizers.normalizers.Sequence(
-        [each for each in steps if each is not None]
-    )
+    steps: list[Any] = [tokenizers.normalizers.Lowercase()]
+    if tokenizer.normalizer is not None:
+        steps.append(tokenizer.normalizer)
+    tokenizer.normalizer = tokenizers.normalizers.Sequence(steps)
     return str(tokenizer.to_str()).encode()

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
+import ml_dtypes  # noqa: F401  Importing it adds bfloat16 to NumPy.
 import numpy as np
 from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError, safe_open
@@ -19,18 +19,18 @@ EXPORT_FOLDERS = ("onnx", "openvino")
 
 
 def locate(model: str, *, weights: bool) -> Path:
-    """The folder itself, or the download of a Hugging Face name."""
+    """Return the model's folder, downloading it first if `model` is a Hugging Face name."""
     if Path(model).is_dir():
         return Path(model)
-    wanted = [f"*{suffix}" for suffix in DATA_SUFFIXES if weights or suffix in (".json", ".jinja")]
-    unwanted = [f"{folder}/*" for folder in EXPORT_FOLDERS]
+    allowed = [f"*{suffix}" for suffix in DATA_SUFFIXES if weights or suffix in (".json", ".jinja")]
+    ignored = [f"{folder}/*" for folder in EXPORT_FOLDERS]
     try:
         found = huggingface_hub.snapshot_download(
-            model, allow_patterns=wanted, ignore_patterns=unwanted
+            model, allow_patterns=allowed, ignore_patterns=ignored
         )
     except HFValidationError:
         raise ImportFailure(f"{model} is neither a folder nor a Hugging Face name") from None
-    except Exception as error:  # The hub's client has many kinds.
+    except Exception as error:  # The hub's client raises many kinds.
         reason = str(error).strip().partition("\n")[0]
         raise ImportFailure(f"{model} is not a folder, and its download failed: {reason}") from None
     return Path(str(found))
@@ -54,12 +54,12 @@ def weight_files(folder: Path) -> list[Path]:
     files = sorted(folder.glob("model*.safetensors"))
     if not files:
         raise ImportFailure("the model has no model.safetensors; pickled weights could run code")
-    whole = folder / "model.safetensors"
-    return [whole] if whole in files else files
+    unsharded = folder / "model.safetensors"
+    return [unsharded] if unsharded in files else files
 
 
 class Weights:
-    """A folder's tensors in float32, by their names after `prefix`."""
+    """A folder's tensors in float32, by name, with `prefix` removed."""
 
     def __init__(self, folder: Path, prefix: str = "") -> None:
         self._tensors: dict[str, Vectors] = {}
@@ -73,19 +73,19 @@ class Weights:
             except (OSError, SafetensorError) as error:
                 raise ImportFailure(f"cannot read {path.name}: {error}") from None
 
-    def table(self, name: str) -> Vectors:
+    def weight(self, name: str) -> Vectors:
         return self._tensor(f"{name}.weight")
 
     def linear(self, name: str, has_bias: bool = True) -> Linear:
-        weight = self.table(name)
+        weight = self.weight(name)
         return Linear(weight.T, self._bias(name, has_bias, len(weight)))
 
     def norm(self, name: str, epsilon: float, has_bias: bool = True) -> Norm:
-        gain = self.table(name)
+        gain = self.weight(name)
         return Norm(gain, self._bias(name, has_bias, len(gain)), epsilon)
 
-    def _bias(self, name: str, is_there: bool, length: int) -> Vectors:
-        return self._tensor(f"{name}.bias") if is_there else np.zeros(length, np.float32)
+    def _bias(self, name: str, has_bias: bool, length: int) -> Vectors:
+        return self._tensor(f"{name}.bias") if has_bias else np.zeros(length, np.float32)
 
     def _tensor(self, name: str) -> Vectors:
         if name not in self._tensors:

@@ -1,4 +1,4 @@
-"""An encoder and its head, in terms that are the same for every family."""
+"""An encoder and its head, in a form that is the same for every model family."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ from ..windows import Vectors
 
 
 class Linear(NamedTuple):
-    #: Of shape (inputs, outputs).
+    #: Its shape is (inputs, outputs).
     weight: Vectors
     bias: Vectors
 
@@ -18,30 +18,28 @@ class Norm(NamedTuple):
     epsilon: float
 
 
-#: One part of a head.
-Step = Linear | Norm | Literal["Tanh", "Gelu"]
+HeadOp = Linear | Norm | Literal["Tanh", "Gelu"]
 
 
 @dataclass(frozen=True)
 class Attention:
     heads: int
-    #: The base of its rotary positions, if it has them.
+    #: This is the base of the rotary position embeddings, if the model has them.
     theta: float | None = None
-    #: How far to either side a token looks, if not at all of them.
-    reach: int | None = None
+    #: A token attends this far to either side, if attention has a sliding window.
+    radius: int | None = None
 
 
 @dataclass(frozen=True)
 class Layer:
     attention: Attention
-    #: To queries, keys and values.
-    projections: list[Linear]
-    merge: Linear
-    after_attention: Norm
-    #: A second one is a gate, which multiplies the first one's GELU.
+    qkv: list[Linear]
+    attention_output: Linear
+    attention_norm: Norm
+    #: If there is a second, it is a gate that multiplies the GELU of the first.
     ups: list[Linear]
     down: Linear
-    after_down: Norm
+    output_norm: Norm
 
 
 @dataclass(frozen=True)
@@ -50,11 +48,11 @@ class Network:
     #: It has a row for each token that the model can take.
     positions: Vectors
     types: Vectors
-    after_embedding: Norm
+    embedding_norm: Norm
     layers: list[Layer]
-    #: From narrower embeddings to the layers' width.
-    widening: Linear | None = None
-    #: Whether a block adds to the last block's raw sum, rather than to the norm of it.
-    carries_sums: bool = False
+    #: It projects narrower embeddings to the hidden size, as in ELECTRA.
+    embedding_projection: Linear | None = None
+    #: Residual connections bypass the layer norms, as in ModernBERT.
+    pre_norm: bool = False
     pooling: str = "cls"
-    head: tuple[Step, ...] = ()
+    head: tuple[HeadOp, ...] = ()

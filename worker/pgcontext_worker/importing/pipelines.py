@@ -1,4 +1,4 @@
-"""What sentence-transformers does around a model's encoder: prompts, cutting, pooling and a head."""
+"""What sentence-transformers adds around an encoder: prompts, truncation, pooling and a head."""
 
 import json
 import re
@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 from ..errors import ImportFailure
 from . import families
 from .files import Weights, optional_config, read_config
-from .network import Linear, Network, Step
+from .network import HeadOp, Linear, Network
 
-# The names that sentence-transformers looks for, in its order.
+# sentence-transformers looks for these prompt names, in this order.
 PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 FAST_POOLING = {"mean": "mean", "mean_tokens": "mean", "cls": "cls", "cls_token": "cls"}
-ACTIVATIONS: dict[str, tuple[Step, ...]] = {"Identity": (), "Tanh": ("Tanh",), "GELU": ("Gelu",)}
-#: Settings of the first module by which only the library can go.
-UNUSUAL = (
+ACTIVATIONS: dict[str, tuple[HeadOp, ...]] = {"Identity": (), "Tanh": ("Tanh",), "GELU": ("Gelu",)}
+#: Only sentence-transformers implements these settings of the Transformer module.
+UNSUPPORTED_SETTINGS = (
     "processing_kwargs processor_kwargs tokenizer_args model_kwargs model_args config_kwargs "
     "config_args query_length document_length query_expansion"
 )
 #: The library builds a WordPiece tokenizer from these settings, whatever tokenizer.json says.
-WORDPIECE = {
+WORDPIECE_SETTINGS = {
     "do_lower_case": ("lowercase", True),
     "strip_accents": ("strip_accents", None),
     "tokenize_chinese_chars": ("handle_chinese_chars", True),
@@ -42,9 +42,9 @@ class Module(NamedTuple):
 class Pipeline:
     folder: Path
     embeds: bool
-    #: Those after the encoder. A classifier with a head of its own has none.
+    #: These follow the encoder. A sequence classifier has none, as its head is built in.
     modules: list[Module]
-    #: The files config_sentence_transformers.json, config.json, sentence_bert_config.json
+    #: These four hold config_sentence_transformers.json, config.json, sentence_bert_config.json
     #: and tokenizer_config.json.
     settings: dict[str, Any]
     config: dict[str, Any]
@@ -53,12 +53,12 @@ class Pipeline:
 
     @property
     def prompts(self) -> dict[str, str]:
-        """An embedding model's, by purpose."""
+        """Return an embedding model's prompts, by purpose."""
         return {purpose: self._prompt(*names) for purpose, names in PROMPT_NAMES.items()}
 
     @property
     def instruction(self) -> str:
-        """What a reranker puts before each query, unless it is told otherwise."""
+        """Return the default text that a reranker puts before each query."""
         return self._prompt()
 
     @property
@@ -66,40 +66,41 @@ class Pipeline:
         path = self.folder / "chat_template.jinja"
         if path.is_file():
             return path.read_text("utf-8", "replace")
-        older = optional_config(self.folder, "chat_template.json") or self.tokenizer_settings
-        return str(older.get("chat_template") or "")
+        legacy = optional_config(self.folder, "chat_template.json") or self.tokenizer_settings
+        return str(legacy.get("chat_template") or "")
 
-    def obstacle(self) -> str | None:
-        """Why only the library can run it."""
-        return families.obstacle(self.config) or self._odd_input() or self._odd_output()
+    def unsupported_reason(self) -> str | None:
+        """Return why the fast path cannot run this model, or None if it can."""
+        reason = families.unsupported_reason(self.config)
+        return reason or self._unsupported_input() or self._unsupported_head()
 
     def network(self) -> Network:
-        """For one that has no obstacle."""
+        """Load the weights of a model that the fast path supports."""
         family = families.FAMILIES[self.config["model_type"]]
         weights = Weights(self.folder, family.prefix)
         network = family.encoder(self.config, weights)
         if self.modules:
             pooling = _pooling(self.modules[0].config)
-            head = tuple(step for each in self.modules[1:] for step in _steps(each))
+            head = tuple(step for each in self.modules[1:] for step in _head_steps(each))
         else:
             pooling = self.config.get(family.pooling_setting, "cls")
             head = family.head(self.config, weights)
         labels = [len(step.bias) for step in head if isinstance(step, Linear)]
         if not self.embeds and labels[-1] != 1:
             raise ImportFailure(f"the model has {labels[-1]} labels; a reranker gives one score")
-        longest = self.encoder_settings.get("max_seq_length")
-        longest = longest or self.tokenizer_settings.get("model_max_length") or float("inf")
+        limit = self.encoder_settings.get("max_seq_length")
+        limit = limit or self.tokenizer_settings.get("model_max_length") or float("inf")
         return replace(
             network,
-            positions=network.positions[: int(min(longest, len(network.positions)))],
-            types=network.types if self._marks_the_text else network.types[:1],
+            positions=network.positions[: int(min(limit, len(network.positions)))],
+            types=network.types if self._uses_token_types else network.types[:1],
             pooling=str(pooling),
             head=head,
         )
 
     def _prompt(self, *names: str) -> str:
         prompts = self.settings.get("prompts") or {}
-        # One that is there and empty says that this purpose has none.
+        # A prompt that is present but empty overrides the default prompt.
         candidates = names if prompts.keys() & names else [self.settings.get("default_prompt_name")]
         return next((str(prompts[name]) for name in candidates if prompts.get(name)), "")
 
@@ -109,64 +110,65 @@ class Pipeline:
         return str(name).lower().startswith(("bert", "electra"))
 
     @property
-    def _marks_the_text(self) -> bool:
-        """Whether the tokenizer tells the model which tokens are the second of a pair."""
+    def _uses_token_types(self) -> bool:
         names = self.tokenizer_settings.get("model_input_names")
         return "token_type_ids" in names if names else self._is_wordpiece
 
-    def _odd_input(self) -> str | None:
+    def _unsupported_input(self) -> str | None:
         if not (self.folder / "tokenizer.json").is_file():
             return "it has no tokenizer.json"
         if self.chat_template:
             return "it has a chat template"
         if (self.folder / "adapter_config.json").is_file():
-            return "it has an adapter's weights"
+            return "it has PEFT adapter weights"
         if self.tokenizer_settings.get("truncation_side", "right") != "right":
-            return "it cuts texts at their start"
-        for setting in UNUSUAL.split():
+            return "it truncates texts on the left"
+        for setting in UNSUPPORTED_SETTINGS.split():
             if self.encoder_settings.get(setting):
                 return f"it has {setting}"
-        return self._odd_tokenizer(read_config(self.folder, "tokenizer.json"))
+        return self._unsupported_tokenizer(read_config(self.folder, "tokenizer.json"))
 
-    def _odd_tokenizer(self, tokenizer: dict[str, Any]) -> str | None:
+    def _unsupported_tokenizer(self, tokenizer: dict[str, Any]) -> str | None:
         special = [each["content"] for each in tokenizer.get("added_tokens", []) if each["special"]]
         prompts = [self.instruction, *self.prompts.values()]
         if any(token in prompt for token in special for prompt in prompts):
             return "its prompt has a special token"
-        splitter = tokenizer.get("pre_tokenizer") or {}
-        wants_space = self.tokenizer_settings.get("add_prefix_space") or False
-        if splitter.get("type") == "ByteLevel" and splitter.get("add_prefix_space") != wants_space:
-            return "its tokenizer's two files disagree about add_prefix_space"
+        pre_tokenizer = tokenizer.get("pre_tokenizer") or {}
+        add_space = self.tokenizer_settings.get("add_prefix_space") or False
+        is_byte_level = pre_tokenizer.get("type") == "ByteLevel"
+        if is_byte_level and pre_tokenizer.get("add_prefix_space") != add_space:
+            return "its tokenizer files disagree about add_prefix_space"
         normalizer = tokenizer.get("normalizer")
         if self._is_wordpiece and normalizer and normalizer.get("type") == "BertNormalizer":
-            for setting, (own, usual) in WORDPIECE.items():
-                if self.tokenizer_settings.get(setting, usual) != normalizer.get(own, usual):
-                    return f"its tokenizer's two files disagree about {setting}"
+            for setting, (key, default) in WORDPIECE_SETTINGS.items():
+                if self.tokenizer_settings.get(setting, default) != normalizer.get(key, default):
+                    return f"its tokenizer files disagree about {setting}"
         return None
 
-    def _odd_output(self) -> str | None:
+    def _unsupported_head(self) -> str | None:
         if not self.modules:
-            wanted = f"{families.FAMILIES[self.config['model_type']].name}ForSequenceClassification"
-            is_classifier = wanted in (self.config.get("architectures") or []) and not self.embeds
-            return None if is_classifier else f"it is no {wanted}"
+            family = families.FAMILIES[self.config["model_type"]]
+            expected = f"{family.name}ForSequenceClassification"
+            is_classifier = expected in (self.config.get("architectures") or []) and not self.embeds
+            return None if is_classifier else f"it is not a {expected}"
         pooling, *head = self.modules
         if pooling.kind != "Pooling" or not _pooling(pooling.config):
             return "it pools neither by the mean nor by the first token"
         if self.settings.get("truncate_dim"):
-            return "it shortens its vectors"
+            return "it truncates its vectors"
         if self.embeds and head and head[-1].kind == "Normalize":
-            head.pop()  # The worker does that to every vector.
+            head.pop()  # The worker normalizes every vector anyway.
         outputs = ["sentence_embedding"] * len(head)
         if not self.embeds:
             outputs[-1:] = ["scores"]
-        if [_output(each) for each in head] != outputs:
-            return "its head is not a plain run of Dense and LayerNorm modules"
+        if [_output_name(each) for each in head] != outputs:
+            return "its head is not a simple sequence of Dense and LayerNorm modules"
         return None
 
 
-def describe(folder: Path) -> Pipeline:
-    """It refuses what would give wrong scores on any path."""
-    modules = _modules(folder)
+def load(folder: Path) -> Pipeline:
+    """Read a model's configuration, and reject one that no adapter would score correctly."""
+    modules = _read_modules(folder)
     settings = optional_config(folder, "config_sentence_transformers.json") if modules else {}
     config = optional_config(folder, "config.json") if modules else read_config(folder)
     architectures = str(config.get("architectures"))
@@ -186,62 +188,62 @@ def describe(folder: Path) -> Pipeline:
         _encoder_settings(folder) if modules else {},
         optional_config(folder, "tokenizer_config.json"),
     )
-    # The library would run a class of its own in that code's place, with no complaint.
+    # The library would silently use a built-in class in place of the custom code.
     if config.get("auto_map") or pipeline.tokenizer_settings.get("auto_map"):
-        raise ImportFailure("the model needs code of its own (auto_map), which is never run")
+        raise ImportFailure("the model needs custom code (auto_map), which is never run")
     roles = set(re.findall(r"""["'](query|document)["']""", pipeline.chat_template))
     if kind is None and "ForCausalLM" in architectures and len(roles) < 2:
         raise ImportFailure(
-            "this is a language model with no reranking template, which has a query and a document"
+            "this language model has no reranking template that takes a query and a document"
         )
     return pipeline
 
 
 def _encoder_settings(folder: Path) -> dict[str, Any]:
-    """Early versions of the library named this file after the architecture."""
-    paths = sorted(
-        folder.glob("sentence_*_config.json"), key=lambda path: "_bert_" not in path.name
-    )
+    """Read sentence_bert_config.json, which early versions named after the architecture."""
+    paths = list(folder.glob("sentence_*_config.json"))
+    paths.sort(key=lambda path: "_bert_" not in path.name)
     return read_config(folder, paths[0].name) if paths else {}
 
 
-def _modules(folder: Path) -> list[Module]:
+def _read_modules(folder: Path) -> list[Module]:
     if not (folder / "modules.json").is_file():
         return []
     try:
         listed = json.loads((folder / "modules.json").read_bytes())
-        foreign = [each for each in listed if not each["type"].startswith("sentence_transformers.")]
+        custom = [each for each in listed if not each["type"].startswith("sentence_transformers.")]
         modules = [
             Module(each["type"].rpartition(".")[2], folder / each["path"]) for each in listed
         ]
     except (ValueError, LookupError, TypeError, AttributeError):
         raise ImportFailure("the model's modules.json is not a list of modules") from None
-    if foreign:
-        raise ImportFailure("the model needs code of its own (modules.json), which is never run")
+    if custom:
+        raise ImportFailure("the model needs custom code (modules.json), which is never run")
     return modules
 
 
 def _pooling(config: dict[str, Any]) -> str | None:
-    """Older files have a switch for each mode, and newer ones name it."""
-    switched = [
+    """Return "mean" or "cls", or None for a pooling mode that the fast path lacks."""
+    # Older files have a flag for each mode, and newer ones name the mode.
+    flagged = [
         key.removeprefix("pooling_mode_")
         for key, value in config.items()
         if key.startswith("pooling_mode_") and value
     ]
-    named = config.get("pooling_mode", switched)
+    named = config.get("pooling_mode", flagged)
     modes = [named] if isinstance(named, str) else named
     if len(modes) != 1 or not config.get("include_prompt", True):
         return None
     return FAST_POOLING.get(modes[0])
 
 
-def _activation(dense: Module) -> tuple[Step, ...] | None:
+def _activation(dense: Module) -> tuple[HeadOp, ...] | None:
     name = dense.config.get("activation_function", "torch.nn.Tanh")
     return ACTIVATIONS.get(name.rpartition(".")[2]) if name.startswith("torch.") else None
 
 
-def _output(module: Module) -> str | None:
-    """What a plain module calls what it makes of the pooled vector. None for any other."""
+def _output_name(module: Module) -> str | None:
+    """Return the name of a head module's output, or None if the fast path cannot run it."""
     config, pooled = module.config, "sentence_embedding"
     if module.kind == "LayerNorm":
         return pooled
@@ -252,7 +254,7 @@ def _output(module: Module) -> str | None:
     return str(config.get("module_output_name") or pooled)
 
 
-def _steps(module: Module) -> tuple[Step, ...]:
+def _head_steps(module: Module) -> tuple[HeadOp, ...]:
     if module.kind == "LayerNorm":
         return (Weights(module.folder).norm("norm", LAYER_NORM_EPSILON),)
     if module.kind == "Dense":

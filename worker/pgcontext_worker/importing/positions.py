@@ -1,37 +1,36 @@
-"""What attention needs for rotary positions and local windows. All layers share each part."""
+"""Rotary embeddings and sliding-window masks, each built once and shared by all layers."""
 
 from functools import cache
 
 import numpy as np
 
-from .nodes import Nodes
+from .builder import GraphBuilder
 
-# Far below any score, and still a float16.
-UNSEEN = -30000.0
+# This is far below any attention score, and still fits in float16.
+MASK_VALUE = -30000.0
 
 
 class Positions:
-    def __init__(self, node: Nodes, kind: type[np.floating]) -> None:
-        self._node, self._kind = node, kind
-        self.turns, self.window = cache(self._turns), cache(self._window)
-        self._places = cache(self._count)
+    def __init__(self, node: GraphBuilder, dtype: type[np.floating]) -> None:
+        self._node, self._dtype = node, dtype
+        self.rotary, self.window_mask = cache(self._rotary), cache(self._window_mask)
+        self._indexes = cache(self._range)
 
-    def _count(self) -> str:
+    def _range(self) -> str:
         tokens = self._node("Squeeze", self._node("Shape", "pair", end=1))
         return self._node("Range", 0.0, self._node.cast(tokens, np.float32), 1.0)
 
-    def _turns(self, theta: float, size: int) -> tuple[str, str]:
-        """The cosines and sines of each token's angles, for heads of that size."""
+    def _rotary(self, theta: float, size: int) -> tuple[str, str]:
+        """Return the cosines and sines of each token's rotation angles, for this head size."""
         node = self._node
-        speeds = 1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / size)
-        angles = node("Mul", node("Unsqueeze", self._places(), [1]), speeds)
-        return node.cast(node("Cos", angles), self._kind), node.cast(
-            node("Sin", angles), self._kind
-        )
+        inv_freq = 1 / np.float32(theta) ** (np.arange(0, size, 2, dtype=np.float32) / size)
+        angles = node("Mul", node("Unsqueeze", self._indexes(), [1]), inv_freq)
+        cosines = node.cast(node("Cos", angles), self._dtype)
+        return cosines, node.cast(node("Sin", angles), self._dtype)
 
-    def _window(self, reach: int) -> str:
-        """What to add to attention's scores, so that tokens further apart ignore each other."""
-        node, places = self._node, self._places()
-        distances = node("Abs", node("Sub", node("Unsqueeze", places, [0, 1, 3]), places))
-        beyond = node("Clip", node("Sub", distances, float(reach)), 0.0, 1.0)
-        return node.cast(node("Mul", beyond, UNSEEN), self._kind)
+    def _window_mask(self, radius: int) -> str:
+        """Return the attention bias that masks tokens more than `radius` apart."""
+        node, indexes = self._node, self._indexes()
+        distances = node("Abs", node("Sub", node("Unsqueeze", indexes, [0, 1, 3]), indexes))
+        beyond = node("Clip", node("Sub", distances, float(radius)), 0.0, 1.0)
+        return node.cast(node("Mul", beyond, MASK_VALUE), self._dtype)

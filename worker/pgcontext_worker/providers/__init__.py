@@ -49,10 +49,8 @@ def _vllm_body(manifest: Manifest, query: str, texts: list[str]) -> Payload:
     instruction, tokens = manifest.get("instruction", ""), manifest["max_tokens"]
     template = 128 + len(instruction.encode()) if instruction or tokens > 512 else 8
     query_tokens = min(len(query.encode()) + 1, tokens // 4)  # A token is at least a byte.
-    limits = {
-        "max_tokens_per_query": query_tokens,
-        "max_tokens_per_doc": tokens - template - query_tokens,
-    }
+    doc_tokens = tokens - template - query_tokens
+    limits = {"max_tokens_per_query": query_tokens, "max_tokens_per_doc": doc_tokens}
     # Otherwise each model's own configuration decides whether its scores are logits.
     raw = {"use_activation": False} if manifest["scores"] == "logit" else {}
     return _instruction_body(manifest, query, texts, **limits, **raw)

@@ -21,15 +21,13 @@ def write_manifest(
         "credential": provider.uses_default_key(base_urls) and provider.credential,
         "listwise": "jina-reranker-v3" in model.lower(),
     }
-    overrides = {
-        key: value for fields in (inferred, options) for key, value in fields.items() if value
-    }
+    given = {key: value for fields in (inferred, options) for key, value in fields.items() if value}
     adapter, defaults = "remote_v1", DEFAULTS | provider.defaults
     if provider.embeds:
         adapter = "remote_embedder_v1"
         del defaults["scores"]
-        overrides["prompts"] = manifest.NO_PROMPTS | options.get("prompts", {})
-    fields = manifest.compose(adapter, model, revision, {"provider": name} | defaults | overrides)
+        given["prompts"] = manifest.NO_PROMPTS | options.get("prompts", {})
+    fields = manifest.compose(adapter, model, revision, {"provider": name} | defaults | given)
     if fields.get("listwise"):
         fields["max_candidates"] = min(fields["max_candidates"], fields["max_batch"])
     draft = manifest.Manifest(output, fields)

@@ -119,9 +119,7 @@ def read_embeddings(reply: Reply, count: int) -> list[list[float]]:
     except (LookupError, TypeError):
         raise malformed("it is not in OpenAI's format for embeddings") from None
     if [index for index, _ in entries] != list(range(count)):
-        raise ScoringFailure(
-            "partial_output", "bad reply: it does not have one vector for each text"
-        )
+        raise ScoringFailure("partial_output", "bad reply: expected one vector for each text")
     vectors = []
     for _, vector in entries:
         is_numbers = isinstance(vector, list) and all(map(is_number, vector))

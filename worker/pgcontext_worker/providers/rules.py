@@ -59,13 +59,8 @@ def _endpoint(base: str, path: str, has_secret: bool) -> httpx.URL:
         urlsplit(base).port  # noqa: B018  Reading the port validates its range.
     except (httpx.InvalidURL, ValueError):
         url = httpx.URL()
-    if (
-        url.scheme not in ("http", "https")
-        or not url.host
-        or url.userinfo
-        or url.query
-        or url.fragment
-    ):
+    has_extras = url.userinfo or url.query or url.fragment
+    if url.scheme not in ("http", "https") or not url.host or has_extras:
         raise BadManifest("a base URL is http(s)://HOST[:PORT][/PATH], with no password or query")
     if has_secret and url.scheme == "http" and not is_loopback(url.host):
         raise BadManifest("a credential cannot go over plain HTTP except to loopback: use https")

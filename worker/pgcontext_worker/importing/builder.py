@@ -1,12 +1,12 @@
-"""A small way to write ONNX graphs as expressions."""
+"""A helper for writing ONNX graphs as expressions."""
 
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-RUNTIME_DOMAIN = "com.microsoft"
-RUNTIME_OPERATORS = {
+CONTRIB_DOMAIN = "com.microsoft"
+CONTRIB_OPERATORS = {
     "FastGelu",
     "GroupQueryAttention",
     "MatMulIntegerToFloat",
@@ -15,7 +15,7 @@ RUNTIME_OPERATORS = {
 }
 
 
-class Nodes:
+class GraphBuilder:
     def __init__(self) -> None:
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
@@ -23,16 +23,16 @@ class Nodes:
     def __call__(
         self, operator: str, *inputs: object, unused_outputs: int = 0, **attributes: Any
     ) -> str:
-        """Add a node, and return its output's name. Inputs other than names are constants."""
+        """Add a node, and return its output's name. Non-string inputs become constants."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = f"{operator}_{len(self._nodes)}"
-        domain = RUNTIME_DOMAIN if operator in RUNTIME_OPERATORS else None
+        domain = CONTRIB_DOMAIN if operator in CONTRIB_OPERATORS else None
         outputs = [output, *(f"{output}_{index}" for index in range(unused_outputs))]
         self._nodes.append(helper.make_node(operator, names, outputs, domain=domain, **attributes))
         return output
 
-    def cast(self, value: str, kind: type[np.number]) -> str:
-        return self("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
+    def cast(self, value: str, dtype: type[np.number]) -> str:
+        return self("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def serialize(self, input_name: str, width: int, outputs: list[str]) -> bytes:
         graph = helper.make_graph(
@@ -42,8 +42,8 @@ class Nodes:
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
             self._constants,
         )
-        operator_sets = [helper.make_opsetid("", 21), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
-        model = helper.make_model(graph, opset_imports=operator_sets, ir_version=10)
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid(CONTRIB_DOMAIN, 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         return bytes(model.SerializeToString())
 
     def _constant(self, value: object) -> str:
