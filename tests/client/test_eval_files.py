@@ -48,7 +48,7 @@ def test_the_fields_formats(tmp_path, qrels, queries):
 )
 def test_a_column_in_doubt_is_not_guessed(tmp_path, header, options, key):
     (tmp_path / "j.csv").write_text(f"{header}\nq,1,7,1\n")
-    layout = columns.of_judgments(**options)
+    layout = columns.judgments_layout(**options)
     if key:
         assert datasets.load(tmp_path / "j.csv", layout=layout)[0].grades == {key: 1}
     else:
@@ -88,7 +88,7 @@ def test_stray_quotes_in_a_tsv_swallow_no_lines(tmp_path):
 def test_a_packed_file_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
     packed = gzip.compress(b"\n" * 1001)
-    for content, cause in ((packed, "more than 1000 bytes"), (packed[:15], "not a whole gzip")):
+    for content, cause in ((packed, "more than 1000 bytes"), (packed[:15], "not a complete gzip")):
         (tmp_path / "j.gz").write_bytes(content)
         with pytest.raises(BadDataset, match=cause):
             datasets.load(tmp_path / "j.gz")
@@ -110,7 +110,7 @@ def test_a_packed_file_is_bounded(tmp_path, monkeypatch):
         (f"query,key,verdict\n{SENTINEL},7,0".encode(), "the relevance could be"),
         (b'{"query": "a", "key": 1}\n{"query": ', "line 2: this is not valid JSON"),
         (b'{"query": {"text": "a"}, "key": 1}', "not a string"),
-        (b'{"1": {"7": 1}, "1": {"8": 1}}', "a name twice"),
+        (b'{"1": {"7": 1}, "1": {"8": 1}}', "repeats a name"),
         (b'{"query": "\\u0000", "key": 1}', "NUL"),
     ],
 )

@@ -37,12 +37,12 @@ from .shared import FILE, config_option, dsn_option, opened, read_config, role_o
 @config_option
 @dsn_option
 def evaluate(dsn: str, role: str | None, config: Path | None, **options: Any) -> None:
-    """Measure what each stage of a retriever earns, on judged queries.
+    """Measure how much each stage of a retriever improves the ranking, on judged queries.
 
     JUDGMENTS is a CSV file with the columns query (or query_id), key and relevance, such as the
     console downloads. It may also be a BEIR folder, TREC qrels, or JSON.
     """
-    from ..evaluation.command import Options, run
+    from ..evaluation.command import EvalOptions, run
 
     with opened(dsn, role, read_config(config)) as (_, session, library):
-        run(library, session, Options(**options))
+        run(library, session, EvalOptions(**options))

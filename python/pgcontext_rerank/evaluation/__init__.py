@@ -1,1 +1,1 @@
-"""`pgcontext-rerank eval`: does reranking help this retriever, and at what cost?"""
+"""`pgcontext-rerank eval`, which measures a retriever's ranking quality and latency."""

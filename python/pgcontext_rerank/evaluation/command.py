@@ -1,4 +1,4 @@
-"""What `pgcontext-rerank eval` does, from its files to its output."""
+"""The `eval` command: load the judgments, run the retrievers, and print the results."""
 
 import dataclasses
 import json
@@ -19,14 +19,14 @@ from . import columns, datasets, reports, runs
 from .datasets import Query
 from .files import BadDataset
 from .judged_keys import JudgedTable
+from .runner import EvalRunner, Stage
 from .runs import Evaluation
-from .trials import Stage, Subject
 
 REPORT_DEPTHS = (10, 20, 50, 100)
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class EvalOptions:
     retriever: str
     judgments: Path
     queries: Path | None
@@ -41,12 +41,12 @@ class Options:
     report: Path | None
 
 
-def run(library: Library, session: ClientSession, options: Options) -> None:
+def run(library: Library, session: ClientSession, options: EvalOptions) -> None:
     report = options.report
     if report and not report.parent.is_dir():
         raise click.BadParameter("its folder does not exist", param_hint="--report")
     if options.against and options.depths:
-        raise click.UsageError("--against runs each retriever as it is defined, with no --depth.")
+        raise click.UsageError("--against cannot be combined with --depth.")
     if options.against == options.retriever:
         raise click.BadParameter("it must be another retriever", param_hint="--against")
     try:
@@ -66,48 +66,44 @@ def run(library: Library, session: ClientSession, options: Options) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _evaluate(library: Library, session: ClientSession, options: Options) -> Evaluation:
+def _evaluate(library: Library, session: ClientSession, options: EvalOptions) -> Evaluation:
     names = filter(None, [options.retriever, options.against])
     described = [_describe(library, session, name) for name in names]
-    own = described[0]
+    first = described[0]
     with translated():
-        table = find_table(session, own["table"])
-    layout = columns.of_judgments(options.key_column, own["key_columns"], list(table.columns))
+        table = find_table(session, first["table"])
+    layout = columns.judgments_layout(options.key_column, first["key_columns"], list(table.columns))
     judged = datasets.load(
         options.judgments, options.queries, options.split, options.encoding, layout
     )
     # A search that returns one row for each document may return any of that document's rows.
-    is_one_table = own["table"] == described[-1]["table"]
-    groupings = (each["definition"].get("group_by") for each in described if is_one_table)
+    same_table = first["table"] == described[-1]["table"]
+    groupings = (each["definition"].get("group_by") for each in described if same_table)
     group_by = next(filter(None, groupings), None)
-    subjects = [
-        Subject(
-            library, session, each, judged, JudgedTable(session, each, options.key_column, group_by)
-        )
-        for each in described
-    ]
-    subject, other = subjects[0], subjects[1] if options.against else None
+    runners = []
+    for retriever in described:
+        judged_table = JudgedTable(session, retriever, options.key_column, group_by)
+        runners.append(EvalRunner(library, session, retriever, judged, judged_table))
+    runner, other = runners[0], runners[1] if options.against else None
     if group_by and not options.key_column:
-        subject.notes.append(f"Rows with the same {group_by} count as one, since it is grouped by.")
-    if not (is_one_table or options.key_column):
-        subject.notes.append(
-            "The two search different tables. Unless their keys agree, give --key-column."
-        )
-    if options.depths and not subject.depth:
-        subject.notes.append("It reranks nothing, so --depth has no effect.")
-    given = _arguments(judged, options)
-    plans = [(each, _stages(each, options)) for each in subjects]
-    for each, stages in plans:  # A first call is slower.
-        each.ask(stages[0], _taken_by(each, subjects, given[0], judged[0]))
-    rounds = list(zip(given, judged, strict=True))
+        runner.notes.append(f"Results are grouped by {group_by}, so each group counts once.")
+    if not (same_table or options.key_column):
+        runner.notes.append("Two tables are searched. If their keys differ, give --key-column.")
+    if options.depths and not runner.depth:
+        runner.notes.append("The retriever does not rerank, so --depth has no effect.")
+    query_args = _query_arguments(judged, options)
+    plans = [(each, _stages(each, options)) for each in runners]
+    for each, stages in plans:  # Warm up, because a first call is slower.
+        each.run_stage(stages[0], _args_for(each, runners, query_args[0], judged[0]))
+    rounds = list(zip(query_args, judged, strict=True))
     for args, query in track(rounds, "Evaluating", console=Console(stderr=True), transient=True):
         for each, stages in plans:
-            each.try_stages(stages, _taken_by(each, subjects, args, query))
-    for each in subjects:
-        each.name_as_judged()
+            each.run_stages(stages, _args_for(each, runners, args, query))
+    for each in runners:
+        each.map_to_documents()
     with translated():
         role = only_value(session.query("SELECT current_user"))
-    return runs.sum_up(subject, other, role)
+    return runs.summarize(runner, other, role)
 
 
 def _describe(library: Library, session: ClientSession, name: str) -> dict[str, Any]:
@@ -119,16 +115,16 @@ def _describe(library: Library, session: ClientSession, name: str) -> dict[str, 
     return described
 
 
-def _stages(subject: Subject, options: Options) -> list[Stage]:
+def _stages(runner: EvalRunner, options: EvalOptions) -> list[Stage]:
     if options.against:
-        return [Stage(subject.depth)]
-    shallower = [each for each in REPORT_DEPTHS if options.report and each < subject.depth]
-    depths = (options.depths or [*shallower, subject.depth]) if subject.depth else []
-    alone = [Stage(0, name) for name in subject.branches if len(subject.branches) > 1]
-    return [*map(Stage, sorted({0, *depths})), *alone]
+        return [Stage(runner.depth)]
+    shallower = [each for each in REPORT_DEPTHS if options.report and each < runner.depth]
+    depths = (options.depths or [*shallower, runner.depth]) if runner.depth else []
+    single_branch = [Stage(0, name) for name in runner.branches if len(runner.branches) > 1]
+    return [*map(Stage, sorted({0, *depths})), *single_branch]
 
 
-def _arguments(queries: list[Query], options: Options) -> list[dict[str, Any]]:
+def _query_arguments(queries: list[Query], options: EvalOptions) -> list[dict[str, Any]]:
     try:
         shared = {**json.loads(options.args)}
     except (ValueError, TypeError, RecursionError):
@@ -141,10 +137,10 @@ def _arguments(queries: list[Query], options: Options) -> list[dict[str, Any]]:
     return [shared | by_query[each.id] for each in queries]
 
 
-def _taken_by(
-    subject: Subject, subjects: list[Subject], args: dict[str, Any], query: Query
+def _args_for(
+    runner: EvalRunner, runners: list[EvalRunner], args: dict[str, Any], query: Query
 ) -> dict[str, Any]:
-    """Without those that only the other retriever takes. One that neither takes stays an error."""
-    others = {name for each in subjects for name in each.parameters} - subject.parameters
-    own = {name: value for name, value in args.items() if name not in others}
-    return own | {subject.definition["query_param"]: query.text}
+    """Return this retriever's arguments, dropping those that only the other one takes."""
+    others = {name for each in runners for name in each.parameters} - runner.parameters
+    accepted = {name: value for name, value in args.items() if name not in others}
+    return accepted | {runner.definition["query_param"]: query.text}

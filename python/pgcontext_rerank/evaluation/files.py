@@ -1,4 +1,4 @@
-"""Getting the text of a file of queries or judgments, and its lines or JSON values."""
+"""Reading a file of queries or judgments as text, lines or JSON values."""
 
 import gzip
 import json
@@ -13,10 +13,10 @@ NOT_SPACE = re.compile(r"\S")
 
 
 class BadDataset(Exception):
-    """The message names the file, the line and the cause, but quotes no query."""
+    """A file is invalid. The message gives the file, line and cause, but quotes no query."""
 
 
-class File(NamedTuple):
+class TextFile(NamedTuple):
     path: Path
     content: str
 
@@ -28,28 +28,28 @@ class File(NamedTuple):
 
     @property
     def is_json(self) -> bool:
-        """Or meant to be. A table's first cell may also start with a bracket."""
+        """Return whether the file looks like JSON, valid or not. A CSV cell may start with "["."""
         return self.starts_with(r"\{|\[\s*[]{]|//|```json")
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        """Each with its place, but for blank ones and comments."""
+        """Yield each line with its location, skipping blank lines and comments."""
         for number, line in enumerate(self.content.split("\n"), 1):
             if line.strip() and not line.lstrip().startswith("#"):
                 yield self.line(number), line.strip()
 
     def json_values(self, **options: Any) -> Iterator[tuple[str, Any]]:
-        """Each with its place. They stand one after another, or in an array."""
-        decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, **options)
-        number, counted, end = 1, 0, 0
+        """Yield each value with its location, from consecutive JSON values or from an array."""
+        decoder = json.JSONDecoder(object_pairs_hook=_unique_members, **options)
+        number, offset, end = 1, 0, 0
         while start := NOT_SPACE.search(self.content, end):
-            number += self.content.count("\n", counted, start.start())
-            counted = start.start()
+            number += self.content.count("\n", offset, start.start())
+            offset = start.start()
             try:
-                value, end = decoder.raw_decode(self.content, counted)
+                value, end = decoder.raw_decode(self.content, offset)
             except json.JSONDecodeError as error:
                 raise BadDataset(f"{self.line(error.lineno)}: this is not valid JSON") from None
             except KeyError:
-                raise BadDataset(f"{self.line(number)}: a JSON object has a name twice") from None
+                raise BadDataset(f"{self.line(number)}: a JSON object repeats a name") from None
             except (ValueError, RecursionError):
                 raise BadDataset(f"{self.line(number)}: this JSON is too deep or long") from None
             if isinstance(value, list):
@@ -58,7 +58,7 @@ class File(NamedTuple):
                 yield self.line(number), value
 
 
-def read(path: Path, encoding: str) -> File:
+def read(path: Path, encoding: str) -> TextFile:
     too_large = BadDataset(f"{path} holds more than {MAX_FILE_BYTES} bytes")
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
@@ -67,7 +67,7 @@ def read(path: Path, encoding: str) -> File:
         with opener(path, "rt", encoding=encoding) as stream:
             content = stream.read(MAX_FILE_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise BadDataset(f"{path} is not a whole gzip file") from None
+        raise BadDataset(f"{path} is not a complete gzip file") from None
     except OSError as error:
         raise BadDataset(f"cannot read {path}: {error.strerror}") from None
     except (UnicodeError, LookupError):
@@ -79,11 +79,11 @@ def read(path: Path, encoding: str) -> File:
             f"{path} is not {encoding.removesuffix('-sig')} text: save it as CSV UTF-8, "
             "or give its --encoding, such as cp1252 or utf-16"
         )
-    return File(path, content.removeprefix("\ufeff"))
+    return TextFile(path, content.removeprefix("\ufeff"))
 
 
-def _without_repeats(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON would keep only the last of them."""
+def _unique_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a JSON object, raising KeyError for a repeated name instead of keeping the last."""
     found = dict(members)
     if len(found) < len(members):
         raise KeyError

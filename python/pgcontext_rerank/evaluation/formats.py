@@ -1,4 +1,4 @@
-"""The formats that queries and judgments come in, each read as rows of named cells."""
+"""Parsing each supported format of queries and judgments into records of named cells."""
 
 import html
 import json
@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from . import columns, tables
-from .columns import Layout
-from .files import BadDataset, File
-from .tables import Row
+from . import columns, delimited
+from .columns import ColumnLayout
+from .delimited import Record
+from .files import BadDataset, TextFile
 
 QRELS = {4: ("query_id", "iteration", "key", "relevance"), 3: ("query_id", "key", "relevance")}
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -19,24 +19,24 @@ TOPIC_NUMBER = re.compile(r"""(?:^\s*number=["']|<num>\s*(?:Number:\s*)?)([^\s<"
 TOPIC_QUERY = re.compile(r"<(?:title|query)>\s*(?:Topic:)?([^<]*)", re.IGNORECASE)
 
 
-def queries(file: File) -> Iterable[Row]:
+def queries(file: TextFile) -> Iterable[Record]:
     if file.is_json:
         return _json_queries(file)
     if file.starts_with("<"):
         return _topics(file)
-    rows = tables.rows(file, columns.QUERIES)
-    return _tabbed_queries(file) if rows is None else rows
+    rows = delimited.rows(file, columns.QUERIES_LAYOUT)
+    return _tsv_queries(file) if rows is None else rows
 
 
-def judgments(file: File, layout: Layout) -> Iterable[Row]:
+def judgments(file: TextFile, layout: ColumnLayout) -> Iterable[Record]:
     if file.is_json:
         return _json_judgments(file, layout)
-    rows = tables.rows(file, layout)
+    rows = delimited.rows(file, layout)
     return _qrels(file) if rows is None else rows
 
 
-def _qrels(file: File) -> Iterator[Row]:
-    """TREC's, which have no header. The first line decides whether they have an iteration."""
+def _qrels(file: TextFile) -> Iterator[Record]:
+    """Parse TREC qrels. The first line decides whether they have an iteration column."""
     shapes = QRELS
     for place, line in file.lines():
         cells = [_unquoted(each[0]) for each in CELL.finditer(re.split(r"\s#\s", line)[0])]
@@ -49,7 +49,7 @@ def _qrels(file: File) -> Iterator[Row]:
         yield place, dict(zip(shapes[len(cells)], cells, strict=True))
 
 
-def _tabbed_queries(file: File) -> Iterator[Row]:
+def _tsv_queries(file: TextFile) -> Iterator[Record]:
     lines = [(place, *line.partition("\t")) for place, line in file.lines()]
     if len(lines) > 1 and all("\t" in text for *_, text in lines):
         raise BadDataset(
@@ -69,8 +69,8 @@ def _unquoted(cell: str) -> str:
     return (quoted[1].replace('""', '"') if quoted else cell).strip()
 
 
-def _topics(file: File) -> Iterator[Row]:
-    """TREC's, whose older ones close no tag. The query is the title."""
+def _topics(file: TextFile) -> Iterator[Record]:
+    """Parse TREC topics, using each title as the query. Older files do not close their tags."""
     _, *parts = TOPIC.split(file.content)
     for count, (attributes, body) in enumerate(zip(parts[::2], parts[1::2], strict=True), 1):
         place = f"{file.path}, topic {count}"
@@ -86,43 +86,43 @@ def _unescaped(text: str) -> str:
     return re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), text)
 
 
-def _json_queries(file: File) -> Iterator[Row]:
+def _json_queries(file: TextFile) -> Iterator[Record]:
     entries = list(_objects(file))
     for place, entry in entries:
-        if "_id" in entry and isinstance(entry.get("text"), str):  # BEIR's, whatever else it has.
+        if "_id" in entry and isinstance(entry.get("text"), str):  # This is BEIR's format.
             yield place, {"query_id": _cell(entry["_id"]), "query": _cell(entry["text"])}
-        elif columns.QUERIES.fits(list(entry)):
-            yield _named(place, entry, columns.QUERIES)
+        elif columns.QUERIES_LAYOUT.fits(list(entry)):
+            yield _json_record(place, entry, columns.QUERIES_LAYOUT)
         elif len(entries) == 1 and all(isinstance(each, str) for each in entry.values()):
             yield from ((place, {"query_id": name, "query": text}) for name, text in entry.items())
         else:
             raise BadDataset(f"{place}: a query needs an _id and a text")
 
 
-def _json_judgments(file: File, layout: Layout) -> Iterator[Row]:
+def _json_judgments(file: TextFile, layout: ColumnLayout) -> Iterator[Record]:
     for place, entry in _objects(file):
-        if all(isinstance(each, dict) for each in entry.values()):  # As ranx saves them.
+        if all(isinstance(each, dict) for each in entry.values()):  # This is ranx's format.
             for count, (name, grades) in enumerate(entry.items(), 1):
                 for key, grade in grades.items():
                     cells = {"query_id": name, "key": key, "relevance": _cell(grade)}
                     yield f"{file.path}, query {count}", cells
         elif layout.fits(list(entry)):
-            yield _named(place, entry, layout)
+            yield _json_record(place, entry, layout)
         else:
             raise BadDataset(f"{place}: a judgment needs a query (or a query_id) and a key")
 
 
-def _objects(file: File) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Numbers stay text, so that a key keeps its digits."""
+def _objects(file: TextFile) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each JSON object. Numbers stay strings, so that a key keeps its exact digits."""
     for place, value in file.json_values(parse_int=str, parse_float=str):
         if not isinstance(value, dict):
             raise BadDataset(f"{place}: this is not a JSON object")
         yield place, value
 
 
-def _named(place: str, entry: dict[str, Any], layout: Layout) -> Row:
+def _json_record(place: str, entry: dict[str, Any], layout: ColumnLayout) -> Record:
     cells = list(entry.values())
-    named = {name: cells[n] for name, n in layout.settle(list(entry), place).items()}
+    named = {name: cells[n] for name, n in layout.resolve(list(entry), place).items()}
     if isinstance(named.get("query"), dict | list):
         raise BadDataset(f"{place}: its query is not a string")
     return place, {name: _cell(value) for name, value in named.items()}

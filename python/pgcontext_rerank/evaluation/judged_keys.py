@@ -1,4 +1,4 @@
-"""Matching judged keys to rows. One that names no row would pass for poor ranking."""
+"""Matching judged keys to rows. A key that matches no row would look like poor ranking."""
 
 import dataclasses
 import re
@@ -18,18 +18,18 @@ from .datasets import Query
 from .files import BadDataset
 
 UNDEFINED_COLUMN = "42703"
-# 12.0, 1,234 and 1.2E+11: what a spreadsheet makes of an integer.
+# Spreadsheets reformat an integer as 12.0, 1,234 or 1.2E+11.
 MANGLED_NUMBER = re.compile(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}([,.'\s]\d{3})+")
 UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}")
-# Compared as text, because a failed cast would quote the key in the server's log.
-IS_WANTED = """ AND {given} COLLATE "C" IN (
+# Keys are compared as text, because a failed cast would quote one in the server's log.
+KEY_FILTER = """ AND {given} COLLATE "C" IN (
     SELECT ARRAY(SELECT jsonb_array_elements_text(wanted::jsonb)) FROM unnest($1::text[]) wanted)"""
 
 
 class JudgedTable:
-    """A retriever's table. Judgments name its rows by their key, or else by `key_column`.
+    """A retriever's table. Judgments identify its rows by `key_column`, or else by their key.
 
-    Rows that have one value in that column, or else in `group_by`, count as one document.
+    Rows with the same value in `key_column`, or else in `group_by`, count as one document.
     """
 
     def __init__(
@@ -45,26 +45,26 @@ class JudgedTable:
         self.document_column = key_column or group_by
 
     def match(self, queries: list[Query]) -> tuple[list[Query], list[str]]:
-        """The queries with their keys as `documents` names them, and notes on those of no row."""
+        """Return the queries with grades keyed by document ID, and notes on unmatched keys."""
         judged = {text: self._parse(text) for query in queries for text in query.grades}
-        spellings = {each for key in judged.values() for each in (key, _lower_uuids(key))}
-        present = self._look_up(self._judged, spellings)
-        spelt = {text: key if key in present else _lower_uuids(key) for text, key in judged.items()}
-        matched = [_respelt(each, spelt, present) for each in queries]
-        return matched, self._notes({*spelt.values()}, {*present})
+        variants = {each for key in judged.values() for each in (key, _lower_uuids(key))}
+        present = self._look_up(self._judged, variants)
+        forms = {text: key if key in present else _lower_uuids(key) for text, key in judged.items()}
+        matched = [_by_document(each, forms, present) for each in queries]
+        return matched, self._check_unmatched({*forms.values()}, {*present})
 
     def documents(self, found: Iterable[str]) -> dict[str, str]:
-        """The document that each of these rows is of."""
+        """Return the document ID of each of these row keys."""
         parsed = {each: keys.from_json(each, len(self._key), "key") for each in found}
         known = self._look_up(self._key, parsed.values()) if self.document_column else {}
-        return {text: known.get(key) or self._alone(key) for text, key in parsed.items()}
+        return {text: known.get(key) or self._row_id(key) for text, key in parsed.items()}
 
-    def _alone(self, key: Key) -> str:
-        """A row of no document stands for itself, under a name that no document can have."""
+    def _row_id(self, key: Key) -> str:
+        """Return an ID for a row that belongs to no document. It cannot equal a real document's."""
         return ("\0" if self.document_column else "") + keys.as_string(key)
 
     def _look_up(self, names: list[str], wanted: Iterable[Key]) -> dict[Key, str]:
-        """The documents of the rows that have these values in these columns."""
+        """Return the document ID of each row whose columns `names` have one of these values."""
         column = self.document_column
         select = ", ".join(map(identifier, dict.fromkeys([*names, column or names[0]])))
         given = f"ARRAY[{', '.join(f'{identifier(name)}::text' for name in names)}]"
@@ -74,7 +74,7 @@ class JudgedTable:
             outputs=f"DISTINCT {given} AS given, {document}::text AS document",
         )
         statement = Statement(
-            sql + IS_WANTED.format(given=given), values=[list(map(values.dumps, wanted))]
+            sql + KEY_FILTER.format(given=given), values=[list(map(values.dumps, wanted))]
         )
         with translated():
             try:
@@ -85,7 +85,7 @@ class JudgedTable:
                 hint = "Run a plain SELECT of its key, as this role, to see the cause."
                 raise error.without_content(f"reading {self._table}", hint) from None
         found = {tuple(row["given"]): row["document"] for row in rows}
-        return {key: document or self._alone(key) for key, document in found.items()}
+        return {key: document or self._row_id(key) for key, document in found.items()}
 
     def _parse(self, text: str) -> Key:
         try:
@@ -96,9 +96,9 @@ class JudgedTable:
                 "If they name documents, give --key-column."
             ) from None
 
-    def _notes(self, judged: set[Key], present: set[Key]) -> list[str]:
+    def _check_unmatched(self, judged: set[Key], present: set[Key]) -> list[str]:
         absent = judged - present
-        if _look_mangled(absent) and not _look_mangled(present):
+        if _any_mangled(absent) and not _any_mangled(present):
             raise BadDataset(
                 "A spreadsheet has reformatted some keys as numbers. Format that column as text."
             )
@@ -111,17 +111,17 @@ class JudgedTable:
         return [missing] if absent else []
 
 
-def _respelt(query: Query, spelt: dict[str, Key], documents: dict[Key, str]) -> Query:
+def _by_document(query: Query, forms: dict[str, Key], documents: dict[Key, str]) -> Query:
     by_key: dict[Key, float] = {}
     for text, grade in query.grades.items():
-        if by_key.setdefault(spelt[text], grade) != grade:
-            raise BadDataset("A query gives one row two grades, under two spellings of its key.")
-    lowest_first = sorted(by_key.items(), key=lambda each: each[1])  # A document gets its best.
-    grades = {documents.get(key, f"\0\0{key}"): grade for key, grade in lowest_first}
+        if by_key.setdefault(forms[text], grade) != grade:
+            raise BadDataset("A query gives one row two grades, under two forms of its key.")
+    ascending = sorted(by_key.items(), key=lambda each: each[1])  # A document gets its best grade.
+    grades = {documents.get(key, f"\0\0{key}"): grade for key, grade in ascending}
     return dataclasses.replace(query, grades=grades)
 
 
-def _look_mangled(found: set[Key]) -> bool:
+def _any_mangled(found: set[Key]) -> bool:
     return any(MANGLED_NUMBER.fullmatch(part) for key in found for part in key)
 
 

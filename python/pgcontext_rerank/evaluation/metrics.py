@@ -1,4 +1,4 @@
-"""Ranking measures as trec_eval defines them, and the paired comparison of two runs."""
+"""Ranking metrics as trec_eval defines them, and a paired bootstrap to compare two runs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,26 +9,24 @@ import numpy as np
 CUTOFF = 10
 DIGITS = 3
 RESAMPLES = 10_000
-# Five changes all agree by chance more than one time in twenty.
-FEWEST_PAIRS = 6
-# A change in nDCG@10 that is not worth having, unless it is evident.
-NEGLIGIBLE = 0.01
+# With only five pairs, all agree by chance more than 5% of the time.
+MIN_PAIRS = 6
+# A smaller change in nDCG@10 is ignored, unless it is statistically significant.
+NEGLIGIBLE_GAIN = 0.01
 
 Grades = Mapping[str, float]
 
 
 def ndcg(keys: Sequence[str], grades: Grades) -> float:
-    def gain(values: Sequence[float]) -> float:
-        return sum(
-            max(value, 0) / math.log2(rank + 2) for rank, value in enumerate(values[:CUTOFF])
-        )
+    def dcg(gains: Sequence[float]) -> float:
+        return sum(max(gain, 0) / math.log2(rank + 2) for rank, gain in enumerate(gains[:CUTOFF]))
 
-    ideal = gain(sorted(grades.values(), reverse=True))
-    return gain([grades.get(key, 0) for key in keys]) / ideal if ideal else 0.0
+    ideal = dcg(sorted(grades.values(), reverse=True))
+    return dcg([grades.get(key, 0) for key in keys]) / ideal if ideal else 0.0
 
 
 def measure(keys: Sequence[str], grades: Grades) -> dict[str, float]:
-    """Each over the first ten keys. A grade above zero is relevant."""
+    """Return each metric at rank 10. A grade above zero counts as relevant."""
     ranks = [rank for rank, key in enumerate(keys[:CUTOFF], 1) if grades.get(key, 0) > 0]
     relevant = sum(grade > 0 for grade in grades.values())
     return {
@@ -40,8 +38,8 @@ def measure(keys: Sequence[str], grades: Grades) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """The mean of per-query differences. It has a 95% interval only if that can be trusted."""
+class PairedComparison:
+    """The mean per-query difference, with a 95% interval if there are enough pairs for one."""
 
     pairs: int
     changed: int
@@ -51,17 +49,17 @@ class Comparison:
     verdict: str
 
 
-def compare(differences: Sequence[float]) -> Comparison:
+def compare(differences: Sequence[float]) -> PairedComparison:
     values, count = np.sort(differences), len(differences)
     if not count:
-        return Comparison(0, 0, None, None, None, "nothing measured")
+        return PairedComparison(0, 0, None, None, None, "nothing measured")
     changed, mean = int(np.count_nonzero(values)), float(values.mean())
     generator = np.random.default_rng(0)
     means = [values[generator.integers(count, size=count)].mean() for _ in range(RESAMPLES)]
-    # The verdict goes by the figures as they are shown.
+    # Round first, so that the verdict agrees with the printed interval.
     low, high = (round(float(each), DIGITS) for each in np.percentile(means, [2.5, 97.5]))
     verdict = "better" if low > 0 else "worse" if high < 0 else "no evident difference"
-    is_slight = low <= 0 <= high and abs(mean) < NEGLIGIBLE
-    if count < FEWEST_PAIRS or (changed < FEWEST_PAIRS and not is_slight):
-        return Comparison(count, changed, mean, None, None, "too few queries")
-    return Comparison(count, changed, mean, low, high, verdict)
+    is_negligible = low <= 0 <= high and abs(mean) < NEGLIGIBLE_GAIN
+    if count < MIN_PAIRS or (changed < MIN_PAIRS and not is_negligible):
+        return PairedComparison(count, changed, mean, None, None, "too few queries")
+    return PairedComparison(count, changed, mean, low, high, verdict)

@@ -1,4 +1,4 @@
-"""An evaluation as a table for the terminal, and as one self-contained page."""
+"""Presenting an evaluation as a terminal table, or as a self-contained HTML page."""
 
 from importlib.resources import files
 
@@ -7,16 +7,15 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from .metrics import FEWEST_PAIRS, NEGLIGIBLE
+from .metrics import MIN_PAIRS, NEGLIGIBLE_GAIN
 from .runs import Evaluation, Run
 
-QUALITIES = {"ndcg": "nDCG@10", "mrr": "MRR@10", "recall": "Recall@10", "hit_rate": "Hit rate@10"}
+METRICS = {"ndcg": "nDCG@10", "mrr": "MRR@10", "recall": "Recall@10", "hit_rate": "Hit rate@10"}
 
 
 def figures(run: Run) -> dict[str, str]:
     found = {
-        title: f"{run.quality[name]:.3f}" if run.quality else "-"
-        for name, title in QUALITIES.items()
+        title: f"{run.quality[name]:.3f}" if run.quality else "-" for name, title in METRICS.items()
     }
     found |= {"Empty": f"{run.empty_share:.1%}", "Degraded": f"{run.degraded_share:.1%}"}
     for title, millis in (("p50", run.p50_millis), ("p95", run.p95_millis)):
@@ -29,7 +28,8 @@ def conclusions(evaluation: Evaluation) -> list[str]:
         return ["Nothing measured: every query got a degraded answer."]
     if evaluation.verdict == "not compared":
         return ["Nothing was compared: only one branch ran, and nothing was reranked."]
-    return [*filter(None, map(_comparison, evaluation.runs)), *filter(None, [_advice(evaluation)])]
+    sentences = [*map(_comparison, evaluation.runs), _recommendation(evaluation)]
+    return [each for each in sentences if each]
 
 
 def _comparison(run: Run) -> str | None:
@@ -40,24 +40,24 @@ def _comparison(run: Run) -> str | None:
     change = f"nDCG@10 {compared.difference:+z.3f}"
     if compared.low is None:
         changed = f"{compared.changed} of {compared.pairs} queries changed"
-        return f"{start} {change}; {changed}, and it takes {FEWEST_PAIRS} to rule out chance."
+        return f"{start} {change}; {changed}, and it takes {MIN_PAIRS} to rule out chance."
     return f"{start} {change}, 95% interval {compared.low:+z.3f} to {compared.high:+z.3f}."
 
 
-def _advice(evaluation: Evaluation) -> str | None:
+def _recommendation(evaluation: Evaluation) -> str | None:
     stages = evaluation.stages
     position = next((n for n, each in enumerate(stages) if each.name == evaluation.keep), None)
     if position is None:
         return None
     kept, simpler = stages[position], stages[:position]
-    is_sure, reasons = len(kept.ndcg_by_query) >= FEWEST_PAIRS, []
+    is_certain, reasons = len(kept.ndcg_by_query) >= MIN_PAIRS, []
     if simpler:
-        rival = max(simpler, key=lambda each: each.ndcg)
-        is_sure = kept.against(rival).verdict == "better"
-        reasons.append(f"it leads {rival.name} by {kept.ndcg - rival.ndcg:.3f}")
+        runner_up = max(simpler, key=lambda each: each.ndcg)
+        is_certain = kept.against(runner_up).verdict == "better"
+        reasons.append(f"it leads {runner_up.name} by {kept.ndcg - runner_up.ndcg:.3f}")
     if stages[position + 1 :]:
-        reasons.append(f"no later stage gains {NEGLIGIBLE} on it")
-    if is_sure:
+        reasons.append(f"no later stage gains {NEGLIGIBLE_GAIN} on it")
+    if is_certain:
         return f"Keep {kept.name}: {', and '.join(reasons)}."
     return f"Keep {kept.name} for now: {', and '.join(reasons)}. It takes more queries to be sure."
 
@@ -74,8 +74,8 @@ def print_table(evaluation: Evaluation) -> None:
     for title in columns[0]:
         table.add_row(title, *(column[title] for column in columns))
     console.print(table)
-    for remark in (*conclusions(evaluation), *evaluation.notes):
-        console.print(remark, soft_wrap=True)
+    for line in (*conclusions(evaluation), *evaluation.notes):
+        console.print(line, soft_wrap=True)
 
 
 def page(evaluation: Evaluation) -> str:
