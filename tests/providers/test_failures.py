@@ -25,7 +25,7 @@ def results(*pairs):
 FAILURES = [
     ((429,), "unavailable", 2, "rate limit"),
     ((503, f"<html>{SENTINEL}</html>"), "unavailable", 2, "overloaded"),
-    ((500, SENTINEL, {"Retry-After": SENTINEL}), "unavailable", 2, "fault"),
+    ((500, SENTINEL, {"Retry-After": SENTINEL}), "unavailable", 2, "server error"),
     ((429, SENTINEL, {"Retry-After": "3600"}), "unavailable", 1, "rate limit"),
     ((429, SENTINEL, {"Retry-After": "inf"}), "unavailable", 1, "rate limit"),
     (DROP, "unavailable", 2, "down"),
