@@ -32,7 +32,10 @@ class Binding:
         if change := collection.column_change(self.returned):
             raise bad_state(
                 f"a column that the search or retriever names has drifted: {change}",
-                f"{collection.drift_hint} A retriever with a renamed column must be registered again.",
+                collection.drift_hint
+                if collection.registered.is_search
+                else "If a column of that name is there, its table's owner can accept it with "
+                "refresh_collection(). If not, register the retriever again.",
             )
         names = collection.registered.key_columns
         self.key = KeyColumns(names, [self.type_of(name) for name in names])
