@@ -5,6 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
+from support.clock import StoppedClock
 from support.providers import DROP, KEY, STALL, provider_server
 from support.sql import SENTINEL
 from support.worker import Client, envelope, line, scores, scoring, wait_until
@@ -164,16 +165,34 @@ def test_a_missing_authority_file_stops_the_start(remote, monkeypatch, tmp_path)
     assert "SSL_CERT_FILE" in scorer.stop() and scorer.process.returncode == 78
 
 
-def test_a_stall_opens_the_breaker_though_callers_give_up_first(connected, serve):
+def test_a_stall_opens_the_breaker_though_callers_give_up_first(
+    connected, serve, tmp_path, monkeypatch
+):
     with provider_server("cohere") as server:
         server.always = STALL
-        served = serve(connected("cohere", server.url, breaker_failure_threshold=2))
-        assert Client(served.address).ask(ttl=0.2)["error"] == "expired"
-        callers = [Client(served.address).send(ttl=5) for _ in range(3)]
+        manifest = connected("cohere", server.url, breaker_failure_threshold=2)
+        clock = StoppedClock(tmp_path / "clock", monkeypatch)
+        served = serve(manifest)
+
+        def stalled(ttl):
+            before = len(server.requests)
+            caller = Client(served.address).send(expires_at_micros=clock.micros_in(ttl))
+            wait_until(lambda: len(server.requests) > before)
+            return caller
+
+        def advance(seconds):
+            clock.advance(seconds)
+            Client(served.address).close()  # This wakes the worker.
+
+        hasty = stalled(ttl=0.2)
+        advance(0.25)
+        assert hasty.receive()["error"] == "expired"
+        callers = [stalled(ttl=5) for _ in range(3)]
+        advance(5.25)
         assert [each.receive()["error"] for each in callers] == ["expired"] * 3
         assert not served.events("breaker_opened")  # That was one silence.
-        leaving = Client(served.address).send()
-        time.sleep(5)  # The database's usual timeout.
+        leaving = stalled(ttl=60)
+        advance(5)  # The database's usual timeout.
         leaving.close()
         wait_until(lambda: served.events("breaker_opened"))
         assert Client(served.address).ask()["error"] == "circuit_open"

@@ -1,5 +1,6 @@
 """The database's side of the socket: registration, egress, faults and failover."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -278,11 +279,24 @@ def test_rows_are_read_again_before_a_later_send(
     puppet, admin, north, shared_folder, first, change, sent
 ):
     step, behaviour, _ = FAULTS[first]
+    changed = threading.Event()
+
+    def change_and_fail(*given):
+        admin.execute(change)
+        changed.set()
+        return behaviour(*given)
+
     with puppet_at(shared_folder / "second") as second:
-        register(admin, puppet.address, more_addresses=[second.address])
-        setattr(puppet, step, lambda *given: admin.execute(change) and behaviour(*given))
+        # Addresses share the timeout equally. With sixteen, the second is tried after half a
+        # second, and nearly all of the timeout is still left.
+        absent = [f"unix:{shared_folder}/absent{number}" for number in range(14)]
+        register(admin, puppet.address, more_addresses=[second.address, *absent])
+        setattr(puppet, step, change_and_fail)
+        greet = second.greet
+        second.greet = lambda: changed.wait(30) and greet()
         with refused("42501") if sent is None else nullcontext():
-            rerank(north, timeout_millis=600, **FALLBACK)
+            rerank(north, timeout_millis=8000, **FALLBACK)
+        assert changed.is_set()
         named = [[each["point_id"] for each in got["candidates"]] for got in second.envelopes]
         assert named == (sent or [])
 

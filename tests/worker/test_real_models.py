@@ -1,14 +1,19 @@
+import asyncio
 import json
 import math
 import os
 import shutil
 import subprocess
+import tracemalloc
 
 import numpy as np
+import onnxruntime
 import psutil
 import pytest
 import safetensors.numpy
 
+from pgcontext_worker import adapters
+from pgcontext_worker import manifest as manifests
 from pgcontext_worker.cpus import usable_cpus
 from pgcontext_worker.encoder import CrossEncoder, Vocabulary
 from pgcontext_worker.importing import fast_path, pipelines, quantization
@@ -17,7 +22,7 @@ from pgcontext_worker.importing.files import locate
 from pgcontext_worker.importing.graph import EncoderGraph
 from pgcontext_worker.importing.ops import Int8Ops
 from support.texts import FILLER, PARITY_PAIRS, REFERENCE_LOGITS, logit
-from support.worker import envelope, line, peak_megabytes, run_worker, scores, scoring, wait_until
+from support.worker import envelope, line, run_worker, scores, scoring, wait_until
 from tools import models
 
 TINY = "cross-encoder/ms-marco-TinyBERT-L2-v2"
@@ -162,13 +167,33 @@ def test_a_long_instruction_never_crowds_out_the_query(tmp_path):
     assert b"no room for a query" in run_worker("score", "--manifest", endless).stderr
 
 
-def test_memory_does_not_grow_with_the_candidates():
-    with scoring(models.imported(TINY)) as tiny:
-        resident = []
-        for count in (40, 400):
-            tiny.score("weather", [f"{n} {FILLER[:2200]}" for n in range(count)])
-            resident.append(peak_megabytes(tiny.process))
-    assert resident[1] < 1.15 * resident[0]
+def test_memory_does_not_grow_with_the_candidates(tmp_path, monkeypatch):
+    tiny = adapters.load(manifests.load(models.variant(models.imported(TINY), tmp_path, threads=1)))
+    run, input_sizes, peaks = onnxruntime.InferenceSession.run, set(), []
+
+    def watched(session, outputs, inputs, options):
+        # tracemalloc cannot see the runtime's own memory. That follows from the size of the
+        # input, as long as the runtime keeps nothing between runs.
+        settings = session.get_session_options()
+        assert not (settings.enable_cpu_mem_arena or settings.enable_mem_pattern)
+        input_sizes.add(sum(each.nbytes for each in inputs.values()))
+        return run(session, outputs, inputs, options)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", watched)
+    largest_inputs = []
+    for count in (40, 400):
+        texts = [f"{n} {FILLER[:2200]}" for n in range(count)]
+        tracemalloc.start()
+        try:
+            assert len(asyncio.run(tiny.score("weather", texts, math.inf))) == count
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+        largest_inputs.append(max(input_sizes))
+    asyncio.run(tiny.close())
+    assert largest_inputs[1] < 1.15 * largest_inputs[0]
+    # The 360 further candidates take less than one more input would.
+    assert peaks[1] - peaks[0] < largest_inputs[0]
 
 
 def test_one_cpu_means_one_scoring_thread(minilm):
