@@ -1,4 +1,5 @@
 import asyncio
+import os
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -26,6 +27,7 @@ def agent(request, front, cluster, database):
                 over = StdioServerParameters(
                     command=COMMAND,
                     args=["mcp", "--role", role, "--dsn", cluster.dsn(database, "app")],
+                    env=dict(os.environ),
                 )
             async with Client(over) as client:
                 yield client

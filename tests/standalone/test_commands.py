@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 
 import httpx
 import pytest
@@ -122,7 +123,8 @@ def test_http_holds_no_connection_while_the_model_works(api, puppet):
 def test_mcp(cluster, database, config):
     async def session():
         arguments = ["mcp", "--config", str(config), "--dsn", cluster.dsn(database, "north")]
-        async with Client(StdioServerParameters(command=COMMAND, args=arguments)) as agent:
+        server = StdioServerParameters(command=COMMAND, args=arguments, env=dict(os.environ))
+        async with Client(server) as agent:
             calls = {
                 "list_retrievers": {},
                 "describe_retriever": {"name": "by_topic"},
