@@ -1,19 +1,19 @@
+import gc
 import itertools
 import signal
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import pytest
 import trustme
 from hypothesis import HealthCheck, settings
-from pytest_postgresql.janitor import DatabaseJanitor
 
 from support import hosts
 from support.clusters import seeded
 from support.image import image_installation
 from support.puppet import puppet_at
 from support.searches import Commands
-from support.sql import call, register
-from support.worker import Served
+from support.sql import call, one, register
+from support.worker import Served, Shared, wait_until
 from tools import models
 from tools.cluster import private_folder
 
@@ -36,6 +36,10 @@ def pytest_addoption(parser):
     parser.addoption("--image", action="store_true", help="run the server from deploy/Dockerfile")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection would scan all the libraries again.
+
+
 @pytest.fixture(scope="session")
 def cluster(request):
     programs = image_installation() if request.config.getoption("image") else nullcontext()
@@ -53,12 +57,19 @@ def template():
 def database(cluster, template):
     """The name of a fresh copy of the template."""
     name = f"test_{next(numbers)}"
-    place = {"user": "postgres", "host": str(cluster.folder), "port": 5432}
-    with DatabaseJanitor(**place, dbname=name, template_dbname=template):
-        if template == "bare":
-            with cluster.connect() as admin:
-                admin.execute(f"ALTER DATABASE {name} OWNER TO owner")
+    owner = "owner" if template == "bare" else "postgres"
+    with cluster.connect() as admin:
+        # With fsync off, copying the files and checkpointing costs less than logging each page.
+        admin.execute(
+            f"CREATE DATABASE {name} TEMPLATE {template} OWNER {owner} STRATEGY FILE_COPY"
+        )
         yield name
+        # DROP DATABASE would sleep for 100 ms whenever a backend is still exiting.
+        remaining = (
+            "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname = %s"
+        )
+        wait_until(lambda: not one(admin, remaining, name))
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture
@@ -152,13 +163,12 @@ def shared_folder():
         yield folder
 
 
-@pytest.fixture
-def serve(shared_folder):
-    """Starts real workers."""
+@contextmanager
+def starting_workers(folder):
     with ExitStack() as stack:
 
         def start(manifest, *arguments, address=None):
-            name = shared_folder / f"worker{next(numbers)}"
+            name = folder / f"worker{next(numbers)}"
             log = name.with_suffix(".log")
             started = models.serving(
                 address or f"unix:{name}", log, "--manifest", manifest, *arguments
@@ -169,10 +179,38 @@ def serve(shared_folder):
 
 
 @pytest.fixture
-def worker(serve, manifest, admin):
-    """A real worker with the fixture model, registered as `r`."""
-    served = serve(manifest)
+def serve(shared_folder):
+    """Starts real workers."""
+    with starting_workers(shared_folder) as start:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def shared_worker():
+    """Gives a running worker for these manifests, and starts one only if it must."""
+    running = {}
+    with private_folder() as folder, starting_workers(folder) as start:
+
+        def get(*manifests):
+            if manifests not in running or running[manifests].is_taken:
+                more = [f"--manifest={each}" for each in manifests[1:]]
+                running[manifests] = Shared(start(manifests[0], *more))
+            return running[manifests]
+
+        yield get
+
+
+@pytest.fixture(scope="session")
+def shared_manifest(tmp_path_factory):
+    return models.fixture(tmp_path_factory.mktemp("fixture"))
+
+
+@pytest.fixture
+def worker(shared_worker, shared_manifest, admin):
+    """A real worker with the fixture model, registered as `r`. Its events are this test's."""
+    served = shared_worker(shared_manifest)
     register(admin, served.address)
+    served.forget_events()
     return served
 
 

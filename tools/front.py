@@ -26,6 +26,14 @@ class Front(NamedTuple):
     def url(self) -> str:
         return str(self.events("listening")[0]["url"])
 
+    def once_listening(self) -> "Front":
+        """Wait until it listens. If it exits first, raise an error that holds its log."""
+        while not self.events("listening"):
+            if self.process.poll() is not None:
+                raise RuntimeError(self.log.read_text())
+            time.sleep(0.02)
+        return self
+
 
 @contextmanager
 def serving_http(dsn: str, secret: str, log: Path, *arguments: object) -> Iterator[Front]:
@@ -37,11 +45,6 @@ def serving_http(dsn: str, secret: str, log: Path, *arguments: object) -> Iterat
         process = subprocess.Popen(limited, stdout=output, stderr=output, env=environment)
     with process:
         try:
-            front = Front(process, log)
-            while not front.events("listening"):
-                if process.poll() is not None:
-                    raise RuntimeError(log.read_text())
-                time.sleep(0.02)
-            yield front
+            yield Front(process, log).once_listening()
         finally:
             process.kill()

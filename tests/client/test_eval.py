@@ -12,7 +12,7 @@ from sklearn.metrics import label_ranking_average_precision_score, ndcg_score, r
 from pgcontext_rerank.cli import main
 from pgcontext_rerank.evaluation import metrics
 from support import chunks
-from support.browser import browsing, fits, needs_chromium
+from support.browser import browsing, chromium, fits, needs_chromium
 from support.puppet import failure
 from support.retrievers import branch, define
 from support.searches import create, make_notes
@@ -116,7 +116,7 @@ def test_table_and_report(evaluate, tmp_path):
     remarks = done.stdout.strip().splitlines()[-4:]
     assert remarks[1].startswith("Reranked 20 against First stage: better. nDCG@10 +0.500")
     assert remarks[2].startswith("Keep Reranked 10:") and "at most 5 rows" in remarks[3]
-    with browsing() as page:
+    with chromium() as browser, browsing(browser) as page:
         page.goto((tmp_path / "report.html").as_uri())
         assert all(each in page.inner_text("body") for each in (*remarks, "<b>q0</b>"))
         assert fits(page, 320) and page.locator(".chart tr").count() == 4

@@ -3,10 +3,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from pgcontext_worker.cli import connect
 from support.providers import KEY, provider_server
 from support.sql import SENTINEL
-from support.worker import run_worker, scoring
+from support.worker import scoring
 
 
 @pytest.fixture
@@ -16,8 +18,7 @@ def connected(tmp_path, monkeypatch):
 
     def write(provider, *urls, model="m", options=(), **changes):
         places = [f"--base-url={url}" for url in urls]
-        done = run_worker(
-            "connect",
+        arguments = (
             provider,
             "--model",
             model,
@@ -28,8 +29,10 @@ def connected(tmp_path, monkeypatch):
             *places,
             *options,
         )
-        assert done.returncode == 0, done.stderr
-        path = Path(done.stdout.decode().strip())
+        # It only writes a file. test_connect.py runs it as a process.
+        done = CliRunner().invoke(connect, list(map(str, arguments)), catch_exceptions=False)
+        assert done.exit_code == 0, done.stderr
+        path = Path(done.stdout.strip())
         assert SENTINEL not in path.read_text()
         path.write_text(json.dumps(json.loads(path.read_text()) | changes))
         return path

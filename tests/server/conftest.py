@@ -5,12 +5,12 @@ import httpx
 import pytest
 
 from support import configs
-from support.browser import browsing
+from support.browser import browsing, chromium
+from support.forks import serving_http
 from support.retrievers import define
 from support.searches import create
 from support.sql import SENTINEL
 from support.tokens import SECRET
-from tools.front import serving_http
 
 
 @pytest.fixture
@@ -19,9 +19,10 @@ def start(cluster, database, tmp_path):
     logs = (tmp_path / f"front{number}.log" for number in itertools.count())
     with ExitStack() as stack:
 
-        def start(*arguments, secret=SECRET, dsn=None):
+        def start(*arguments, secret=SECRET, dsn=None, constants=None):
             dsn = dsn or cluster.dsn(database, "app")
-            return stack.enter_context(serving_http(dsn, secret, next(logs), *arguments))
+            serving = serving_http(dsn, secret, next(logs), *arguments, constants=constants)
+            return stack.enter_context(serving)
 
         yield start
     for log in tmp_path.glob("front*.log"):
@@ -46,9 +47,16 @@ def api(front):
         yield client
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """It ends with the module, because asyncio.run() fails while Playwright is open."""
+    with chromium() as launched:
+        yield launched
+
+
 @pytest.fixture
-def page():
-    with browsing() as opened:
+def page(browser):
+    with browsing(browser) as opened:
         yield opened
 
 

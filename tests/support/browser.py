@@ -13,19 +13,25 @@ expect.set_options(timeout=30_000)
 
 
 @contextmanager
-def browsing():
-    """A page, which must load nothing from elsewhere, and raise no error."""
+def chromium():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"),
             args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
             ignore_default_args=["--disable-back-forward-cache"],
         )
-        page, urls, errors = browser.new_context().new_page(), [], []
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def browsing(browser):
+    """A page with its own storage, which must load nothing from elsewhere, and raise no error."""
+    with browser.new_context() as context:
+        page, urls, errors = context.new_page(), [], []
         page.on("request", lambda request: urls.append(request.url))
         page.on("pageerror", errors.append)
         yield page
-        browser.close()
     assert errors == []
     assert all(url.startswith(("http://127.0.0.1:", "file:")) for url in urls)
 

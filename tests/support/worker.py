@@ -136,14 +136,33 @@ def peak_megabytes(process):
 class Served:
     """A running `serve` process."""
 
+    _first_line = 0
+
     def __init__(self, process, log):
         self.process = process
         self.log = log
         self.address = self.events("listening")[0]["address"]
 
     def events(self, name):
-        logged = map(json.loads, self.log.read_text().splitlines())
+        logged = map(json.loads, self.log.read_text().splitlines()[self._first_line :])
         return [each for each in logged if each["event"] == name]
+
+
+class Shared(Served):
+    """A `serve` process that one test after another uses, until one of them takes the process."""
+
+    def __init__(self, served):
+        self._process, self.log, self.address = served.process, served.log, served.address
+        self.is_taken = False
+
+    @property
+    def process(self):
+        """The test may signal or kill it, so later tests get a new one."""
+        self.is_taken = True
+        return self._process
+
+    def forget_events(self):
+        self._first_line = len(self.log.read_text().splitlines())
 
 
 class Client:
