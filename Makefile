@@ -26,28 +26,31 @@ $(SCRIPT): $(shell find engine extension sql -name '*.py' -o -name '*.sql')
 	$(PYTHON) extension/build.py build
 $(UPGRADES): $(SCRIPT)
 
-.PHONY: demo test test-17 test-18 test-image test-promise test-torch lint soak soak-http bench
+.PHONY: demo test test-all test-17 test-18 test-image test-promise test-torch lint soak soak-http bench
 
 demo:
 	@tools/setup.sh $(VENV) $(if $(CONSOLE),server)
 	@$(VENV)/bin/python -m demo $(if $(CONSOLE),--console)
 
 # More processes than cores, because many tests mostly wait.
-test:
+# The tests start hundreds of processes, which may be unable to write bytecode themselves.
+test: SELECTION := -m 'not slow'
+test test-all:
 	@tools/setup.sh $(VENV) test
 	@$(MAKE) --no-print-directory lint
-	$(VENV)/bin/pytest -n 3 $(PYTEST_ARGS)
+	@$(VENV)/bin/python -m compileall -q engine python worker
+	$(VENV)/bin/pytest -n 3 --dist worksteal $(SELECTION) $(PYTEST_ARGS)
 
 # With pgvector, and with an older server for pg_upgrade to start from.
 test-17:
-	tools/in-debian.sh trixie 'make test' postgresql-plpython3-17 postgresql-17-pgvector \
+	tools/in-debian.sh trixie 'make test-all' postgresql-plpython3-17 postgresql-17-pgvector \
 	    postgresql-plpython3-15/bookworm
 
 test-18:
-	tools/in-debian.sh forky 'make test' postgresql-plpython3-18 postgresql-18-pgvector
+	tools/in-debian.sh forky 'make test-all' postgresql-plpython3-18 postgresql-18-pgvector
 
 test-image:
-	@$(MAKE) --no-print-directory test PYTEST_ARGS=--image
+	@$(MAKE) --no-print-directory test-all PYTEST_ARGS=--image
 
 test-promise:
 	@tools/setup.sh $(VENV) test

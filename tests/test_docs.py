@@ -20,9 +20,9 @@ RIGHT_ROW_FIRST = r"(?m)^ *1 +2 .* is refunded"
 
 
 @pytest.fixture
-def newcomer(serve, minilm, mini, tmp_path, monkeypatch):
+def newcomer(shared_worker, minilm, mini, tmp_path, monkeypatch):
     places = {
-        "unix:/run/pgcontext/worker.sock": serve(minilm, "--manifest", mini).address,
+        "unix:/run/pgcontext/worker.sock": shared_worker(minilm, mini).address,
         "/opt/pgcontext/models/minilm/manifest.json": minilm,
     }
     for name, manifest in (("minilm", minilm), ("mini", mini)):
@@ -37,6 +37,7 @@ def reader(newcomer):
     return newcomer.follow("README.md")
 
 
+@pytest.mark.slow
 def test_the_tutorial_and_the_pages_that_build_on_it(newcomer):
     firsts = re.findall(r"(?m)^ *1 +(\d) ", newcomer.follow("tutorial.md").output)
     assert firsts == ["1", "4", "2"]
@@ -84,6 +85,7 @@ def test_readme_and_the_pages_that_build_on_it(reader):
     assert reader.follow("how-to/operate.md").results[-1] == [("text", ["answer"], True)]
 
 
+@pytest.mark.slow
 def test_without_the_extension(reader):
     reader.connection.execute(
         "DROP EXTENSION plpython3u CASCADE; UPDATE faq SET search_vector = NULL"
@@ -94,6 +96,7 @@ def test_without_the_extension(reader):
     assert "Embedded 2 rows" in output and "ok    retriever newest" in output
 
 
+@pytest.mark.slow
 def test_the_pages_that_need_pgvector(reader):
     if not reader.has_pgvector:
         pytest.skip("pgvector is not installed; `make test-17` has it")
@@ -114,6 +117,7 @@ def test_the_pages_that_need_pgvector(reader):
     assert [each.id for each in found] == ["help 2", "help 1"]
 
 
+@pytest.mark.slow
 def test_recipes(reader):
     searches = reader.follow("how-to/rerank.md").results[3:]
     assert len(searches) == (2 if reader.has_pgvector else 1)
@@ -125,6 +129,7 @@ def test_recipes(reader):
     assert [row["source_key"] for row in json.loads(reader.output)["results"]] == ["2", "1"]
 
 
+@pytest.mark.slow
 def test_pgvector_recipe_fills_its_limit_and_works_in_a_retriever(reader):
     if not reader.has_pgvector:
         pytest.skip("pgvector is not installed; `make test-17` has it")
@@ -158,6 +163,7 @@ def test_pgvector_recipe_fills_its_limit_and_works_in_a_retriever(reader):
     assert len(call(connection, "retrieve", retriever="dense", args={"v": [1, 2, 3]})["rows"]) == 3
 
 
+@pytest.mark.slow
 def test_alembic_leaves_the_extensions_tables_alone(reader):
     include_name = reader.follow("how-to/operate.md").names["include_name"]
 

@@ -43,6 +43,7 @@ def checkout(tmp_path_factory):
     return copy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_installed_package_runs_the_pipeline(checkout, tmp_path, manifest, origin):
     requirement = f"git+file://{checkout}"

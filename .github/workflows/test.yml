@@ -36,7 +36,7 @@ jobs:
           sudo apt-get install -y postgresql-common
           sudo /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh -y
           sudo apt-get install -y "postgresql-plpython3-$MAJOR" "postgresql-$MAJOR-pgvector"
-      - run: make test
+      - run: make test-all
 
   macos:
     name: PostgreSQL ${{ matrix.postgresql }} on ${{ matrix.runner }}
@@ -59,7 +59,7 @@ jobs:
           create-args: >-
             --channel conda-forge postgresql=${{ matrix.postgresql }} postgresql-plpython pgvector
       - run: brew install pgbouncer
-      - run: make test PG_CONFIG="$MAMBA_ROOT_PREFIX/envs/server/bin/pg_config"
+      - run: make test-all PG_CONFIG="$MAMBA_ROOT_PREFIX/envs/server/bin/pg_config"
 
   image:
     name: The container images

@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
+import pytest
 
 from support.clusters import seeded
 from support.retrievers import define, retrieve
@@ -123,6 +124,7 @@ def test_a_changed_artifact_reaches_no_worker(serve, manifest):
     )
 
 
+@pytest.mark.slow
 def test_calls_leave_no_python_objects_behind(worker, admin):
     define(admin)
     admin.execute(

@@ -79,6 +79,7 @@ def test_a_subscriber_to_all_tables_works_as_after_a_restore(
         finalize(north, theirs)
 
 
+@pytest.mark.slow
 def test_replication_goes_on_across_an_update_in_the_manuals_order(
     clusters, connections, serve, manifest
 ):

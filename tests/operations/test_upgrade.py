@@ -28,6 +28,7 @@ from support.worker import scoring
 from tools import releases
 from tools.cluster import throwaway
 
+pytestmark = pytest.mark.slow
 OLD = "0.1.0"
 UPDATE = "ALTER EXTENSION pgcontext_rerank UPDATE"
 USERS_OWN = """

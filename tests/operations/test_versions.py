@@ -34,6 +34,7 @@ def fill(server, worker):
         return registrations(admin)
 
 
+@pytest.mark.slow
 def test_pg_upgrade(serve, manifest, shared_folder):
     """From the oldest server installed here to the one under test, which may be the same."""
     oldest = Installation(shared_folder / "old", next(iter(installed_servers()), None))
@@ -80,6 +81,7 @@ def build_a_next_version(folder, extensions):
     subprocess.run([sys.executable, folder / "extension/build.py", extensions], check=True)
 
 
+@pytest.mark.slow
 def test_an_updated_database_equals_a_fresh_one(serve, manifest, tmp_path):
     with (
         seeded() as server,

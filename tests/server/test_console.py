@@ -2,6 +2,7 @@
 
 import csv
 
+import pytest
 from playwright.sync_api import expect
 
 from pgcontext_rerank.evaluation import datasets
@@ -68,6 +69,7 @@ def test_an_answer_explains_itself(front, page, admin, worker):
     expect(page.locator("#message")).to_contain_text('"k" must be an integer')
 
 
+@pytest.mark.slow
 def test_marks_become_the_file_that_eval_reads(front, page, admin, commands, tmp_path):
     create(admin, search="found", source_table="docs", reranker="r")
     page.goto(f"{front}/#token={token('north')}&retriever=found")
@@ -112,6 +114,7 @@ def test_nothing_of_another_identity_survives_in_the_history(front, page):
     assert "key 2" not in page.content()
 
 
+@pytest.mark.slow
 def test_each_failure_names_its_cause_and_a_way_on(start, page, admin, worker):
     define(admin)
     server, message = start(), page.locator("#message")
@@ -139,6 +142,7 @@ def test_each_failure_names_its_cause_and_a_way_on(start, page, admin, worker):
     expect(message).to_contain_text("The server cannot be reached")
 
 
+@pytest.mark.slow
 def test_signing_in_with_an_issuers_token_of_two_roles(start, page, admin, worker):
     define(admin)
     with issuing() as issuer:
@@ -151,6 +155,7 @@ def test_signing_in_with_an_issuers_token_of_two_roles(start, page, admin, worke
         expect(page.locator("#found li")).to_contain_text(["key 4"])
 
 
+@pytest.mark.slow
 def test_the_address_holds_the_retriever_and_nothing_is_cut(front, page, admin, new_role):
     for number in range(24):
         define(admin, f"r{number:02}")

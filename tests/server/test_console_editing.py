@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from support.browser import click, control, needs_chromium
@@ -58,6 +59,7 @@ def test_a_search_from_the_form(front, page, admin, worker):
     assert column(admin, "SELECT collection FROM pgcontext.collections") == ["docs"]
 
 
+@pytest.mark.slow
 def test_the_template_saves_and_mistakes_are_shown_at_their_place(front, page, admin):
     page.goto(f"{front}/#token={token('owner')}&screen=definition")
     page.get_by_label("Name").fill("first")
@@ -94,6 +96,7 @@ def test_the_template_saves_and_mistakes_are_shown_at_their_place(front, page, a
     assert stored(admin, "first")["params"] == params
 
 
+@pytest.mark.slow
 def test_a_draft_is_kept_and_overwrites_nobody(front, page, admin):
     admin.execute("GRANT EXECUTE ON FUNCTION pgcontext.certify_retriever TO owner")
     page.goto(f"{front}/#token={token('owner')}&retriever=help&screen=definition")

@@ -3,6 +3,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
 from support.retrievers import branch, define, definition, found
 from support.sql import QUERY, SENTINEL, one
@@ -199,14 +200,15 @@ def test_it_outlives_its_database_connections(api, admin):
         admin.execute(f"SELECT pg_terminate_backend(pid, 5000) {POOL}")
 
 
-def test_no_row_crosses_between_tenants_on_a_small_pool(front, admin):
-    """32 clients make 2,000 calls on 4 connections, told apart both by role and by claim."""
+@pytest.mark.parametrize("count", [200, pytest.param(2000, marks=pytest.mark.slow)])
+def test_no_row_crosses_between_tenants_on_a_small_pool(front, admin, count):
+    """32 clients make the calls on 4 connections, told apart both by role and by claim."""
     admin.execute(
         "ALTER POLICY own_tenant ON docs USING (tenant = current_user"
         " AND tenant = current_setting('request.jwt.claims')::json ->> 'sub')"
     )
     define(admin, branches=[branch("SELECT generate_series(1, 5)")], columns=["tenant"])
-    calls, answered = iter(range(2000)), []
+    calls, answered = iter(range(count)), []
 
     async def client(tenant, expected):
         async with httpx.AsyncClient(
@@ -229,7 +231,7 @@ def test_no_row_crosses_between_tenants_on_a_small_pool(front, admin):
         await asyncio.gather(*(client(*who) for who in [("north", "231"), ("south", "45")] * 16))
 
     asyncio.run(everyone())
-    assert len(answered) == 2000 and set(answered) == {"north", "south"}
+    assert len(answered) == count and set(answered) == {"north", "south"}
     assert (
         one(
             admin,

@@ -16,6 +16,9 @@ from support.tokens import bearer
 from support.worker import wait_until
 
 SLEEPING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+# No option sets these two limits.
+SHORT_WAIT = {"pgcontext_rerank.server.pool.WAIT_SECONDS": 2}
+SHORT_PATIENCE = {"pgcontext_rerank.server.sockets.SLOW_CLIENT_SECONDS": 2}
 
 
 def invoke(front, name="found", question=QUERY, role="north"):
@@ -91,7 +94,7 @@ def test_each_call_has_a_line_and_a_count(start, offered, worker):
 def test_a_full_pool_is_busy_and_a_slow_branch_is_ended(start, offered, admin):
     define(admin, "slow", rerank=None, branches=[branch("SELECT 1 FROM pg_sleep(600)")])
     options = offered("slow")
-    front = start("--pool-size", 2, *options)
+    front = start("--pool-size", 2, *options, constants=SHORT_WAIT)
     with ThreadPoolExecutor(2) as clients:
         slow = [clients.submit(invoke, front, "slow") for _ in range(2)]
         wait_until(lambda: one(admin, SLEEPING) == 2)
@@ -137,7 +140,7 @@ def test_it_is_not_ready_while_the_database_refuses_it(start, offered, cluster, 
 
 
 def test_clients_that_dawdle_are_closed(start):
-    front = start()
+    front = start(constants=SHORT_PATIENCE)
     address = "127.0.0.1", httpx.URL(front.url).port
     beginnings = b"", b"GET / HTTP/1.1\r\nHo", b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\nGET /he"
     clients = [socket.create_connection(address, timeout=60) for _ in beginnings]
@@ -169,6 +172,7 @@ def test_sigterm_lets_calls_finish(start, offered, admin):
     assert front.events("stopped")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_extension", [True, False])
 def test_a_short_soak(with_extension):
     summary, broken = front_soak.soak(15, with_extension)

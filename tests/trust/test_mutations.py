@@ -104,6 +104,7 @@ MUTATIONS |= {
 SIGNS = ("DID NOT RAISE", "finalized with a different answer", "the promise is broken")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_removing_a_recheck_fails_a_test(tmp_path, name):
     file, old, new, guard = MUTATIONS[name]

@@ -23,6 +23,7 @@ from support.worker import (
 from tools import models
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_pooling_prompts_and_length_are_the_models_own(variant, tmp_path):
     source = model_folder(tmp_path / "source", **VARIANTS[variant])
@@ -34,6 +35,7 @@ def test_pooling_prompts_and_length_are_the_models_own(variant, tmp_path):
             assert found == pytest.approx(REFERENCE_VECTORS[variant, purpose], abs=0.0002)
 
 
+@pytest.mark.slow
 def test_int8_is_the_default_and_points_as_float32_does(mini):
     assert json.loads(mini.read_text())["precision"] == "int8"
     exact = models.imported(models.EMBEDDER, "--precision", "float32")

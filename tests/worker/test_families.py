@@ -20,6 +20,7 @@ def imported(kind, folder):
     return folder / "out/manifest.json"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MAKERS)
 def test_float32_matches_sentence_transformers(kind, tmp_path):
     manifest = imported(kind, tmp_path)
@@ -29,6 +30,7 @@ def test_float32_matches_sentence_transformers(kind, tmp_path):
     assert found == pytest.approx(REFERENCE_LOGITS[kind], abs=0.001)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["electra", "modernbert, newer files"])
 def test_every_int8_variant_is_near_float32(kind, tmp_path):
     network = pipelines.load(MAKERS[kind](tmp_path)).network()
@@ -42,6 +44,7 @@ def test_every_int8_variant_is_near_float32(kind, tmp_path):
             assert found == pytest.approx(REFERENCE_LOGITS[kind], abs=0.06), name
 
 
+@pytest.mark.slow
 def test_a_model_of_8192_positions_reads_512_unless_the_manifest_says_more(tmp_path):
     manifest = imported("modernbert", tmp_path)
     texts = [f"{FILLER[:4000]} {ending}" for ending in ("cats", "dogs and birds")]

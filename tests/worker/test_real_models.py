@@ -48,6 +48,7 @@ def test_import_gives_int8_by_default(minilm):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", REFERENCE_LOGITS)
 def test_float32_matches_sentence_transformers(model, tmp_path):
     manifest = models.variant(
@@ -67,6 +68,7 @@ def test_int8_is_near_float32(model):
     assert found == pytest.approx(REFERENCE_LOGITS[model][:3], abs=0.2)
 
 
+@pytest.mark.slow
 def test_korean_and_german():
     with scoring(models.imported(MULTILINGUAL)) as multilingual:
         korean = [
@@ -252,6 +254,7 @@ def test_a_processor_that_scores_differently_is_refused(minilm, tmp_path):
     assert done.returncode == 78 and b"import" in done.stderr
 
 
+@pytest.mark.slow
 def test_unsigned_weights_give_the_same_logits():
     # They are the fallback for x86 processors that saturate, where signed ones would not agree.
     folder = locate(TINY, weights=True)
@@ -277,6 +280,7 @@ def rewrite(source, spoil):
     safetensors.numpy.save_file(weights, source / "model.safetensors")
 
 
+@pytest.mark.slow
 def test_a_model_that_quantizes_badly_is_never_handed_over_in_int8(source, tmp_path):
     def add_an_outlier(weights):
         # A huge activation that the next weights ignore: float32 is unmoved, int8 is swamped.
@@ -295,6 +299,7 @@ def test_a_model_that_quantizes_badly_is_never_handed_over_in_int8(source, tmp_p
     )
 
 
+@pytest.mark.slow
 def test_the_next_import_removes_what_a_killed_one_left(source, tmp_path):
     command = [*models.WORKER, "import", source, "--out", tmp_path / "out"]
     with subprocess.Popen(command) as killed:
@@ -336,6 +341,7 @@ SPOILED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SPOILED)
 def test_a_spoiled_model_is_refused_with_its_cause(source, tmp_path, kind):
     spoil, cause = SPOILED[kind]
@@ -345,6 +351,7 @@ def test_a_spoiled_model_is_refused_with_its_cause(source, tmp_path, kind):
     assert b"Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings", "cause"),
     [
