@@ -1,5 +1,6 @@
 """Earlier releases, from this repository's history, for the tests and the benchmarks."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,11 @@ def checkout(version: str, folder: Path) -> Path:
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", COMMITS[version]])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return folder
+
+
+def environment(folder: Path) -> dict[str, str]:
+    """Return the variables under which Python imports the packages of that checkout."""
+    return {**os.environ, "PYTHONPATH": f"{folder}/engine:{folder}/worker:{folder}/python"}
 
 
 def offer(version: str, installation: Installation) -> None:

@@ -33,6 +33,14 @@ def registrations(connection):
     return {view: [row for (row,) in connection.execute(rows.format(view))] for view in views}
 
 
+def stored(connection):
+    """Return the registrations, without the time of each certification."""
+    listed = registrations(connection)
+    return listed | {
+        "retrievers": [each | {"certification_at": 0} for each in listed["retrievers"]]
+    }
+
+
 CATALOG = """
     WITH members AS (
         SELECT classid, objid FROM pg_depend

@@ -1,7 +1,6 @@
 """What users have from 0.1.0, which these tests build from its commit, goes on working."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -9,7 +8,7 @@ import psycopg
 import pytest
 
 from support import chunks, searches
-from support.clusters import ROLES, SCHEMA, catalog, registrations
+from support.clusters import SCHEMA, catalog, stored
 from support.manual import reading
 from support.retrievers import define, found, retrieve
 from support.sql import (
@@ -26,7 +25,6 @@ from support.sql import (
 )
 from support.worker import scoring
 from tools import releases
-from tools.cluster import throwaway
 
 pytestmark = pytest.mark.slow
 OLD = "0.1.0"
@@ -46,32 +44,6 @@ def old_checkout(tmp_path_factory):
     return releases.checkout(OLD, tmp_path_factory.mktemp("release"))
 
 
-@pytest.fixture(scope="module")
-def server():
-    with throwaway() as running:
-        releases.offer(OLD, running.installation)
-        with running.connect() as admin:
-            admin.execute(ROLES)
-        yield running
-
-
-@pytest.fixture
-def databases(server):
-    """Makes empty databases, and connects to them as the superuser."""
-    made = []
-
-    def create():
-        with server.connect() as admin:
-            name = one(admin, "SELECT 'db' || count(*) FROM pg_database")
-            admin.execute(f"CREATE DATABASE {name}")
-        made.append(server.connect(name))
-        return made[-1]
-
-    yield create
-    for each in made:
-        each.close()
-
-
 @pytest.fixture
 def in_use(databases, serve, manifest):
     """Makes a database as its users would have left it, at a version."""
@@ -87,25 +59,6 @@ def in_use(databases, serve, manifest):
         return admin
 
     return create
-
-
-@pytest.fixture
-def restored(server, databases):
-    def restore(admin):
-        dump, target = server.folder / "dump.sql", databases()
-        server.run("pg_dump", f"--file={dump}", admin.info.dbname)
-        server.run("psql", "-X", "-v", "ON_ERROR_STOP=1", "-f", dump, target.info.dbname)
-        return target
-
-    return restore
-
-
-def stored(admin):
-    """But for the time of the certification."""
-    listed = registrations(admin)
-    return listed | {
-        "retrievers": [each | {"certification_at": 0} for each in listed["retrievers"]]
-    }
 
 
 def assert_works(server, admin):
@@ -183,17 +136,13 @@ def test_an_update_mends_a_subscriber(server, in_use):
     assert_works(server, admin)
 
 
-def old_environment(checkout):
-    return os.environ | {"PYTHONPATH": f"{checkout}/worker:{checkout}/python"}
-
-
 def test_the_worker_and_the_extension_upgrade_in_either_order(
     server, in_use, old_checkout, serve, manifest, monkeypatch
 ):
     assert_works(server, in_use(OLD))  # With today's worker.
     admin = in_use()
     with monkeypatch.context() as patch:
-        patch.setenv("PYTHONPATH", old_environment(old_checkout)["PYTHONPATH"])
+        patch.setenv("PYTHONPATH", releases.environment(old_checkout)["PYTHONPATH"])
         old_worker = serve(manifest)
     register(admin, old_worker.address, allowed_roles=["readers"])
     assert_works(server, admin)
@@ -204,13 +153,13 @@ connection = psycopg.connect({server.dsn(admin.info.dbname, "north")!r})
 print(client.rerank(connection, client.Worker({old_worker.address!r}), "docs", "body", {QUERY!r}, [1, 2]).keys)
 print(client.retrieve(connection, "help", {{"q": {QUERY!r}}}).rows[0].key)"""
     output = subprocess.check_output(
-        [sys.executable, "-c", program], env=old_environment(old_checkout)
+        [sys.executable, "-c", program], env=releases.environment(old_checkout)
     )
     assert output.split(b"\n")[:2] == [b"['2', '1']", b"2"]
 
 
 def test_its_manifests_load_and_score_as_they_did(old_checkout, tmp_path):
-    environment = old_environment(old_checkout)
+    environment = releases.environment(old_checkout)
     for name, arguments in (
         ("local", ["import", "cross-encoder/ms-marco-TinyBERT-L2-v2"]),
         ("remote", ["connect", "tei", "--model", "m"]),
