@@ -32,7 +32,7 @@ class ViewSnapshot(NamedTuple):
     definition: str
 
 
-class Source(NamedTuple):
+class TextSource(NamedTuple):
     name: str
     id: int
     revision: int
@@ -52,7 +52,7 @@ class FilterKey(NamedTuple):
     snapshots: ColumnSnapshots
 
 
-class Registration(NamedTuple):
+class RegisteredCollection(NamedTuple):
     """A collection, with all that is registered on it."""
 
     name: str
@@ -69,7 +69,7 @@ class Registration(NamedTuple):
     key_is_primary: bool
     snapshots: ColumnSnapshots
     views: list[ViewSnapshot]
-    sources: dict[str, Source]
+    sources: dict[str, TextSource]
     filters: dict[str, FilterKey]
 
 
@@ -95,12 +95,12 @@ class Model(NamedTuple):
     #: What its worker said when it was registered. Each greeting says it again.
     external: bool | None
     #: Whether the caller is in its allowed_roles. None if it has no such list.
-    caller_is_listed: bool | None
-    lists_any_role: bool
+    caller_is_allowed: bool | None
+    has_allowed_roles: bool
     max_candidates: int
     max_timeout_millis: int
     #: Why it is switched off, if it is.
-    switched_off: str | None
+    disabled_reason: str | None
     #: Whether nothing may go to it if it is external, not even text that the caller holds.
     must_be_internal: bool = False
 
@@ -119,13 +119,13 @@ class Retriever(NamedTuple):
     snapshots: ColumnSnapshots | None
     #: The collection that it was registered on. None once that has been dropped.
     collection_id: int | None
-    caller_is_listed: bool | None
+    caller_is_allowed: bool | None
 
 
 class Definitions(Protocol):
     """Each method answers as of now, for the caller."""
 
-    def collection(self, name: str) -> Registration | None: ...
+    def collection(self, name: str) -> RegisteredCollection | None: ...
 
     def model(self, kind: Kind, name: str) -> Model | None: ...
 

@@ -18,7 +18,7 @@ class Host(NamedTuple):
 
 
 def new_request_id() -> int:
-    return int.from_bytes(os.urandom(8), "big") % (limits.EXACT_IN_JAVASCRIPT - 1) + 1
+    return int.from_bytes(os.urandom(8), "big") % (limits.JS_INTEGER_LIMIT - 1) + 1
 
 
 def trace_id(request_id: int) -> str:

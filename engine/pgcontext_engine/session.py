@@ -35,7 +35,7 @@ class Statement(NamedTuple):
     values: Sequence[object] = ()
     #: A fixed one may keep its plan. One that reads a source must be fresh, because a kept plan
     #: could miss a REVOKE. One that is only parsed has its names and types checked, and no rows.
-    use: Literal["fixed", "fresh", "only_parsed"] = "fixed"
+    mode: Literal["prepared", "one_shot", "parse_only"] = "prepared"
 
 
 #: For the rest of a step, names mean and print the same whoever calls.
@@ -45,12 +45,12 @@ PIN_SEARCH_PATH = Statement("""
            pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)""")
 
 
-def fixed(sql: str, types: str = "", *values: object) -> Statement:
+def prepared(sql: str, types: str = "", *values: object) -> Statement:
     """`types` are built-in ones, spaced."""
     return Statement(sql, [f"pg_catalog.{name}" for name in types.split()], values)
 
 
-class Parameters:
+class BindParameters:
     """The values of a statement that is being composed."""
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ class Parameters:
         return self.bind(reals, "pg_catalog.float4[]")
 
     def statement(self, sql: str) -> Statement:
-        return Statement(sql, self._types, self._values, "fresh")
+        return Statement(sql, self._types, self._values, "one_shot")
 
 
 class Session(Protocol):
@@ -101,7 +101,7 @@ class Session(Protocol):
         """Let a cancellation raise."""
 
     def query(self, sql: str, types: str = "", *values: object) -> Rows:
-        return self.run(fixed(sql, types, *values))
+        return self.run(prepared(sql, types, *values))
 
     def read_catalog(self, statement: Statement) -> Rows:
         """Read only catalogs, after `PIN_SEARCH_PATH`. The answer may be as of the start of the call."""
@@ -122,7 +122,7 @@ def identifier(*parts: str) -> str:
 
 
 def set_local(settings: Mapping[str, str]) -> list[Statement]:
-    return [fixed(SET_LOCAL, "text text", *each) for each in settings.items()]
+    return [prepared(SET_LOCAL, "text text", *each) for each in settings.items()]
 
 
 def timed_step(session: Session, deadline: float | None, *statements: Statement) -> list[Rows]:
@@ -131,9 +131,9 @@ def timed_step(session: Session, deadline: float | None, *statements: Statement)
     With no deadline, the session's own lock_timeout applies, or else a default one.
     """
     if deadline is None:
-        return session.step(fixed(DEFAULT_LOCK_WAIT), *statements)[1:]
+        return session.step(prepared(DEFAULT_LOCK_WAIT), *statements)[1:]
     millis = max(int((deadline - time.monotonic()) * 1000), SHORTEST_LOCK_WAIT_MILLIS)
-    return session.step(fixed(LIMIT_LOCK_WAIT, "text", f"{millis}ms"), *statements)[1:]
+    return session.step(prepared(LIMIT_LOCK_WAIT, "text", f"{millis}ms"), *statements)[1:]
 
 
 def qualified(template: str) -> str:

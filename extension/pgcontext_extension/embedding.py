@@ -11,7 +11,7 @@ from . import roles
 def embed(
     host: Host, name: str | None, text: str | None, purpose: str | None
 ) -> list[float] | None:
-    embedder = admission.model(host.definitions, "embedder", name)
+    embedder = admission.get_model(host.definitions, "embedder", name)
     purpose = values.choice(purpose, "purpose", embedding.PURPOSES)
     return embedding.embed_one(host, embedder, purpose, text) if text and text.strip() else None
 

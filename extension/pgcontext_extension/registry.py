@@ -11,9 +11,9 @@ from pgcontext_engine.definitions import (
     FilterKey,
     Kind,
     Model,
-    Registration,
+    RegisteredCollection,
     Retriever,
-    Source,
+    TextSource,
     TlsFiles,
     ViewSnapshot,
 )
@@ -21,13 +21,13 @@ from pgcontext_engine.session import Session, only_value
 
 COLLECTION = "SELECT pgcontext._describe($1::pg_catalog.text)::pg_catalog.text"
 MODEL = """
-    SELECT *, pgcontext._has_any_role(allowed_roles) AS caller_is_listed
+    SELECT *, pgcontext._has_any_role(allowed_roles) AS caller_is_allowed
     FROM pgcontext.{0}s WHERE {0} OPERATOR(pg_catalog.=) $1::pg_catalog.text"""
 RETRIEVER = """
     SELECT r.revision, definition::pg_catalog.text, r.columns::pg_catalog.text,
            CASE WHEN orphaned_by IS NULL THEN c.id END AS collection_id,
            (c.is_search AND c.name OPERATOR(pg_catalog.=) r.name) IS TRUE AS is_search,
-           pgcontext._has_any_role(allowed_roles) AS caller_is_listed
+           pgcontext._has_any_role(allowed_roles) AS caller_is_allowed
     FROM pgcontext._retrievers r
     LEFT JOIN pgcontext._collections c
         ON c.name OPERATOR(pg_catalog.=) (definition OPERATOR(pg_catalog.->>) 'collection')
@@ -38,12 +38,12 @@ class Registry:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def collection(self, name: str) -> Registration | None:
+    def collection(self, name: str) -> RegisteredCollection | None:
         described = only_value(self._session.query(COLLECTION, "text", name))
         if described is None:
             return None
         row = json.loads(described)
-        return Registration(
+        return RegisteredCollection(
             name=row["name"],
             id=row["id"],
             revision=row["revision"],
@@ -71,11 +71,11 @@ class Registry:
                 model=row["model"],
                 model_revision=row["model_revision"],
                 external=row["external"],
-                caller_is_listed=row["caller_is_listed"],
-                lists_any_role=bool(row["allowed_roles"]),
+                caller_is_allowed=row["caller_is_allowed"],
+                has_allowed_roles=bool(row["allowed_roles"]),
                 max_candidates=row["max_candidates"],
                 max_timeout_millis=row["max_timeout_millis"],
-                switched_off=row["problem"],
+                disabled_reason=row["problem"],
             )
         return None
 
@@ -88,7 +88,7 @@ class Registry:
                 is_search=row["is_search"],
                 snapshots=_snapshots(json.loads(row["columns"])),
                 collection_id=row["collection_id"],
-                caller_is_listed=row["caller_is_listed"],
+                caller_is_allowed=row["caller_is_allowed"],
             )
         return None
 
@@ -104,8 +104,8 @@ def _snapshots(stored: Mapping[str, Any]) -> ColumnSnapshots:
     return {name: ColumnSnapshot(**snapshot) for name, snapshot in stored.items()}
 
 
-def _source(row: Mapping[str, Any]) -> Source:
-    return Source(
+def _source(row: Mapping[str, Any]) -> TextSource:
+    return TextSource(
         name=row["name"],
         id=row["id"],
         revision=row["revision"],

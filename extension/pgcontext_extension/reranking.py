@@ -51,7 +51,7 @@ def rerank_texts(
 
 
 def _note_if_degraded(
-    host: Host, options: engine.RerankArguments, reranked: engine.Reranked
+    host: Host, options: engine.RerankArguments, reranked: engine.RerankOutcome
 ) -> None:
     if reranked.degraded_reason:
         degraded.note(host, f'reranker "{options.reranker}"', reranked.degraded_reason)

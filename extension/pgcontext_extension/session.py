@@ -24,13 +24,13 @@ class ServerSession(Session):
         self._plans: dict[str, plpy.Plan] = {}
 
     def run(self, statement: Statement) -> Rows:
-        sql, types, values, use = statement
-        plan = self._plans.get(sql) if use == "fixed" else None
+        sql, types, values, mode = statement
+        plan = self._plans.get(sql) if mode == "prepared" else None
         if plan is None:
             plan = _translating(lambda: plpy.prepare(sql, types))
-            if use == "fixed":
+            if mode == "prepared":
                 self._plans[sql] = plan
-        return [] if use == "only_parsed" else _translating(lambda: plan.execute(values))
+        return [] if mode == "parse_only" else _translating(lambda: plan.execute(values))
 
     def step(self, *statements: Statement) -> list[Rows]:
         results: list[Rows] = []

@@ -9,9 +9,15 @@ import msgspec
 
 from pgcontext_engine import limits
 from pgcontext_engine.workers import admission, failover, frames
+from pgcontext_engine.workers.connection import NonBlocking
 from pgcontext_engine.workers.failover import Attempt
-from pgcontext_engine.workers.frames import Answer, Asked, Greeting, ServedModel, WorkerFailure
-from pgcontext_engine.workers.link import Waiting
+from pgcontext_engine.workers.frames import (
+    ExpectedResponse,
+    Greeting,
+    ServedModel,
+    WorkerAnswer,
+    WorkerFailure,
+)
 from pgcontext_worker import frames as worker_frames
 from pgcontext_worker.frames import Envelope
 
@@ -96,24 +102,30 @@ class _RerankCall:
         self._envelope: Envelope | None = None
 
     def run(self, session: ClientSession) -> Reranked:
-        def talk(attempt: Attempt[Answer], greeting: Greeting) -> Waiting[Answer]:
+        def on_greeting(
+            attempt: Attempt[WorkerAnswer], greeting: Greeting
+        ) -> NonBlocking[WorkerAnswer]:
             model = self._choose_model(greeting)
             line = self._prepare(session, model)
             if not (line and (sent := self._envelope)):
                 return {}
-            asked = Asked(sent.request_id, sent.model, sent.model_revision, sent.occurrence_ids)
-            return frames.read_answer((yield from attempt.link.ask(line)), asked)
+            asked = ExpectedResponse(
+                sent.request_id, sent.model, sent.model_revision, sent.occurrence_ids
+            )
+            return frames.read_answer((yield from attempt.connection.round_trip(line)), asked)
 
         worker, deadline = self._worker, time.monotonic() + self._timeout
         with translated():
-            attempts = failover.try_addresses(session, [worker.address], worker.tls, deadline, talk)
-        if not any(each.link.greeting for each in attempts):
+            attempts = failover.try_addresses(
+                session, [worker.address], worker.tls, deadline, on_greeting
+            )
+        if not any(each.connection.greeting for each in attempts):
             self._prepare(session, None)  # A fallback needs a request too, because it is rechecked.
         if self._envelope is None:
             return Reranked()
         answer = next(
             (each.result for each in attempts if each.result is not None),
-            failover.why_none_answered(attempts),
+            failover.overall_failure(attempts),
         )
         if isinstance(answer, WorkerFailure):
             finalize = bound(FINALIZE, self._envelope.request_id, None, answer.reason)
@@ -141,7 +153,7 @@ class _RerankCall:
             allows = bool(fetch(session, bound(ALLOWS_EXTERNAL, *self._subject[:2])))
             # The application chose the worker, which stands in for being in its allowed_roles.
             admission.require_egress(
-                "reranker", model.model, source_allows=allows, role_is_listed=True
+                "reranker", model.model, source_allows=allows, role_is_allowed=True
             )
         self._envelope, n_bytes = worker_frames.parse(text.encode())
         # Past the model's limits the worker would only hang up, which looks like a crash.

@@ -15,7 +15,7 @@ from pgcontext_engine.retrievers.definition import Definition
 from pgcontext_engine.session import Session, Statement
 from pgcontext_engine.sources import catalog, row_security
 from pgcontext_engine.sources.catalog import Table
-from pgcontext_engine.workers import asking
+from pgcontext_engine.workers import dispatch
 
 from .configured import Configured
 from .configured.entries import Entry
@@ -145,7 +145,7 @@ def _entry(session: ClientSession, library: Configured, entry: Entry) -> Iterato
     for (kind, name), source in entry.models.items():
         try:
             with translated():
-                report = asking.check(session, source.reach(kind, name, True))
+                report = dispatch.check_addresses(session, source.reach(kind, name, True))
         except (RerankError, WorkerError) as error:
             hint = getattr(error, "hint", "Import the model again.")
             findings.append(Finding(f"{kind} of {name}", str(error), hint))
@@ -169,7 +169,7 @@ def _entry(session: ClientSession, library: Configured, entry: Entry) -> Iterato
 
 def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
     retriever = host.definitions.retriever(name)
-    if retriever is None or retriever.caller_is_listed is False:
+    if retriever is None or retriever.caller_is_allowed is False:
         yield Finding(f"{subject}, not checked: this role is not in its allowed_roles")
     elif problem := health.problem(host, retriever):
         yield Finding(subject, problem.message, problem.hint)

@@ -31,21 +31,21 @@ def server_tls(certificate: Path, key: Path | None, client_ca: Path) -> ssl.SSLC
 def listening(address: Address, group: str | None) -> Iterator[socket.socket]:
     try:
         if address.port is None:
-            listener = _bind_unix(Path(address.place), group)
+            listener = _bind_unix(Path(address.host_or_path), group)
         else:
-            family = socket.AF_INET6 if ":" in address.place else socket.AF_INET
-            listener = socket.create_server((address.place, address.port), family=family)
+            family = socket.AF_INET6 if ":" in address.host_or_path else socket.AF_INET
+            listener = socket.create_server((address.host_or_path, address.port), family=family)
     except (OSError, LookupError) as error:
         raise CannotListen(f"cannot listen on {address}: {error}") from None
-    created = Path(address.place).stat() if address.port is None else None
+    created = Path(address.host_or_path).stat() if address.port is None else None
     try:
         with listener:
             listener.listen(LISTEN_BACKLOG)
             yield listener
     finally:
         with suppress(OSError):  # A newer worker may have replaced the socket file.
-            if created and os.path.samestat(created, Path(address.place).stat()):
-                Path(address.place).unlink()
+            if created and os.path.samestat(created, Path(address.host_or_path).stat()):
+                Path(address.host_or_path).unlink()
 
 
 def _bind_unix(path: Path, group: str | None) -> socket.socket:

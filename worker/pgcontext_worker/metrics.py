@@ -37,7 +37,7 @@ def start(address: Address, models: Iterable[Queues]) -> Observer:
     for queues in models:
         watch(queues)
     try:
-        start_http_server(address.port or 0, address.place)
+        start_http_server(address.port or 0, address.host_or_path)
     except OSError as error:
         raise CannotListen(f"cannot serve metrics on {address}: {error}") from None
     return observe

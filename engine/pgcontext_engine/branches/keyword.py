@@ -3,7 +3,7 @@
 import json
 
 from .. import limits
-from ..session import Parameters, qualified
+from ..session import BindParameters, qualified
 from ..sources.binding import Binding
 from ..storage.columns import storage_of
 from .base import Branch, BranchResult, Query
@@ -50,7 +50,7 @@ class KeywordBranch(Branch):
         terms = lexemes.analyzer.terms(scan.reader.binding.host.session, query.question)
         if not terms:
             return BranchResult(self, [], "no_searchable_word", idf={})
-        parameters = Parameters()
+        parameters = BindParameters()
         terms_sql = parameters.bind_texts(terms[: limits.QUESTION_TERMS])
         join = f"CROSS JOIN LATERAL ({lexemes.match_sql(parameters, terms_sql)}) doc"
         sql = BM25.format(

@@ -22,7 +22,9 @@ class Parameter:
         self.name = checked_name(given["name"], f"{field}.name")
         self.type = values.choice(given["type"], f"{field}.type", TYPES)
         self.required = values.boolean(given.get("required", False), f"{field}.required")
-        values.string(given.get("description", ""), f"{field}.description", limits.PROSE_BYTES)
+        values.string(
+            given.get("description", ""), f"{field}.description", limits.DESCRIPTION_BYTES
+        )
         self.values = values.names(given.get("values", []), f"{field}.values", limits.IDENTIFIERS)
         if ("values" in given or self.type == "IDENT") and not (
             self.values and self.type == "IDENT"

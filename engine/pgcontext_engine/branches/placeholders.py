@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import limits, values
 from ..errors import invalid
-from ..session import Parameters, Session, Statement, fixed, identifier, only_value
+from ..session import BindParameters, Session, Statement, identifier, only_value, prepared
 from ..sources import datatypes
 from ..sources.binding import Binding
 from ..sources.filters import Filter
@@ -42,7 +42,7 @@ def statement(
     row_filter: Filter | None = None,
 ) -> Statement:
     """Return a statement of the branch's keys, each with its `score`."""
-    parameters, key = Parameters(), binding.key
+    parameters, key = BindParameters(), binding.key
     sql = substitute(
         binding.host.session, parameters, template, declarations, arguments, row_filter
     )
@@ -52,12 +52,14 @@ def statement(
         f"SELECT {columns} FROM (SELECT b.*, NULL FROM (\n{sql}\n) b)"
         f" b({', '.join(key.aliases)}, score) LIMIT {limits.BRANCH_ROWS}"
     )
-    return parameters.statement(datatypes.printing(select, [*key.printed, "score"], key.types))
+    return parameters.statement(
+        datatypes.select_as_text(select, [*key.text_outputs, "score"], key.types)
+    )
 
 
 def substitute(
     session: Session,
-    parameters: Parameters,
+    parameters: BindParameters,
     template: Template,
     declarations: Declarations,
     arguments: Arguments | None,
@@ -81,14 +83,14 @@ def substitute(
                 else "(true)"
             )
         if name == "user.roles":
-            return f"({parameters.bind_texts(only_value(session.read_catalog(fixed(ROLES))))})"
+            return f"({parameters.bind_texts(only_value(session.read_catalog(prepared(ROLES))))})"
         return f"({parameters.bind(_user_id(session))})"
 
     bound = {name: sql_for(name) for name in dict.fromkeys(template[1::2])}
     return "".join(bound[part] if index % 2 else part for index, part in enumerate(template))
 
 
-def _argument(session: Session, parameters: Parameters, kind: str, argument: Any) -> str:
+def _argument(session: Session, parameters: BindParameters, kind: str, argument: Any) -> str:
     if kind == "IDENT":
         return identifier(str(argument))
     if kind != "VECTOR":
@@ -96,13 +98,13 @@ def _argument(session: Session, parameters: Parameters, kind: str, argument: Any
         sql_type = f"pg_catalog.{SQL_TYPES[scalar]}{kind.removeprefix(scalar)}"
         return f"({parameters.bind(argument, sql_type)})"
     # Where pgvector is absent, a vector is a real[].
-    installed = session.read_catalog(fixed(VECTOR_TYPE))
+    installed = session.read_catalog(prepared(VECTOR_TYPE))
     cast = f"::{only_value(installed)}" if installed else ""
     return f"({parameters.bind_vector(argument)}{cast})"
 
 
 def _user_id(session: Session) -> str:
-    (row,) = session.read_catalog(fixed(IDENTITY))
+    (row,) = session.read_catalog(prepared(IDENTITY))
     claims = values.parse(row["claims"] or "{}", "request.jwt.claims", limits.LARGE_JSON)
     if not isinstance(claims, dict):
         raise invalid("request.jwt.claims must be a JSON object", "Set it to a token's claims.")

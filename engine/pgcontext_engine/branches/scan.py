@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..session import Parameters, Rows
+from ..session import BindParameters, Rows
 from ..sources import datatypes, lookups
 from ..sources.keys import Key
-from ..sources.rows import Reader, Span
+from ..sources.rows import RowReader, Span
 from ..storage.protocol import Storage
 
 # Compiling takes longer than the pass that it would speed up.
@@ -33,7 +33,7 @@ class Hit(NamedTuple):
 
 
 class Scan(NamedTuple):
-    reader: Reader
+    reader: RowReader
     storage: Storage
     #: How many rows to find, or with `group_by` how many groups.
     depth: int
@@ -54,7 +54,7 @@ class Scan(NamedTuple):
         """Return the names of the columns of `select` that identify a hit."""
         return f"{self.keys}, span_start, span_end" + (", grouped" if self.group_by else "")
 
-    def select(self, parameters: Parameters, outputs: str, join: str = "") -> str:
+    def select(self, parameters: BindParameters, outputs: str, join: str = "") -> str:
         """Return a SELECT of every entry that the caller may read and that passes the filter."""
         start, end = self.storage.span_sql
         columns = [
@@ -79,13 +79,13 @@ class Scan(NamedTuple):
         )
 
     def run(
-        self, sql: str, parameters: Parameters, more: Sequence[str], settings: Mapping[str, str]
+        self, sql: str, parameters: BindParameters, more: Sequence[str], settings: Mapping[str, str]
     ) -> tuple[list[Hit], Rows]:
         """Run a statement with the outputs of `top` and `more`, and return its hits and its rows."""
         key = self.reader.binding.key
-        outputs = [*key.printed, "span_start", "span_end", "score", "grouped", *more]
+        outputs = [*key.text_outputs, "span_start", "span_end", "score", "grouped", *more]
         rows = self.reader.run(
-            datatypes.printing(sql, outputs, key.types), parameters, {**SETTINGS, **settings}
+            datatypes.select_as_text(sql, outputs, key.types), parameters, {**SETTINGS, **settings}
         )
         hits = [
             Hit(found, row["score"], Span(row["span_start"], row["span_end"]), row["grouped"])

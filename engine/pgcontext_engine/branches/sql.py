@@ -5,7 +5,7 @@ import time
 
 from .. import limits, values
 from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, EngineError, bad_state, invalid
-from ..session import Parameters, Rows, timed_step
+from ..session import BindParameters, Rows, timed_step
 from ..sources import lookups
 from ..sources.binding import Binding
 from ..sources.keys import Key
@@ -94,7 +94,7 @@ class SqlBranch(Branch):
         try:
             answers = timed_step(session, reader.deadline, *counters, statement, *counters)
             rows = answers[len(counters)]
-            if counters and sql_completeness.may_have_grown(answers[0], answers[-1]):
+            if counters and sql_completeness.may_have_scanned(answers[0], answers[-1]):
                 return rows, "approximate"
             if not rows and sql_completeness.has_no_searchable_word(
                 session, self.sql, query.arguments
@@ -124,7 +124,7 @@ class SqlBranch(Branch):
     ) -> BranchResult:
         """Drop the rows that the caller cannot see or that fail the filter, since SQL may name any key."""
 
-        def outputs(parameters: Parameters, _: object) -> dict[str, str]:
+        def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
             group = lookups.column(scan.group_by) if scan.group_by else "NULL"
             return {
                 "passes": scan.reader.condition(parameters),

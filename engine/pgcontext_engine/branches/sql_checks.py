@@ -1,7 +1,7 @@
 """Trying a SQL branch before anyone runs it. No value is bound, so a message can quote only SQL."""
 
 from ..errors import DatabaseError, invalid
-from ..session import Parameters, timed_step
+from ..session import BindParameters, timed_step
 from ..sources import datatypes
 from ..sources.binding import Binding
 from ..sources.datatypes import DataType
@@ -24,7 +24,7 @@ def parse_error(
 ) -> DatabaseError | None:
     statement = placeholders.statement(binding, template, declarations, None)
     try:
-        timed_step(binding.host.session, deadline, statement._replace(use="only_parsed"))
+        timed_step(binding.host.session, deadline, statement._replace(mode="parse_only"))
     except DatabaseError as error:
         return error
     return None
@@ -55,7 +55,7 @@ def _outputs(
     binding: Binding, template: Template, declarations: Declarations
 ) -> list[tuple[str, DataType]]:
     """The name and type of what stands for each of the key's columns, and for the score."""
-    session, parameters = binding.host.session, Parameters()
+    session, parameters = binding.host.session, BindParameters()
     aliases = [*binding.key.aliases, "score"]
     sql = OUTPUTS.format(
         sql=placeholders.substitute(session, parameters, template, declarations, None),

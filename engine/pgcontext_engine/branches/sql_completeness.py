@@ -2,7 +2,7 @@
 
 import re
 
-from ..session import Parameters, Rows, Session, Statement, fixed, only_value
+from ..session import BindParameters, Rows, Session, Statement, only_value, prepared
 from ..sources.datatypes import FIRST_USER_OID
 from .parameters import Arguments
 
@@ -32,17 +32,17 @@ def index_counters(session: Session) -> list[Statement]:
 
     Their counters show a scan even from within a function, which no plan would.
     """
-    oids = only_value(session.read_catalog(fixed(APPROXIMATE_INDEXES)))
-    return [fixed(COUNTERS, "text[]", oids)] if oids else []
+    oids = only_value(session.read_catalog(prepared(APPROXIMATE_INDEXES)))
+    return [prepared(COUNTERS, "text[]", oids)] if oids else []
 
 
-def may_have_grown(before: Rows, after: Rows) -> bool:
+def may_have_scanned(before: Rows, after: Rows) -> bool:
     return only_value(before) is None or only_value(before) != only_value(after)
 
 
 def has_no_searchable_word(session: Session, sql: str, arguments: Arguments) -> bool:
     """Whether it searches by words, and was given only stop words and punctuation."""
-    parameters, lengths = Parameters(), []
+    parameters, lengths = BindParameters(), []
     for call in WORDS.finditer(sql):
         if isinstance(text := arguments.get(call["name"]), str):
             config = parameters.bind(_config(call["config"] or "", arguments))

@@ -5,7 +5,7 @@ import time
 
 from .. import limits
 from ..errors import bad_state, invalid
-from ..session import Parameters
+from ..session import BindParameters
 from ..sources.binding import Binding
 from ..storage.columns import storage_of
 from ..storage.protocol import Storage, Vectors
@@ -44,7 +44,7 @@ class VectorBranch(Branch):
         model, vector = None, query.arguments.get(self.param or "")
         if self.embedder and query.question.strip():
             host = scan.reader.binding.host
-            embedder = admission.model(host.definitions, "embedder", self.embedder)
+            embedder = admission.get_model(host.definitions, "embedder", self.embedder)
             deadline = min(
                 time.monotonic() + limits.QUESTION_EMBEDDING_SECONDS,
                 scan.reader.deadline or math.inf,
@@ -52,8 +52,8 @@ class VectorBranch(Branch):
             answer = embedding.embed(host, embedder, "query", {0: query.question}, deadline)
             if isinstance(answer, WorkerFailure):
                 if not (self.optional if query.may_degrade is None else query.may_degrade):
-                    raise embedding.failed(answer)
-                return self._failed(embedding.failed(answer))._replace(
+                    raise embedding.as_error(answer)
+                return self._failed(embedding.as_error(answer))._replace(
                     embedder_failure=answer.reason
                 )
             model, vector = answer.model, answer.vectors[0]
@@ -64,7 +64,7 @@ class VectorBranch(Branch):
     def check(self, binding: Binding, parameters: Declarations) -> None:
         self._vectors(storage_of(binding))
         if self.embedder:
-            admission.model(binding.host.definitions, "embedder", self.embedder)
+            admission.get_model(binding.host.definitions, "embedder", self.embedder)
 
     def uses_vector(self, parameters: Declarations) -> bool:
         return True
@@ -106,7 +106,7 @@ def _nearest(
     scan: Scan, vectors: Vectors, unit: list[float], model: str | None, *, by_index: bool
 ) -> tuple[list[Hit], bool]:
     """Return the hits, and whether any row has no vector."""
-    parameters, is_missing = Parameters(), vectors.is_missing_sql
+    parameters, is_missing = BindParameters(), vectors.is_missing_sql
     is_other_model = vectors.is_other_model_sql(parameters, model) if model else "false"
     is_incompatible = f"({vectors.is_other_size_sql(len(unit))} OR {is_other_model} IS TRUE)"
     select = scan.select(

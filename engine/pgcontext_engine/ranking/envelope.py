@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import limits, values
 from ..errors import too_large
 from ..session import Session, only_value
-from ..workers.frames import Asked
+from ..workers.frames import ExpectedResponse
 from .release import Released
 
 # jsonb writes 1e-300 in full, so a number can take this many more bytes than it does here.
@@ -25,9 +25,9 @@ class Envelope(NamedTuple):
     released: list[Released]
 
     @property
-    def asked(self) -> Asked:
+    def asked(self) -> ExpectedResponse:
         occurrence_ids = [each.candidate.occurrence_id for each in self.released]
-        return Asked(self.request_id, self.model, self.model_revision, occurrence_ids)
+        return ExpectedResponse(self.request_id, self.model, self.model_revision, occurrence_ids)
 
     def line(self, expires_at_micros: int) -> str:
         return values.dumps(

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from ..sources.rows import Reader, Row
+from ..sources.rows import RowReader, SourceRow
 from .release import Released
 
 
 class Recheck:
     """The released rows, read again: still as they were, hidden, or edited."""
 
-    def __init__(self, reader: Reader, released: Sequence[Released]) -> None:
+    def __init__(self, reader: RowReader, released: Sequence[Released]) -> None:
         self.kept: list[Released] = []
         self.hidden: list[Released] = []
         self.edited: list[Released] = []
@@ -23,7 +23,7 @@ class Recheck:
                 self.edited.append(each)
 
 
-def is_unchanged(released: Released, row: Row) -> bool:
+def is_unchanged(released: Released, row: SourceRow) -> bool:
     return (
         row.key == released.candidate.key
         and row.version == released.version

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import limits, values
 from ..errors import bad_state, denied, invalid, too_large
 from ..sources.keys import Key
-from ..sources.rows import Reader, Row
+from ..sources.rows import RowReader, SourceRow
 from .candidates import Candidate
 
 
@@ -30,9 +30,9 @@ class Released(NamedTuple):
 
 
 def release(
-    reader: Reader,
+    reader: RowReader,
     candidates: list[Candidate],
-    rows: Sequence[Row | None] | None = None,
+    rows: Sequence[SourceRow | None] | None = None,
     *,
     strict: bool = False,
 ) -> list[Released]:
@@ -57,7 +57,7 @@ def release(
     return list(released.values())
 
 
-def _release_row(reader: Reader, candidate: Candidate, row: Row, strict: bool) -> Released:
+def _release_row(reader: RowReader, candidate: Candidate, row: SourceRow, strict: bool) -> Released:
     if row.version is None or row.version < 1:
         raise bad_state(
             f"the version of {candidate.field if strict else 'a row'} is not positive",
@@ -70,7 +70,7 @@ def _release_row(reader: Reader, candidate: Candidate, row: Row, strict: bool) -
             "Register the source with max_text_chars.",
         )
     point_id = candidate.position
-    if reader.binding.key.is_one_integer and 1 <= int(row.key[0]) <= limits.EXACT_IN_JAVASCRIPT:
+    if reader.binding.key.is_one_integer and 1 <= int(row.key[0]) <= limits.JS_INTEGER_LIMIT:
         point_id = int(row.key[0])
     whole = row.text.decode(errors="ignore")
     text = whole[:max_chars]

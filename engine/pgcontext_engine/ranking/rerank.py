@@ -10,9 +10,9 @@ from ..sources import collection as collections
 from ..sources import keys
 from ..sources.binding import Binding
 from ..sources.keys import Key
-from ..sources.rows import Reader, filtered
+from ..sources.rows import RowReader, make_reader
 from ..workers import admission
-from . import answers, scoring
+from . import ordering, scoring
 from .candidates import Candidate
 from .recheck import Recheck
 from .release import Released, release
@@ -28,7 +28,7 @@ class RerankArguments(NamedTuple):
     timeout_millis: object = limits.DEFAULT_WAIT_MILLIS
 
 
-class Reranked(NamedTuple):
+class RerankOutcome(NamedTuple):
     #: Best first, after the recheck, min_score and top_n.
     rows: list[Released]
     model: str | None
@@ -48,18 +48,20 @@ class RerankCall:
         top_n, min_score = options.top_n, options.min_score
         self._top_n = None if top_n is None else values.integer(top_n, "top_n")
         self._min_score = None if min_score is None else values.number(min_score, "min_score")
-        self._fallback = answers.allows_fallback(options.failure_policy)
+        self._fallback = ordering.allows_fallback(options.failure_policy)
         self.seconds = values.timeout(options.timeout_millis) / 1000
-        self.reranker = admission.model(host.definitions, "reranker", options.reranker)
+        self.reranker = admission.get_model(host.definitions, "reranker", options.reranker)
 
     def admit(self, candidates: int) -> None:
         """Refuse a caller or a size before any row is read."""
         admission.require_listed(self.reranker)
-        admission.require_at_most(candidates, self.reranker.max_candidates, self.reranker.title)
+        admission.check_candidate_limit(
+            candidates, self.reranker.max_candidates, self.reranker.title
+        )
 
     def rank_rows(
-        self, reader: Reader, released: list[Released], deadline: float, n_optional: int = 0
-    ) -> Reranked:
+        self, reader: RowReader, released: list[Released], deadline: float, n_optional: int = 0
+    ) -> RerankOutcome:
         """Score and recheck. The last `n_optional` rows are left out if the model takes no more."""
 
         def recheck(rows: list[Released]) -> list[Released]:
@@ -68,7 +70,7 @@ class RerankCall:
         allow_external = reader.binding.source.allow_external
         return self._rank(released, recheck, allow_external, deadline, n_optional)
 
-    def rank_texts(self, texts: list[Released]) -> Reranked:
+    def rank_texts(self, texts: list[Released]) -> RerankOutcome:
         # The caller holds these texts already, so only the reranker's allowed_roles apply.
         return self._rank(texts, list, True, time.monotonic() + self.seconds, 0)
 
@@ -79,7 +81,7 @@ class RerankCall:
         allow_external: bool,
         deadline: float,
         n_optional: int,
-    ) -> Reranked:
+    ) -> RerankOutcome:
         scored = scoring.score(
             self._host,
             self.reranker,
@@ -90,12 +92,12 @@ class RerankCall:
             deadline=deadline,
             n_optional=n_optional,
         )
-        order = answers.order(scored.sent, scored.answer, fallback=self._fallback)
+        order = ordering.order(scored.sent, scored.answer, fallback=self._fallback)
         rows = kept = recheck(order.rows)
         if self._min_score is not None:  # A fallback has no scores to hold to it.
             rows = [each for each in rows if each.score is None or each.score >= self._min_score]
         named = scored.served or self.reranker
-        return Reranked(
+        return RerankOutcome(
             rows=rows[: self._top_n],
             model=named.model,
             model_revision=named.model_revision,
@@ -115,12 +117,12 @@ def rerank(
     key_texts: list[Any] | None,
     filter_json: str | None,
     options: RerankArguments,
-) -> Reranked:
+) -> RerankOutcome:
     """Each row's `candidate.position` is where its key stands in `key_texts`, from 1."""
     call = RerankCall(host, query, options)
     deadline = time.monotonic() + call.seconds
     binding = Binding(host, collections.get(host, collection), source_name)
-    reader = filtered(binding, filter_json, deadline)
+    reader = make_reader(binding, filter_json, deadline)
     positions = values.first_positions(key_texts, "keys")
     call.admit(len(positions))
     candidates = [
@@ -135,7 +137,7 @@ def rerank(
 
 def rerank_texts(
     host: Host, query: object, documents: list[Any] | None, options: RerankArguments
-) -> Reranked:
+) -> RerankOutcome:
     """Each row's `candidate.position` is where its text stands in `documents`, from 1."""
     call = RerankCall(host, query, options)
     documents = values.flat(documents, "documents")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from ..definitions import Model
 from ..host import Host
-from ..workers import admission, asking, frames
-from ..workers.asking import Turn
-from ..workers.frames import Answer, ServedModel, WorkerFailure
-from ..workers.link import Waiting
+from ..workers import admission, dispatch, frames
+from ..workers.connection import NonBlocking
+from ..workers.dispatch import Turn
+from ..workers.frames import ServedModel, WorkerAnswer, WorkerFailure
 from .envelope import Envelope
 from .release import Released
 
@@ -16,7 +16,7 @@ from .release import Released
 class Scored(NamedTuple):
     #: The rows that the answer is for, with each text as it was sent.
     sent: list[Released]
-    answer: Answer
+    answer: WorkerAnswer
     #: None if no worker answered.
     served: ServedModel | None = None
 
@@ -36,20 +36,24 @@ def score(
     if not released:
         return Scored([], {})
 
-    def exchange(turn: Turn) -> Waiting[Scored | WorkerFailure]:
+    def exchange(turn: Turn) -> NonBlocking[Scored | WorkerFailure]:
         fitting = released[: max(turn.served.max_candidates, len(released) - n_optional)]
         allowed = recheck(fitting) if turn.is_late else fitting
         if not allowed:
             return Scored([], {})
-        admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")
+        admission.check_candidate_limit(
+            len(allowed), turn.served.max_candidates, "the model's manifest"
+        )
         identity = host.request_id, turn.served.model, turn.served.model_revision
         envelope, line = Envelope(*identity, query, allowed).fitted(
             host.session, turn.expires_at_micros, turn.served.max_request_bytes
         )
-        answer = frames.read_answer((yield from turn.link.ask(line)), envelope.asked)
+        answer = frames.read_answer((yield from turn.connection.round_trip(line)), envelope.asked)
         if isinstance(answer, WorkerFailure):
             return answer
         return Scored(envelope.released, answer, turn.served)
 
-    result = asking.ask(host, reranker, exchange, allow_external=allow_external, deadline=deadline)
+    result = dispatch.send(
+        host, reranker, exchange, allow_external=allow_external, deadline=deadline
+    )
     return Scored(released, result) if isinstance(result, WorkerFailure) else result

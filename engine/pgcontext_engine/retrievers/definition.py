@@ -9,7 +9,7 @@ from ..branches.keyword import KeywordBranch
 from ..branches.parameters import Declarations, Parameter, checked_name
 from ..branches.vector import VectorBranch
 from ..errors import invalid
-from ..ranking import answers
+from ..ranking import ordering
 
 DEFAULT_CANDIDATES = 50
 BUILT_IN_BRANCHES = {"keyword": KeywordBranch, "vector": VectorBranch}
@@ -48,7 +48,7 @@ class RerankSettings:
         if "top_n" in given:
             self.top_n = values.integer(given["top_n"], "rerank.top_n", 1, self.max_candidates)
         self.failure_policy = given.get("failure_policy", "require_reranker")
-        answers.allows_fallback(self.failure_policy)
+        ordering.allows_fallback(self.failure_policy)
         self.timeout_millis = values.timeout(
             given.get("timeout_millis", limits.DEFAULT_WAIT_MILLIS)
         )
@@ -63,7 +63,7 @@ class Definition:
     def __init__(self, document: object) -> None:
         required = ("collection", "source", "branches")
         given = values.declaration(document, "definition", required, (*OPTIONAL_FIELDS, "settings"))
-        values.string(given.get("description", ""), "description", limits.PROSE_BYTES)
+        values.string(given.get("description", ""), "description", limits.DESCRIPTION_BYTES)
         lists = {
             field: values.names(given[field], field, limits.LIST_ENTRIES)
             for field in LIST_FIELDS

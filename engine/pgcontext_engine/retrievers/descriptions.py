@@ -7,7 +7,7 @@ from ..host import Host
 from . import lookup
 from .definition import Definition
 
-UNKNOWN: dict[str, object] = {
+EMPTY_DETAILS: dict[str, object] = {
     "table": None,
     "key_columns": [],
     "filter_keys": [],
@@ -26,12 +26,12 @@ SAMPLE_TESTS: dict[tuple[str, ...], dict[str, object]] = {
 
 
 def details(host: Host, retriever: Retriever) -> dict[str, object]:
-    """`UNKNOWN` for one whose table cannot be used."""
+    """`EMPTY_DETAILS` for one whose table cannot be used."""
     try:
         definition = Definition(retriever.document)
         binding = lookup.bind(host, retriever, definition)
     except EngineError:
-        return UNKNOWN
+        return EMPTY_DETAILS
     table, collection = binding.table, binding.collection
     types = {
         name: "jsonb" if each.path else table.column(each.column).type

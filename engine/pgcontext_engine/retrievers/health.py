@@ -46,8 +46,8 @@ def _check_ranking(binding: Binding, definition: Definition) -> None:
         binding.type_of(definition.group_by).check_comparable(host.session, "group_by")
     if definition.rerank is None:
         return
-    reranker = admission.model(host.definitions, "reranker", definition.rerank.reranker)
-    admission.require_at_most(
+    reranker = admission.get_model(host.definitions, "reranker", definition.rerank.reranker)
+    admission.check_candidate_limit(
         definition.rerank.max_candidates, reranker.max_candidates, reranker.title
     )
     if reranker.external:
@@ -55,5 +55,5 @@ def _check_ranking(binding: Binding, definition: Definition) -> None:
             "reranker",
             reranker.name,
             source_allows=binding.source.allow_external,
-            role_is_listed=reranker.lists_any_role,
+            role_is_allowed=reranker.has_allowed_roles,
         )

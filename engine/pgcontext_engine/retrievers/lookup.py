@@ -30,7 +30,7 @@ def get(host: Host, name: object, revision: int | None = None) -> Retriever:
             f'search or retriever "{name}" does not exist',
             "The view pgcontext.retrievers lists them.",
         )
-    if found.caller_is_listed is False:
+    if found.caller_is_allowed is False:
         raise not_allowed(found.name)
     if revision not in (None, found.revision):
         raise other_revision(found.name)

@@ -6,9 +6,9 @@ The definition is the stored form, because users may edit, certify and dump it a
 from collections.abc import Mapping
 from typing import Any
 
-from ..definitions import FilterKey, Registration
+from ..definitions import FilterKey, RegisteredCollection
 from ..errors import invalid
-from ..sources import registering
+from ..sources import validation
 from ..storage.protocol import Storage
 from .definition import Definition
 from .settings import SETTINGS, SearchSettings
@@ -122,7 +122,7 @@ def definition_settings(document: Document) -> dict[str, Any]:
     }
 
 
-def table_settings(collection: Registration, source_table: str) -> dict[str, Any]:
+def table_settings(collection: RegisteredCollection, source_table: str) -> dict[str, Any]:
     source = collection.sources.get(SOURCE)
     keys = sorted(collection.filters.values(), key=lambda each: each.id)
     return {
@@ -158,12 +158,13 @@ def drop_unused_vectors(definition: Definition) -> None:
 
 def filter_keys(settings: Mapping[str, Any]) -> dict[str, FilterKey]:
     keys = {
-        name: registering.filter_key(name, name, None) for name in settings["filter_columns"] or []
+        name: validation.parse_filter_key(name, name, None)
+        for name in settings["filter_columns"] or []
     }
     for name, (column, *path) in (settings["filter_paths"] or {}).items():
         if name in keys:
             raise invalid(f"filter_paths.{name} is also in filter_columns", "Keep one of the two.")
-        keys[name] = registering.filter_key(name, column, path)
+        keys[name] = validation.parse_filter_key(name, column, path)
     return keys
 
 

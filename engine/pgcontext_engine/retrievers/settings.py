@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, TypedDict, cast, get_type_hints
 
 from .. import limits, values
 from ..errors import invalid
-from ..ranking.answers import POLICIES
+from ..ranking.ordering import POLICIES
 
 
 class ValueType(NamedTuple):
@@ -60,7 +60,7 @@ MODEL = ValueType(values.name, {"type": "string"})
 BOOLEAN = ValueType(values.boolean, {"type": "boolean"})
 NUMBER = ValueType(values.number, {"type": "number"})
 PROSE = ValueType(
-    lambda value, field: values.string(value, field, limits.PROSE_BYTES), {"type": "string"}
+    lambda value, field: values.string(value, field, limits.DESCRIPTION_BYTES), {"type": "string"}
 )
 PATH = {"type": "array", "minItems": 2, "items": {"type": "string"}}
 PATHS = ValueType(_paths, {"type": "object", "additionalProperties": PATH})

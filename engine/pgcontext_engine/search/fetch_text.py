@@ -6,7 +6,7 @@ from ..host import Host
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
 from ..sources import keys, row_security
-from ..sources.rows import Reader, Span
+from ..sources.rows import RowReader, Span
 
 MAX_START = 2**30  # No text is longer.
 
@@ -28,7 +28,7 @@ def fetch_text(
     key = keys.from_json(key_text, len(binding.key.names), "key")
     binding.key.check(host.session, [key], lambda _: "key")
     end = start + max_chars
-    (row,) = Reader(binding).read([key], digest=False, spans={key: Span(start, end)})
+    (row,) = RowReader(binding).read([key], digest=False, spans={key: Span(start, end)})
     if not (row and row.passage):
         raise denied("key is not a row that this role can see", "It may be missing, or hidden.")
     return {

@@ -11,11 +11,11 @@ from ..ranking.recheck import Recheck
 from ..ranking.release import Released, release
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
-from ..session import Parameters, fixed, only_value
+from ..session import BindParameters, only_value, prepared
 from ..sources import datatypes, keys, lookups
-from ..sources.rows import Reader
+from ..sources.rows import RowReader
 from ..storage.columns import storage_of
-from ..workers import admission, asking, embedding, frames
+from ..workers import admission, dispatch, embedding, frames
 from ..workers.embedding import Vector
 from ..workers.frames import WorkerFailure
 
@@ -43,21 +43,21 @@ class Filler:
         (branch,) = branches
         self._host = host
         self._binding = lookup.bind(host, retriever, definition)
-        self._reader = Reader(self._binding)
-        embedder = asking.identify(
-            host.session, admission.model(host.definitions, "embedder", branch.embedder)
+        self._reader = RowReader(self._binding)
+        embedder = dispatch.resolve_model(
+            host.session, admission.get_model(host.definitions, "embedder", branch.embedder)
         )
         if isinstance(embedder, WorkerFailure):
-            raise embedding.failed(embedder)
+            raise embedding.as_error(embedder)
         self._embedder = embedder
-        self._model = frames.identity(embedder.model, embedder.model_revision)
+        self._model = frames.model_tag(embedder.model, embedder.model_revision)
         self._column = storage_of(self._binding).vectors(
             branch.column, branch.model, has_embedder=True
         )
 
     def waiting(self, max_keys: int, *, of_other_models: bool) -> Unembedded:
         """Find the rows with no vector by an index, and those of other models by a full scan."""
-        table, key, parameters = self._binding.table, self._binding.key, Parameters()
+        table, key, parameters = self._binding.table, self._binding.key, BindParameters()
         condition = self._column.is_missing_sql
         if of_other_models:
             condition += f" OR {self._column.is_other_model_sql(parameters, self._model)}"
@@ -67,13 +67,13 @@ class Filler:
             f" LIMIT {values.integer(max_keys, 'max_keys')}"
         )
         found = self._reader.run(
-            datatypes.printing(select, [*key.printed, "total"], key.types), parameters
+            datatypes.select_as_text(select, [*key.text_outputs, "total"], key.types), parameters
         )
         return Unembedded(
             found[0]["total"] if found else 0,
             [keys.as_string(each) for each in map(key.from_row, found) if each],
             self._model,
-            only_value(self._host.session.read_catalog(fixed(POLICIES_APPLY, "oid", table.oid))),
+            only_value(self._host.session.read_catalog(prepared(POLICIES_APPLY, "oid", table.oid))),
         )
 
     def embed(self, key_texts: list[str]) -> list[tuple[Released, Vector]]:
@@ -106,10 +106,10 @@ class Filler:
             {index: each.text.strip() or "." for index, each in released.items()},
             deadline,
             allow_external=self._binding.source.allow_external,
-            still_allowed=recheck,
+            recheck=recheck,
         )
         if isinstance(answer, WorkerFailure):
-            raise embedding.failed(answer)
+            raise embedding.as_error(answer)
         return [
             (released[index], vector if released[index].text.strip() else [0.0] * len(vector))
             for index, vector in answer.vectors.items()

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..branches.scan import Hit
-from ..session import Parameters
+from ..session import BindParameters
 from ..sources.keys import Key
-from ..sources.rows import Reader
+from ..sources.rows import RowReader
 
 #: A group's number for each row that has a value to group by.
 Groups = Mapping[Key, int]
 
 
-def number(reader: Reader, column: str | None, hits: Iterable[Hit]) -> Groups:
+def number(reader: RowReader, column: str | None, hits: Iterable[Hit]) -> Groups:
     """Number the groups by the column's own equality, for which 1.0 is 1.00, and in citext A is a."""
     texts = {hit.key: hit.group for hit in hits if hit.group is not None}
     if not (column and texts):
         return {}
-    parameters, collation = Parameters(), reader.binding.table.column(column).collation
+    parameters, collation = BindParameters(), reader.binding.table.column(column).collation
     value = f"value::{reader.binding.type_of(column).input_name}"
     if collation != "-":
         value += f" COLLATE {collation}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..session import Parameters, qualified
+from ..session import BindParameters, qualified
 from ..sources.keys import Key
-from ..sources.rows import Reader, Span, text_sql
+from ..sources.rows import RowReader, Span, text_sql
 from ..storage import analyzer
 from .passages import Term
 
@@ -40,7 +40,7 @@ UNLESS_ASCII = qualified(
 
 
 def best_spans(
-    reader: Reader, keys: Sequence[Key], terms: list[Term], max_chars: int, max_span_chars: int
+    reader: RowReader, keys: Sequence[Key], terms: list[Term], max_chars: int, max_span_chars: int
 ) -> dict[Key, Span]:
     """Return a span within the first `max_chars` of each text. A short text's span is all of it."""
     terms, binding = terms[:MAX_TERMS], reader.binding
@@ -48,7 +48,7 @@ def best_spans(
     if analyzer.current(binding.host.session).is_unicode:
         normalized = UNLESS_ASCII.format(analyzer.apply(analyzer.REMOVE_ACCENTS, "content"))
 
-    def outputs(parameters: Parameters, _: object) -> dict[str, str]:
+    def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
         trimmed = {
             "continuation": parameters.bind(bytes(range(0x80, 0xC0)), qualified("pg.bytea")),
             "leading": parameters.bind(bytes(range(0xC0, 0x100)), qualified("pg.bytea")),

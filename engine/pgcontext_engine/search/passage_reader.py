@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from .. import limits
 from ..branches.scan import Hit
 from ..sources.keys import Key
-from ..sources.rows import Passage, Reader, Row, Span
+from ..sources.rows import Passage, RowReader, SourceRow, Span
 from . import passages
 
 #: A span of up to this many characters is read whole.
@@ -13,7 +13,7 @@ MAX_SPAN_CHARS = 32_000
 
 
 class PassageReader:
-    def __init__(self, reader: Reader, hits: Iterable[Hit], idf: Mapping[str, float]) -> None:
+    def __init__(self, reader: RowReader, hits: Iterable[Hit], idf: Mapping[str, float]) -> None:
         self._reader, self._terms = reader, passages.rarest_terms(idf)
         self._max_chars = min(
             reader.binding.source.max_text_chars or limits.SEARCHED_CHARS, limits.SEARCHED_CHARS
@@ -27,7 +27,7 @@ class PassageReader:
 
     def read(
         self, keys: Sequence[Key], *, digest: bool = True, columns: Sequence[str] = ()
-    ) -> list[Row | None]:
+    ) -> list[SourceRow | None]:
         """Return each key's row with its best `passage`, and with what a reranker reads as its `text`."""
         if unknown := [key for key in keys if key not in self._spans]:
             from . import long_texts  # Each new backend compiles what it imports.
@@ -44,7 +44,7 @@ class PassageReader:
         )
         return [self._with_best_passage(row) if row else None for row in rows]
 
-    def _with_best_passage(self, row: Row) -> Row:
+    def _with_best_passage(self, row: SourceRow) -> SourceRow:
         assert row.passage is not None
         if row.passage not in self._chosen:
             if len(row.passage.text) > passages.PASSAGE_BYTES:

@@ -12,13 +12,13 @@ from ..branches.scan import Scan
 from ..definitions import Retriever
 from ..errors import bad_state, every_row_changed, invalid, too_large
 from ..host import Host
-from ..ranking import answers
+from ..ranking import ordering
 from ..ranking.candidates import FUSION_K, Candidate
 from ..ranking.recheck import is_unchanged
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
 from ..sources import row_security
-from ..sources.rows import Reader, Row, filtered
+from ..sources.rows import RowReader, SourceRow, make_reader
 from ..storage import analyzer
 from ..storage.columns import storage_of
 from . import fusion, groups
@@ -55,7 +55,7 @@ class Request(NamedTuple):
 
 def run(host: Host, request: Request) -> Retrieved:
     if request.request_id is not None:
-        request_id = values.integer(request.request_id, "request_id", 1, limits.EXACT_IN_JAVASCRIPT)
+        request_id = values.integer(request.request_id, "request_id", 1, limits.JS_INTEGER_LIMIT)
         host = host._replace(request_id=request_id)
     retriever = lookup.get(host, request.retriever, request.revision)
     definition = Definition(retriever.document)
@@ -126,7 +126,7 @@ def _query(retriever: Retriever, definition: Definition, request: Request) -> Qu
                 )
             given[names[0]] = request.vector
     policy = request.failure_policy
-    may_degrade = None if policy is None else answers.allows_fallback(policy)
+    may_degrade = None if policy is None else ordering.allows_fallback(policy)
     arguments = read_arguments(definition.parameters, given)
     return Query(definition.parameters, arguments, definition.query_param, may_degrade)
 
@@ -163,14 +163,16 @@ def _page(host: Host, definition: Definition, request: Request) -> tuple[int, in
     return skip, count
 
 
-def _reader(host: Host, retriever: Retriever, definition: Definition, request: Request) -> Reader:
+def _reader(
+    host: Host, retriever: Retriever, definition: Definition, request: Request
+) -> RowReader:
     deadline = None
     if request.timeout_millis is not None:
         deadline = time.monotonic() + values.timeout(request.timeout_millis) / 1000
     binding = lookup.bind(host, retriever, definition)
     if values.boolean(request.require_row_security, "require_row_security"):
         row_security.require(host.session, binding.table)
-    return filtered(binding, request.filter_json, deadline)
+    return make_reader(binding, request.filter_json, deadline)
 
 
 def _run_branches(
@@ -214,10 +216,10 @@ def _idf(host: Host, branches: list[BranchResult], question: str) -> dict[str, f
 
 
 def _read_page(
-    read: Callable[..., list[Row | None]], results: list[Result], count: int
-) -> tuple[list[tuple[Result, Row]], bool]:
+    read: Callable[..., list[SourceRow | None]], results: list[Result], count: int
+) -> tuple[list[tuple[Result, SourceRow]], bool]:
     """Read the first `count` rows that are still unchanged. Also return whether any had changed."""
-    page: list[tuple[Result, Row]] = []
+    page: list[tuple[Result, SourceRow]] = []
     n_read = 0
     while batch := results[n_read : n_read + count - len(page)]:
         n_read += len(batch)

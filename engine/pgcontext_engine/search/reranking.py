@@ -9,9 +9,9 @@ from ..errors import every_row_changed
 from ..host import Host
 from ..ranking.candidates import Candidate
 from ..ranking.release import release
-from ..ranking.rerank import RerankArguments, RerankCall, Reranked
+from ..ranking.rerank import RerankArguments, RerankCall, RerankOutcome
 from ..retrievers.definition import RerankSettings
-from ..sources.rows import Reader
+from ..sources.rows import RowReader
 from .groups import Groups, first_of_each
 from .passage_reader import PassageReader
 from .results import RerankReport, Result
@@ -54,7 +54,11 @@ class RerankStage:
         self.report = RerankReport(reason=reason, reranker=settings.reranker)
 
     def run(
-        self, reader: Reader, passages: PassageReader | None, fused: list[Candidate], groups: Groups
+        self,
+        reader: RowReader,
+        passages: PassageReader | None,
+        fused: list[Candidate],
+        groups: Groups,
     ) -> list[Result]:
         """Return the rows, best first. Those past the reranker's depth follow only in a blend."""
         call, settings = self._call, self._settings
@@ -104,7 +108,7 @@ class RerankStage:
         return _blend(reranked, rest if settings.min_score is None else [], blend)
 
 
-def _blend(reranked: Reranked, rest: list[Candidate], weight: float) -> list[Result]:
+def _blend(reranked: RerankOutcome, rest: list[Candidate], weight: float) -> list[Result]:
     """Add the fused scores to the logits, so that what the first stage knew is not lost.
 
     The rest follow in fused order, as if each had the lowest logit.

@@ -8,7 +8,7 @@ from ..host import trace_id
 from ..ranking.candidates import Candidate
 from ..ranking.release import Released
 from ..sources import keys
-from ..sources.rows import Row
+from ..sources.rows import SourceRow
 
 
 class Result(NamedTuple):
@@ -37,7 +37,7 @@ class Retrieved(NamedTuple):
     retriever: str
     revision: int
     #: Best first, each with its row from the last read.
-    rows: list[tuple[Result, Row]]
+    rows: list[tuple[Result, SourceRow]]
     first_rank: int
     branches: list[BranchResult]
     rerank: RerankReport
@@ -90,7 +90,7 @@ def _branch_report(result: BranchResult) -> dict[str, object]:
     return {**fields, "candidates": len(result.hits), "millis": result.millis}
 
 
-def _row_json(rank: int, result: Result, row: Row) -> str:
+def _row_json(rank: int, result: Result, row: SourceRow) -> str:
     fields: dict[str, object] = {
         "key": keys.as_string(row.key),
         "rank": rank,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from .. import values
-from ..definitions import ColumnSnapshots, FilterKey, Registration, Source
+from ..definitions import ColumnSnapshots, FilterKey, RegisteredCollection, TextSource
 from ..errors import DENIED, EngineError, bad_column, bad_state
 from ..host import Host
 from ..session import PIN_SEARCH_PATH, Rows, Statement
@@ -61,7 +61,10 @@ class Binding:
     def frozen(self) -> str:
         """Everything that decides what a read means. Equal strings, equal meaning."""
         filters = [self.filters[key] for key in sorted(self.filters)]
-        parts: list[Registration | Source | FilterKey] = [self.collection.registered, self.source]
+        parts: list[RegisteredCollection | TextSource | FilterKey] = [
+            self.collection.registered,
+            self.source,
+        ]
         used = [
             (each.id, each.revision, self.table.snapshots(list(each.snapshots)))
             for each in parts + filters
@@ -71,10 +74,10 @@ class Binding:
 
     @property
     def checks(self) -> list[Statement]:
-        """What to end a step with, for `confirm`."""
+        """What to end a step with, for `check_for_drift`."""
         return [PIN_SEARCH_PATH, *catalog.statements(self.table.oid, is_view=self.table.is_view)]
 
-    def confirm(self, answers: Sequence[Rows] | None = None) -> None:
+    def check_for_drift(self, answers: Sequence[Rows] | None = None) -> None:
         """Fail unless the registrations and the catalog still are as they were.
 
         Without the answers to `checks`, it takes a step of its own.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..definitions import ColumnSnapshot, ColumnSnapshots
 from ..errors import DatabaseError, bad_column, bad_state, not_found
-from ..session import Rows, Session, Statement, fixed, identifier, only_value
+from ..session import Rows, Session, Statement, identifier, only_value, prepared
 from .dependencies import ViewDependencies
 
 TABLE_KINDS = ("r", "p")
@@ -100,10 +100,10 @@ class Table(NamedTuple):
 def statements(oid: int, *, is_view: bool) -> list[Statement]:
     """Those whose answers `from_answers` takes."""
     if not is_view:
-        return [fixed(DESCRIBE, "oid", oid)]
+        return [prepared(DESCRIBE, "oid", oid)]
     from . import views  # Most sources are tables, and each new backend would pay for it.
 
-    return [fixed(DESCRIBE, "oid", oid), fixed(views.DESCRIBE, "oid", oid)]
+    return [prepared(DESCRIBE, "oid", oid), prepared(views.DESCRIBE, "oid", oid)]
 
 
 def describe(session: Session, oid: int) -> Table | None:
@@ -149,14 +149,14 @@ def _dependencies(reads: Rows) -> ViewDependencies:
 
 
 def describe_by_name(session: Session, schema: str, name: str) -> Table | None:
-    rows = session.read_catalog(fixed(OID_BY_NAME, "text name", schema, name))
+    rows = session.read_catalog(prepared(OID_BY_NAME, "text name", schema, name))
     return describe(session, rows[0]["oid"]) if rows else None
 
 
 def find_table(session: Session, name: str) -> Table:
     """Return the table that a name means to the caller, written as in SQL."""
     try:
-        oid = only_value(session.resolve_names(fixed(TABLE_OID, "text", name)))
+        oid = only_value(session.resolve_names(prepared(TABLE_OID, "text", name)))
     except DatabaseError as error:
         if error.sqlstate not in MALFORMED_NAME:
             raise

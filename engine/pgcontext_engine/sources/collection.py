@@ -3,7 +3,13 @@
 from typing import NamedTuple
 
 from .. import values
-from ..definitions import ColumnSnapshot, ColumnSnapshots, FilterKey, Registration, Source
+from ..definitions import (
+    ColumnSnapshot,
+    ColumnSnapshots,
+    FilterKey,
+    RegisteredCollection,
+    TextSource,
+)
 from ..errors import EngineError, bad_state, denied, not_found
 from ..host import Host
 from ..session import identifier
@@ -16,7 +22,7 @@ CLOSED = 0
 
 
 class Collection(NamedTuple):
-    registered: Registration
+    registered: RegisteredCollection
     table: Table | None
 
     @property
@@ -33,7 +39,7 @@ class Collection(NamedTuple):
             return "Its owner can accept the change by calling alter_search(), with any names that are new."
         return "Its owner can accept the change with refresh_collection(), or register again."
 
-    def source(self, name: str) -> Source:
+    def source(self, name: str) -> TextSource:
         if name not in self.registered.sources:
             raise not_found(
                 f'collection "{self.name}" has no source "{name}"',
@@ -55,12 +61,12 @@ class Collection(NamedTuple):
             )
         return self.table
 
-    def problem(self, part: Source | FilterKey | None = None) -> str | None:
+    def problem(self, part: TextSource | FilterKey | None = None) -> str | None:
         """Why the collection, or this part of it, cannot be used."""
         snapshots = part.snapshots if part else None
         try:
             table = self.usable_table(snapshots)
-            if isinstance(part, Source):
+            if isinstance(part, TextSource):
                 require_consent(table, part)
         except EngineError as refusal:
             return self.drift(snapshots) or str(refusal)
@@ -139,7 +145,7 @@ def require_no_rls_bypass(table: Table) -> None:
         )
 
 
-def require_consent(table: Table, source: Source) -> None:
+def require_consent(table: Table, source: TextSource) -> None:
     """allow_external is a table's owner's to give, and anyone may make a view of a table."""
     for each in table.dependencies.tables if source.allow_external else []:
         if not each.is_owners:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .. import limits
 from ..definitions import ColumnSnapshot
 from ..errors import DENIED, DatabaseError, bad_column, invalid
-from ..session import Parameters, Session, Statement, fixed, only_value, set_local
+from ..session import BindParameters, Session, Statement, only_value, prepared, set_local
 
 FIRST_USER_OID = 16384
 NUMERIC_OID = 1700
@@ -57,7 +57,7 @@ UUID_TEXT = re.compile(r"(\{)?(?:[0-9a-fA-F]{4}-?){7}[0-9a-fA-F]{4}(?(1)\})")
 
 # A policy must meet the caller's own settings, so these take effect only once every row has
 # been found. They end with the step. pgcontext._text() has the same ones.
-PRINT_UNDER_FIXED_SETTINGS = """
+CANONICAL_TEXT_QUERY = """
     WITH found AS MATERIALIZED ({select}),
     settings AS MATERIALIZED (
         SELECT pg_catalog.set_config('DateStyle', 'ISO, YMD', true),
@@ -112,13 +112,13 @@ class DataType(NamedTuple):
     def compare(self, column: str, operator: str, operand: str) -> str:
         return f"{column}::{self.name} OPERATOR({self.operator_schema}.{operator}) {operand}"
 
-    def bind(self, parameters: Parameters, text: str) -> str:
+    def bind(self, parameters: BindParameters, text: str) -> str:
         """A value in a form that the planner takes for a constant."""
         if self._casts_late:
             return parameters.bind(text, self.name)
         return f"{parameters.bind(text)}::{self.input_name}"
 
-    def bind_all(self, parameters: Parameters, texts: Sequence[str]) -> str:
+    def bind_all(self, parameters: BindParameters, texts: Sequence[str]) -> str:
         """As `bind`, for an array of values."""
         if self._casts_late:
             return parameters.bind(list(texts), f"{self.name}[]")
@@ -146,15 +146,15 @@ class DataType(NamedTuple):
         if self.is_text or self.has_leakproof_equality:
             return
         sample = f"SELECT ({self.compare('NULL', '<', f'ANY (NULL::{self.name}[])')}) IS NULL"
-        if not self._is_true(session, Parameters().statement(sample)):
+        if not self._is_true(session, BindParameters().statement(sample)):
             raise invalid(f"{field} cannot compare type {self.name}", "Name another column.")
 
     def spell_out(self, session: Session, texts: Sequence[str]) -> list[str]:
         """What checked texts mean in this session now, in words that mean so in any."""
-        parameters = Parameters()
+        parameters = BindParameters()
         given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
         select = f"SELECT given::{self.name} AS value FROM {given} given"
-        sql = printing(select, ["value::pg_catalog.text"], [self])
+        sql = select_as_text(select, ["value::pg_catalog.text"], [self])
         return [row["value"] for row in session.step(parameters.statement(sql))[0]]
 
     def _reads(self, session: Session, texts: Sequence[str]) -> bool:
@@ -164,9 +164,9 @@ class DataType(NamedTuple):
             return all(map(UUID_TEXT.fullmatch, texts))
         given = (
             *set_local({"pgcontext.cast_type": self.name}),
-            fixed(SET_CAST_VALUES, "text[]", list(texts)),
+            prepared(SET_CAST_VALUES, "text[]", list(texts)),
         )
-        return self._is_true(session, *given, fixed(TRY_CAST), fixed(HAS_CAST))
+        return self._is_true(session, *given, prepared(TRY_CAST), prepared(HAS_CAST))
 
     def _is_true(self, session: Session, *statements: Statement) -> bool:
         """Return the last statement's value, or False if a statement fails."""
@@ -192,15 +192,15 @@ def of_column(session: Session, column: ColumnSnapshot) -> DataType:
     return lookup(session, int(column.type_oid))
 
 
-def printing(select: str, outputs: Sequence[str], types: Sequence[DataType]) -> str:
+def select_as_text(select: str, outputs: Sequence[str], types: Sequence[DataType]) -> str:
     """A statement whose outputs cast columns of `select`, of these types, to one fixed text."""
     if all(each.prints_plainly for each in types):
         return f"SELECT {', '.join(outputs)} FROM ({select}) found"
-    return PRINT_UNDER_FIXED_SETTINGS.format(select=select, outputs=", ".join(outputs))
+    return CANONICAL_TEXT_QUERY.format(select=select, outputs=", ".join(outputs))
 
 
 def _describe(session: Session, oid: int) -> DataType:
-    (row,) = session.read_catalog(fixed(DESCRIBE, "oid", oid))
+    (row,) = session.read_catalog(prepared(DESCRIBE, "oid", oid))
     if row["base"]:
         return _describe(session, row["base"])
     element = _describe(session, row["element"]) if row["category"] == ARRAY else None

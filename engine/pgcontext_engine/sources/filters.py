@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .. import limits, values
 from ..errors import invalid
-from ..session import Parameters, identifier
+from ..session import BindParameters, identifier
 from . import datatypes, loose_json
 from .binding import Binding
 from .datatypes import DataType
@@ -33,7 +33,7 @@ class Subject(NamedTuple):
     #: Whether the column is json, rather than jsonb.
     is_loose: bool = False
 
-    def sql(self, parameters: Parameters, alias: str | None) -> str:
+    def sql(self, parameters: BindParameters, alias: str | None) -> str:
         column = identifier(*filter(None, (alias, self.column)))
         if self.path is None:
             return column
@@ -42,7 +42,7 @@ class Subject(NamedTuple):
         path = parameters.bind_texts(self.path)
         return f"({column} OPERATOR(pg_catalog.#>) {path})::pg_catalog.jsonb"
 
-    def plain_sql(self, parameters: Parameters, alias: str | None) -> str:
+    def plain_sql(self, parameters: BindParameters, alias: str | None) -> str:
         """As `sql`, but a JSON string loses its quotes and a JSON null is NULL."""
         sql = self.sql(parameters, alias)
         return sql if self.path is None else f"({sql} OPERATOR(pg_catalog.#>>) '{{}}')"
@@ -63,7 +63,7 @@ class Comparison(NamedTuple):
     operands: list[Operand]
     is_except: bool = False
 
-    def sql(self, parameters: Parameters, alias: str | None) -> str:
+    def sql(self, parameters: BindParameters, alias: str | None) -> str:
         subject, kind = self.subject.sql(parameters, alias), self.subject.type
         if self.subject.path is not None:
             as_array = f"pg_catalog.jsonb_path_query_array({subject}, 'lax $[*]')"
@@ -78,7 +78,7 @@ class Comparison(NamedTuple):
             return f"({self._holds(parameters, subject, kind)} AND {subject} IS DISTINCT FROM NULL)"
         return f"EXISTS (SELECT FROM (SELECT {elements}) e(v) WHERE {holds})"
 
-    def _holds(self, parameters: Parameters, value: str, kind: DataType) -> str:
+    def _holds(self, parameters: BindParameters, value: str, kind: DataType) -> str:
         parts = []
         for operator, texts, cast in self.operands:
             if operator == "=":
@@ -100,7 +100,7 @@ class Absence(NamedTuple):
     or_empty: bool
     wanted: bool
 
-    def sql(self, parameters: Parameters, alias: str | None) -> str:
+    def sql(self, parameters: BindParameters, alias: str | None) -> str:
         holds = f"{self.subject.plain_sql(parameters, alias)} IS NULL"
         if self.or_empty and self.subject.path is not None:
             holds += f" OR {self.subject.sql(parameters, alias)} {EQUALS} '[]'"
@@ -114,7 +114,7 @@ class Group(NamedTuple):
     should: "list[Condition]"
     must_not: "list[Condition]"
 
-    def sql(self, parameters: Parameters, alias: str | None) -> str:
+    def sql(self, parameters: BindParameters, alias: str | None) -> str:
         parts = [each.sql(parameters, alias) for each in self.must]
         parts += [f"NOT {each.sql(parameters, alias)}" for each in self.must_not]
         if self.should:
@@ -135,7 +135,7 @@ class Filter:
         self.time_literals = dict(time_literals or {})
         self._root = self._group(values.parse(text, "filter", limits.FILTER_JSON), "filter")
 
-    def sql(self, parameters: Parameters, alias: str | None) -> str:
+    def sql(self, parameters: BindParameters, alias: str | None) -> str:
         """The condition, on the columns of the table that has this alias, or on bare names."""
         return self._root.sql(parameters, alias)
 

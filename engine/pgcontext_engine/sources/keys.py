@@ -26,8 +26,8 @@ class KeyColumns(NamedTuple):
         return [f"key{index}" for index in range(len(self.names))]
 
     @property
-    def printed(self) -> list[str]:
-        """Outputs for `datatypes.printing`, which `from_row` reads."""
+    def text_outputs(self) -> list[str]:
+        """Outputs for `datatypes.select_as_text`, which `from_row` reads."""
         return [f"{alias}::pg_catalog.text" for alias in self.aliases]
 
     def from_row(self, row: Mapping[str, Any]) -> Key | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..session import Parameters, identifier
+from ..session import BindParameters, identifier
 from .binding import Binding
 from .keys import Key, KeyColumns
 
@@ -29,7 +29,7 @@ def same_key(key: KeyColumns, other: str) -> str:
     )
 
 
-def per_key(parameters: Parameters, numbers: list[int]) -> str:
+def per_key(parameters: BindParameters, numbers: list[int]) -> str:
     """Return an output for `select` that is the first number for the first key, and so on."""
     return f"({parameters.bind(numbers, 'pg_catalog.int4[]')})[k.n]"
 
@@ -43,7 +43,7 @@ def batches(binding: Binding, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
 
 def select(
     binding: Binding,
-    parameters: Parameters,
+    parameters: BindParameters,
     keys: Sequence[Key],
     outputs: Sequence[str],
     condition: str = "true",
@@ -89,7 +89,7 @@ def _has_usable_index(binding: Binding) -> bool:
     )
 
 
-def _among(parameters: Parameters, key: KeyColumns, keys: Sequence[Key]) -> str:
+def _among(parameters: BindParameters, key: KeyColumns, keys: Sequence[Key]) -> str:
     """A condition that spares other partitions from being planned and locked.
 
     As a plain = ANY it would also go into every probe of the index, and repeat it for each value.

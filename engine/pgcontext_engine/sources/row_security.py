@@ -1,7 +1,7 @@
 """Checking that a table's policies apply to the caller."""
 
 from ..errors import denied
-from ..session import Session, fixed, qualified
+from ..session import Session, prepared, qualified
 from .catalog import Table
 
 NOT_APPLIED = qualified("""
@@ -16,7 +16,7 @@ def require(session: Session, table: Table, *, may_bypass: bool = False) -> None
         table.oid,
         *(each.oid for each in table.dependencies.tables if each.is_read_as_caller),
     ]
-    for row in session.resolve_names(fixed(NOT_APPLIED, "oid[]", table.table_oids)):
+    for row in session.resolve_names(prepared(NOT_APPLIED, "oid[]", table.table_oids)):
         if not row["is_enabled"]:
             raise denied(
                 f"table {row['name']} has policies, but its row-level security is switched off",

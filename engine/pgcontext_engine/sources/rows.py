@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import values
 from ..errors import DatabaseError, bad_state
-from ..session import Parameters, Rows, set_local, timed_step
+from ..session import BindParameters, Rows, set_local, timed_step
 from . import datatypes, lookups
 from .binding import Binding
 from .datatypes import DataType
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .filters import Filter
 
 #: Returns SQL expressions by output name, for one batch of keys.
-Outputs = Callable[[Parameters, Sequence[Key]], dict[str, str]]
+Outputs = Callable[[BindParameters, Sequence[Key]], dict[str, str]]
 
 
 class Span(NamedTuple):
@@ -36,7 +36,7 @@ class Passage(NamedTuple):
     text: str
 
 
-class Row(NamedTuple):
+class SourceRow(NamedTuple):
     """A row as one read saw it. Fields that were not asked for are empty."""
 
     #: As the table prints it, which may differ from how the caller wrote it.
@@ -54,7 +54,7 @@ class Row(NamedTuple):
     truncated: bool = False
 
 
-class Reader:
+class RowReader:
     """Reads rows of one source by their keys, through one filter."""
 
     def __init__(
@@ -73,12 +73,12 @@ class Reader:
         text_bytes: int = 0,
         spans: Mapping[Key, Span] | None = None,
         columns: Sequence[str] = (),
-    ) -> list[Row | None]:
+    ) -> list[SourceRow | None]:
         """Return each key's row, or None where the caller sees none that passes the filter."""
         source = self.binding.source
         text = text_sql(source.text_columns)
 
-        def outputs(parameters: Parameters, batch: Sequence[Key]) -> dict[str, str]:
+        def outputs(parameters: BindParameters, batch: Sequence[Key]) -> dict[str, str]:
             sql = {"version": column(source.version_column) if source.version_column else "1"}
             if digest:
                 sql["digest"] = digest_sql(source.text_columns)
@@ -97,7 +97,7 @@ class Reader:
             return sql
 
         return [
-            Row(
+            SourceRow(
                 key=row["key"],
                 version=row["version"],
                 digest=row.get("digest", b""),
@@ -115,7 +115,7 @@ class Reader:
         self,
         keys: Sequence[Key],
         outputs: Outputs,
-        condition: Callable[[Parameters], str] = lambda _: "true",
+        condition: Callable[[BindParameters], str] = lambda _: "true",
         printed: Mapping[str, tuple[str, DataType]] = {},
     ) -> list[dict[str, Any] | None]:
         """Return the outputs and the `key` of each key's row, or None where the caller sees none.
@@ -126,13 +126,14 @@ class Reader:
         types = key.types + [kind for _, kind in printed.values()]
         rows: list[dict[str, Any] | None] = []
         for batch in lookups.batches(self.binding, keys):
-            parameters = Parameters()
+            parameters = BindParameters()
             sql = outputs(parameters, batch)
             inner = [f"{expression} AS {name}" for name, expression in sql.items()]
             outer = [f"{printed[name][0]} AS {name}" if name in printed else name for name in sql]
             select = lookups.select(self.binding, parameters, batch, inner, condition(parameters))
             found = self.run(
-                datatypes.printing(select, ["n", *key.printed, *outer], types), parameters
+                datatypes.select_as_text(select, ["n", *key.text_outputs, *outer], types),
+                parameters,
             )
             by_position = {row["n"]: {**row, "key": key.from_row(row)} for row in found}
             if len(by_position) < len(found):
@@ -143,11 +144,11 @@ class Reader:
             rows += [by_position.get(position) for position in range(1, len(batch) + 1)]
         return rows
 
-    def condition(self, parameters: Parameters) -> str:
+    def condition(self, parameters: BindParameters) -> str:
         return self.filter.sql(parameters, ALIAS) if self.filter else "true"
 
     def run(
-        self, sql: str, parameters: Parameters, settings: Mapping[str, str] | None = None
+        self, sql: str, parameters: BindParameters, settings: Mapping[str, str] | None = None
     ) -> Rows:
         """Run a statement that reads the table, and confirm that the table has not drifted."""
         binding, reading = self.binding, [*set_local(settings or {}), parameters.statement(sql)]
@@ -158,9 +159,9 @@ class Reader:
             hint = "Run a plain SELECT of the same columns, as this role, to see the cause."
             failure = error.without_content(f"reading {binding.table.title}", hint)
         else:
-            binding.confirm(answers[len(reading) :])
+            binding.check_for_drift(answers[len(reading) :])
             return answers[len(reading) - 1]
-        binding.confirm()  # A migration may have broken the statement.
+        binding.check_for_drift()  # A migration may have broken the statement.
         raise failure
 
     def _columns_json(self, row: Mapping[str, Any], names: Sequence[str]) -> str:
@@ -180,12 +181,12 @@ class Reader:
         return (kind.element or kind).name == datatypes.JSON
 
 
-def filtered(binding: Binding, filter_json: str | None, deadline: float | None) -> Reader:
+def make_reader(binding: Binding, filter_json: str | None, deadline: float | None) -> RowReader:
     if filter_json is None:
-        return Reader(binding, deadline=deadline)
+        return RowReader(binding, deadline=deadline)
     from .filters import Filter  # Each new backend compiles what it imports.
 
-    return Reader(binding, Filter(binding, filter_json), deadline)
+    return RowReader(binding, Filter(binding, filter_json), deadline)
 
 
 def text_sql(text_columns: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .. import limits
 from ..errors import DatabaseError, EngineError
-from ..session import Parameters, Session, fixed, only_value
+from ..session import BindParameters, Session, only_value, prepared
 
 DEFAULT_LANGUAGE = "english"
 VERSION = 1
@@ -84,7 +84,7 @@ class Analyzer(NamedTuple):
         ]
         return [unaccented, accented]
 
-    def tsvector_sql(self, parameters: Parameters, text: str) -> str:
+    def tsvector_sql(self, parameters: BindParameters, text: str) -> str:
         language = self.language if "." in self.language else f"pg_catalog.{self.language}"
         config = parameters.bind(language, "pg_catalog.regconfig")
         texts = [apply(steps, text) for steps in (self.normalizations() if self.version else [[]])]
@@ -107,7 +107,7 @@ class Analyzer(NamedTuple):
 
     def terms(self, session: Session, question: str) -> list[str]:
         """Return a question's distinct lexemes, in order. Nothing in a question is an operator."""
-        parameters = Parameters()
+        parameters = BindParameters()
         lexemes = f"pg_catalog.unnest({self.tsvector_sql(parameters, parameters.bind(question))})"
         sql = f"SELECT ARRAY(SELECT lexeme FROM {lexemes} ORDER BY positions[1], lexeme)"
         try:
@@ -129,17 +129,17 @@ def apply(steps: Steps, text: str) -> str:
 
 def current(session: Session, language: str | None = None) -> Analyzer:
     """Return this release's analyzer for a language."""
-    is_unicode = only_value(session.read_catalog(fixed(IS_UNICODE)))
+    is_unicode = only_value(session.read_catalog(prepared(IS_UNICODE)))
     return Analyzer(language or DEFAULT_LANGUAGE, VERSION, is_unicode)
 
 
 def canonical_language(session: Session, language: str) -> str:
     """Return a text search configuration's name in a form that does not depend on search_path."""
     try:
-        oid = only_value(session.resolve_names(fixed(LANGUAGE_OID, "regconfig", language)))
+        oid = only_value(session.resolve_names(prepared(LANGUAGE_OID, "regconfig", language)))
     except DatabaseError as error:
         hint = "It must be a text search configuration. psql's \\dF lists them."
         raise EngineError(error.sqlstate, f'language "{language}" cannot be found', hint) from None
     return str(
-        only_value(session.read_catalog(fixed("SELECT $1::oid::regconfig::text", "oid", oid)))
+        only_value(session.read_catalog(prepared("SELECT $1::oid::regconfig::text", "oid", oid)))
     )

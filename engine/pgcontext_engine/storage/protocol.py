@@ -6,7 +6,7 @@ these methods return is about one entry, whose row has the alias `lookups.ALIAS`
 
 from typing import Protocol
 
-from ..session import Parameters
+from ..session import BindParameters
 from .analyzer import Analyzer
 
 
@@ -14,7 +14,7 @@ class Lexemes(Protocol):
     @property
     def analyzer(self) -> Analyzer: ...
 
-    def match_sql(self, parameters: Parameters, terms: str) -> str:
+    def match_sql(self, parameters: BindParameters, terms: str) -> str:
         """Return a SELECT of one row, given SQL for an array of terms.
 
         Its columns are `matched`, a tsvector with at least those terms that the entry has,
@@ -33,15 +33,15 @@ class Vectors(Protocol):
     @property
     def is_missing_sql(self) -> str: ...
 
-    def is_other_model_sql(self, parameters: Parameters, model: str) -> str:
+    def is_other_model_sql(self, parameters: BindParameters, model: str) -> str:
         """Return a condition that is true if another model made the vector, and else false or NULL."""
 
     def is_other_size_sql(self, dimensions: int) -> str: ...
 
-    def cosine_sql(self, parameters: Parameters, unit: list[float]) -> str:
+    def cosine_sql(self, parameters: BindParameters, unit: list[float]) -> str:
         """Return the cosine to a unit vector, which is NULL or NaN for a vector of zeros."""
 
-    def distance_sql(self, parameters: Parameters, unit: list[float]) -> str:
+    def distance_sql(self, parameters: BindParameters, unit: list[float]) -> str:
         """Return the cosine distance, in the form that an approximate index can order by."""
 
     def uses_index(self, *, is_filtered: bool, is_forced: bool) -> bool:

@@ -4,7 +4,7 @@ import json
 from typing import NamedTuple
 
 from ..errors import bad_column, bad_state, invalid
-from ..session import Parameters, Session, fixed
+from ..session import BindParameters, Session, prepared
 from ..sources import datatypes, lookups, rows
 from ..sources.catalog import Table
 from . import analyzer as analyzers
@@ -49,7 +49,7 @@ class RowLexemes(NamedTuple):
     #: With None, the text is analyzed at each call.
     column: str | None
 
-    def match_sql(self, parameters: Parameters, terms: str) -> str:
+    def match_sql(self, parameters: BindParameters, terms: str) -> str:
         text, n_bytes = rows.text_sql(self.text_columns), rows.byte_length_sql(self.text_columns)
         lexemes = (
             lookups.column(self.column)
@@ -113,7 +113,7 @@ def generated(
     if column not in table.columns:
         return None
     found = []
-    for row in session.read_catalog(fixed(DESCRIBE, "oid[] name", table.table_oids, column)):
+    for row in session.read_catalog(prepared(DESCRIBE, "oid[] name", table.table_oids, column)):
         if not (analyzer := from_comment(row["comment"]) or assumed):
             raise bad_state(
                 f'column "{column}" lacks the comment that says how its words were made',
@@ -147,7 +147,7 @@ def from_comment(comment: str | None) -> Analyzer | None:
 def _require_original_names(session: Session, view: Table, column: str) -> None:
     """Refuse a view that renames init's column, which would then be taken for a user's own."""
     oids = [view.oid, *(each.oid for each in view.dependencies.relations)]
-    for row in session.read_catalog(fixed(READ_BY_VIEWS, "oid[]", oids)):
+    for row in session.read_catalog(prepared(READ_BY_VIEWS, "oid[]", oids)):
         if row["name"] not in view.columns:
             raise bad_state(
                 f'{view.title} does not show whether "{column}" holds the words that init made',

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..errors import DatabaseError, bad_column, bad_state
 from ..ranking.release import Released
-from ..session import Parameters, Session, fixed, identifier
+from ..session import BindParameters, Session, identifier, prepared
 from ..sources import datatypes, lookups, rows
 from ..sources.binding import Binding
 from ..sources.catalog import Table
@@ -90,7 +90,7 @@ class VectorColumn(NamedTuple):
     def is_missing_sql(self) -> str:
         return f"{self.sql} IS NULL"
 
-    def is_other_model_sql(self, parameters: Parameters, model: str) -> str:
+    def is_other_model_sql(self, parameters: BindParameters, model: str) -> str:
         is_other_if_unmarked = self.unmarked_model not in (None, model)
         if not self.info.has_model_column:
             return str(is_other_if_unmarked)
@@ -111,12 +111,12 @@ class VectorColumn(NamedTuple):
         )
         return f"({count}({self.sql}) OPERATOR(pg_catalog.<>) {dimensions})"
 
-    def cosine_sql(self, parameters: Parameters, unit: list[float]) -> str:
+    def cosine_sql(self, parameters: BindParameters, unit: list[float]) -> str:
         if self.type.element:
             return ARRAY_COSINE.format(column=self.sql, unit=parameters.bind_vector(unit))
         return f"(1 OPERATOR(pg_catalog.-) {self.distance_sql(parameters, unit)})"
 
-    def distance_sql(self, parameters: Parameters, unit: list[float]) -> str:
+    def distance_sql(self, parameters: BindParameters, unit: list[float]) -> str:
         given = f"{parameters.bind_vector(unit)}::{self.type.name}"
         return f"({self.sql} OPERATOR({self.type.operator_schema}.<=>) {given})"
 
@@ -152,7 +152,7 @@ class VectorColumn(NamedTuple):
                 f'column "{self.name}" has {self.dimensions} dimensions, and the model {size}',
                 f"Run `pgcontext-rerank init` again, with --dimensions {size}.",
             )
-        keys, parameters = [row.candidate.key for row, _ in embedded], Parameters()
+        keys, parameters = [row.candidate.key for row, _ in embedded], BindParameters()
         digest = f"{rows.digest_sql(binding.source.text_columns)} AS digest"
         # Nine decimal places are more than a real can hold of a unit vector.
         arrays = [
@@ -176,7 +176,7 @@ class VectorColumn(NamedTuple):
         except DatabaseError as error:
             hint = "Run a plain UPDATE of the column, as this role, to see the cause."
             raise error.without_content(f"writing vectors to {binding.table.title}", hint) from None
-        binding.confirm()
+        binding.check_for_drift()
         return [keys[row["n"] - 1] for row in written if row["is_filled"]]
 
 
@@ -205,7 +205,7 @@ def describe(session: Session, table: Table, column: str) -> ColumnInfo:
     names = column, model_column(column), trigger_name(column)
     given = table.table_oids, *names, MIN_ROWS_FOR_INDEX, trigger_name("")
     info = ColumnInfo(
-        **session.read_catalog(fixed(DESCRIBE, "oid[] name name name int8 text", *given))[0]
+        **session.read_catalog(prepared(DESCRIBE, "oid[] name name name int8 text", *given))[0]
     )
     # Many tables have an `embedding_model` of their own beside their `embedding`.
     is_from_init = column == DEFAULT_NAME or info.has_queue_index or info.reset_by

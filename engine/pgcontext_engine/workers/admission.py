@@ -5,7 +5,7 @@ from ..definitions import Definitions, Kind, Model
 from ..errors import EngineError, denied, not_found, too_large
 
 
-def model(definitions: Definitions, kind: Kind, name: object) -> Model:
+def get_model(definitions: Definitions, kind: Kind, name: object) -> Model:
     found = definitions.model(kind, values.name(name, kind))
     if found is None:
         raise not_found(
@@ -16,17 +16,17 @@ def model(definitions: Definitions, kind: Kind, name: object) -> Model:
 
 
 def require_listed(model: Model) -> None:
-    if model.caller_is_listed is False:
+    if model.caller_is_allowed is False:
         raise _not_listed(model.kind, model.name)
 
 
-def require_at_most(candidates: int, ceiling: int, whose: str) -> None:
+def check_candidate_limit(candidates: int, ceiling: int, whose: str) -> None:
     if candidates > ceiling:
         raise too_large(f"{whose} takes at most {ceiling} candidates", "Lower the search's LIMIT.")
 
 
 def require_egress(
-    kind: Kind, name: str, *, source_allows: bool, role_is_listed: bool | None
+    kind: Kind, name: str, *, source_allows: bool, role_is_allowed: bool | None
 ) -> None:
     """The two consents that text needs to reach an external model."""
     if not source_allows:
@@ -34,7 +34,7 @@ def require_egress(
             f'{kind} "{name}" is external, and this text may not be sent out',
             "To allow that, the table's owner can set allow_external.",
         )
-    if not role_is_listed:
+    if not role_is_allowed:
         raise _not_listed(kind, name)
 
 

@@ -11,10 +11,10 @@ from .. import limits, values
 from ..definitions import Model
 from ..errors import EngineError, bad_state, invalid
 from ..host import Host
-from . import admission, asking, frames
-from .asking import Turn
-from .frames import Asked, WorkerFailure
-from .link import Waiting
+from . import admission, dispatch, frames
+from .connection import NonBlocking
+from .dispatch import Turn
+from .frames import ExpectedResponse, WorkerFailure
 
 Vector = list[float]
 PURPOSES = ("query", "document")
@@ -23,7 +23,7 @@ RESPONSE_JSON = (limits.VECTORS_BYTES, 4_096)
 
 
 class Embedded(NamedTuple):
-    #: As `frames.identity` gives it.
+    #: As `frames.model_tag` gives it.
     model: str
     vectors: dict[int, Vector]
 
@@ -36,23 +36,25 @@ def embed(
     deadline: float,
     *,
     allow_external: bool = True,
-    still_allowed: Callable[[dict[int, str]], dict[int, str]] = dict,
+    recheck: Callable[[dict[int, str]], dict[int, str]] = dict,
 ) -> Embedded | WorkerFailure:
     """A vector for each text, by the same number, or the failure. No text may be blank.
 
     The defaults are for text that the caller holds already.
     """
     admission.require_listed(embedder)
-    admission.require_at_most(len(texts), embedder.max_candidates, embedder.title)
+    admission.check_candidate_limit(len(texts), embedder.max_candidates, embedder.title)
 
-    def exchange(turn: Turn) -> Waiting[Embedded | WorkerFailure]:
+    def exchange(turn: Turn) -> NonBlocking[Embedded | WorkerFailure]:
         identity = turn.served.model, turn.served.model_revision
-        allowed = still_allowed(texts) if turn.is_late else texts
+        allowed = recheck(texts) if turn.is_late else texts
         if not allowed:
-            return Embedded(frames.identity(*identity), {})
-        admission.require_at_most(len(allowed), turn.served.max_candidates, "the model's manifest")
+            return Embedded(frames.model_tag(*identity), {})
+        admission.check_candidate_limit(
+            len(allowed), turn.served.max_candidates, "the model's manifest"
+        )
         room = min(limits.TEXT_BYTES, turn.served.max_request_bytes // len(allowed))
-        asked = Asked(host.request_id, *identity, allowed)
+        asked = ExpectedResponse(host.request_id, *identity, allowed)
         request = {
             "frame": "embed_request_v1",
             "request_id": asked.request_id,
@@ -62,31 +64,33 @@ def embed(
             "purpose": purpose,
             "texts": [values.truncate(text.strip(), room) for text in allowed.values()],
         }
-        line = yield from turn.link.ask(values.dumps(request).encode(), limits.VECTORS_BYTES)
+        line = yield from turn.connection.round_trip(
+            values.dumps(request).encode(), limits.VECTORS_BYTES
+        )
         try:
             return _read(values.parse(line.decode(errors="replace"), "it", RESPONSE_JSON), asked)
         except EngineError as refusal:
             raise frames.malformed(str(refusal)) from None
 
-    return asking.ask(host, embedder, exchange, allow_external=allow_external, deadline=deadline)
+    return dispatch.send(host, embedder, exchange, allow_external=allow_external, deadline=deadline)
 
 
 def embed_one(host: Host, embedder: Model, purpose: str, text: str) -> Vector:
     """Of a text that the caller holds already."""
     answer = embed(host, embedder, purpose, {0: text}, time.monotonic() + limits.WAIT_MILLIS / 1000)
     if isinstance(answer, WorkerFailure):
-        raise failed(answer)
+        raise as_error(answer)
     return answer.vectors[0]
 
 
-def failed(answer: WorkerFailure) -> EngineError:
+def as_error(answer: WorkerFailure) -> EngineError:
     message = f"the embedder failed: {answer.reason} ({answer.cause})"
     return bad_state(
         message, "Run `pgcontext-rerank doctor`, and see the worker's log."
     ).as_worker_error()
 
 
-def _read(document: object, asked: Asked) -> Embedded | WorkerFailure:
+def _read(document: object, asked: ExpectedResponse) -> Embedded | WorkerFailure:
     if frames.is_failure(document):
         return frames.from_failure(document, asked, frames.FAILURE_REASONS)
     response = values.record(document, "response", RESPONSE_FIELDS)
@@ -96,7 +100,7 @@ def _read(document: object, asked: Asked) -> Embedded | WorkerFailure:
     if len(vectors) != len(asked.occurrence_ids) or len(set(map(len, vectors))) != 1:
         raise invalid("response.vectors has not one vector for each text, all alike in size", "")
     numbered = dict(zip(asked.occurrence_ids, vectors, strict=True))
-    return Embedded(frames.identity(asked.model, asked.model_revision), numbered)
+    return Embedded(frames.model_tag(asked.model, asked.model_revision), numbered)
 
 
 def _vector(encoded: object) -> Vector:

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 from ..definitions import Tls
 from ..session import Session
 from .addresses import Address
+from .connection import Link, NonBlocking, wait
 from .frames import Greeting, WorkerFailure
-from .link import Link, Waiting, wait
 
 Result = TypeVar("Result")
 
@@ -19,17 +19,17 @@ TIMED_OUT = WorkerFailure("timeout", "no answer came in time")
 
 
 class Attempt(Generic[Result]):
-    """A conversation with one address. Once the worker has greeted, `talk` leads it."""
+    """A conversation with one address. Once the worker has greeted, `on_greeting` leads it."""
 
-    def __init__(self, link: Link, talk: "Talk[Result]") -> None:
-        self.link = link
+    def __init__(self, connection: Link, on_greeting: "Talk[Result]") -> None:
+        self.connection = connection
         self.started = time.monotonic()
         self.event = 0
         self.is_finished = False
         self.result: Result | None = None
         #: Why there is no result.
         self.failure = TIMED_OUT
-        self._steps = self._converse(talk)
+        self._steps = self._converse(on_greeting)
 
     def advance(self) -> None:
         try:
@@ -37,15 +37,15 @@ class Attempt(Generic[Result]):
         except StopIteration as end:
             self.is_finished, self.result = True, end.value
         except OSError as error:
-            self.is_finished, self.failure = True, self.link.failure(error)
+            self.is_finished, self.failure = True, self.connection.failure(error)
 
-    def _converse(self, talk: "Talk[Result]") -> Waiting[Result | None]:
-        greeting = yield from self.link.greet()
-        return (yield from talk(self, greeting))
+    def _converse(self, on_greeting: "Talk[Result]") -> NonBlocking[Result | None]:
+        greeting = yield from self.connection.greet()
+        return (yield from on_greeting(self, greeting))
 
 
 #: It returns None to let the next address try.
-Talk = Callable[[Attempt[Result], Greeting], Waiting[Result | None]]
+Talk = Callable[[Attempt[Result], Greeting], NonBlocking[Result | None]]
 
 
 def try_addresses(
@@ -53,7 +53,7 @@ def try_addresses(
     addresses: Sequence[str],
     tls: Tls,
     deadline: float,
-    talk: Talk[Result],
+    on_greeting: Talk[Result],
 ) -> list[Attempt[Result]]:
     """The attempts made, ending as soon as one has a result.
 
@@ -67,14 +67,16 @@ def try_addresses(
         while (now := time.monotonic()) < deadline:
             untried = len(addresses) - len(attempts)
             if untried and (not attempts or now >= _patience_ends(attempts[-1], deadline, untried)):
-                attempts.append(Attempt(Link(Address.parse(addresses[len(attempts)]), tls), talk))
-                ready.append(attempts[-1].link)
+                attempts.append(
+                    Attempt(Link(Address.parse(addresses[len(attempts)]), tls), on_greeting)
+                )
+                ready.append(attempts[-1].connection)
             for attempt in attempts:
-                if attempt.link in ready:
+                if attempt.connection in ready:
                     attempt.advance()
                     if attempt.result is not None:
                         return attempts
-            waiting = [(each.link, each.event) for each in attempts if not each.is_finished]
+            waiting = [(each.connection, each.event) for each in attempts if not each.is_finished]
             if not waiting and len(attempts) == len(addresses):
                 break
             ready = wait(waiting, min(next_check, deadline) - time.monotonic()) if waiting else []
@@ -84,21 +86,21 @@ def try_addresses(
         return attempts
     finally:
         for attempt in attempts:
-            attempt.link.close()
+            attempt.connection.close()
 
 
 def greet(session: Session, addresses: Sequence[str], tls: Tls) -> Greeting | WorkerFailure:
     """The first greeting, or else why none came."""
 
-    def listen(_: Attempt[Greeting], greeting: Greeting) -> Waiting[Greeting]:
+    def listen(_: Attempt[Greeting], greeting: Greeting) -> NonBlocking[Greeting]:
         yield from ()
         return greeting
 
     attempts = try_addresses(session, addresses, tls, time.monotonic() + GREETING_SECONDS, listen)
-    return next((each.result for each in attempts if each.result), why_none_answered(attempts))
+    return next((each.result for each in attempts if each.result), overall_failure(attempts))
 
 
-def why_none_answered(attempts: Sequence[Attempt[Result]]) -> WorkerFailure:
+def overall_failure(attempts: Sequence[Attempt[Result]]) -> WorkerFailure:
     if attempts and all(each.is_finished for each in attempts):
         return attempts[-1].failure
     return TIMED_OUT
@@ -108,5 +110,5 @@ def _patience_ends(attempt: Attempt[Result], deadline: float, untried: int) -> f
     if attempt.is_finished:
         return 0
     share = (deadline - attempt.started) / (untried + 1)
-    has_greeted = attempt.link.greeting is not None
+    has_greeted = attempt.connection.greeting is not None
     return attempt.started + (share if has_greeted else min(share, GREETING_PATIENCE_SECONDS))

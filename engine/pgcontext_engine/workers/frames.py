@@ -23,7 +23,7 @@ class ServedModel(NamedTuple):
     max_request_bytes: int
 
 
-def identity(model: str | None, revision: int | None) -> str:
+def model_tag(model: str | None, revision: int | None) -> str:
     """What a row's vector is marked with."""
     return f"{model}@{revision}"
 
@@ -48,7 +48,7 @@ class Greeting(NamedTuple):
         return matches[0] if matches else None
 
 
-class Asked(NamedTuple):
+class ExpectedResponse(NamedTuple):
     """What an answer must fit."""
 
     request_id: int
@@ -66,7 +66,7 @@ class WorkerFailure(NamedTuple):
 
 #: By occurrence.
 Scores = dict[int, float]
-Answer = Scores | WorkerFailure
+WorkerAnswer = Scores | WorkerFailure
 
 
 def read_greeting(line: bytes) -> Greeting | None:
@@ -96,7 +96,7 @@ def _served(listed: object) -> list[ServedModel]:
     ]
 
 
-def read_answer(line: bytes, asked: Asked) -> Answer:
+def read_answer(line: bytes, asked: ExpectedResponse) -> WorkerAnswer:
     """A line that came straight from a worker, which is to blame if it is malformed."""
     try:
         return from_line(parse(line.decode(), "it"), asked, FAILURE_REASONS)
@@ -121,7 +121,7 @@ def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> Worke
     return WorkerFailure(str(reason))
 
 
-def require_same_request(response: dict[str, Any], asked: Asked) -> None:
+def require_same_request(response: dict[str, Any], asked: ExpectedResponse) -> None:
     for field in ("request_id", "model_revision"):
         response[field] = values.integer(response[field], f"response.{field}")
     for field in ("request_id", "model", "model_revision"):
@@ -135,7 +135,7 @@ def is_failure(document: object) -> bool:
     return isinstance(document, dict) and ("failure_reason" in document or "error" in document)
 
 
-def from_response(document: object, asked: Asked) -> Scores:
+def from_response(document: object, asked: ExpectedResponse) -> Scores:
     response = values.record(document, "response", RESPONSE_FIELDS)
     values.integer(response["version"], "response.version", 3, 3)
     require_same_request(response, asked)
@@ -153,13 +153,15 @@ def from_response(document: object, asked: Asked) -> Scores:
     return scores
 
 
-def from_line(document: object, asked: Asked, known: Sequence[str] = CALLERS_REASONS) -> Answer:
+def from_line(
+    document: object, asked: ExpectedResponse, known: Sequence[str] = CALLERS_REASONS
+) -> WorkerAnswer:
     if is_failure(document):
         return from_failure(document, asked, known)
     return from_response(document, asked)
 
 
-def from_failure(document: object, asked: Asked, known: Sequence[str]) -> WorkerFailure:
+def from_failure(document: object, asked: ExpectedResponse, known: Sequence[str]) -> WorkerFailure:
     line = values.record(document, "line", FAILURE_FIELDS)
     values.integer(line["version"], "line.version", 1, 1)
     if values.integer(line["request_id"], "line.request_id") != asked.request_id:

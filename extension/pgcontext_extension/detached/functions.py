@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pgcontext_engine import limits, values
 from pgcontext_engine.errors import bad_state, denied, invalid
 from pgcontext_engine.host import Host
-from pgcontext_engine.ranking import answers
+from pgcontext_engine.ranking import ordering
 from pgcontext_engine.ranking.envelope import Envelope
 from pgcontext_engine.ranking.recheck import Recheck
 from pgcontext_engine.ranking.release import Released, release
@@ -14,9 +14,9 @@ from pgcontext_engine.sources import collection as collections
 from pgcontext_engine.sources import keys
 from pgcontext_engine.sources.binding import Binding, changed, rebind
 from pgcontext_engine.sources.filters import Filter, TimeLiterals
-from pgcontext_engine.sources.rows import Reader
+from pgcontext_engine.sources.rows import RowReader
 from pgcontext_engine.workers import frames
-from pgcontext_engine.workers.frames import Answer, Asked
+from pgcontext_engine.workers.frames import ExpectedResponse, WorkerAnswer
 
 from .. import roles
 from . import candidates, requests
@@ -42,7 +42,7 @@ def prepare(
     model = values.name(model, "model")
     model_revision = values.integer(model_revision, "model_revision")
     ttl_millis = values.timeout(ttl_millis, "ttl_millis")
-    fallback = answers.allows_fallback(failure_policy)
+    fallback = ordering.allows_fallback(failure_policy)
     allow_partial = values.boolean(allow_partial, "allow_partial")
     document = values.parse(candidates_json, "candidates", limits.LARGE_JSON)
     binding = Binding(host, collections.get(host, collection), source_name)
@@ -99,13 +99,15 @@ def finalize_line(host: Host, line: str | None) -> str:
     return _finalize(host, request_id, lambda asked: frames.from_line(document, asked))
 
 
-def _finalize(host: Host, request_id: int, validate: Callable[[Asked], Answer]) -> str:
+def _finalize(
+    host: Host, request_id: int, validate: Callable[[ExpectedResponse], WorkerAnswer]
+) -> str:
     request = requests.load(host, request_id)
     settings, released = request.settings, request.released
     answer = validate(
         Envelope(request_id, settings.model, settings.model_revision, "", released).asked
     )
-    order = answers.order(
+    order = ordering.order(
         released,
         answer,
         late=requests.claim(host, request, answer),
@@ -155,6 +157,6 @@ def _result(row: Released) -> dict[str, object]:
 
 def _reader(
     binding: Binding, filter_json: str | None, time_literals: TimeLiterals, millis: int
-) -> Reader:
+) -> RowReader:
     row_filter = None if filter_json is None else Filter(binding, filter_json, time_literals)
-    return Reader(binding, row_filter, deadline=time.monotonic() + millis / 1000)
+    return RowReader(binding, row_filter, deadline=time.monotonic() + millis / 1000)

@@ -2,11 +2,11 @@
 
 from pgcontext_engine import limits
 from pgcontext_engine.ranking.candidates import Candidate
-from pgcontext_engine.session import Parameters
+from pgcontext_engine.session import BindParameters
 from pgcontext_engine.sources import filters
 from pgcontext_engine.sources.binding import Binding
 from pgcontext_engine.sources.lookups import ALIAS
-from pgcontext_engine.sources.rows import Reader, prefix_sql
+from pgcontext_engine.sources.rows import RowReader, prefix_sql
 
 
 class Metadata:
@@ -18,13 +18,13 @@ class Metadata:
                     field = f"{each.field}.metadata[{index}].key"
                     self._targets[key] = filters.subject(binding, key, field)
 
-    def mismatches(self, reader: Reader, candidates: list[Candidate]) -> list[Candidate]:
+    def mismatches(self, reader: RowReader, candidates: list[Candidate]) -> list[Candidate]:
         """Return the candidates whose metadata is not that of their row now."""
         if not self._targets:
             return []
         aliases = {key: f"metadata{index}" for index, key in enumerate(self._targets)}
 
-        def outputs(parameters: Parameters, _: object) -> dict[str, str]:
+        def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
             return {
                 aliases[key]: each.plain_sql(parameters, ALIAS)
                 for key, each in self._targets.items()

@@ -10,7 +10,7 @@ from pgcontext_engine.host import Host
 from pgcontext_engine.ranking.candidates import Candidate, Contribution
 from pgcontext_engine.ranking.release import Released
 from pgcontext_engine.sources.filters import TimeLiterals
-from pgcontext_engine.workers.frames import Answer, WorkerFailure
+from pgcontext_engine.workers.frames import WorkerAnswer, WorkerFailure
 
 from .. import gate, roles
 
@@ -106,7 +106,7 @@ def load(host: Host, request_id: int) -> StoredRequest:
     return StoredRequest(request_id, RequestSettings(*settings), released, answer_digest, is_late)
 
 
-def claim(host: Host, request: StoredRequest, answer: Answer) -> bool:
+def claim(host: Host, request: StoredRequest, answer: WorkerAnswer) -> bool:
     """Make this the request's one answer, or find that it is. Says whether it came late."""
     content = values.dumps(
         answer.reason if isinstance(answer, WorkerFailure) else sorted(answer.items())

@@ -4,7 +4,7 @@ from pgcontext_engine import limits, values
 from pgcontext_engine.errors import EngineError, bad_state
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import only_value
-from pgcontext_engine.sources import catalog, registering
+from pgcontext_engine.sources import catalog, validation
 from pgcontext_engine.sources import collection as collections
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.collection import Collection
@@ -66,7 +66,7 @@ def create(
     given = None
     if key_columns is not None:
         given = values.names(key_columns, "key_columns", limits.KEY_COLUMNS)
-    key = registering.key_columns(table, given)
+    key = validation.key_columns(table, given)
     if collections.find(host, name) is None and (
         inserted := gate.run(host, INSERT, TYPES, name, *_fields(table, key, given is None))
     ):
@@ -129,7 +129,7 @@ def drop(host: Host, name: str | None) -> bool:
 
 def _move(host: Host, collection: Collection, table: Table, key_columns: list[str] | None) -> None:
     """Bind the collection, and all that is registered on it, to `table` as it is now."""
-    key = registering.key_columns(table, key_columns)
+    key = validation.key_columns(table, key_columns)
     if cause := _why_it_is_another(host, collection, table, key):
         _orphan_retrievers(host, collection.name, cause, only_with_sql=False)
     elif _leaves_its_table(host, collection, table):
@@ -197,7 +197,7 @@ def _fields(table: Table, key: list[str], is_primary: bool) -> tuple[object, ...
 
 
 def _owned(host: Host, found: Table | None) -> Table:
-    table = registering.readable(found)
+    table = validation.require_searchable(found)
     ownership.require_owner(host, table)
     collections.require_no_rls_bypass(table)
     return table

@@ -4,7 +4,7 @@ from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import Kind, TlsFiles
 from pgcontext_engine.errors import bad_state
 from pgcontext_engine.host import Host
-from pgcontext_engine.workers import admission, asking, failover, places
+from pgcontext_engine.workers import admission, dispatch, failover, validation
 from pgcontext_engine.workers.frames import WorkerFailure
 
 from .. import gate, roles
@@ -38,8 +38,8 @@ def register(
 ) -> None:
     values.name(name, kind)
     files = tls_ca_file, tls_cert_file, tls_key_file
-    tls = places.tls_files(*files)
-    addresses = places.addresses([address, *(more_addresses or [])], tls)
+    tls = validation.tls_files(*files)
+    addresses = validation.addresses([address, *(more_addresses or [])], tls)
     roles.require_existing(host, allowed_roles or [], "allowed_roles")
     ceilings = (
         values.integer(max_candidates, "max_candidates", 1, limits.CANDIDATES),
@@ -52,7 +52,7 @@ def register(
 
 def set_enabled(host: Host, kind: Kind, name: str | None, enabled: bool | None) -> None:
     roles.require_execute(host, f"register_{kind}")
-    name = admission.model(host.definitions, kind, name).name
+    name = admission.get_model(host.definitions, kind, name).name
     sql = f"UPDATE pgcontext._{kind}s SET enabled = $2 WHERE name = $1"
     gate.run(host, sql, "text bool", name, values.boolean(enabled, "enabled"))
 
@@ -64,7 +64,7 @@ def drop(host: Host, kind: Kind, name: str | None) -> bool:
 
 
 def check(host: Host, kind: Kind, name: str | None) -> list[tuple[str, bool | None, str | None]]:
-    return asking.check(host.session, admission.model(host.definitions, kind, name))
+    return dispatch.check_addresses(host.session, admission.get_model(host.definitions, kind, name))
 
 
 def _identify(
@@ -76,7 +76,7 @@ def _identify(
     revision: int | None,
 ) -> tuple[str, int, bool | None]:
     """The model and revision to pin, and whether it is external, if a worker says."""
-    places.check_identity(model, revision)
+    validation.check_identity(model, revision)
     greeting = failover.greet(host.session, addresses, tls)
     if isinstance(greeting, WorkerFailure):
         problem = f"no worker greeted: {greeting.cause}"

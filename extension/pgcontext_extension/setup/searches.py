@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pgcontext_engine import limits, values
-from pgcontext_engine.definitions import Registration
+from pgcontext_engine.definitions import RegisteredCollection
 from pgcontext_engine.errors import EngineError, not_found
 from pgcontext_engine.host import Host
 from pgcontext_engine.retrievers import health, lookup, searches
@@ -104,14 +104,14 @@ def _checked(host: Host, name: str | None, settings_json: str | None) -> tuple[s
     return name, given
 
 
-def _registration(host: Host, name: str) -> Registration:
+def _registration(host: Host, name: str) -> RegisteredCollection:
     registered = host.definitions.collection(name)
     if not (registered and registered.is_search):
         raise not_found(f'search "{name}" does not exist', "create_search() makes one.")
     return registered
 
 
-def _stored(host: Host, registered: Registration) -> tuple[dict[str, Any], Document | None]:
+def _stored(host: Host, registered: RegisteredCollection) -> tuple[dict[str, Any], Document | None]:
     """Return as many of a search's settings as are stored, and its definition if it has one."""
     (existing,) = gate.run(host, EXISTING, "text", registered.name)
     document = json.loads(existing["definition"] or "null")
@@ -119,7 +119,7 @@ def _stored(host: Host, registered: Registration) -> tuple[dict[str, Any], Docum
     return stored | (searches.definition_settings(document) if document else {}), document
 
 
-def _settings(host: Host, registered: Registration) -> dict[str, Any]:
+def _settings(host: Host, registered: RegisteredCollection) -> dict[str, Any]:
     stored, document = _stored(host, registered)
     if not (
         document and document["collection"] == registered.name and searches.is_generated(document)
@@ -136,7 +136,7 @@ def _save(
     name: str,
     settings: SearchSettings,
     revision: int | None,
-    before: Registration | None = None,
+    before: RegisteredCollection | None = None,
 ) -> int:
     table = catalog.find_table(host.session, settings["source_table"])
     (existing,) = gate.run(host, EXISTING, "text", name)
@@ -216,5 +216,5 @@ def _unmarked_model(host: Host, settings: SearchSettings, earlier: Document) -> 
             return str(branch["model"])
     if settings["embedder"] is None:
         return None
-    embedder = admission.model(host.definitions, "embedder", settings["embedder"])
-    return frames.identity(embedder.model, embedder.model_revision)
+    embedder = admission.get_model(host.definitions, "embedder", settings["embedder"])
+    return frames.model_tag(embedder.model, embedder.model_revision)

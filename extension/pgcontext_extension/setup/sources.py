@@ -1,10 +1,10 @@
 """Registering and dropping what a collection offers: sources of text, and filter keys."""
 
-from pgcontext_engine.definitions import ColumnSnapshots, FilterKey, Source
+from pgcontext_engine.definitions import ColumnSnapshots, FilterKey, TextSource
 from pgcontext_engine.errors import DatabaseError, EngineError, invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import only_value
-from pgcontext_engine.sources import registering
+from pgcontext_engine.sources import validation
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.collection import CLOSED, Collection
 
@@ -45,7 +45,9 @@ def register_source(
     collection = ownership.take(host, name)
     table = collection.usable_table()
     names = _text_columns(host, text_columns, table)
-    source = registering.source(source_name, names, version_column, max_text_chars, allow_external)
+    source = validation.parse_source(
+        source_name, names, version_column, max_text_chars, allow_external
+    )
     _save_source(host, collection, _snapshot_source(host, collection, table, source))
     return int(only_value(gate.run(host, SOURCE_ID, "text text", name, source.name)))
 
@@ -53,7 +55,7 @@ def register_source(
 def register_filter_column(
     host: Host, name: str | None, key: str | None, column: str | None
 ) -> None:
-    register_filter(host, name, registering.filter_key(key, column, None))
+    register_filter(host, name, validation.parse_filter_key(key, column, None))
 
 
 def register_jsonb_path(
@@ -61,7 +63,7 @@ def register_jsonb_path(
 ) -> None:
     if not path:
         raise invalid("jsonb_path must not be empty", "Give the keys, as in ARRAY['a', 'b'].")
-    register_filter(host, name, registering.filter_key(key, column, path))
+    register_filter(host, name, validation.parse_filter_key(key, column, path))
 
 
 def register_filter(host: Host, name: str | None, key: FilterKey) -> None:
@@ -135,8 +137,10 @@ def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> ob
     return given if isinstance(given, list) else [given]
 
 
-def _snapshot_source(host: Host, collection: Collection, table: Table, source: Source) -> Source:
-    names = registering.columns_of_source(host.session, table, source)
+def _snapshot_source(
+    host: Host, collection: Collection, table: Table, source: TextSource
+) -> TextSource:
+    names = validation.source_columns(host.session, table, source)
     old = collection.registered.sources.get(source.name)
     return source._replace(
         snapshots=_snapshots(collection, table, names, old.snapshots if old else {})
@@ -144,7 +148,7 @@ def _snapshot_source(host: Host, collection: Collection, table: Table, source: S
 
 
 def _snapshot_filter(host: Host, collection: Collection, table: Table, key: FilterKey) -> FilterKey:
-    registering.check_filter(host.session, table, key)
+    validation.check_filter(host.session, table, key)
     old = collection.registered.filters.get(key.name)
     return key._replace(
         snapshots=_snapshots(collection, table, [key.column], old.snapshots if old else {})
@@ -160,7 +164,7 @@ def _snapshots(
     return table.snapshots(names)
 
 
-def _save_source(host: Host, collection: Collection, source: Source) -> None:
+def _save_source(host: Host, collection: Collection, source: TextSource) -> None:
     gate.run(
         host,
         SAVE_SOURCE,

@@ -2,10 +2,10 @@
 
 from functools import cached_property
 
-from pgcontext_engine.definitions import Kind, Model, Registration, Retriever
+from pgcontext_engine.definitions import Kind, Model, RegisteredCollection, Retriever
 from pgcontext_engine.retrievers import listing, searches
-from pgcontext_engine.session import Session, fixed, only_value
-from pgcontext_engine.sources import catalog, registering
+from pgcontext_engine.session import Session, only_value, prepared
+from pgcontext_engine.sources import catalog, validation
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.storage import analyzer
 from pgcontext_engine.storage.columns import ColumnStorage
@@ -21,7 +21,7 @@ class CallDefinitions:
     def __init__(self, session: Session, entry: Entry, max_rows: int) -> None:
         self._session, self._entry, self._max_rows = session, entry, max_rows
 
-    def collection(self, name: str) -> Registration:
+    def collection(self, name: str) -> RegisteredCollection:
         return self._registration
 
     def model(self, kind: Kind, name: str) -> Model:
@@ -30,7 +30,7 @@ class CallDefinitions:
     def retriever(self, name: str) -> Retriever:
         entry, document = self._entry, self._entry.document
         # A caller who is not listed is refused before any error about the table.
-        if entry.is_search and self.caller_is_listed is not False:
+        if entry.is_search and self.caller_is_allowed is not False:
             settings = entry.settings.copy()
             if settings["language"]:
                 settings["language"] = analyzer.canonical_language(
@@ -38,33 +38,33 @@ class CallDefinitions:
                 )
             storage = ColumnStorage(self._session, self._table, settings["text_columns"])
             document = searches.for_storage(name, settings, storage)
-        return Retriever(name, 1, document, entry.is_search, None, 1, self.caller_is_listed)
+        return Retriever(name, 1, document, entry.is_search, None, 1, self.caller_is_allowed)
 
     def max_rows(self) -> int:
         return self._max_rows
 
     @cached_property
-    def caller_is_listed(self) -> bool | None:
+    def caller_is_allowed(self) -> bool | None:
         roles = self._entry.document.get("allowed_roles")
         if roles is None:
             return None
-        return bool(only_value(self._session.read_catalog(fixed(HAS_ANY_ROLE, "text[]", roles))))
+        return bool(only_value(self._session.read_catalog(prepared(HAS_ANY_ROLE, "text[]", roles))))
 
     @cached_property
     def _table(self) -> Table:
-        return registering.readable(
+        return validation.require_searchable(
             catalog.find_table(self._session, self._entry.settings["source_table"])
         )
 
     @cached_property
-    def _registration(self) -> Registration:
+    def _registration(self) -> RegisteredCollection:
         session, entry, table = self._session, self._entry, self._table
-        key = registering.key_columns(table, entry.settings["key_columns"])
+        key = validation.key_columns(table, entry.settings["key_columns"])
         source = entry.source
-        columns = registering.columns_of_source(session, table, source)
+        columns = validation.source_columns(session, table, source)
         for each in entry.filters.values():
-            registering.check_filter(session, table, each)
-        return Registration(
+            validation.check_filter(session, table, each)
+        return RegisteredCollection(
             name=entry.name,
             id=1,
             revision=1,

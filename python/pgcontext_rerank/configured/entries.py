@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from pgcontext_engine import values
-from pgcontext_engine.definitions import FilterKey, Kind, Source
+from pgcontext_engine.definitions import FilterKey, Kind, TextSource
 from pgcontext_engine.retrievers import searches, settings
 from pgcontext_engine.retrievers.definition import OPTIONAL_FIELDS, Definition
 from pgcontext_engine.retrievers.searches import SOURCE, TABLE_SETTINGS, Document
 from pgcontext_engine.retrievers.settings import SearchSettings
-from pgcontext_engine.sources import registering
+from pgcontext_engine.sources import validation
 
 from ..errors import translated
 from . import models
@@ -32,7 +32,7 @@ class Entry:
     #: A search's definition depends on its table. This is the one for a table with no storage.
     document: Document
     #: These two have no column snapshots. Each call takes those from the table as it then is.
-    source: Source
+    source: TextSource
     filters: dict[str, FilterKey]
     models: Models
 
@@ -91,7 +91,7 @@ def _entry(
 ) -> Entry:
     Definition(document)
     version_column, max_text_chars = source_fields or (None, None)
-    source = registering.source(
+    source = validation.parse_source(
         SOURCE, checked["text_columns"], version_column, max_text_chars, checked["allow_external"]
     )
     return Entry(

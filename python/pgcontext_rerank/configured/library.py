@@ -14,7 +14,7 @@ from pgcontext_engine.search import pipeline
 from pgcontext_engine.search.fetch_text import fetch_text
 from pgcontext_engine.search.filling import Filler, Unembedded
 from pgcontext_engine.search.pipeline import Request
-from pgcontext_engine.session import fixed
+from pgcontext_engine.session import prepared
 
 from .. import processes
 from ..database.session import ClientSession
@@ -76,7 +76,7 @@ class Configured:
                 }
                 for name, each in self.entries.items()
             ]
-            listed = session.read_catalog(fixed(LIST, "jsonb text", values.dumps(labels), query))
+            listed = session.read_catalog(prepared(LIST, "jsonb text", values.dumps(labels), query))
         described = [
             self._describe(session, self.entries[row["name"]]) for row in listed[skip : skip + size]
         ]
@@ -91,7 +91,7 @@ class Configured:
         entry = self.entry(name)
         with translated():
             session.step()
-            if CallDefinitions(session, entry, self._max_rows).caller_is_listed is False:
+            if CallDefinitions(session, entry, self._max_rows).caller_is_allowed is False:
                 raise lookup.not_allowed(name)
         summary, details = self._describe(session, entry)
         return values.dumps(summary | details)
@@ -134,7 +134,7 @@ class Configured:
         self, session: ClientSession, entry: Entry
     ) -> tuple[dict[str, object], dict[str, object]]:
         """What a listing says of it, and what only its description does."""
-        definition, details = entry.document, descriptions.UNKNOWN
+        definition, details = entry.document, descriptions.EMPTY_DETAILS
         try:
             with self.host(session, entry.name, "describe") as host:
                 retriever = lookup.get(host, entry.name)

@@ -9,7 +9,7 @@ from typing import Any
 from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import Kind, Model, Tls
 from pgcontext_engine.errors import invalid
-from pgcontext_engine.workers import places
+from pgcontext_engine.workers import validation
 
 from .. import processes
 from ..worker import Worker
@@ -42,11 +42,11 @@ class ModelSource:
             model=self.model,
             model_revision=self.model_revision,
             external=None,
-            caller_is_listed=True,
-            lists_any_role=True,
+            caller_is_allowed=True,
+            has_allowed_roles=True,
             max_candidates=limits.CANDIDATES,
             max_timeout_millis=limits.WAIT_MILLIS,
-            switched_off=None,
+            disabled_reason=None,
             must_be_internal=not allow_external,
         )
 
@@ -73,10 +73,10 @@ def _from_mapping(setting: dict[str, Any], field: str, folder: Path) -> ModelSou
     optional = ("more_addresses", "model", "model_revision", *TLS_FIELDS)
     given = values.record(setting, field, ("address",), optional)
     files = (str(_path(given[each], folder)) if each in given else None for each in TLS_FIELDS)
-    tls = places.tls_files(*files)
+    tls = validation.tls_files(*files)
     model, revision = given.get("model"), given.get("model_revision")
-    places.check_identity(model, revision)
-    addresses = places.addresses([given["address"], *given.get("more_addresses", [])], tls)
+    validation.check_identity(model, revision)
+    addresses = validation.addresses([given["address"], *given.get("more_addresses", [])], tls)
     return ModelSource(addresses, None, tls, model, revision)
 
 

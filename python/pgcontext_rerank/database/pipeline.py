@@ -118,7 +118,7 @@ def _message(statement: Statement, transformer: abc.Transformer, encoding: str) 
         raise InvalidArgument("a text cannot be written in the connection's encoding") from None
     except psycopg.DataError:
         raise InvalidArgument("a text holds a NUL character") from None
-    return sql, None if statement.use == "only_parsed" else dumped
+    return sql, None if statement.mode == "parse_only" else dumped
 
 
 def _send(pgconn: PGconn, frame: Frame, messages: list[Message]) -> None:

@@ -9,7 +9,7 @@ from pgcontext_engine import values
 from pgcontext_engine.errors import DatabaseError, EngineError
 from pgcontext_engine.session import Statement, identifier
 from pgcontext_engine.sources import keys
-from pgcontext_engine.sources.datatypes import PRINT_UNDER_FIXED_SETTINGS
+from pgcontext_engine.sources.datatypes import CANONICAL_TEXT_QUERY
 from pgcontext_engine.sources.keys import Key
 
 from ..database.session import ClientSession
@@ -69,7 +69,7 @@ class JudgedTable:
         select = ", ".join(map(identifier, dict.fromkeys([*names, column or names[0]])))
         given = f"ARRAY[{', '.join(f'{identifier(name)}::text' for name in names)}]"
         document = identifier(column) if column else "NULL"
-        sql = PRINT_UNDER_FIXED_SETTINGS.format(
+        sql = CANONICAL_TEXT_QUERY.format(
             select=f"SELECT {select} FROM {self._table}",
             outputs=f"DISTINCT {given} AS given, {document}::text AS document",
         )

@@ -53,7 +53,7 @@ def portable(text: str) -> Any:
             return {key: spell(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(spell, value))
-        is_large = isinstance(value, int) and abs(value) >= limits.EXACT_IN_JAVASCRIPT
+        is_large = isinstance(value, int) and abs(value) >= limits.JS_INTEGER_LIMIT
         return str(value) if is_large or isinstance(value, Decimal) else value
 
     return spell(exact.loads(exact.flattened(text, DEEPEST)))

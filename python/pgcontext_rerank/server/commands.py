@@ -78,7 +78,7 @@ def serve_http(
         listener = socket.create_server((site.host, site.port), family=family)
         if site.metrics:
             journal.observers.append(Metrics(pool).observe)
-            server, _ = start_http_server(site.metrics.port or 0, site.metrics.place)
+            server, _ = start_http_server(site.metrics.port or 0, site.metrics.host_or_path)
             logs.log("metrics", port=server.server_port)
     except OSError as error:
         raise click.ClickException(f"Cannot listen there: {error.strerror}.") from None

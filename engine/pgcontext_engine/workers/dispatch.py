@@ -9,9 +9,9 @@ from ..errors import EngineError, bad_state
 from ..host import Host
 from ..session import Session
 from . import admission, failover
+from .connection import Link, NonBlocking
 from .failover import Attempt, Result
 from .frames import Greeting, ServedModel, WorkerFailure
-from .link import Link, Waiting
 
 # A worker on the same machine greets within this time, and then one read of the rows is enough.
 JUST_READ_SECONDS = 0.005
@@ -20,7 +20,7 @@ JUST_READ_SECONDS = 0.005
 class Turn(NamedTuple):
     """A worker that has greeted, serves the model, and may have the text."""
 
-    link: Link
+    connection: Link
     served: ServedModel
     #: On the worker's clock, which may differ from ours.
     expires_at_micros: int
@@ -28,58 +28,65 @@ class Turn(NamedTuple):
     is_late: bool
 
 
-def ask(
+def send(
     host: Host,
     model: Model,
-    exchange: Callable[[Turn], Waiting[Result | WorkerFailure]],
+    exchange: Callable[[Turn], NonBlocking[Result | WorkerFailure]],
     *,
     allow_external: bool,
     deadline: float,
 ) -> Result | WorkerFailure:
     """The first result, or else why there is none."""
     started = time.monotonic()
-    if model.switched_off:
-        return WorkerFailure("disabled", model.switched_off)
+    if model.disabled_reason:
+        return WorkerFailure("disabled", model.disabled_reason)
     deadline = min(deadline, started + model.max_timeout_millis / 1000)
     has_sent = False
 
-    def talk(
+    def on_greeting(
         attempt: Attempt[Result | WorkerFailure], greeting: Greeting
-    ) -> Waiting[Result | WorkerFailure | None]:
+    ) -> NonBlocking[Result | WorkerFailure | None]:
         nonlocal has_sent
         served = _served(model, greeting)
         if not served:
             return None
         is_late = has_sent or time.monotonic() - started > JUST_READ_SECONDS
-        current = admission.model(host.definitions, model.kind, model.name) if is_late else model
-        if current.switched_off:
-            return WorkerFailure("disabled", current.switched_off)
+        current = (
+            admission.get_model(host.definitions, model.kind, model.name) if is_late else model
+        )
+        if current.disabled_reason:
+            return WorkerFailure("disabled", current.disabled_reason)
         admission.require_listed(current)
         if served.external:
             admission.require_egress(
                 model.kind,
                 model.name,
                 source_allows=allow_external and not model.must_be_internal,
-                role_is_listed=current.caller_is_listed,
+                role_is_allowed=current.caller_is_allowed,
             )
         has_sent = True
         expiry = greeting.now_micros + int((deadline - attempt.started) * 1e6)
-        result = yield from exchange(Turn(attempt.link, served, expiry, is_late))
+        result = yield from exchange(Turn(attempt.connection, served, expiry, is_late))
         if isinstance(result, WorkerFailure):
             attempt.failure = result._replace(cause="the worker said so; see its log")
             return None
         return result
 
-    attempts = failover.try_addresses(host.session, model.addresses, model.tls, deadline, talk)
+    attempts = failover.try_addresses(
+        host.session, model.addresses, model.tls, deadline, on_greeting
+    )
     for attempt in attempts:
         if attempt.result is not None:
             return attempt.result
-    if any(each.link.greeting and not _served(model, each.link.greeting) for each in attempts):
+    if any(
+        each.connection.greeting and not _served(model, each.connection.greeting)
+        for each in attempts
+    ):
         raise _serves_another(model)
-    return failover.why_none_answered(attempts)
+    return failover.overall_failure(attempts)
 
 
-def identify(session: Session, model: Model) -> Model | WorkerFailure:
+def resolve_model(session: Session, model: Model) -> Model | WorkerFailure:
     """The model with its name and revision, which a worker is asked for if they are not known."""
     if model.model and model.model_revision:
         return model
@@ -92,7 +99,7 @@ def identify(session: Session, model: Model) -> Model | WorkerFailure:
     return model._replace(model=served.model, model_revision=served.model_revision)
 
 
-def check(session: Session, model: Model) -> list[tuple[str, bool | None, str | None]]:
+def check_addresses(session: Session, model: Model) -> list[tuple[str, bool | None, str | None]]:
     """Each address, whether its model is external, and what is wrong there."""
     report: list[tuple[str, bool | None, str | None]] = []
     for address in model.addresses:

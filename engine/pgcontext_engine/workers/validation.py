@@ -38,8 +38,8 @@ def _address(given: object, tls: TlsFiles | None) -> str:
     except ValueError:
         raise malformed from None
     is_path = (
-        address.place.startswith("/")
-        and values.byte_length(address.place) <= limits.SOCKET_PATH_BYTES
+        address.host_or_path.startswith("/")
+        and values.byte_length(address.host_or_path) <= limits.SOCKET_PATH_BYTES
     )
     if not (is_path if address.port is None else address.port):
         raise malformed

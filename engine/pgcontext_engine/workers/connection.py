@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import ssl
 
 Result = TypeVar("Result")
-Waiting = Generator[int, None, Result]
+NonBlocking = Generator[int, None, Result]
 SHORTLY_SECONDS = 0.001
 
 
@@ -48,7 +48,7 @@ class Link:
         if self._socket:
             self._socket.close()
 
-    def greet(self) -> Waiting[Greeting]:
+    def greet(self) -> NonBlocking[Greeting]:
         """Connect, and read what the worker says of itself."""
         yield from self._connect()
         if self._tls:
@@ -58,7 +58,9 @@ class Link:
             raise LinkFailure("what answered is not a worker of this version")
         return self.greeting
 
-    def ask(self, line: bytes, max_answer_bytes: int = limits.ANSWER_BYTES) -> Waiting[bytes]:
+    def round_trip(
+        self, line: bytes, max_answer_bytes: int = limits.ANSWER_BYTES
+    ) -> NonBlocking[bytes]:
         assert self._socket is not None
         unsent = memoryview(line + b"\n")
         while unsent:
@@ -70,7 +72,7 @@ class Link:
         word = "unavailable" if self.greeting is None else "crash"
         return frames.WorkerFailure(word, error.strerror or str(error))
 
-    def _connect(self) -> Waiting[None]:
+    def _connect(self) -> NonBlocking[None]:
         place, port = self._address
         targets: list[tuple[int, Any]] = [(socket.AF_UNIX, place)]
         if port is not None:
@@ -91,7 +93,7 @@ class Link:
                 return
         raise OSError(status, os.strerror(status))
 
-    def _start_tls(self, tls: "TlsFiles | ssl.SSLContext") -> Waiting[None]:
+    def _start_tls(self, tls: "TlsFiles | ssl.SSLContext") -> NonBlocking[None]:
         import ssl  # Most links have no TLS, and each new backend would pay for it.
 
         if isinstance(tls, TlsFiles):
@@ -100,12 +102,12 @@ class Link:
             tls.load_cert_chain(files.certificate, files.key, password="")
         assert self._socket is not None
         self._socket = secured = tls.wrap_socket(
-            self._socket, server_hostname=self._address.place, do_handshake_on_connect=False
+            self._socket, server_hostname=self._address.host_or_path, do_handshake_on_connect=False
         )
         self._wants = {ssl.SSLWantReadError: select.POLLIN, ssl.SSLWantWriteError: select.POLLOUT}
         yield from self._try(select.POLLIN, secured.do_handshake)
 
-    def _receive_line(self, max_bytes: int) -> Waiting[bytes]:
+    def _receive_line(self, max_bytes: int) -> NonBlocking[bytes]:
         """One line. One that passes the limit comes back empty, and so malformed."""
         assert self._socket is not None
         while b"\n" not in self._received and len(self._received) <= max_bytes:
@@ -118,7 +120,7 @@ class Link:
 
     def _try(
         self, event: int, operation: Callable[..., Result], *arguments: object
-    ) -> Waiting[Result]:
+    ) -> NonBlocking[Result]:
         while True:
             try:
                 return operation(*arguments)
@@ -132,16 +134,18 @@ class Link:
 def wait(waiting: Sequence[tuple[Link, int]], seconds: float) -> list[Link]:
     """Block until some of these links have the event that they yielded, or the time is up."""
     poll = select.poll()
-    for link, event in waiting:
+    for connection, event in waiting:
         if event:
-            poll.register(link, event)
+            poll.register(connection, event)
         else:
             seconds = min(seconds, SHORTLY_SECONDS)
     ready = dict(poll.poll(max(seconds, 0) * 1000))
-    return [link for link, event in waiting if not event or link.fileno() in ready]
+    return [
+        connection for connection, event in waiting if not event or connection.fileno() in ready
+    ]
 
 
-def _resolve(host: str, port: int) -> Waiting[list[tuple[int, Any]]]:
+def _resolve(host: str, port: int) -> NonBlocking[list[tuple[int, Any]]]:
     found: list[tuple[int, Any]] = []
 
     def read_catalog(flags: int) -> None:

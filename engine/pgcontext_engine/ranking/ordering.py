@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .. import values
 from ..errors import bad_state, invalid
-from ..workers.frames import Answer, WorkerFailure
+from ..workers.frames import WorkerAnswer, WorkerFailure
 from .release import Released
 
 POLICIES = ("require_reranker", "allow_fused_fallback")
@@ -29,7 +29,7 @@ def allows_fallback(policy: object) -> bool:
 
 def order(
     sent: list[Released],
-    answer: Answer,
+    answer: WorkerAnswer,
     *,
     fallback: bool,
     allow_partial: bool = False,

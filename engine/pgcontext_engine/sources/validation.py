@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import limits, values
-from ..definitions import FilterKey, Source
+from ..definitions import FilterKey, TextSource
 from ..errors import bad_column, invalid
 from ..session import Session
 from . import collection as collections
@@ -11,7 +11,7 @@ from . import datatypes
 from .catalog import Table
 
 
-def readable(table: Table | None) -> Table:
+def require_searchable(table: Table | None) -> Table:
     if table is None or not table.can_be_a_collection:
         raise invalid(
             "source_table must be a table, a view or a materialized view",
@@ -36,13 +36,13 @@ def key_columns(table: Table, given: Sequence[str] | None) -> list[str]:
     return key
 
 
-def source(
+def parse_source(
     name: object,
     text_columns: object,
     version_column: str | None,
     max_text_chars: int | None,
     allow_external: object,
-) -> Source:
+) -> TextSource:
     """One that has no pins yet."""
     if max_text_chars is not None:
         values.integer(max_text_chars, "max_text_chars", 1, 2**31 - 1)
@@ -50,7 +50,7 @@ def source(
         values.name(version_column, "source_version_column")
     if text_columns == []:
         raise invalid("text_columns is empty", "Name at least one column.")
-    return Source(
+    return TextSource(
         name=values.name(name, "source_name"),
         id=0,
         revision=0,
@@ -62,7 +62,7 @@ def source(
     )
 
 
-def columns_of_source(session: Session, table: Table, source: Source) -> list[str]:
+def source_columns(session: Session, table: Table, source: TextSource) -> list[str]:
     """Those to pin. It refuses a source that does not fit the table."""
     names = list(source.text_columns)
     for name in names:
@@ -75,7 +75,7 @@ def columns_of_source(session: Session, table: Table, source: Source) -> list[st
     return names
 
 
-def filter_key(name: object, column: object, path: list[object] | None) -> FilterKey:
+def parse_filter_key(name: object, column: object, path: list[object] | None) -> FilterKey:
     """One that has no pins yet."""
     steps = None
     if path is not None:
