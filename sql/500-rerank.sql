@@ -62,7 +62,7 @@ LANGUAGE plpython3u VOLATILE ROWS 20 AS @python(reranking.rerank_texts);
 COMMENT ON FUNCTION pgcontext.rerank_texts IS 'Has a worker score the given texts, and returns them best first.';
 
 CREATE OR REPLACE FUNCTION pgcontext._fuse(jsonb, jsonb, integer)
-RETURNS jsonb LANGUAGE plpython3u IMMUTABLE AS @python(fusing.fuse);
+RETURNS jsonb LANGUAGE plpython3u IMMUTABLE AS @python(fusion.fuse);
 COMMENT ON FUNCTION pgcontext._fuse IS 'Internal. See fuse.';
 
 CREATE OR REPLACE FUNCTION pgcontext.fuse(rankings jsonb, weights jsonb = NULL, k integer = 60)
@@ -71,7 +71,7 @@ RETURN pgcontext._fuse(pgcontext._bounded(rankings, 'rankings'), pgcontext._boun
 COMMENT ON FUNCTION pgcontext.fuse IS 'Weighted reciprocal-rank fusion of named key lists, as candidates for prepare.';
 
 CREATE OR REPLACE FUNCTION pgcontext._fuse_keys(text[], text[], float8, float8, integer)
-RETURNS integer[] LANGUAGE plpython3u IMMUTABLE AS @python(fusing.fuse_keys);
+RETURNS integer[] LANGUAGE plpython3u IMMUTABLE AS @python(fusion.fuse_keys);
 COMMENT ON FUNCTION pgcontext._fuse_keys IS 'Internal. See fuse_keys.';
 
 CREATE OR REPLACE FUNCTION pgcontext.fuse_keys(

@@ -105,7 +105,7 @@ COMMENT ON FUNCTION pgcontext.retrieve IS 'Runs a retriever as the caller: its b
 -- The Python package calls these two, for arguments that the public functions do not have.
 
 CREATE OR REPLACE FUNCTION pgcontext._ask(retriever text, args jsonb, filter jsonb, options text)
-RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(searching.ask);
+RETURNS jsonb LANGUAGE plpython3u VOLATILE AS @python(searching.retrieve_with_options);
 COMMENT ON FUNCTION pgcontext._ask IS 'Internal. As retrieve or search, with any of their options in JSON.';
 
 CREATE OR REPLACE FUNCTION pgcontext._edit_retriever(retriever text, definition jsonb, revision bigint)

@@ -14,7 +14,7 @@ from . import limits
 Rows = Sequence[Mapping[str, Any]]
 
 # A fallback is rechecked after the worker has used up the call's time.
-SHORTEST_LOCK_WAIT_MILLIS = 100
+MIN_LOCK_WAIT_MILLIS = 100
 
 LIMIT_LOCK_WAIT = """
     SELECT pg_catalog.set_config('lock_timeout', $1::pg_catalog.text, true)
@@ -132,7 +132,7 @@ def timed_step(session: Session, deadline: float | None, *statements: Statement)
     """
     if deadline is None:
         return session.step(prepared(DEFAULT_LOCK_WAIT), *statements)[1:]
-    millis = max(int((deadline - time.monotonic()) * 1000), SHORTEST_LOCK_WAIT_MILLIS)
+    millis = max(int((deadline - time.monotonic()) * 1000), MIN_LOCK_WAIT_MILLIS)
     return session.step(prepared(LIMIT_LOCK_WAIT, "text", f"{millis}ms"), *statements)[1:]
 
 

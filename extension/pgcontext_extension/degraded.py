@@ -7,22 +7,24 @@ import time
 
 from pgcontext_engine.host import Host, trace_id
 
-QUIET_SECONDS = 60
+LOG_INTERVAL_SECONDS = 60
 
-_quiet_until = 0.0
-_untold = 0
+_next_log_time = 0.0
+_suppressed = 0
 
 
-def note(host: Host, subject: str, reason: str) -> None:
+def log(host: Host, subject: str, reason: str) -> None:
     """Each connection writes at most one line a minute."""
-    global _quiet_until, _untold
-    if time.monotonic() < _quiet_until:
-        _untold += 1
+    global _next_log_time, _suppressed
+    if time.monotonic() < _next_log_time:
+        _suppressed += 1
         return
     more = (
-        f", as were {_untold} more on this connection since the last such line" if _untold else ""
+        f", as were {_suppressed} more on this connection since the last such line"
+        if _suppressed
+        else ""
     )
-    _quiet_until, _untold = time.monotonic() + QUIET_SECONDS, 0
+    _next_log_time, _suppressed = time.monotonic() + LOG_INTERVAL_SECONDS, 0
     host.session.warn(
         f"pgcontext: a call of {subject} was degraded ({reason}, trace_id {trace_id(host.request_id)}){more}",
         "Run `pgcontext-rerank doctor`.",

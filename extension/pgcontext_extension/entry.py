@@ -16,11 +16,11 @@ _registry = Registry(_session)
 class SqlError(plpy.Error):
     """PL/Python takes an error's fields from these attributes."""
 
-    def __init__(self, refusal: EngineError) -> None:
-        super().__init__(str(refusal))
-        self.sqlstate = refusal.sqlstate
-        self.hint = refusal.hint
-        if refusal.by_reranker:
+    def __init__(self, error: EngineError) -> None:
+        super().__init__(str(error))
+        self.sqlstate = error.sqlstate
+        self.hint = error.hint
+        if error.by_reranker:
             self.constraint_name = "reranker"
 
 
@@ -36,8 +36,8 @@ def call(module: str, function: str, arguments: list[object]) -> object:
         return getattr(importlib.import_module(f".{module}", __package__), function)(
             Host(_session, _registry, new_request_id()), *arguments
         )
-    except EngineError as refusal:
-        failure = SqlError(refusal)
+    except EngineError as error:
+        failure = SqlError(error)
     except DatabaseError as error:  # Of a statement on the extension's own tables.
         failure = error.__cause__ or error
     except plpy.SPIError as cancellation:
@@ -52,7 +52,7 @@ def _internal_error(error: Exception) -> EngineError:
     import traceback
 
     *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-    place = f"{frame.f_code.co_filename}:{line}"
+    location = f"{frame.f_code.co_filename}:{line}"
     return EngineError(
-        "XX000", f"{type(error).__name__} at {place}", "This is a bug; please report it."
+        "XX000", f"{type(error).__name__} at {location}", "This is a bug; please report it."
     )

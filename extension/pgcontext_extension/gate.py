@@ -12,25 +12,25 @@ from pgcontext_engine.errors import denied
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import Rows
 
-_job: tuple[str, str, tuple[object, ...], list[Mapping[str, Any]]] | None = None
+_pending: tuple[str, str, tuple[object, ...], list[Mapping[str, Any]]] | None = None
 
 
 def run(host: Host, sql: str, types: str, *arguments: object) -> Rows:
     """Run one fixed statement as the extension's owner, with a pinned search_path."""
-    global _job
+    global _pending
     rows: list[Mapping[str, Any]] = []
-    _job = sql, types, arguments, rows
+    _pending = sql, types, arguments, rows
     try:
         host.session.query("SELECT pgcontext._gate()")
     finally:
-        _job = None
+        _pending = None
     return rows
 
 
 def enter(host: Host) -> None:
-    global _job
-    job, _job = _job, None
-    if job is None:
+    global _pending
+    pending, _pending = _pending, None
+    if pending is None:
         raise denied("pgcontext._gate() is internal", "Call the extension's public functions.")
-    sql, types, arguments, rows = job
+    sql, types, arguments, rows = pending
     rows.extend(host.session.query(sql, types, *arguments))

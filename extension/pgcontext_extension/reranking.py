@@ -24,7 +24,7 @@ def rerank(
     roles.require_execute(host, "rerank")
     options = engine.RerankArguments(reranker, top_n, min_score, failure_policy, timeout_millis)
     reranked = engine.rerank(host, collection, source_name, query, keys, filter_json, options)
-    _note_if_degraded(host, options, reranked)
+    _log_if_degraded(host, options, reranked)
     if reranked.n_released and not reranked.kept:  # No row is left to carry the status.
         host.session.warn("every row changed while it was scored", "Run the search again.")
     return (
@@ -42,7 +42,7 @@ def rerank_texts(
 ) -> list[tuple[object, ...]]:
     options = engine.RerankArguments(*more)
     reranked = engine.rerank_texts(host, query, documents, options)
-    _note_if_degraded(host, options, reranked)
+    _log_if_degraded(host, options, reranked)
     by_position = dict(enumerate(documents or [], 1))
     return [
         (row.candidate.position, by_position[row.candidate.position], row.score)
@@ -50,8 +50,8 @@ def rerank_texts(
     ]
 
 
-def _note_if_degraded(
+def _log_if_degraded(
     host: Host, options: engine.RerankArguments, reranked: engine.RerankOutcome
 ) -> None:
     if reranked.degraded_reason:
-        degraded.note(host, f'reranker "{options.reranker}"', reranked.degraded_reason)
+        degraded.log(host, f'reranker "{options.reranker}"', reranked.degraded_reason)

@@ -15,10 +15,10 @@ from . import degraded, roles
 
 def retrieve(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
-    return _answer(host, Request(*arguments)).as_json()
+    return _run(host, Request(*arguments)).as_json()
 
 
-def ask(
+def retrieve_with_options(
     host: Host,
     name: str | None,
     args_json: str | None,
@@ -33,7 +33,7 @@ def ask(
     )
     for function in ("search", "retrieve") if "question" in options else ("retrieve",):
         roles.require_execute(host, function)
-    return _answer(host, Request(**given, **options)).as_json()
+    return _run(host, Request(**given, **options)).as_json()
 
 
 def search(
@@ -61,7 +61,7 @@ def search(
         require_row_security=require_row_security,
     )
     question = values.string(question, "question", limits.QUERY_BYTES)  # NULL would mean retrieve.
-    answer = _answer(host, request._replace(question=question, vector=vector))
+    answer = _run(host, request._replace(question=question, vector=vector))
     if answer.incomplete_reason and not answer.rows:  # No row is left to carry the reason.
         message = f"nothing was found, but rows may be missing: {answer.incomplete_reason}"
         host.session.warn(message, "retrieve() says what each branch did.")
@@ -80,11 +80,11 @@ def search(
     ]
 
 
-def _answer(host: Host, request: Request) -> Retrieved:
+def _run(host: Host, request: Request) -> Retrieved:
     answer = pipeline.run(host, request)
     if answer.degradation:
         subject = f'retriever "{answer.retriever}"'
-        degraded.note(host._replace(request_id=answer.request_id), subject, answer.degradation)
+        degraded.log(host._replace(request_id=answer.request_id), subject, answer.degradation)
     return answer
 
 

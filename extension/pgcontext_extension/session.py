@@ -8,7 +8,7 @@ from pgcontext_engine.errors import CANCELLED, DatabaseError, EngineError, denie
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import Rows, Session, Statement
 
-Result = TypeVar("Result")
+T = TypeVar("Result")
 
 # plpy.subtransaction() leaks an object at each use, and would forget that it is read-only after
 # each statement. So a step runs within one statement, which then raises this to be rolled back.
@@ -27,22 +27,22 @@ class ServerSession(Session):
         sql, types, values, mode = statement
         plan = self._plans.get(sql) if mode == "prepared" else None
         if plan is None:
-            plan = _translating(lambda: plpy.prepare(sql, types))
+            plan = _translate_errors(lambda: plpy.prepare(sql, types))
             if mode == "prepared":
                 self._plans[sql] = plan
-        return [] if mode == "parse_only" else _translating(lambda: plan.execute(values))
+        return [] if mode == "parse_only" else _translate_errors(lambda: plan.execute(values))
 
     def step(self, *statements: Statement) -> list[Rows]:
         results: list[Rows] = []
         errors: list[Exception] = []
 
-        def keep_outcome() -> None:
+        def run_statements() -> None:
             try:
                 results.extend(map(self.run, statements))
             except Exception as error:  # Raised again below, cancellation included.
                 errors.append(error)
 
-        self.next_step = keep_outcome
+        self.next_step = run_statements
         try:
             self.query(RUN_STEP)
         except DatabaseError as error:
@@ -71,7 +71,7 @@ def run_step(host: Host) -> None:
     raise EngineError(STEP_IS_DONE, "the step is done", "It is being rolled back.")
 
 
-def _translating(action: Callable[[], Result]) -> Result:
+def _translate_errors(action: Callable[[], T]) -> T:
     try:
         return action()
     except plpy.SPIError as error:

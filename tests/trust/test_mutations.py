@@ -42,7 +42,7 @@ MUTATIONS = {
     "digest": (RECHECK, "row.digest == released.digest", "True", f"{CHANGES}[text]"),
     "metadata": (
         f"{EXTENSION}/detached/functions.py",
-        "Metadata(binding, kept).mismatches(reader, kept)",
+        "MetadataCheck(binding, kept).mismatches(reader, kept)",
         "[]",
         f"{CHANGES}[metadata]",
     ),
@@ -54,20 +54,20 @@ MUTATIONS = {
     ),
     "bindings": (
         f"{EXTENSION}/detached/functions.py",
-        "binding.frozen() != settings.frozen_binding",
+        "binding.fingerprint() != settings.binding_fingerprint",
         "False",
         f"{CHANGES}[source]",
     ),
     "bindings_in_one_call": (
         f"{ENGINE}/sources/binding.py",
-        "rebound.frozen() != self.frozen()",
+        "rebound.fingerprint() != self.fingerprint()",
         "False",
         "tests/sql/test_rerank.py::test_drift_while_scoring_fails",
     ),
     "model_identity": (
         f"{ENGINE}/workers/frames.py",
-        "response[field] != getattr(asked, field)",
-        'field == "request_id" and response[field] != asked.request_id',
+        "response[field] != getattr(expected, field)",
+        'field == "request_id" and response[field] != expected.request_id',
         MALFORMED,
     ),
     "request_owner": (
@@ -77,8 +77,13 @@ MUTATIONS = {
         "tests/sql/test_authority.py::test_a_request_belongs_to_the_role_that_prepared_it",
     ),
     # The state machine must find these by itself.
-    "column_drift": (COLLECTION, "if change := self._change(", "if change := None and (", PROMISE),
-    "view_drift": (COLLECTION, "return pinned != live", "return False", PROMISE),
+    "column_drift": (
+        COLLECTION,
+        "if change := self._column_change(",
+        "if change := None and (",
+        PROMISE,
+    ),
+    "view_drift": (COLLECTION, "return stored != live", "return False", PROMISE),
     "view_past_a_policy": (
         COLLECTION,
         ":= table.dependencies.rls_bypass_reason",

@@ -21,7 +21,7 @@ COUNTERS = """
     FROM pg_catalog.unnest($1::pg_catalog.text[]::pg_catalog.oid[]) index"""
 
 # A placeholder that is turned into a tsquery, and the argument before it if there is one.
-WORDS = re.compile(
+TSQUERY_CALL = re.compile(
     r"(?:any_words|to_tsquery)\s*\((?:\s*(?P<config>[^,()]+?)\s*(?:::\s*regconfig\s*)?,)?\s*\$\{(?P<name>\w+)\}",
     re.IGNORECASE,
 )
@@ -43,7 +43,7 @@ def may_have_scanned(before: Rows, after: Rows) -> bool:
 def has_no_searchable_word(session: Session, sql: str, arguments: Arguments) -> bool:
     """Whether it searches by words, and was given only stop words and punctuation."""
     parameters, lengths = BindParameters(), []
-    for call in WORDS.finditer(sql):
+    for call in TSQUERY_CALL.finditer(sql):
         if isinstance(text := arguments.get(call["name"]), str):
             config = parameters.bind(_config(call["config"] or "", arguments))
             config = f"COALESCE({config}::pg_catalog.regconfig, pg_catalog.get_current_ts_config())"

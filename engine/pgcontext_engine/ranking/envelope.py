@@ -25,7 +25,7 @@ class Envelope(NamedTuple):
     released: list[Released]
 
     @property
-    def asked(self) -> ExpectedResponse:
+    def expected(self) -> ExpectedResponse:
         occurrence_ids = [each.candidate.occurrence_id for each in self.released]
         return ExpectedResponse(self.request_id, self.model, self.model_revision, occurrence_ids)
 
@@ -65,7 +65,7 @@ class Envelope(NamedTuple):
             raise too_large(f"the envelope passes {limits.LINE_BYTES} bytes as JSON", hint)
         return line
 
-    def fitted(
+    def truncate_to_fit(
         self, session: Session, expires_at_micros: int, max_content_bytes: int
     ) -> tuple["Envelope", bytes]:
         """The envelope and its line, after cutting the longest texts until it fits."""
@@ -78,7 +78,7 @@ class Envelope(NamedTuple):
                     return envelope, line
                 excess = max((len(line) - limits.LINE_BYTES) // MAX_ESCAPE_BYTES, 64 * limits.KIB)
             session.check_for_interrupts()
-            envelope = envelope._replace(released=_shed(envelope.released, excess))
+            envelope = envelope._replace(released=_truncate_longest(envelope.released, excess))
 
 
 def _entry(each: Released) -> dict[str, object]:
@@ -90,7 +90,7 @@ def _entry(each: Released) -> dict[str, object]:
     }
 
 
-def _shed(released: list[Released], excess: int) -> list[Released]:
+def _truncate_longest(released: list[Released], excess: int) -> list[Released]:
     """Short texts stay whole, and the others share what is left alike."""
     sizes = sorted(values.byte_length(each.text) for each in released)
     budget = sum(sizes) - excess
@@ -104,4 +104,4 @@ def _shed(released: list[Released], excess: int) -> list[Released]:
         if size > fair_share:
             break
         budget -= size
-    return [each.cut(fair_share) for each in released]
+    return [each.truncate(fair_share) for each in released]

@@ -11,7 +11,7 @@ POLICIES = ("require_reranker", "allow_fused_fallback")
 FALLBACK_HINT = "With failure_policy => 'allow_fused_fallback', the first-stage order is returned."
 
 
-class Order(NamedTuple):
+class RerankOrder(NamedTuple):
     """Rows, best first, before the recheck. In a fallback they have no scores."""
 
     rows: list[Released]
@@ -34,7 +34,7 @@ def order(
     fallback: bool,
     allow_partial: bool = False,
     late: bool = False,
-) -> Order:
+) -> RerankOrder:
     if isinstance(answer, WorkerFailure):
         reason, cause = answer.reason, f" ({answer.cause})" if answer.cause else ""
         error = bad_state(f"the reranker failed: {reason}{cause}", FALLBACK_HINT)
@@ -47,8 +47,8 @@ def order(
     else:
         by_id = {each.candidate.occurrence_id: each for each in sent}
         best_first = sorted(answer, key=lambda occurrence: (-answer[occurrence], occurrence))
-        return Order([by_id[each]._replace(score=answer[each]) for each in best_first], None)
+        return RerankOrder([by_id[each]._replace(score=answer[each]) for each in best_first], None)
     if not fallback:
         raise error.as_worker_error()
     rows = sorted(sent, key=lambda each: (each.candidate.fused_rank, each.candidate.occurrence_id))
-    return Order(rows, reason)
+    return RerankOrder(rows, reason)

@@ -23,7 +23,7 @@ class Released(NamedTuple):
     #: The reranker's score, once there is one.
     score: float | None = None
 
-    def cut(self, max_bytes: int) -> "Released":
+    def truncate(self, max_bytes: int) -> "Released":
         """Return it with its text shortened to `max_bytes`, if that is longer."""
         text = values.truncate(self.text, max_bytes)
         return self if len(text) == len(self.text) else self._replace(text=text, truncated=True)
@@ -76,6 +76,6 @@ def _release_row(reader: RowReader, candidate: Candidate, row: SourceRow, strict
     text = whole[:max_chars]
     truncated = row.truncated or len(text) < len(whole)
     candidate = candidate._replace(key=row.key)
-    return Released(candidate, point_id, row.version, row.digest, text, truncated).cut(
+    return Released(candidate, point_id, row.version, row.digest, text, truncated).truncate(
         limits.TEXT_BYTES
     )

@@ -54,7 +54,7 @@ class RerankCall:
 
     def admit(self, candidates: int) -> None:
         """Refuse a caller or a size before any row is read."""
-        admission.require_listed(self.reranker)
+        admission.require_allowed_role(self.reranker)
         admission.check_candidate_limit(
             candidates, self.reranker.max_candidates, self.reranker.title
         )
@@ -96,11 +96,11 @@ class RerankCall:
         rows = kept = recheck(order.rows)
         if self._min_score is not None:  # A fallback has no scores to hold to it.
             rows = [each for each in rows if each.score is None or each.score >= self._min_score]
-        named = scored.served or self.reranker
+        model_info = scored.served or self.reranker
         return RerankOutcome(
             rows=rows[: self._top_n],
-            model=named.model,
-            model_revision=named.model_revision,
+            model=model_info.model,
+            model_revision=model_info.model_revision,
             status=order.status(rows_left_out=len(kept) < len(released)),
             degraded_reason=order.degraded_reason,
             n_released=len(released),
@@ -130,8 +130,8 @@ def rerank(
         for text, position in positions.items()
         if (key := keys.from_text(text, len(binding.key.names), f"keys[{position}]"))
     ]
-    named = [each.key for each in candidates]
-    binding.key.check(host.session, named, lambda index: f"keys[{candidates[index].position}]")
+    row_keys = [each.key for each in candidates]
+    binding.key.check(host.session, row_keys, lambda index: f"keys[{candidates[index].position}]")
     return call.rank_rows(reader, release(reader, candidates), deadline)
 
 
@@ -146,4 +146,4 @@ def rerank_texts(
         Released(Candidate.at(position, ()), position, 1, b"", text or "", False)
         for position, text in enumerate(documents, 1)
     ]
-    return call.rank_texts([each.cut(limits.TEXT_BYTES) for each in texts])
+    return call.rank_texts([each.truncate(limits.TEXT_BYTES) for each in texts])

@@ -7,7 +7,7 @@ from ..definitions import Model
 from ..host import Host
 from ..workers import admission, dispatch, frames
 from ..workers.connection import NonBlocking
-from ..workers.dispatch import Turn
+from ..workers.dispatch import ReadyWorker
 from ..workers.frames import ServedModel, WorkerAnswer, WorkerFailure
 from .envelope import Envelope
 from .release import Released
@@ -36,22 +36,24 @@ def score(
     if not released:
         return Scored([], {})
 
-    def exchange(turn: Turn) -> NonBlocking[Scored | WorkerFailure]:
-        fitting = released[: max(turn.served.max_candidates, len(released) - n_optional)]
-        allowed = recheck(fitting) if turn.is_late else fitting
+    def exchange(worker: ReadyWorker) -> NonBlocking[Scored | WorkerFailure]:
+        fitting = released[: max(worker.served.max_candidates, len(released) - n_optional)]
+        allowed = recheck(fitting) if worker.needs_recheck else fitting
         if not allowed:
             return Scored([], {})
         admission.check_candidate_limit(
-            len(allowed), turn.served.max_candidates, "the model's manifest"
+            len(allowed), worker.served.max_candidates, "the model's manifest"
         )
-        identity = host.request_id, turn.served.model, turn.served.model_revision
-        envelope, line = Envelope(*identity, query, allowed).fitted(
-            host.session, turn.expires_at_micros, turn.served.max_request_bytes
+        identity = host.request_id, worker.served.model, worker.served.model_revision
+        envelope, line = Envelope(*identity, query, allowed).truncate_to_fit(
+            host.session, worker.expires_at_micros, worker.served.max_request_bytes
         )
-        answer = frames.read_answer((yield from turn.connection.round_trip(line)), envelope.asked)
+        answer = frames.read_answer(
+            (yield from worker.connection.round_trip(line)), envelope.expected
+        )
         if isinstance(answer, WorkerFailure):
             return answer
-        return Scored(envelope.released, answer, turn.served)
+        return Scored(envelope.released, answer, worker.served)
 
     result = dispatch.send(
         host, reranker, exchange, allow_external=allow_external, deadline=deadline

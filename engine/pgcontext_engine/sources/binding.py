@@ -20,16 +20,16 @@ class Binding:
         host: Host,
         collection: Collection,
         source_name: object,
-        returned: ColumnSnapshots | None = None,
+        extra_columns: ColumnSnapshots | None = None,
     ) -> None:
-        """`returned` pins the further columns that a retriever names."""
+        """`extra_columns` pins the further columns that a retriever names."""
         self.host = host
         self.collection = collection
         self.source = collection.source(values.name(source_name, "source_name"))
         self.table = collection.usable_table(self.source.snapshots)
         collections.require_consent(self.table, self.source)
-        self.returned = returned or {}
-        if change := collection.column_change(self.returned):
+        self.extra_columns = extra_columns or {}
+        if change := collection.column_change(self.extra_columns):
             raise bad_state(
                 f"a column that the search or retriever names has drifted: {change}",
                 collection.drift_hint
@@ -58,7 +58,7 @@ class Binding:
             self.filters[key] = registered
         return self.filters[key]
 
-    def frozen(self) -> str:
+    def fingerprint(self) -> str:
         """Everything that decides what a read means. Equal strings, equal meaning."""
         filters = [self.filters[key] for key in sorted(self.filters)]
         parts: list[RegisteredCollection | TextSource | FilterKey] = [
@@ -73,32 +73,30 @@ class Binding:
         return values.dumps([self.table.oid, self.table.dependencies.snapshots, used, paths])
 
     @property
-    def checks(self) -> list[Statement]:
+    def drift_checks(self) -> list[Statement]:
         """What to end a step with, for `check_for_drift`."""
         return [PIN_SEARCH_PATH, *catalog.statements(self.table.oid, is_view=self.table.is_view)]
 
-    def check_for_drift(self, answers: Sequence[Rows] | None = None) -> None:
+    def check_for_drift(self, results: Sequence[Rows] | None = None) -> None:
         """Fail unless the registrations and the catalog still are as they were.
 
-        Without the answers to `checks`, it takes a step of its own.
+        Without the answers to `drift_checks`, it takes a step of its own.
         """
-        _, *described = answers or self.host.session.step(*self.checks)
+        _, *described = results or self.host.session.step(*self.drift_checks)
         registered = self.host.definitions.collection(self.collection.name)
         if registered is None:
-            raise changed()
-        current = Collection(registered, catalog.from_answers(self.table.oid, *described))
+            raise drift_error()
+        current = Collection(registered, catalog.from_results(self.table.oid, *described))
         if current == self.collection:
             return
         try:
-            rebound = rebind(self.host, current, self.source.name, self.filters, self.returned)
-        except EngineError as refusal:  # The next call will say whether anything needs mending.
-            if refusal.sqlstate == DENIED:
+            rebound = rebind(self.host, current, self.source.name, self.filters, self.extra_columns)
+        except EngineError as error:  # The next call will say whether anything needs mending.
+            if error.sqlstate == DENIED:
                 raise
-            raise bad_state(
-                str(refusal), "That is new since the call began. Run it again."
-            ) from None
-        if rebound.frozen() != self.frozen():
-            raise changed()
+            raise bad_state(str(error), "That is new since the call began. Run it again.") from None
+        if rebound.fingerprint() != self.fingerprint():
+            raise drift_error()
 
 
 def rebind(
@@ -106,20 +104,20 @@ def rebind(
     collection: Collection | None,
     source_name: str,
     filter_keys: Iterable[str],
-    returned: ColumnSnapshots | None = None,
+    extra_columns: ColumnSnapshots | None = None,
 ) -> Binding:
     """Bind again what a request used. Whatever has gone since then counts as a change."""
     if collection is None or source_name not in collection.registered.sources:
-        raise changed()
-    binding = Binding(host, collection, source_name, returned)
+        raise drift_error()
+    binding = Binding(host, collection, source_name, extra_columns)
     for key in filter_keys:
         if key not in collection.registered.filters:
-            raise changed()
+            raise drift_error()
         binding.use_filter(key, "filter key")
     return binding
 
 
-def changed() -> EngineError:
+def drift_error() -> EngineError:
     return bad_state(
         "the table or its definitions changed while the request was in flight",
         "Run the search again.",

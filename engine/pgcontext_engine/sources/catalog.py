@@ -66,7 +66,7 @@ class Table(NamedTuple):
         return self.kind in VIEW_KINDS
 
     @property
-    def can_be_a_collection(self) -> bool:
+    def is_searchable(self) -> bool:
         return self.kind in (*TABLE_KINDS, *VIEW_KINDS) and not self.is_temporary
 
     @property
@@ -98,7 +98,7 @@ class Table(NamedTuple):
 
 
 def statements(oid: int, *, is_view: bool) -> list[Statement]:
-    """Those whose answers `from_answers` takes."""
+    """Those whose answers `from_results` takes."""
     if not is_view:
         return [prepared(DESCRIBE, "oid", oid)]
     from . import views  # Most sources are tables, and each new backend would pay for it.
@@ -107,13 +107,13 @@ def statements(oid: int, *, is_view: bool) -> list[Statement]:
 
 
 def describe(session: Session, oid: int) -> Table | None:
-    answers = [session.read_catalog(*statements(oid, is_view=False))]
-    if answers[0] and answers[0][0]["kind"] in VIEW_KINDS:
-        answers.append(session.read_catalog(statements(oid, is_view=True)[1]))
-    return from_answers(oid, *answers)
+    results = [session.read_catalog(*statements(oid, is_view=False))]
+    if results[0] and results[0][0]["kind"] in VIEW_KINDS:
+        results.append(session.read_catalog(statements(oid, is_view=True)[1]))
+    return from_results(oid, *results)
 
 
-def from_answers(oid: int, rows: Rows, reads: Rows = ()) -> Table | None:
+def from_results(oid: int, rows: Rows, view_rows: Rows = ()) -> Table | None:
     if not rows:
         return None
     (row,) = rows
@@ -138,14 +138,14 @@ def from_answers(oid: int, rows: Rows, reads: Rows = ()) -> Table | None:
         not_null=not_null,
         primary_key=next((key for is_primary, key in indexes if is_primary), []),
         unique_keys=[key for _, key in indexes],
-        dependencies=_dependencies(reads) if reads else ViewDependencies(),
+        dependencies=_dependencies(view_rows) if view_rows else ViewDependencies(),
     )
 
 
-def _dependencies(reads: Rows) -> ViewDependencies:
+def _dependencies(view_rows: Rows) -> ViewDependencies:
     from . import views
 
-    return views.from_rows(reads)
+    return views.from_rows(view_rows)
 
 
 def describe_by_name(session: Session, schema: str, name: str) -> Table | None:

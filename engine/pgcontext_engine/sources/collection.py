@@ -18,7 +18,7 @@ from .catalog import Table
 
 VARCHAR = "character varying"
 # No column has this attnum, so what is pinned to it stays unusable until it is registered again.
-CLOSED = 0
+INVALID_ATTNUM = 0
 
 
 class Collection(NamedTuple):
@@ -68,18 +68,18 @@ class Collection(NamedTuple):
             table = self.usable_table(snapshots)
             if isinstance(part, TextSource):
                 require_consent(table, part)
-        except EngineError as refusal:
-            return self.drift(snapshots) or str(refusal)
+        except EngineError as error:
+            return self.drift(snapshots) or str(error)
         return None
 
     def drift(self, snapshots: ColumnSnapshots | None = None) -> str | None:
         table, registered = self.table, self.registered
-        bound = registered.table_schema, registered.table_name
+        table_name = registered.table_schema, registered.table_name
         if table is None:
-            return f"table {identifier(*bound)} no longer exists"
-        if (table.schema, table.name) != bound:
-            return f"table {identifier(*bound)} was renamed or dropped"
-        if self.table_is_gone or not table.can_be_a_collection:
+            return f"table {identifier(*table_name)} no longer exists"
+        if (table.schema, table.name) != table_name:
+            return f"table {identifier(*table_name)} was renamed or dropped"
+        if self.table_is_gone or not table.is_searchable:
             return f"{table.title} was replaced"
         if self.views_have_changed:
             return f"the definition or options of {table.title}, or of a view beneath it, changed"
@@ -100,30 +100,30 @@ class Collection(NamedTuple):
 
     @property
     def views_have_changed(self) -> bool:
-        pinned, live = (
+        stored, live = (
             self.registered.views,
             self.table.dependencies.snapshots if self.table else [],
         )
         # A restore and pg_upgrade both store each definition anew, so only options compare.
-        if not self.registered.has_valid_oids or len({each.server for each in pinned + live}) > 1:
-            pinned, live = (
+        if not self.registered.has_valid_oids or len({each.server for each in stored + live}) > 1:
+            stored, live = (
                 sorted(each._replace(server=0, definition="") for each in snapshots)
-                for snapshots in (pinned, live)
+                for snapshots in (stored, live)
             )
-        return pinned != live
+        return stored != live
 
     def column_change(self, snapshots: ColumnSnapshots) -> str | None:
         assert self.table is not None
         for name, snapshot in snapshots.items():
-            if change := self._change(snapshot, self.table.columns.get(name)):
+            if change := self._column_change(snapshot, self.table.columns.get(name)):
                 return f'column "{name}" of {self.table.title} {change}'
         return None
 
-    def _change(self, snapshot: ColumnSnapshot, live: ColumnSnapshot | None) -> str | None:
+    def _column_change(self, snapshot: ColumnSnapshot, live: ColumnSnapshot | None) -> str | None:
         has_valid_oids = self.registered.has_valid_oids
         if live is None:
             return "was dropped or renamed"
-        if snapshot.attnum != live.attnum and (has_valid_oids or snapshot.attnum == CLOSED):
+        if snapshot.attnum != live.attnum and (has_valid_oids or snapshot.attnum == INVALID_ATTNUM):
             return "was replaced"
         widened = live.type == VARCHAR and (live.typmod == -1 or -1 < snapshot.typmod < live.typmod)
         same_type = snapshot.type == live.type and (
@@ -137,9 +137,9 @@ class Collection(NamedTuple):
 
 
 def require_no_rls_bypass(table: Table) -> None:
-    if way := table.dependencies.rls_bypass_reason:
+    if reason := table.dependencies.rls_bypass_reason:
         raise denied(
-            f"{table.title} {way}",
+            f"{table.title} {reason}",
             "Give security_invoker = true to each view that reads a table with policies. A "
             "materialized view may read no such table, and call only immutable functions of yours.",
         )
@@ -148,7 +148,7 @@ def require_no_rls_bypass(table: Table) -> None:
 def require_consent(table: Table, source: TextSource) -> None:
     """allow_external is a table's owner's to give, and anyone may make a view of a table."""
     for each in table.dependencies.tables if source.allow_external else []:
-        if not each.is_owners:
+        if not each.has_view_owner:
             raise denied(
                 f"the owner of {table.title} must be owner of table {each.name} to let its text out",
                 "Leave out allow_external, or give the view to that table's owner.",
@@ -162,8 +162,8 @@ def find(host: Host, name: object) -> Collection | None:
     table = (
         catalog.describe(host.session, registered.table_oid) if registered.has_valid_oids else None
     )
-    bound = registered.table_schema, registered.table_name
-    return Collection(registered, table or catalog.describe_by_name(host.session, *bound))
+    table_name = registered.table_schema, registered.table_name
+    return Collection(registered, table or catalog.describe_by_name(host.session, *table_name))
 
 
 def get(host: Host, name: object) -> Collection:

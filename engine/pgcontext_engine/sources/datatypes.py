@@ -52,7 +52,9 @@ TRY_CAST = """
     END $$"""
 SET_CAST_VALUES = """
     SELECT pg_catalog.set_config('pgcontext.cast_values', $1::pg_catalog.text[]::pg_catalog.text, true)"""
-HAS_CAST = "SELECT pg_catalog.current_setting('pgcontext.cast_type') OPERATOR(pg_catalog.<>) ''"
+CAST_SUCCEEDED = (
+    "SELECT pg_catalog.current_setting('pgcontext.cast_type') OPERATOR(pg_catalog.<>) ''"
+)
 UUID_TEXT = re.compile(r"(\{)?(?:[0-9a-fA-F]{4}-?){7}[0-9a-fA-F]{4}(?(1)\})")
 
 # A policy must meet the caller's own settings, so these take effect only once every row has
@@ -92,12 +94,12 @@ class DataType(NamedTuple):
         return "pg_catalog.int8" if self.is_integer else self.name
 
     @property
-    def prints_plainly(self) -> bool:
+    def has_stable_output(self) -> bool:
         """Whether no setting changes its text."""
         return self.is_integer or self.is_text or self.name in (UUID, JSONB)
 
     @property
-    def is_read_by_settings(self) -> bool:
+    def is_setting_dependent(self) -> bool:
         """Whether the session's time zone, its date style or the clock can change what a text means."""
         return self.category in (DATE_OR_TIME, TIMESPAN, RANGE)
 
@@ -114,29 +116,31 @@ class DataType(NamedTuple):
 
     def bind(self, parameters: BindParameters, text: str) -> str:
         """A value in a form that the planner takes for a constant."""
-        if self._casts_late:
+        if self._has_mutable_cast:
             return parameters.bind(text, self.name)
         return f"{parameters.bind(text)}::{self.input_name}"
 
     def bind_all(self, parameters: BindParameters, texts: Sequence[str]) -> str:
         """As `bind`, for an array of values."""
-        if self._casts_late:
+        if self._has_mutable_cast:
             return parameters.bind(list(texts), f"{self.name}[]")
         return f"{parameters.bind_texts(texts)}::{self.input_name}[]"
 
     @property
-    def _casts_late(self) -> bool:
+    def _has_mutable_cast(self) -> bool:
         """A cast from text to these is not immutable, so the planner would not evaluate it."""
-        return self.is_read_by_settings or self.category == ENUM
+        return self.is_setting_dependent or self.category == ENUM
 
     def check(self, session: Session, texts: Sequence[str], field: Callable[[int], str]) -> None:
         """Refuse text that is no value of this type. A failed cast would quote it."""
-        if self.is_text or self._reads(session, texts):
+        if self.is_text or self._can_cast(session, texts):
             return
         low, high = 0, len(texts)
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if self._reads(session, texts[low:middle]) else (low, middle)
+            low, high = (
+                (middle, high) if self._can_cast(session, texts[low:middle]) else (low, middle)
+            )
         raise invalid(
             f"{field(low)} is not a valid {self.name.removeprefix('pg_catalog.')}",
             "Give a value of the column's type.",
@@ -149,7 +153,7 @@ class DataType(NamedTuple):
         if not self._is_true(session, BindParameters().statement(sample)):
             raise invalid(f"{field} cannot compare type {self.name}", "Name another column.")
 
-    def spell_out(self, session: Session, texts: Sequence[str]) -> list[str]:
+    def canonicalize(self, session: Session, texts: Sequence[str]) -> list[str]:
         """What checked texts mean in this session now, in words that mean so in any."""
         parameters = BindParameters()
         given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
@@ -157,7 +161,7 @@ class DataType(NamedTuple):
         sql = select_as_text(select, ["value::pg_catalog.text"], [self])
         return [row["value"] for row in session.step(parameters.statement(sql))[0]]
 
-    def _reads(self, session: Session, texts: Sequence[str]) -> bool:
+    def _can_cast(self, session: Session, texts: Sequence[str]) -> bool:
         if self.is_integer:
             return all(map(_is_bigint, texts))
         if self.name == UUID:
@@ -166,7 +170,7 @@ class DataType(NamedTuple):
             *set_local({"pgcontext.cast_type": self.name}),
             prepared(SET_CAST_VALUES, "text[]", list(texts)),
         )
-        return self._is_true(session, *given, prepared(TRY_CAST), prepared(HAS_CAST))
+        return self._is_true(session, *given, prepared(TRY_CAST), prepared(CAST_SUCCEEDED))
 
     def _is_true(self, session: Session, *statements: Statement) -> bool:
         """Return the last statement's value, or False if a statement fails."""
@@ -194,7 +198,7 @@ def of_column(session: Session, column: ColumnSnapshot) -> DataType:
 
 def select_as_text(select: str, outputs: Sequence[str], types: Sequence[DataType]) -> str:
     """A statement whose outputs cast columns of `select`, of these types, to one fixed text."""
-    if all(each.prints_plainly for each in types):
+    if all(each.has_stable_output for each in types):
         return f"SELECT {', '.join(outputs)} FROM ({select}) found"
     return CANONICAL_TEXT_QUERY.format(select=select, outputs=", ".join(outputs))
 

@@ -14,9 +14,9 @@ class Dependency(NamedTuple):
     kind: str
     view: ViewSnapshot | None
     #: Whether whoever owns the topmost view also owns this.
-    is_owners: bool
+    has_view_owner: bool
     #: Whether its rows reach the caller through a materialized view.
-    is_stored: bool
+    is_materialized: bool
     is_read_as_caller: bool
     #: Whether it has groups, windows or a limit, so that finding one row may compute them all.
     combines_rows: bool
@@ -45,7 +45,7 @@ class ViewDependencies(NamedTuple):
     def is_partitioned(self) -> bool:
         return any(each.kind == "p" for each in self._live)
 
-    def seems_to_index(self, key: ColumnSnapshots) -> bool:
+    def probably_indexes(self, key: ColumnSnapshots) -> bool:
         """Whether columns of the key's names and types have a unique index that a lookup reaches."""
         types = {name: snapshot.type_oid for name, snapshot in key.items()}
         if any(each.combines_rows and each.kind == "v" for each in self._live):
@@ -54,4 +54,4 @@ class ViewDependencies(NamedTuple):
 
     @property
     def _live(self) -> list[Dependency]:
-        return [each for each in self.relations if not each.is_stored]
+        return [each for each in self.relations if not each.is_materialized]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .. import limits, values
 from ..errors import invalid
 from ..session import BindParameters, identifier
-from . import datatypes, loose_json
+from . import datatypes, json_compat
 from .binding import Binding
 from .datatypes import DataType
 
@@ -23,7 +23,7 @@ EQUALS = "OPERATOR(pg_catalog.=)"
 TimeLiterals = dict[str, list[str]]
 
 
-class Subject(NamedTuple):
+class FilterTarget(NamedTuple):
     """What a filter key stands for."""
 
     column: str
@@ -31,18 +31,18 @@ class Subject(NamedTuple):
     path: list[str] | None
     type: DataType
     #: Whether the column is json, rather than jsonb.
-    is_loose: bool = False
+    is_json: bool = False
 
     def sql(self, parameters: BindParameters, alias: str | None) -> str:
         column = identifier(*filter(None, (alias, self.column)))
         if self.path is None:
             return column
-        if self.is_loose:
-            column = loose_json.READABLE.format(column)
+        if self.is_json:
+            column = json_compat.SANITIZED.format(column)
         path = parameters.bind_texts(self.path)
         return f"({column} OPERATOR(pg_catalog.#>) {path})::pg_catalog.jsonb"
 
-    def plain_sql(self, parameters: BindParameters, alias: str | None) -> str:
+    def unquoted_sql(self, parameters: BindParameters, alias: str | None) -> str:
         """As `sql`, but a JSON string loses its quotes and a JSON null is NULL."""
         sql = self.sql(parameters, alias)
         return sql if self.path is None else f"({sql} OPERATOR(pg_catalog.#>>) '{{}}')"
@@ -59,26 +59,28 @@ class Operand(NamedTuple):
 class Comparison(NamedTuple):
     """A match or a range. An array passes when one of its elements does."""
 
-    subject: Subject
+    target: FilterTarget
     operands: list[Operand]
     is_except: bool = False
 
     def sql(self, parameters: BindParameters, alias: str | None) -> str:
-        subject, kind = self.subject.sql(parameters, alias), self.subject.type
-        if self.subject.path is not None:
-            as_array = f"pg_catalog.jsonb_path_query_array({subject}, 'lax $[*]')"
+        target, kind = self.target.sql(parameters, alias), self.target.type
+        if self.target.path is not None:
+            as_array = f"pg_catalog.jsonb_path_query_array({target}, 'lax $[*]')"
             elements = f"pg_catalog.jsonb_array_elements({as_array})"
-            holds = self._holds(parameters, "e.v", kind)
-            holds += f" AND NOT pg_catalog.jsonb_typeof(e.v) {EQUALS} 'null'"
+            predicate = self._predicate(parameters, "e.v", kind)
+            predicate += f" AND NOT pg_catalog.jsonb_typeof(e.v) {EQUALS} 'null'"
         elif kind.element:
-            elements = f"pg_catalog.unnest({subject})"
-            holds = self._holds(parameters, "e.v", kind.element)
+            elements = f"pg_catalog.unnest({target})"
+            predicate = self._predicate(parameters, "e.v", kind.element)
         else:
             # Unlike IS TRUE, this leaves the comparison for an index to use.
-            return f"({self._holds(parameters, subject, kind)} AND {subject} IS DISTINCT FROM NULL)"
-        return f"EXISTS (SELECT FROM (SELECT {elements}) e(v) WHERE {holds})"
+            return (
+                f"({self._predicate(parameters, target, kind)} AND {target} IS DISTINCT FROM NULL)"
+            )
+        return f"EXISTS (SELECT FROM (SELECT {elements}) e(v) WHERE {predicate})"
 
-    def _holds(self, parameters: BindParameters, value: str, kind: DataType) -> str:
+    def _predicate(self, parameters: BindParameters, value: str, kind: DataType) -> str:
         parts = []
         for operator, texts, cast in self.operands:
             if operator == "=":
@@ -93,23 +95,25 @@ class Comparison(NamedTuple):
         return f"{'NOT ' if self.is_except else ''}({' AND '.join(parts)})"
 
 
-class Absence(NamedTuple):
+class NullTest(NamedTuple):
     """is_null, or with `or_empty` is_empty."""
 
-    subject: Subject
+    target: FilterTarget
     or_empty: bool
     wanted: bool
 
     def sql(self, parameters: BindParameters, alias: str | None) -> str:
-        holds = f"{self.subject.plain_sql(parameters, alias)} IS NULL"
-        if self.or_empty and self.subject.path is not None:
-            holds += f" OR {self.subject.sql(parameters, alias)} {EQUALS} '[]'"
-        elif self.or_empty and self.subject.type.element:
-            holds += f" OR pg_catalog.cardinality({self.subject.sql(parameters, alias)}) {EQUALS} 0"
-        return f"{'' if self.wanted else 'NOT '}({holds})"
+        predicate = f"{self.target.unquoted_sql(parameters, alias)} IS NULL"
+        if self.or_empty and self.target.path is not None:
+            predicate += f" OR {self.target.sql(parameters, alias)} {EQUALS} '[]'"
+        elif self.or_empty and self.target.type.element:
+            predicate += (
+                f" OR pg_catalog.cardinality({self.target.sql(parameters, alias)}) {EQUALS} 0"
+            )
+        return f"{'' if self.wanted else 'NOT '}({predicate})"
 
 
-class Group(NamedTuple):
+class BoolCondition(NamedTuple):
     must: "list[Condition]"
     should: "list[Condition]"
     must_not: "list[Condition]"
@@ -122,7 +126,7 @@ class Group(NamedTuple):
         return f"({' AND '.join(parts)})"
 
 
-Condition = Group | Comparison | Absence
+Condition = BoolCondition | Comparison | NullTest
 
 
 class Filter:
@@ -133,41 +137,45 @@ class Filter:
     ) -> None:
         self._binding = binding
         self.time_literals = dict(time_literals or {})
-        self._root = self._group(values.parse(text, "filter", limits.FILTER_JSON), "filter")
+        self._root = self._bool_condition(
+            values.parse(text, "filter", limits.FILTER_JSON), "filter"
+        )
 
     def sql(self, parameters: BindParameters, alias: str | None) -> str:
         """The condition, on the columns of the table that has this alias, or on bare names."""
         return self._root.sql(parameters, alias)
 
-    def _group(self, document: object, field: str) -> Group:
+    def _bool_condition(self, document: object, field: str) -> BoolCondition:
         given = values.record(document, field, optional=CLAUSES, nulls=False)
-        group = Group(*(self._members(given.get(each, []), f"{field}.{each}") for each in CLAUSES))
+        group = BoolCondition(
+            *(self._conditions(given.get(each, []), f"{field}.{each}") for each in CLAUSES)
+        )
         if "should" in given and not group.should:
             raise invalid(f"{field}.should is empty", "Add a condition, or leave it out.")
         if not any(group):
             raise invalid(f"{field} is empty", "Add a condition, or pass NULL for no filter.")
         return group
 
-    def _members(self, entries: object, field: str) -> list[Condition]:
+    def _conditions(self, entries: object, field: str) -> list[Condition]:
         listed = enumerate(values.array(entries, field))
-        return [self._member(entry, f"{field}[{index}]") for index, entry in listed]
+        return [self._condition(entry, f"{field}[{index}]") for index, entry in listed]
 
-    def _member(self, entry: object, field: str) -> Condition:
+    def _condition(self, entry: object, field: str) -> Condition:
         if isinstance(entry, dict) and not entry.keys().isdisjoint(CLAUSES):
-            return self._group(entry, field)
+            return self._bool_condition(entry, field)
         given = values.record(entry, field, ("key",), TESTS, nulls=False)
-        tested = subject(self._binding, given.pop("key"), f"{field}.key")
+        target = resolve_target(self._binding, given.pop("key"), f"{field}.key")
         if len(given) != 1:
             raise invalid(f"{field} needs exactly one test", f"Use one of: {', '.join(TESTS)}.")
         ((test, argument),) = given.items()
         field = f"{field}.{test}"
         if test == "match":
-            return self._match(tested, argument, field)
+            return self._match(target, argument, field)
         if test == "range":
-            return self._range(tested, argument, field)
-        return Absence(tested, test == "is_empty", values.boolean(argument, field))
+            return self._range(target, argument, field)
+        return NullTest(target, test == "is_empty", values.boolean(argument, field))
 
-    def _match(self, tested: Subject, argument: object, field: str) -> Comparison:
+    def _match(self, target: FilterTarget, argument: object, field: str) -> Comparison:
         form, wanted = "value", argument
         if isinstance(argument, dict):
             given = values.record(argument, field, optional=("value", "any", "except"), nulls=False)
@@ -178,20 +186,22 @@ class Filter:
         items = [wanted] if form == "value" else values.array(wanted, field)
         if not items:
             raise invalid(f"{field} is empty", "List at least one value.")
-        return Comparison(tested, [self._operand(tested, "=", items, field)], form == "except")
+        return Comparison(target, [self._operand(target, "=", items, field)], form == "except")
 
-    def _range(self, tested: Subject, argument: object, field: str) -> Comparison:
+    def _range(self, target: FilterTarget, argument: object, field: str) -> Comparison:
         given = values.record(argument, field, optional=tuple(BOUNDS), nulls=False)
         if not given:
             raise invalid(f"{field} is empty", f"Give at least one of: {', '.join(BOUNDS)}.")
         operands = []
         for bound, limit in given.items():
             values.scalar_text(limit, f"{field}.{bound}")
-            operands.append(self._operand(tested, BOUNDS[bound], [limit], f"{field}.{bound}"))
-        return Comparison(tested, operands)
+            operands.append(self._operand(target, BOUNDS[bound], [limit], f"{field}.{bound}"))
+        return Comparison(target, operands)
 
-    def _operand(self, tested: Subject, operator: str, items: list[object], field: str) -> Operand:
-        session, kind = self._binding.host.session, tested.type.element or tested.type
+    def _operand(
+        self, target: FilterTarget, operator: str, items: list[object], field: str
+    ) -> Operand:
+        session, kind = self._binding.host.session, target.type.element or target.type
         texts = self.time_literals.get(field) or [
             values.literal_text(item, field) for item in items
         ]
@@ -205,15 +215,17 @@ class Filter:
             kind = datatypes.lookup(session, datatypes.NUMERIC_OID)
         kind.check(session, texts, lambda _: field)
         kind.check_comparable(session, field)
-        if kind.is_read_by_settings:
-            texts = self.time_literals[field] = kind.spell_out(session, texts)
+        if kind.is_setting_dependent:
+            texts = self.time_literals[field] = kind.canonicalize(session, texts)
         return Operand(operator, texts, kind)
 
 
-def subject(binding: Binding, key: object, field: str) -> Subject:
+def resolve_target(binding: Binding, key: object, field: str) -> FilterTarget:
     registered = binding.use_filter(key, field)
     kind = binding.type_of(registered.column)
     if registered.path or kind.name == datatypes.JSONB:
         jsonb = datatypes.lookup(binding.host.session, datatypes.JSONB_OID)
-        return Subject(registered.column, registered.path or [], jsonb, kind.name == datatypes.JSON)
-    return Subject(registered.column, None, kind)
+        return FilterTarget(
+            registered.column, registered.path or [], jsonb, kind.name == datatypes.JSON
+        )
+    return FilterTarget(registered.column, None, kind)

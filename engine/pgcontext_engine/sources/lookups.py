@@ -58,7 +58,7 @@ def select(
     if not keys:
         conditions.append("false")  # Then no partition is locked.
     elif binding.table.is_partitioned and not any(kind.element for kind in key.types):
-        conditions.append(_among(parameters, key, keys))
+        conditions.append(_pruning_condition(parameters, key, keys))
     # Each subquery hides how many there are, so that a longer list gets no other plan.
     given = [
         f"pg_catalog.unnest((SELECT {parameters.bind_texts([each[index] for each in keys])}))"
@@ -68,7 +68,7 @@ def select(
         f"{alias}::{kind.input_name}" for alias, kind in zip(key.aliases, key.types, strict=True)
     ]
     # A cast is not leakproof: in the join condition, a policy would cost it the index.
-    named = (
+    key_rows = (
         f"SELECT {', '.join(casts)}, n FROM ROWS FROM ({', '.join(given)})"
         f" WITH ORDINALITY given({', '.join(key.aliases)}, n) OFFSET 0"
     )
@@ -76,7 +76,7 @@ def select(
         f"SELECT {', '.join([*key_outputs(key), *outputs])} FROM {binding.table.sql} {ALIAS}"
         f" WHERE {' AND '.join(conditions)}{' OFFSET 0' if _has_usable_index(binding) else ''} {locking}"
     )
-    return f"SELECT k.n, r.* FROM ({named}) k, LATERAL ({row}) r LIMIT {len(keys) + 1}"
+    return f"SELECT k.n, r.* FROM ({key_rows}) k, LATERAL ({row}) r LIMIT {len(keys) + 1}"
 
 
 def _has_usable_index(binding: Binding) -> bool:
@@ -85,17 +85,17 @@ def _has_usable_index(binding: Binding) -> bool:
     table, key = binding.table, binding.key
     return all(kind.has_leakproof_equality for kind in key.types) and (
         table.has_unique_index(key.names)
-        or table.dependencies.seems_to_index(table.snapshots(key.names))
+        or table.dependencies.probably_indexes(table.snapshots(key.names))
     )
 
 
-def _among(parameters: BindParameters, key: KeyColumns, keys: Sequence[Key]) -> str:
+def _pruning_condition(parameters: BindParameters, key: KeyColumns, keys: Sequence[Key]) -> str:
     """A condition that spares other partitions from being planned and locked.
 
     As a plain = ANY it would also go into every probe of the index, and repeat it for each value.
     """
 
-    def is_one(wanted: Key) -> str:
+    def equals(wanted: Key) -> str:
         parts = zip(key.names, key.types, wanted, strict=True)
         return " AND ".join(
             kind.compare(column(name), "=", kind.bind(parameters, text))
@@ -103,6 +103,6 @@ def _among(parameters: BindParameters, key: KeyColumns, keys: Sequence[Key]) -> 
         )
 
     if len(key.names) > 1:
-        return f"({' OR '.join(map(is_one, keys))})"
+        return f"({' OR '.join(map(equals, keys))})"
     others = key.types[0].bind_all(parameters, [text for (text,) in keys[1:]])
-    return f"({is_one(keys[0])} OR {key.types[0].compare(column(key.names[0]), '=', f'ANY ({others})')})"
+    return f"({equals(keys[0])} OR {key.types[0].compare(column(key.names[0]), '=', f'ANY ({others})')})"

@@ -4,7 +4,7 @@ from ..errors import denied
 from ..session import Session, prepared, qualified
 from .catalog import Table
 
-NOT_APPLIED = qualified("""
+INACTIVE_POLICIES = qualified("""
     SELECT oid::pg.int8, oid::pg.regclass::pg.text AS name, relrowsecurity AS is_enabled FROM pg.pg_class c
     WHERE (oid pg.= ANY ($1::pg.oid[])) AND NOT pg.row_security_active(oid)
       AND (relrowsecurity OR EXISTS (SELECT FROM pg.pg_policy WHERE polrelid pg.= c.oid))""")
@@ -16,7 +16,7 @@ def require(session: Session, table: Table, *, may_bypass: bool = False) -> None
         table.oid,
         *(each.oid for each in table.dependencies.tables if each.is_read_as_caller),
     ]
-    for row in session.resolve_names(prepared(NOT_APPLIED, "oid[]", table.table_oids)):
+    for row in session.resolve_names(prepared(INACTIVE_POLICIES, "oid[]", table.table_oids)):
         if not row["is_enabled"]:
             raise denied(
                 f"table {row['name']} has policies, but its row-level security is switched off",

@@ -116,20 +116,23 @@ class RowReader:
         keys: Sequence[Key],
         outputs: Outputs,
         condition: Callable[[BindParameters], str] = lambda _: "true",
-        printed: Mapping[str, tuple[str, DataType]] = {},
+        text_outputs: Mapping[str, tuple[str, DataType]] = {},
     ) -> list[dict[str, Any] | None]:
         """Return the outputs and the `key` of each key's row, or None where the caller sees none.
 
-        `printed` maps an output to its type, and to SQL that prints it under fixed settings.
+        `text_outputs` maps an output to its type, and to SQL that prints it under fixed settings.
         """
         key = self.binding.key
-        types = key.types + [kind for _, kind in printed.values()]
+        types = key.types + [kind for _, kind in text_outputs.values()]
         rows: list[dict[str, Any] | None] = []
         for batch in lookups.batches(self.binding, keys):
             parameters = BindParameters()
             sql = outputs(parameters, batch)
             inner = [f"{expression} AS {name}" for name, expression in sql.items()]
-            outer = [f"{printed[name][0]} AS {name}" if name in printed else name for name in sql]
+            outer = [
+                f"{text_outputs[name][0]} AS {name}" if name in text_outputs else name
+                for name in sql
+            ]
             select = lookups.select(self.binding, parameters, batch, inner, condition(parameters))
             found = self.run(
                 datatypes.select_as_text(select, ["n", *key.text_outputs, *outer], types),
@@ -154,13 +157,15 @@ class RowReader:
         binding, reading = self.binding, [*set_local(settings or {}), parameters.statement(sql)]
         try:
             # The read locks the table, so the checks see the catalog that it saw.
-            answers = timed_step(binding.host.session, self.deadline, *reading, *binding.checks)
+            results = timed_step(
+                binding.host.session, self.deadline, *reading, *binding.drift_checks
+            )
         except DatabaseError as error:
             hint = "Run a plain SELECT of the same columns, as this role, to see the cause."
             failure = error.without_content(f"reading {binding.table.title}", hint)
         else:
-            binding.check_for_drift(answers[len(reading) :])
-            return answers[len(reading) - 1]
+            binding.check_for_drift(results[len(reading) :])
+            return results[len(reading) - 1]
         binding.check_for_drift()  # A migration may have broken the statement.
         raise failure
 
@@ -169,9 +174,9 @@ class RowReader:
         for index, name in enumerate(names):
             text = row[f"column{index}"] or "null"
             if self._is_json(name):
-                from .loose_json import fit_for_jsonb  # Few tables have such a column.
+                from .json_compat import to_valid_jsonb  # Few tables have such a column.
 
-                text = fit_for_jsonb(text)
+                text = to_valid_jsonb(text)
             members.append(f"{values.dumps(name)}: {text}")
         return f"{{{', '.join(members)}}}"
 

@@ -12,7 +12,7 @@ from .catalog import Table
 
 
 def require_searchable(table: Table | None) -> Table:
-    if table is None or not table.can_be_a_collection:
+    if table is None or not table.is_searchable:
         raise invalid(
             "source_table must be a table, a view or a materialized view",
             "Foreign tables, and whatever is temporary, cannot be searched.",

@@ -18,11 +18,11 @@ from .dependencies import Dependency, ViewDependencies
 # columns. pg_get_viewdef() would lock each table. currtid2() looks past the transaction's
 # snapshot, as the parser does.
 DESCRIBE = r"""
-    WITH RECURSIVE reads (relation, reader, is_stored, is_for_a_policy) AS (
+    WITH RECURSIVE reads (relation, reader, is_materialized, is_for_a_policy) AS (
         SELECT $1::oid, 0::oid, false, false
         UNION
-        SELECT d.refobjid, CASE WHEN user_of.is_policy THEN reader ELSE c.oid END,
-               is_stored OR c.relkind = 'm', is_for_a_policy OR user_of.is_policy
+        SELECT d.refobjid, CASE WHEN dependent.is_policy THEN reader ELSE c.oid END,
+               is_materialized OR c.relkind = 'm', is_for_a_policy OR dependent.is_policy
         FROM reads JOIN pg_class c ON c.oid = relation, LATERAL (
             SELECT tableoid, oid, false FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '1'
             UNION ALL
@@ -30,16 +30,16 @@ DESCRIBE = r"""
             WHERE polrelid = c.oid AND c.relrowsecurity AND polcmd IN ('*', 'r') AND NOT EXISTS (
                 SELECT FROM pg_class v, pg_options_to_table(v.reloptions)
                 WHERE v.oid = reader AND CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END)
-        ) user_of (classid, objid, is_policy) JOIN pg_depend d USING (classid, objid)
+        ) dependent (classid, objid, is_policy) JOIN pg_depend d USING (classid, objid)
         WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid <> c.oid)
     SELECT c.oid::int8, c.oid::regclass::text AS name, c.relkind::text AS kind, reader::int8,
-           is_stored, is_for_a_policy, c.relrowsecurity AS has_policies,
-           pg_has_role((SELECT relowner FROM pg_class WHERE oid = $1::oid), c.relowner, 'USAGE') AS is_owners,
+           is_materialized, is_for_a_policy, c.relrowsecurity AS has_policies,
+           pg_has_role((SELECT relowner FROM pg_class WHERE oid = $1::oid), c.relowner, 'USAGE') AS has_view_owner,
            (SELECT o.rolsuper OR o.rolbypassrls
                    OR pg_has_role(o.oid, c.relowner, 'USAGE') AND NOT c.relforcerowsecurity
                    OR EXISTS (SELECT FROM pg_policy
                               WHERE polrelid = c.oid AND polcmd IN ('*', 'r') AND polroles <> '{0}')
-            FROM pg_class v JOIN pg_roles o ON o.oid = v.relowner WHERE v.oid = reader) AS readers_owner_escapes,
+            FROM pg_class v JOIN pg_roles o ON o.oid = v.relowner WHERE v.oid = reader) AS view_owner_bypasses,
            EXISTS (
                WITH RECURSIVE ancestors (oid) AS (
                    SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
@@ -47,7 +47,7 @@ DESCRIBE = r"""
                SELECT FROM ancestors JOIN pg_class USING (oid) WHERE relrowsecurity) AS parent_has_policies,
            (SELECT min(f.oid::regprocedure::text) FROM pg_depend d JOIN pg_proc f ON f.oid = d.refobjid
             WHERE (d.classid, d.objid, d.refclassid) = (w.tableoid, w.oid, f.tableoid)
-              AND (is_stored OR c.relkind = 'm') AND provolatile <> 'i'
+              AND (is_materialized OR c.relkind = 'm') AND provolatile <> 'i'
               AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (f.tableoid, f.oid, 'e'))
            ) AS stored_function,
            ARRAY(SELECT option_name FROM pg_options_to_table(c.reloptions)
@@ -74,10 +74,12 @@ DESCRIBE = r"""
 
 def from_rows(rows: Rows) -> ViewDependencies:
     invokers = {row["oid"] for row in rows if "security_invoker" in row["options"]}
-    reads, ways = [], []
+    relations, bypass_reasons = [], []
     for row in rows:
-        as_caller = row["reader"] in invokers and not row["is_stored"]
-        ways.append(None if as_caller and not row["stored_function"] else _rls_bypass_reason(row))
+        as_caller = row["reader"] in invokers and not row["is_materialized"]
+        bypass_reasons.append(
+            None if as_caller and not row["stored_function"] else _rls_bypass_reason(row)
+        )
         if row["is_for_a_policy"]:
             continue
         view = None
@@ -85,21 +87,21 @@ def from_rows(rows: Rows) -> ViewDependencies:
             is_barrier = "security_barrier" in row["options"]
             identity = row["server"], row["definition"]
             view = ViewSnapshot(row["kind"] == "m", row["oid"] in invokers, is_barrier, *identity)
-        reads.append(
+        relations.append(
             Dependency(
                 oid=row["oid"],
                 name=row["name"],
                 kind=row["kind"],
                 view=view,
-                is_owners=row["is_owners"],
-                is_stored=row["is_stored"],
+                has_view_owner=row["has_view_owner"],
+                is_materialized=row["is_materialized"],
                 is_read_as_caller=as_caller,
                 combines_rows=bool(row["combines_rows"]),
                 unique_keys=json.loads(row["unique_keys"] or "[]"),
             )
         )
     is_outdated = any(row["is_outdated"] for row in rows)
-    return ViewDependencies(reads, next(filter(None, ways), None), is_outdated)
+    return ViewDependencies(relations, next(filter(None, bypass_reasons), None), is_outdated)
 
 
 def _rls_bypass_reason(row: Mapping[str, Any]) -> str | None:
@@ -108,7 +110,7 @@ def _rls_bypass_reason(row: Mapping[str, Any]) -> str | None:
         return f"stores what {row['stored_function']} gives, which may be past row-level security"
     if not (row["has_policies"] or row["parent_has_policies"]):
         return None
-    if row["is_stored"] or row["readers_owner_escapes"] or not row["has_policies"]:
+    if row["is_materialized"] or row["view_owner_bypasses"] or not row["has_policies"]:
         return f"reads table {row['name']} past its row-level security"
     if row["is_snapshot_old"]:  # It would not show that the owner has just come to escape.
         return (

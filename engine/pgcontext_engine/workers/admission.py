@@ -15,14 +15,16 @@ def get_model(definitions: Definitions, kind: Kind, name: object) -> Model:
     return found
 
 
-def require_listed(model: Model) -> None:
+def require_allowed_role(model: Model) -> None:
     if model.caller_is_allowed is False:
-        raise _not_listed(model.kind, model.name)
+        raise _role_not_allowed(model.kind, model.name)
 
 
-def check_candidate_limit(candidates: int, ceiling: int, whose: str) -> None:
+def check_candidate_limit(candidates: int, ceiling: int, limited_by: str) -> None:
     if candidates > ceiling:
-        raise too_large(f"{whose} takes at most {ceiling} candidates", "Lower the search's LIMIT.")
+        raise too_large(
+            f"{limited_by} takes at most {ceiling} candidates", "Lower the search's LIMIT."
+        )
 
 
 def require_egress(
@@ -35,10 +37,10 @@ def require_egress(
             "To allow that, the table's owner can set allow_external.",
         )
     if not role_is_allowed:
-        raise _not_listed(kind, name)
+        raise _role_not_allowed(kind, name)
 
 
-def _not_listed(kind: Kind, name: str) -> EngineError:
+def _role_not_allowed(kind: Kind, name: str) -> EngineError:
     return denied(
         f'this role may not use {kind} "{name}"',
         f"Register the {kind} with the role in allowed_roles. An external one has none by default.",

@@ -21,16 +21,16 @@ from .frames import Greeting
 if TYPE_CHECKING:
     import ssl
 
-Result = TypeVar("Result")
-NonBlocking = Generator[int, None, Result]
-SHORTLY_SECONDS = 0.001
+T = TypeVar("Result")
+NonBlocking = Generator[int, None, T]
+RETRY_SECONDS = 0.001
 
 
-class LinkFailure(OSError):
+class ConnectionFailure(OSError):
     """The message holds nothing that was sent or received."""
 
 
-class Link:
+class WorkerConnection:
     """Any method may raise OSError. Closing is what cancels the worker's work."""
 
     def __init__(self, address: Address, tls: Tls = None) -> None:
@@ -38,7 +38,7 @@ class Link:
         self._tls = None if address.port is None else tls
         self._socket: socket.socket | None = None
         self._received = b""
-        self._wants: dict[type[OSError], int] = {}
+        self._tls_events: dict[type[OSError], int] = {}
         self.greeting: Greeting | None = None
 
     def fileno(self) -> int:
@@ -48,14 +48,14 @@ class Link:
         if self._socket:
             self._socket.close()
 
-    def greet(self) -> NonBlocking[Greeting]:
+    def handshake(self) -> NonBlocking[Greeting]:
         """Connect, and read what the worker says of itself."""
         yield from self._connect()
         if self._tls:
             yield from self._start_tls(self._tls)
         self.greeting = frames.read_greeting((yield from self._receive_line(limits.ANSWER_BYTES)))
         if self.greeting is None:
-            raise LinkFailure("what answered is not a worker of this version")
+            raise ConnectionFailure("what answered is not a worker of this version")
         return self.greeting
 
     def round_trip(
@@ -64,13 +64,15 @@ class Link:
         assert self._socket is not None
         unsent = memoryview(line + b"\n")
         while unsent:
-            unsent = unsent[(yield from self._try(select.POLLOUT, self._socket.send, unsent)) :]
+            unsent = unsent[
+                (yield from self._when_ready(select.POLLOUT, self._socket.send, unsent)) :
+            ]
         return (yield from self._receive_line(max_answer_bytes))
 
     def failure(self, error: OSError) -> frames.WorkerFailure:
         """What an error of this link counts as."""
-        word = "unavailable" if self.greeting is None else "crash"
-        return frames.WorkerFailure(word, error.strerror or str(error))
+        reason = "unavailable" if self.greeting is None else "crash"
+        return frames.WorkerFailure(reason, error.strerror or str(error))
 
     def _connect(self) -> NonBlocking[None]:
         place, port = self._address
@@ -78,7 +80,7 @@ class Link:
         if port is not None:
             targets = yield from _resolve(place, port)
             if not self._tls and not all(is_loopback(target[0]) for _, target in targets):
-                raise LinkFailure("beyond loopback, TLS is required")
+                raise ConnectionFailure("beyond loopback, TLS is required")
         for family, target in targets:
             self.close()
             self._socket = socket.socket(family)
@@ -104,41 +106,44 @@ class Link:
         self._socket = secured = tls.wrap_socket(
             self._socket, server_hostname=self._address.host_or_path, do_handshake_on_connect=False
         )
-        self._wants = {ssl.SSLWantReadError: select.POLLIN, ssl.SSLWantWriteError: select.POLLOUT}
-        yield from self._try(select.POLLIN, secured.do_handshake)
+        self._tls_events = {
+            ssl.SSLWantReadError: select.POLLIN,
+            ssl.SSLWantWriteError: select.POLLOUT,
+        }
+        yield from self._when_ready(select.POLLIN, secured.do_handshake)
 
     def _receive_line(self, max_bytes: int) -> NonBlocking[bytes]:
         """One line. One that passes the limit comes back empty, and so malformed."""
         assert self._socket is not None
         while b"\n" not in self._received and len(self._received) <= max_bytes:
-            chunk = yield from self._try(select.POLLIN, self._socket.recv, 65536)
+            chunk = yield from self._when_ready(select.POLLIN, self._socket.recv, 65536)
             if not chunk:
-                raise LinkFailure("the worker closed the connection")
+                raise ConnectionFailure("the worker closed the connection")
             self._received += chunk
         line, ending, self._received = self._received.partition(b"\n")
         return line if ending and len(line) <= max_bytes else b""
 
-    def _try(
-        self, event: int, operation: Callable[..., Result], *arguments: object
-    ) -> NonBlocking[Result]:
+    def _when_ready(
+        self, event: int, operation: Callable[..., T], *arguments: object
+    ) -> NonBlocking[T]:
         while True:
             try:
                 return operation(*arguments)
             except OSError as error:
-                if not isinstance(error, (BlockingIOError, *self._wants)):
+                if not isinstance(error, (BlockingIOError, *self._tls_events)):
                     raise
-                event = self._wants.get(type(error), event)
+                event = self._tls_events.get(type(error), event)
             yield event
 
 
-def wait(waiting: Sequence[tuple[Link, int]], seconds: float) -> list[Link]:
+def wait(waiting: Sequence[tuple[WorkerConnection, int]], seconds: float) -> list[WorkerConnection]:
     """Block until some of these links have the event that they yielded, or the time is up."""
     poll = select.poll()
     for connection, event in waiting:
         if event:
             poll.register(connection, event)
         else:
-            seconds = min(seconds, SHORTLY_SECONDS)
+            seconds = min(seconds, RETRY_SECONDS)
     ready = dict(poll.poll(max(seconds, 0) * 1000))
     return [
         connection for connection, event in waiting if not event or connection.fileno() in ready
@@ -148,21 +153,21 @@ def wait(waiting: Sequence[tuple[Link, int]], seconds: float) -> list[Link]:
 def _resolve(host: str, port: int) -> NonBlocking[list[tuple[int, Any]]]:
     found: list[tuple[int, Any]] = []
 
-    def read_catalog(flags: int) -> None:
+    def look_up(flags: int) -> None:
         try:
             entries = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM, flags=flags)
         except OSError:
             return
         found.extend((entry[0], entry[4]) for entry in entries)
 
-    read_catalog(0 if host == "localhost" else socket.AI_NUMERICHOST)
+    look_up(0 if host == "localhost" else socket.AI_NUMERICHOST)
     if not found:
         import signal
         import threading
 
         # A name server can stall past any cancellation, so a thread waits for it. The
         # thread inherits a mask that leaves PostgreSQL's signals to the backend.
-        thread = threading.Thread(target=read_catalog, args=[0], daemon=True)
+        thread = threading.Thread(target=look_up, args=[0], daemon=True)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             thread.start()
@@ -171,5 +176,5 @@ def _resolve(host: str, port: int) -> NonBlocking[list[tuple[int, Any]]]:
         while thread.is_alive():
             yield 0
     if not found:
-        raise LinkFailure("the host name does not resolve")
+        raise ConnectionFailure("the host name does not resolve")
     return found

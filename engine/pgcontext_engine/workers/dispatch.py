@@ -9,33 +9,33 @@ from ..errors import EngineError, bad_state
 from ..host import Host
 from ..session import Session
 from . import admission, failover
-from .connection import Link, NonBlocking
-from .failover import Attempt, Result
+from .connection import NonBlocking, WorkerConnection
+from .failover import Attempt, T
 from .frames import Greeting, ServedModel, WorkerFailure
 
 # A worker on the same machine greets within this time, and then one read of the rows is enough.
-JUST_READ_SECONDS = 0.005
+RECHECK_AFTER_SECONDS = 0.005
 
 
-class Turn(NamedTuple):
+class ReadyWorker(NamedTuple):
     """A worker that has greeted, serves the model, and may have the text."""
 
-    connection: Link
+    connection: WorkerConnection
     served: ServedModel
     #: On the worker's clock, which may differ from ours.
     expires_at_micros: int
     #: Whether it is a later send, or the worker greeted late. Then read the rows again first.
-    is_late: bool
+    needs_recheck: bool
 
 
 def send(
     host: Host,
     model: Model,
-    exchange: Callable[[Turn], NonBlocking[Result | WorkerFailure]],
+    exchange: Callable[[ReadyWorker], NonBlocking[T | WorkerFailure]],
     *,
     allow_external: bool,
     deadline: float,
-) -> Result | WorkerFailure:
+) -> T | WorkerFailure:
     """The first result, or else why there is none."""
     started = time.monotonic()
     if model.disabled_reason:
@@ -44,19 +44,21 @@ def send(
     has_sent = False
 
     def on_greeting(
-        attempt: Attempt[Result | WorkerFailure], greeting: Greeting
-    ) -> NonBlocking[Result | WorkerFailure | None]:
+        attempt: Attempt[T | WorkerFailure], greeting: Greeting
+    ) -> NonBlocking[T | WorkerFailure | None]:
         nonlocal has_sent
-        served = _served(model, greeting)
+        served = _served_model(model, greeting)
         if not served:
             return None
-        is_late = has_sent or time.monotonic() - started > JUST_READ_SECONDS
+        needs_recheck = has_sent or time.monotonic() - started > RECHECK_AFTER_SECONDS
         current = (
-            admission.get_model(host.definitions, model.kind, model.name) if is_late else model
+            admission.get_model(host.definitions, model.kind, model.name)
+            if needs_recheck
+            else model
         )
         if current.disabled_reason:
             return WorkerFailure("disabled", current.disabled_reason)
-        admission.require_listed(current)
+        admission.require_allowed_role(current)
         if served.external:
             admission.require_egress(
                 model.kind,
@@ -66,7 +68,7 @@ def send(
             )
         has_sent = True
         expiry = greeting.now_micros + int((deadline - attempt.started) * 1e6)
-        result = yield from exchange(Turn(attempt.connection, served, expiry, is_late))
+        result = yield from exchange(ReadyWorker(attempt.connection, served, expiry, needs_recheck))
         if isinstance(result, WorkerFailure):
             attempt.failure = result._replace(cause="the worker said so; see its log")
             return None
@@ -79,10 +81,10 @@ def send(
         if attempt.result is not None:
             return attempt.result
     if any(
-        each.connection.greeting and not _served(model, each.connection.greeting)
+        each.connection.greeting and not _served_model(model, each.connection.greeting)
         for each in attempts
     ):
-        raise _serves_another(model)
+        raise _model_mismatch(model)
     return failover.overall_failure(attempts)
 
 
@@ -90,12 +92,12 @@ def resolve_model(session: Session, model: Model) -> Model | WorkerFailure:
     """The model with its name and revision, which a worker is asked for if they are not known."""
     if model.model and model.model_revision:
         return model
-    greeting = failover.greet(session, model.addresses, model.tls)
+    greeting = failover.fetch_greeting(session, model.addresses, model.tls)
     if isinstance(greeting, WorkerFailure):
         return greeting
-    served = _served(model, greeting)
+    served = _served_model(model, greeting)
     if served is None:
-        raise _serves_another(model)
+        raise _model_mismatch(model)
     return model._replace(model=served.model, model_revision=served.model_revision)
 
 
@@ -103,21 +105,21 @@ def check_addresses(session: Session, model: Model) -> list[tuple[str, bool | No
     """Each address, whether its model is external, and what is wrong there."""
     report: list[tuple[str, bool | None, str | None]] = []
     for address in model.addresses:
-        greeting = failover.greet(session, [address], model.tls)
+        greeting = failover.fetch_greeting(session, [address], model.tls)
         if isinstance(greeting, WorkerFailure):
             report.append((address, None, greeting.cause))
-        elif served := _served(model, greeting):
+        elif served := _served_model(model, greeting):
             report.append((address, served.external, None))
         else:
             report.append((address, None, "the worker serves another model or revision"))
     return report
 
 
-def _served(model: Model, greeting: Greeting) -> ServedModel | None:
+def _served_model(model: Model, greeting: Greeting) -> ServedModel | None:
     return greeting.only_match(model.kind, model.model, model.model_revision)
 
 
-def _serves_another(model: Model) -> EngineError:
+def _model_mismatch(model: Model) -> EngineError:
     return bad_state(
         f"a worker of {model.title} does not serve its model and revision",
         f"Give the worker that {model.kind}'s manifest, or name the model that it serves now.",

@@ -13,7 +13,7 @@ from ..errors import EngineError, bad_state, invalid
 from ..host import Host
 from . import admission, dispatch, frames
 from .connection import NonBlocking
-from .dispatch import Turn
+from .dispatch import ReadyWorker
 from .frames import ExpectedResponse, WorkerFailure
 
 Vector = list[float]
@@ -42,35 +42,37 @@ def embed(
 
     The defaults are for text that the caller holds already.
     """
-    admission.require_listed(embedder)
+    admission.require_allowed_role(embedder)
     admission.check_candidate_limit(len(texts), embedder.max_candidates, embedder.title)
 
-    def exchange(turn: Turn) -> NonBlocking[Embedded | WorkerFailure]:
-        identity = turn.served.model, turn.served.model_revision
-        allowed = recheck(texts) if turn.is_late else texts
+    def exchange(worker: ReadyWorker) -> NonBlocking[Embedded | WorkerFailure]:
+        identity = worker.served.model, worker.served.model_revision
+        allowed = recheck(texts) if worker.needs_recheck else texts
         if not allowed:
             return Embedded(frames.model_tag(*identity), {})
         admission.check_candidate_limit(
-            len(allowed), turn.served.max_candidates, "the model's manifest"
+            len(allowed), worker.served.max_candidates, "the model's manifest"
         )
-        room = min(limits.TEXT_BYTES, turn.served.max_request_bytes // len(allowed))
-        asked = ExpectedResponse(host.request_id, *identity, allowed)
+        max_bytes = min(limits.TEXT_BYTES, worker.served.max_request_bytes // len(allowed))
+        expected = ExpectedResponse(host.request_id, *identity, allowed)
         request = {
             "frame": "embed_request_v1",
-            "request_id": asked.request_id,
-            "model": asked.model,
-            "model_revision": asked.model_revision,
-            "expires_at_micros": turn.expires_at_micros,
+            "request_id": expected.request_id,
+            "model": expected.model,
+            "model_revision": expected.model_revision,
+            "expires_at_micros": worker.expires_at_micros,
             "purpose": purpose,
-            "texts": [values.truncate(text.strip(), room) for text in allowed.values()],
+            "texts": [values.truncate(text.strip(), max_bytes) for text in allowed.values()],
         }
-        line = yield from turn.connection.round_trip(
+        line = yield from worker.connection.round_trip(
             values.dumps(request).encode(), limits.VECTORS_BYTES
         )
         try:
-            return _read(values.parse(line.decode(errors="replace"), "it", RESPONSE_JSON), asked)
-        except EngineError as refusal:
-            raise frames.malformed(str(refusal)) from None
+            return _parse_response(
+                values.parse(line.decode(errors="replace"), "it", RESPONSE_JSON), expected
+            )
+        except EngineError as error:
+            raise frames.malformed(str(error)) from None
 
     return dispatch.send(host, embedder, exchange, allow_external=allow_external, deadline=deadline)
 
@@ -90,20 +92,22 @@ def as_error(answer: WorkerFailure) -> EngineError:
     ).as_worker_error()
 
 
-def _read(document: object, asked: ExpectedResponse) -> Embedded | WorkerFailure:
+def _parse_response(document: object, expected: ExpectedResponse) -> Embedded | WorkerFailure:
     if frames.is_failure(document):
-        return frames.from_failure(document, asked, frames.FAILURE_REASONS)
+        return frames.from_failure(document, expected, frames.FAILURE_REASONS)
     response = values.record(document, "response", RESPONSE_FIELDS)
     values.choice(response["frame"], "response.frame", ["embed_response_v1"])
-    frames.require_same_request(response, asked)
-    vectors = [_vector(each) for each in values.array(response["vectors"], "response.vectors")]
-    if len(vectors) != len(asked.occurrence_ids) or len(set(map(len, vectors))) != 1:
+    frames.require_same_request(response, expected)
+    vectors = [
+        _decode_vector(each) for each in values.array(response["vectors"], "response.vectors")
+    ]
+    if len(vectors) != len(expected.occurrence_ids) or len(set(map(len, vectors))) != 1:
         raise invalid("response.vectors has not one vector for each text, all alike in size", "")
-    numbered = dict(zip(asked.occurrence_ids, vectors, strict=True))
-    return Embedded(frames.model_tag(asked.model, asked.model_revision), numbered)
+    numbered = dict(zip(expected.occurrence_ids, vectors, strict=True))
+    return Embedded(frames.model_tag(expected.model, expected.model_revision), numbered)
 
 
-def _vector(encoded: object) -> Vector:
+def _decode_vector(encoded: object) -> Vector:
     try:
         packed = base64.b64decode(values.string(encoded, "a vector", limits.MIB), validate=True)
         vector = list(struct.unpack(f"<{len(packed) // 4}f", packed))

@@ -7,29 +7,29 @@ from typing import Generic, TypeVar
 from ..definitions import Tls
 from ..session import Session
 from .addresses import Address
-from .connection import Link, NonBlocking, wait
+from .connection import NonBlocking, WorkerConnection, wait
 from .frames import Greeting, WorkerFailure
 
-Result = TypeVar("Result")
+T = TypeVar("Result")
 
-SLICE_SECONDS = 0.02
-GREETING_PATIENCE_SECONDS = 1.0
-GREETING_SECONDS = 3
+INTERRUPT_CHECK_SECONDS = 0.02
+FAILOVER_DELAY_SECONDS = 1.0
+GREETING_TIMEOUT_SECONDS = 3
 TIMED_OUT = WorkerFailure("timeout", "no answer came in time")
 
 
-class Attempt(Generic[Result]):
+class Attempt(Generic[T]):
     """A conversation with one address. Once the worker has greeted, `on_greeting` leads it."""
 
-    def __init__(self, connection: Link, on_greeting: "Talk[Result]") -> None:
+    def __init__(self, connection: WorkerConnection, on_greeting: "GreetingHandler[T]") -> None:
         self.connection = connection
         self.started = time.monotonic()
         self.event = 0
         self.is_finished = False
-        self.result: Result | None = None
+        self.result: T | None = None
         #: Why there is no result.
         self.failure = TIMED_OUT
-        self._steps = self._converse(on_greeting)
+        self._steps = self._run(on_greeting)
 
     def advance(self) -> None:
         try:
@@ -39,13 +39,13 @@ class Attempt(Generic[Result]):
         except OSError as error:
             self.is_finished, self.failure = True, self.connection.failure(error)
 
-    def _converse(self, on_greeting: "Talk[Result]") -> NonBlocking[Result | None]:
-        greeting = yield from self.connection.greet()
+    def _run(self, on_greeting: "GreetingHandler[T]") -> NonBlocking[T | None]:
+        greeting = yield from self.connection.handshake()
         return (yield from on_greeting(self, greeting))
 
 
 #: It returns None to let the next address try.
-Talk = Callable[[Attempt[Result], Greeting], NonBlocking[Result | None]]
+GreetingHandler = Callable[[Attempt[T], Greeting], NonBlocking[T | None]]
 
 
 def try_addresses(
@@ -53,22 +53,26 @@ def try_addresses(
     addresses: Sequence[str],
     tls: Tls,
     deadline: float,
-    on_greeting: Talk[Result],
-) -> list[Attempt[Result]]:
+    on_greeting: GreetingHandler[T],
+) -> list[Attempt[T]]:
     """The attempts made, ending as soon as one has a result.
 
     The next address starts when the last has failed, or has used its share of the time.
     A slow attempt is not abandoned for that: it may still answer first.
     """
-    attempts: list[Attempt[Result]] = []
-    ready: list[Link] = []
-    next_check = time.monotonic() + SLICE_SECONDS
+    attempts: list[Attempt[T]] = []
+    ready: list[WorkerConnection] = []
+    next_check = time.monotonic() + INTERRUPT_CHECK_SECONDS
     try:
         while (now := time.monotonic()) < deadline:
             untried = len(addresses) - len(attempts)
-            if untried and (not attempts or now >= _patience_ends(attempts[-1], deadline, untried)):
+            if untried and (
+                not attempts or now >= _next_attempt_time(attempts[-1], deadline, untried)
+            ):
                 attempts.append(
-                    Attempt(Link(Address.parse(addresses[len(attempts)]), tls), on_greeting)
+                    Attempt(
+                        WorkerConnection(Address.parse(addresses[len(attempts)]), tls), on_greeting
+                    )
                 )
                 ready.append(attempts[-1].connection)
             for attempt in attempts:
@@ -82,33 +86,37 @@ def try_addresses(
             ready = wait(waiting, min(next_check, deadline) - time.monotonic()) if waiting else []
             if time.monotonic() >= next_check:
                 session.check_for_interrupts()
-                next_check = time.monotonic() + SLICE_SECONDS
+                next_check = time.monotonic() + INTERRUPT_CHECK_SECONDS
         return attempts
     finally:
         for attempt in attempts:
             attempt.connection.close()
 
 
-def greet(session: Session, addresses: Sequence[str], tls: Tls) -> Greeting | WorkerFailure:
+def fetch_greeting(
+    session: Session, addresses: Sequence[str], tls: Tls
+) -> Greeting | WorkerFailure:
     """The first greeting, or else why none came."""
 
-    def listen(_: Attempt[Greeting], greeting: Greeting) -> NonBlocking[Greeting]:
+    def return_greeting(_: Attempt[Greeting], greeting: Greeting) -> NonBlocking[Greeting]:
         yield from ()
         return greeting
 
-    attempts = try_addresses(session, addresses, tls, time.monotonic() + GREETING_SECONDS, listen)
+    attempts = try_addresses(
+        session, addresses, tls, time.monotonic() + GREETING_TIMEOUT_SECONDS, return_greeting
+    )
     return next((each.result for each in attempts if each.result), overall_failure(attempts))
 
 
-def overall_failure(attempts: Sequence[Attempt[Result]]) -> WorkerFailure:
+def overall_failure(attempts: Sequence[Attempt[T]]) -> WorkerFailure:
     if attempts and all(each.is_finished for each in attempts):
         return attempts[-1].failure
     return TIMED_OUT
 
 
-def _patience_ends(attempt: Attempt[Result], deadline: float, untried: int) -> float:
+def _next_attempt_time(attempt: Attempt[T], deadline: float, untried: int) -> float:
     if attempt.is_finished:
         return 0
     share = (deadline - attempt.started) / (untried + 1)
-    has_greeted = attempt.connection.greeting is not None
-    return attempt.started + (share if has_greeted else min(share, GREETING_PATIENCE_SECONDS))
+    has_greeting = attempt.connection.greeting is not None
+    return attempt.started + (share if has_greeting else min(share, FAILOVER_DELAY_SECONDS))

@@ -9,7 +9,7 @@ from ..errors import CANCELLED, EngineError, invalid
 
 FAILURE_REASONS = ("unavailable", "timeout", "crash", "partial_output", "expired")
 # Only a caller may cancel. A worker that could would end the caller's statement.
-CALLERS_REASONS = (*FAILURE_REASONS, "cancelled")
+CALLER_REASONS = (*FAILURE_REASONS, "cancelled")
 RESPONSE_FIELDS = ("version", "request_id", "model", "model_revision", "scores")
 FAILURE_FIELDS = ("version", "request_id", "error", "failure_reason")
 SCORE_FIELDS = ("occurrence_id", "score")
@@ -75,15 +75,15 @@ def read_greeting(line: bytes) -> Greeting | None:
         greeting = values.parse(line.decode(), "greeting", limits.LARGE_JSON)
         values.integer(greeting["version"], "version", 1, 1)
         models: dict[Kind, list[ServedModel]] = {
-            "reranker": _served(greeting["models"]),
-            "embedder": _served(greeting.get("embedders", [])),
+            "reranker": _parse_models(greeting["models"]),
+            "embedder": _parse_models(greeting.get("embedders", [])),
         }
         return Greeting(values.integer(greeting["now_micros"], "now_micros", 0, 2**62), models)
     except (EngineError, UnicodeError, LookupError, TypeError):
         return None
 
 
-def _served(listed: object) -> list[ServedModel]:
+def _parse_models(listed: object) -> list[ServedModel]:
     return [
         ServedModel(
             values.name(each["model"], "model"),
@@ -96,14 +96,14 @@ def _served(listed: object) -> list[ServedModel]:
     ]
 
 
-def read_answer(line: bytes, asked: ExpectedResponse) -> WorkerAnswer:
+def read_answer(line: bytes, expected: ExpectedResponse) -> WorkerAnswer:
     """A line that came straight from a worker, which is to blame if it is malformed."""
     try:
-        return from_line(parse(line.decode(), "it"), asked, FAILURE_REASONS)
+        return from_line(parse(line.decode(), "it"), expected, FAILURE_REASONS)
     except UnicodeError:
         raise malformed("it is not UTF-8") from None
-    except EngineError as refusal:
-        raise malformed(str(refusal)) from None
+    except EngineError as error:
+        raise malformed(str(error)) from None
 
 
 def malformed(problem: str) -> EngineError:
@@ -115,17 +115,17 @@ def parse(text: str | None, field: str) -> object:
     return values.parse(text, field, limits.ANSWER_JSON)
 
 
-def from_reason(reason: object, known: Sequence[str] = CALLERS_REASONS) -> WorkerFailure:
+def from_reason(reason: object, known: Sequence[str] = CALLER_REASONS) -> WorkerFailure:
     if values.choice(reason, "failure_reason", known) == "cancelled":
         raise EngineError(CANCELLED, "reranking was cancelled", "The request stays open.")
     return WorkerFailure(str(reason))
 
 
-def require_same_request(response: dict[str, Any], asked: ExpectedResponse) -> None:
+def require_same_request(response: dict[str, Any], expected: ExpectedResponse) -> None:
     for field in ("request_id", "model_revision"):
         response[field] = values.integer(response[field], f"response.{field}")
     for field in ("request_id", "model", "model_revision"):
-        if response[field] != getattr(asked, field):
+        if response[field] != getattr(expected, field):
             raise invalid(
                 f"response.{field} is not the request's", "Pass the answer to this very envelope."
             )
@@ -135,11 +135,11 @@ def is_failure(document: object) -> bool:
     return isinstance(document, dict) and ("failure_reason" in document or "error" in document)
 
 
-def from_response(document: object, asked: ExpectedResponse) -> Scores:
+def from_response(document: object, expected: ExpectedResponse) -> Scores:
     response = values.record(document, "response", RESPONSE_FIELDS)
     values.integer(response["version"], "response.version", 3, 3)
-    require_same_request(response, asked)
-    unanswered, scores = set(asked.occurrence_ids), {}
+    require_same_request(response, expected)
+    unanswered, scores = set(expected.occurrence_ids), {}
     for index, entry in enumerate(values.array(response["scores"], "response.scores")):
         field = f"response.scores[{index}]"
         given = values.record(entry, field, SCORE_FIELDS)
@@ -154,17 +154,19 @@ def from_response(document: object, asked: ExpectedResponse) -> Scores:
 
 
 def from_line(
-    document: object, asked: ExpectedResponse, known: Sequence[str] = CALLERS_REASONS
+    document: object, expected: ExpectedResponse, known: Sequence[str] = CALLER_REASONS
 ) -> WorkerAnswer:
     if is_failure(document):
-        return from_failure(document, asked, known)
-    return from_response(document, asked)
+        return from_failure(document, expected, known)
+    return from_response(document, expected)
 
 
-def from_failure(document: object, asked: ExpectedResponse, known: Sequence[str]) -> WorkerFailure:
+def from_failure(
+    document: object, expected: ExpectedResponse, known: Sequence[str]
+) -> WorkerFailure:
     line = values.record(document, "line", FAILURE_FIELDS)
     values.integer(line["version"], "line.version", 1, 1)
-    if values.integer(line["request_id"], "line.request_id") != asked.request_id:
+    if values.integer(line["request_id"], "line.request_id") != expected.request_id:
         raise invalid("line.request_id is not the request's", "Pass the worker's line unchanged.")
     reason = line["failure_reason"]
     if line["error"] != reason and (line["error"], reason) != ("circuit_open", "unavailable"):

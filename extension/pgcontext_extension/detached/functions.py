@@ -12,7 +12,7 @@ from pgcontext_engine.ranking.recheck import Recheck
 from pgcontext_engine.ranking.release import Released, release
 from pgcontext_engine.sources import collection as collections
 from pgcontext_engine.sources import keys
-from pgcontext_engine.sources.binding import Binding, changed, rebind
+from pgcontext_engine.sources.binding import Binding, drift_error, rebind
 from pgcontext_engine.sources.filters import Filter, TimeLiterals
 from pgcontext_engine.sources.rows import RowReader
 from pgcontext_engine.workers import frames
@@ -20,7 +20,7 @@ from pgcontext_engine.workers.frames import ExpectedResponse, WorkerAnswer
 
 from .. import roles
 from . import candidates, requests
-from .metadata import Metadata
+from .metadata import MetadataCheck
 from .requests import RequestSettings
 
 
@@ -46,15 +46,15 @@ def prepare(
     allow_partial = values.boolean(allow_partial, "allow_partial")
     document = values.parse(candidates_json, "candidates", limits.LARGE_JSON)
     binding = Binding(host, collections.get(host, collection), source_name)
-    asked = candidates.parse(document, binding.key)
+    given = candidates.parse(document, binding.key)
     reader = _reader(binding, filter_json, {}, ttl_millis)
-    metadata = Metadata(binding, asked)
-    if not asked:
+    metadata = MetadataCheck(binding, given)
+    if not given:
         return None
-    named = [each.key for each in asked]
-    binding.key.check(host.session, named, lambda index: f"the key of candidates[{index}]")
-    released = release(reader, asked, strict=True)
-    for each in metadata.mismatches(reader, asked):
+    row_keys = [each.key for each in given]
+    binding.key.check(host.session, row_keys, lambda index: f"the key of candidates[{index}]")
+    released = release(reader, given, strict=True)
+    for each in metadata.mismatches(reader, given):
         hint = "Each value must equal the row's, as text."
         raise bad_state(f"{each.field}.metadata differs from the row", hint)
 
@@ -65,7 +65,7 @@ def prepare(
         filter_json=filter_json,
         time_literals=reader.filter.time_literals if reader.filter else {},
         filter_keys=list(binding.filters),
-        frozen_binding=binding.frozen(),
+        binding_fingerprint=binding.fingerprint(),
         model=model,
         model_revision=model_revision,
         fallback=fallback,
@@ -87,7 +87,7 @@ def finalize(
     if response is None:
         return _finalize(host, request_id, lambda _: frames.from_reason(failure_reason))
     document = frames.parse(response, "response")
-    return _finalize(host, request_id, lambda asked: frames.from_response(document, asked))
+    return _finalize(host, request_id, lambda expected: frames.from_response(document, expected))
 
 
 def finalize_line(host: Host, line: str | None) -> str:
@@ -96,7 +96,7 @@ def finalize_line(host: Host, line: str | None) -> str:
     if not isinstance(document, dict):
         raise invalid("line must be a JSON object", "Pass one line of the worker's output.")
     request_id = values.integer(document.get("request_id"), "line.request_id")
-    return _finalize(host, request_id, lambda asked: frames.from_line(document, asked))
+    return _finalize(host, request_id, lambda expected: frames.from_line(document, expected))
 
 
 def _finalize(
@@ -105,7 +105,7 @@ def _finalize(
     request = requests.load(host, request_id)
     settings, released = request.settings, request.released
     answer = validate(
-        Envelope(request_id, settings.model, settings.model_revision, "", released).asked
+        Envelope(request_id, settings.model, settings.model_revision, "", released).expected
     )
     order = ordering.order(
         released,
@@ -117,8 +117,8 @@ def _finalize(
 
     collection = collections.find(host, settings.collection)
     binding = rebind(host, collection, settings.source_name, settings.filter_keys)
-    if binding.frozen() != settings.frozen_binding:
-        raise changed()
+    if binding.fingerprint() != settings.binding_fingerprint:
+        raise drift_error()
     reader = _reader(binding, settings.filter_json, settings.time_literals, settings.ttl_millis)
     recheck = Recheck(reader, order.rows)
     if recheck.hidden and not settings.allow_partial:
@@ -128,7 +128,7 @@ def _finalize(
         )
     kept = [each.candidate for each in recheck.kept]
     edited = [each.candidate for each in recheck.edited]
-    for each in edited or Metadata(binding, kept).mismatches(reader, kept):
+    for each in edited or MetadataCheck(binding, kept).mismatches(reader, kept):
         raise bad_state(f"{each.field} changed after it was released", "Run the search again.")
 
     is_partial = len(recheck.kept) < len(released)

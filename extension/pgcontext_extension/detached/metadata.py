@@ -9,14 +9,14 @@ from pgcontext_engine.sources.lookups import ALIAS
 from pgcontext_engine.sources.rows import RowReader, prefix_sql
 
 
-class Metadata:
+class MetadataCheck:
     def __init__(self, binding: Binding, candidates: list[Candidate]) -> None:
-        self._targets: dict[str, filters.Subject] = {}
+        self._targets: dict[str, filters.FilterTarget] = {}
         for each in candidates:
             for index, key in enumerate(each.metadata):
                 if key not in self._targets:
                     field = f"{each.field}.metadata[{index}].key"
-                    self._targets[key] = filters.subject(binding, key, field)
+                    self._targets[key] = filters.resolve_target(binding, key, field)
 
     def mismatches(self, reader: RowReader, candidates: list[Candidate]) -> list[Candidate]:
         """Return the candidates whose metadata is not that of their row now."""
@@ -26,18 +26,18 @@ class Metadata:
 
         def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
             return {
-                aliases[key]: each.plain_sql(parameters, ALIAS)
+                aliases[key]: each.unquoted_sql(parameters, ALIAS)
                 for key, each in self._targets.items()
             }
 
-        printed = {
+        text_outputs = {
             alias: (
                 prefix_sql(f"{alias}::pg_catalog.text", limits.METADATA_VALUE_BYTES),
                 self._targets[key].type,
             )
             for key, alias in aliases.items()
         }
-        rows = reader.select([each.key for each in candidates], outputs, printed=printed)
+        rows = reader.select([each.key for each in candidates], outputs, text_outputs=text_outputs)
         return [
             each
             for each, row in zip(candidates, rows, strict=True)

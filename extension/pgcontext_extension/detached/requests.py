@@ -19,10 +19,10 @@ GRACE = "interval '5 minutes'"
 PART_BYTES = 4000
 
 DELETE = """
-    gone AS (DELETE FROM pgcontext._requests WHERE id = ANY (ARRAY({})) RETURNING id),
-    their_parts AS (DELETE FROM pgcontext._request_parts WHERE request_id = ANY (ARRAY(TABLE gone)))"""
+    deleted AS (DELETE FROM pgcontext._requests WHERE id = ANY (ARRAY({})) RETURNING id),
+    deleted_parts AS (DELETE FROM pgcontext._request_parts WHERE request_id = ANY (ARRAY(TABLE deleted)))"""
 # SKIP LOCKED can raise a serialization failure at stricter levels, so they do not sweep.
-DUE = f"""
+EXPIRED = f"""
     SELECT id FROM pgcontext._requests
     WHERE expires_at < statement_timestamp() - {GRACE}
       AND current_setting('transaction_isolation') = 'read committed'
@@ -32,14 +32,14 @@ FINISHED = """
     WHERE (owner = $1 OR $2) AND (answer_digest IS NOT NULL OR expires_at < clock_timestamp())
     ORDER BY expires_at LIMIT $3 FOR UPDATE SKIP LOCKED"""
 STORE = f"""
-    WITH {DELETE.format(DUE)},
+    WITH {DELETE.format(EXPIRED)},
     parts AS (
         INSERT INTO pgcontext._request_parts
         SELECT $1, n, content FROM unnest($4) WITH ORDINALITY given (content, n))
     INSERT INTO pgcontext._requests (id, owner, expires_at, installation)
     SELECT $1, $2, clock_timestamp() + $3 * interval '1 millisecond', marker FROM pgcontext._installation
     RETURNING (extract(epoch FROM expires_at) * 1000000)::bigint AS expires_at_micros"""
-CLEAN = f"WITH {DELETE.format(FINISHED)} SELECT count(*) FROM gone"
+CLEAN = f"WITH {DELETE.format(FINISHED)} SELECT count(*) FROM deleted"
 # A request that is due for sweeping counts as gone. So does one that logical replication brought
 # here, since its owner's OID is another cluster's.
 LOAD = f"""
@@ -62,7 +62,7 @@ class RequestSettings(NamedTuple):
     filter_json: str | None
     time_literals: TimeLiterals
     filter_keys: list[str]
-    frozen_binding: str
+    binding_fingerprint: str
     model: str
     model_revision: int
     fallback: bool
@@ -123,5 +123,5 @@ def claim(host: Host, request: StoredRequest, answer: WorkerAnswer) -> bool:
 
 def cleanup(host: Host, max_requests: int | None) -> int:
     values.integer(max_requests, "max_requests", 1, limits.CLEANUP_BATCH)
-    whose = roles.current(host), roles.is_superuser(host)
-    return int(gate.run(host, CLEAN, "oid bool int4", *whose, max_requests)[0]["count"])
+    caller = roles.current(host), roles.is_superuser(host)
+    return int(gate.run(host, CLEAN, "oid bool int4", *caller, max_requests)[0]["count"])

@@ -34,7 +34,7 @@ DELETE = """
          filters AS (DELETE FROM pgcontext._filters WHERE collection = $1)
     DELETE FROM pgcontext._collections WHERE name = $1"""
 
-NOTE_OWNER = "UPDATE pgcontext._collections SET owner = pg_get_userbyid($2) WHERE name = $1"
+SAVE_OWNER = "UPDATE pgcontext._collections SET owner = pg_get_userbyid($2) WHERE name = $1"
 LAST_OWNER = "SELECT owner, pg_get_userbyid($2) AS new FROM pgcontext._collections WHERE name = $1"
 
 # A retriever must not come to serve a stranger's text because the stranger took a free name.
@@ -50,11 +50,11 @@ ADOPT_RETRIEVERS = f"""
     UPDATE pgcontext._retrievers SET orphaned_by = nullif(coalesce(orphaned_by, ''), pg_get_userbyid($2)::text)
     WHERE definition ->> 'collection' = $1 AND ({HAS_SQL} AND orphaned_from <> {TABLE_AND_KEY}) IS NOT TRUE"""
 REFRESH_RETRIEVERS = """
-    WITH repinned AS (
+    WITH refreshed AS (
         UPDATE pgcontext._retrievers
         SET columns = (SELECT jsonb_object_agg(key, coalesce($2 -> key, value)) FROM jsonb_each(columns))
         WHERE definition ->> 'collection' = $1 AND columns <> '{}' RETURNING name, columns)
-    SELECT name, missing FROM repinned, jsonb_object_keys(columns) missing WHERE NOT $2 ? missing"""
+    SELECT name, missing FROM refreshed, jsonb_object_keys(columns) missing WHERE NOT $2 ? missing"""
 
 
 def create(
@@ -62,26 +62,26 @@ def create(
 ) -> int:
     name = values.name(name, "collection")
     oid = only_value(host.session.query("SELECT $1::pg_catalog.oid", "regclass", source_table))
-    table = _owned(host, catalog.describe(host.session, oid))
+    table = _require_owned_table(host, catalog.describe(host.session, oid))
     given = None
     if key_columns is not None:
         given = values.names(key_columns, "key_columns", limits.KEY_COLUMNS)
     key = validation.key_columns(table, given)
     if collections.find(host, name) is None and (
-        inserted := gate.run(host, INSERT, TYPES, name, *_fields(table, key, given is None))
+        inserted := gate.run(host, INSERT, TYPES, name, *_row_values(table, key, given is None))
     ):
         gate.run(host, ADOPT_RETRIEVERS, "text oid", name, table.owner)
-        _follow(host, name, table)
+        _sync_dependents(host, name, table)
         return int(inserted[0]["id"])
     if not ownership.may_manage(host, collections.get(host, name)):
         raise EngineError(
             "42710", f'collection "{name}" belongs to another role', "Pick another name."
         )
-    existing = ownership.take(host, name)
+    existing = ownership.lock_owned(host, name)
     registered = existing.registered
     is_same = existing.table and existing.table.oid == table.oid and not existing.drift()
     if not is_same or (registered.key_columns, registered.key_is_primary) != (key, given is None):
-        _move(host, existing, table, given)
+        _rebind(host, existing, table, given)
     return registered.id
 
 
@@ -93,7 +93,7 @@ def create_with_key(
 
 
 def refresh(host: Host, name: str | None) -> None:
-    collection = ownership.take(host, name)
+    collection = ownership.lock_owned(host, name)
     registered = collection.registered
     bound = registered.table_schema, registered.table_name
     # As in any query, the name wins: a migration may have swapped in a new table.
@@ -103,10 +103,10 @@ def refresh(host: Host, name: str | None) -> None:
             f"{collection.title} cannot be refreshed: {collection.drift()}",
             "Point it at another table with create_collection(), or drop it.",
         )
-    table = _owned(host, table or collection.table)
+    table = _require_owned_table(host, table or collection.table)
     renames = sources.renames(collection, table, registered.snapshots)
     key = [renames[each] for each in registered.key_columns]
-    _move(host, collection, table, None if registered.key_is_primary else key)
+    _rebind(host, collection, table, None if registered.key_is_primary else key)
 
 
 def drop(host: Host, name: str | None) -> bool:
@@ -120,26 +120,28 @@ def drop(host: Host, name: str | None) -> bool:
     if locked is None:
         return False
     if locked.table and not locked.table_is_gone:
-        gate.run(host, NOTE_OWNER, "text oid", name, locked.table.owner)
+        gate.run(host, SAVE_OWNER, "text oid", name, locked.table.owner)
     (owners,) = gate.run(host, LAST_OWNER, "text oid", name, None)
     gate.run(host, ORPHAN_RETRIEVERS, "text text bool", name, owners["owner"] or "", False)
     gate.run(host, DELETE, "text", name)
     return True
 
 
-def _move(host: Host, collection: Collection, table: Table, key_columns: list[str] | None) -> None:
+def _rebind(
+    host: Host, collection: Collection, table: Table, key_columns: list[str] | None
+) -> None:
     """Bind the collection, and all that is registered on it, to `table` as it is now."""
     key = validation.key_columns(table, key_columns)
-    if cause := _why_it_is_another(host, collection, table, key):
+    if cause := _orphan_reason(host, collection, table, key):
         _orphan_retrievers(host, collection.name, cause, only_with_sql=False)
-    elif _leaves_its_table(host, collection, table):
+    elif _changes_table(host, collection, table):
         cause = "its collection has another table"
         _orphan_retrievers(host, collection.name, cause, only_with_sql=True)
-    fields = _fields(table, key, key_columns is None)
+    fields = _row_values(table, key, key_columns is None)
     has_new_view = Collection(collection.registered, table).views_have_changed
     gate.run(host, UPDATE, f"{TYPES} bool", collection.name, *fields, has_new_view)
-    sources.move(host, collection, collections.get(host, collection.name), table)
-    _follow(host, collection.name, table)
+    sources.rebind(host, collection, collections.get(host, collection.name), table)
+    _sync_dependents(host, collection.name, table)
 
 
 def _orphan_retrievers(host: Host, name: str, cause: str, *, only_with_sql: bool) -> None:
@@ -148,7 +150,7 @@ def _orphan_retrievers(host: Host, name: str, cause: str, *, only_with_sql: bool
         host.session.warn(f'retriever "{row["name"]}" is unusable: {cause}', hint)
 
 
-def _leaves_its_table(host: Host, collection: Collection, table: Table) -> bool:
+def _changes_table(host: Host, collection: Collection, table: Table) -> bool:
     """Return whether the registered name, or else the table that had it, is not `table`."""
     registered = collection.registered
     named = catalog.describe_by_name(host.session, registered.table_schema, registered.table_name)
@@ -156,9 +158,7 @@ def _leaves_its_table(host: Host, collection: Collection, table: Table) -> bool:
     return former is None or former.oid != table.oid
 
 
-def _why_it_is_another(
-    host: Host, collection: Collection, table: Table, key: list[str]
-) -> str | None:
+def _orphan_reason(host: Host, collection: Collection, table: Table, key: list[str]) -> str | None:
     """Why retrievers that were written for the collection must not follow it to this table."""
     registered = collection.registered
     renames = sources.renames(collection, table, registered.snapshots)
@@ -170,9 +170,9 @@ def _why_it_is_another(
     return None
 
 
-def _follow(host: Host, name: str, table: Table) -> None:
+def _sync_dependents(host: Host, name: str, table: Table) -> None:
     """Bring what else is kept of a collection's table up to date."""
-    gate.run(host, NOTE_OWNER, "text oid", name, table.owner)
+    gate.run(host, SAVE_OWNER, "text oid", name, table.owner)
     for row in gate.run(
         host, REFRESH_RETRIEVERS, "text jsonb", name, snapshots_json(table.columns)
     ):
@@ -183,7 +183,7 @@ def _follow(host: Host, name: str, table: Table) -> None:
         )
 
 
-def _fields(table: Table, key: list[str], is_primary: bool) -> tuple[object, ...]:
+def _row_values(table: Table, key: list[str], is_primary: bool) -> tuple[object, ...]:
     views = values.dumps([each._asdict() for each in table.dependencies.snapshots])
     return (
         table.schema,
@@ -196,7 +196,7 @@ def _fields(table: Table, key: list[str], is_primary: bool) -> tuple[object, ...
     )
 
 
-def _owned(host: Host, found: Table | None) -> Table:
+def _require_owned_table(host: Host, found: Table | None) -> Table:
     table = validation.require_searchable(found)
     ownership.require_owner(host, table)
     collections.require_no_rls_bypass(table)

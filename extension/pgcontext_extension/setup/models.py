@@ -77,7 +77,7 @@ def _identify(
 ) -> tuple[str, int, bool | None]:
     """The model and revision to pin, and whether it is external, if a worker says."""
     validation.check_identity(model, revision)
-    greeting = failover.greet(host.session, addresses, tls)
+    greeting = failover.fetch_greeting(host.session, addresses, tls)
     if isinstance(greeting, WorkerFailure):
         problem = f"no worker greeted: {greeting.cause}"
     elif served := greeting.only_match(kind, model, revision):

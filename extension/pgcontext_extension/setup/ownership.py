@@ -39,7 +39,7 @@ def lock(host: Host, collection: Collection) -> Collection | None:
     return collections.find(host, collection.name)
 
 
-def take(host: Host, name: object) -> Collection:
+def lock_owned(host: Host, name: object) -> Collection:
     """A collection that the caller may change, locked."""
     collection = collections.get(host, name)
     require_manager(host, collection)

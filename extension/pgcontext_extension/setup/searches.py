@@ -34,24 +34,32 @@ EXISTING = """
     LEFT JOIN pgcontext._collections c ON c.name = $1
     LEFT JOIN pgcontext._retrievers r ON r.name = $1"""
 CREATE_ARGUMENTS = "SELECT proargnames FROM pg_proc WHERE oid = 'pgcontext.create_search'::regproc"
-MARK = "UPDATE pgcontext._collections SET is_search = true WHERE name = $1 AND NOT is_search"
-SET_ASIDE = "UPDATE pgcontext._retrievers SET orphaned_by = '', columns = '{}' WHERE name = $1"
+MARK_AS_SEARCH = (
+    "UPDATE pgcontext._collections SET is_search = true WHERE name = $1 AND NOT is_search"
+)
+ORPHAN_RETRIEVER = (
+    "UPDATE pgcontext._retrievers SET orphaned_by = '', columns = '{}' WHERE name = $1"
+)
 DROP_RETRIEVER = """
     DELETE FROM pgcontext._retrievers WHERE name = $1 AND definition ->> 'collection' = $1"""
 
 
 def create(host: Host, name: str | None, settings_json: str | None, revision: int | None) -> int:
     """Create or replace a search. A setting for which create_search has no argument is kept."""
-    name, given = _checked(host, name, settings_json)
+    name, given = _check_arguments(host, name, settings_json)
     (existing,) = gate.run(host, EXISTING, "text", name)
-    if not _is_free(host, name, existing):
+    if not _is_name_available(host, name, existing):
         message = f'the name "{name}" is in use, and not by a search of this role'
         raise EngineError("42710", message, "Pick another name.")
     if not existing["is_search"]:
         return _save(host, name, search_settings.parse(given), revision)
-    before = ownership.take(host, name).registered
+    before = ownership.lock_owned(host, name).registered
     arguments = only_value(gate.run(host, CREATE_ARGUMENTS, ""))
-    kept = {key: value for key, value in _stored(host, before)[0].items() if key not in arguments}
+    kept = {
+        key: value
+        for key, value in _stored_settings(host, before)[0].items()
+        if key not in arguments
+    }
     settings = search_settings.parse(kept | given)
     if (
         "filter_paths" not in given
@@ -69,16 +77,16 @@ def create(host: Host, name: str | None, settings_json: str | None, revision: in
 
 def alter(host: Host, name: str | None, settings_json: str | None, revision: int | None) -> int:
     roles.require_execute(host, "alter_search")
-    name, given = _checked(host, name, settings_json)
-    _registration(host, name)
-    before = ownership.take(host, name).registered
+    name, given = _check_arguments(host, name, settings_json)
+    _get_search(host, name)
+    before = ownership.lock_owned(host, name).registered
     return _save(
         host, name, search_settings.parse(_settings(host, before) | given), revision, before
     )
 
 
 def settings(host: Host, name: str | None) -> str:
-    registered = _registration(host, values.name(name, "search"))
+    registered = _get_search(host, values.name(name, "search"))
     if not ownership.may_manage(host, get_collection(host, name)):
         lookup.get(host, name)  # It refuses a role that is not in allowed_roles.
     return values.dumps(_settings(host, registered))
@@ -93,7 +101,9 @@ def drop(host: Host, name: str | None) -> bool:
     return dropped
 
 
-def _checked(host: Host, name: str | None, settings_json: str | None) -> tuple[str, dict[str, Any]]:
+def _check_arguments(
+    host: Host, name: str | None, settings_json: str | None
+) -> tuple[str, dict[str, Any]]:
     """Check the caller's right to set searches up, the name, and the settings that are given."""
     for function in ("create_search", "create_collection"):
         roles.require_execute(host, function)
@@ -104,14 +114,16 @@ def _checked(host: Host, name: str | None, settings_json: str | None) -> tuple[s
     return name, given
 
 
-def _registration(host: Host, name: str) -> RegisteredCollection:
+def _get_search(host: Host, name: str) -> RegisteredCollection:
     registered = host.definitions.collection(name)
     if not (registered and registered.is_search):
         raise not_found(f'search "{name}" does not exist', "create_search() makes one.")
     return registered
 
 
-def _stored(host: Host, registered: RegisteredCollection) -> tuple[dict[str, Any], Document | None]:
+def _stored_settings(
+    host: Host, registered: RegisteredCollection
+) -> tuple[dict[str, Any], Document | None]:
     """Return as many of a search's settings as are stored, and its definition if it has one."""
     (existing,) = gate.run(host, EXISTING, "text", registered.name)
     document = json.loads(existing["definition"] or "null")
@@ -120,7 +132,7 @@ def _stored(host: Host, registered: RegisteredCollection) -> tuple[dict[str, Any
 
 
 def _settings(host: Host, registered: RegisteredCollection) -> dict[str, Any]:
-    stored, document = _stored(host, registered)
+    stored, document = _stored_settings(host, registered)
     if not (
         document and document["collection"] == registered.name and searches.is_generated(document)
     ):
@@ -140,7 +152,7 @@ def _save(
 ) -> int:
     table = catalog.find_table(host.session, settings["source_table"])
     (existing,) = gate.run(host, EXISTING, "text", name)
-    earlier = json.loads(existing["definition"] or "{}")
+    previous = json.loads(existing["definition"] or "{}")
     has_same_table = before and (before.table_schema, before.table_name) == (
         table.schema,
         table.name,
@@ -153,7 +165,7 @@ def _save(
     )
     if before:
         # Moving the collection would warn of the parts that are about to be replaced.
-        gate.run(host, SET_ASIDE, "text", name)
+        gate.run(host, ORPHAN_RETRIEVER, "text", name)
         for key in before.filters.values():
             is_setting = key.path or key.name == key.column
             if key.column not in table.columns or (is_setting and key.name not in filters):
@@ -164,7 +176,7 @@ def _save(
         ):
             sources.drop_source(host, name, SOURCE)
     collections.create(host, name, table.sql, settings["key_columns"])
-    gate.run(host, MARK, "text", name)
+    gate.run(host, MARK_AS_SEARCH, "text", name)
     max_chars = source.max_text_chars if source else None
     sources.register_source(
         host,
@@ -179,9 +191,9 @@ def _save(
         sources.register_filter(host, name, key)
 
     storage = ColumnStorage(host.session, table, settings["text_columns"])
-    unmarked_model = _unmarked_model(host, settings, earlier if has_same_table else {})
+    unmarked_model = _untagged_model(host, settings, previous if has_same_table else {})
     document = searches.for_storage(name, settings, storage, unmarked_model)
-    document |= {label: earlier[label] for label in searches.LABELS if label in earlier}
+    document |= {label: previous[label] for label in searches.LABELS if label in previous}
     has_changed = host.definitions.collection(name) != before
     saved = retrievers.save(host, name, values.dumps(document), revision, has_changed)
     retriever = host.definitions.retriever(name)
@@ -190,7 +202,7 @@ def _save(
     return saved
 
 
-def _is_free(host: Host, name: str, existing: Mapping[str, Any]) -> bool:
+def _is_name_available(host: Host, name: str, existing: Mapping[str, Any]) -> bool:
     """Return whether the name is unused, the caller's own search, or what drop_collection() left of one."""
     document = json.loads(existing["definition"] or "null")
     if document and document["collection"] != name:
@@ -209,9 +221,9 @@ def _is_free(host: Host, name: str, existing: Mapping[str, Any]) -> bool:
     )
 
 
-def _unmarked_model(host: Host, settings: SearchSettings, earlier: Document) -> str | None:
+def _untagged_model(host: Host, settings: SearchSettings, previous: Document) -> str | None:
     """Return the model of the vectors that carry no model's name: the first that the search had."""
-    for branch in earlier.get("branches", []):
+    for branch in previous.get("branches", []):
         if "model" in branch and branch.get("column") == settings["vector_column"]:
             return str(branch["model"])
     if settings["embedder"] is None:

@@ -6,7 +6,7 @@ from pgcontext_engine.host import Host
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import validation
 from pgcontext_engine.sources.catalog import Table
-from pgcontext_engine.sources.collection import CLOSED, Collection
+from pgcontext_engine.sources.collection import INVALID_ATTNUM, Collection
 
 from .. import gate
 from ..registry import snapshots_json
@@ -42,7 +42,7 @@ def register_source(
     max_text_chars: int | None,
     allow_external: bool | None,
 ) -> int:
-    collection = ownership.take(host, name)
+    collection = ownership.lock_owned(host, name)
     table = collection.usable_table()
     names = _text_columns(host, text_columns, table)
     source = validation.parse_source(
@@ -67,7 +67,7 @@ def register_jsonb_path(
 
 
 def register_filter(host: Host, name: str | None, key: FilterKey) -> None:
-    collection = ownership.take(host, name)
+    collection = ownership.lock_owned(host, name)
     _save_filter(
         host, collection, _snapshot_filter(host, collection, collection.usable_table(), key)
     )
@@ -75,12 +75,14 @@ def register_filter(host: Host, name: str | None, key: FilterKey) -> None:
 
 def drop_source(host: Host, name: str | None, source_name: str | None) -> bool:
     sql = "DELETE FROM pgcontext._sources WHERE collection = $1 AND name = $2 RETURNING id"
-    return bool(gate.run(host, sql, "text text", ownership.take(host, name).name, source_name))
+    return bool(
+        gate.run(host, sql, "text text", ownership.lock_owned(host, name).name, source_name)
+    )
 
 
 def drop_filter(host: Host, name: str | None, key: str | None) -> bool:
     sql = "DELETE FROM pgcontext._filters WHERE collection = $1 AND name = $2 RETURNING id"
-    return bool(gate.run(host, sql, "text text", ownership.take(host, name).name, key))
+    return bool(gate.run(host, sql, "text text", ownership.lock_owned(host, name).name, key))
 
 
 def renames(collection: Collection, table: Table, snapshots: ColumnSnapshots) -> dict[str, str]:
@@ -94,15 +96,18 @@ def renames(collection: Collection, table: Table, snapshots: ColumnSnapshots) ->
     }
 
 
-def move(host: Host, before: Collection, after: Collection, table: Table) -> None:
+def rebind(host: Host, before: Collection, after: Collection, table: Table) -> None:
     """Pin each source and filter key to the table that their collection has been moved to."""
 
-    def close(
-        kind: str, name: str, snapshots: ColumnSnapshots, refusal: EngineError
+    def invalidate(
+        kind: str, name: str, snapshots: ColumnSnapshots, error: EngineError
     ) -> ColumnSnapshots:
         hint = "Register it again, or drop it."
-        host.session.warn(f'{kind} "{name}" is unusable: {refusal}', hint)
-        return {column: snapshot._replace(attnum=CLOSED) for column, snapshot in snapshots.items()}
+        host.session.warn(f'{kind} "{name}" is unusable: {error}', hint)
+        return {
+            column: snapshot._replace(attnum=INVALID_ATTNUM)
+            for column, snapshot in snapshots.items()
+        }
 
     for source in before.registered.sources.values():
         now = renames(before, table, source.snapshots)
@@ -112,17 +117,17 @@ def move(host: Host, before: Collection, after: Collection, table: Table) -> Non
         )
         try:
             source = _snapshot_source(host, after, table, followed)
-        except EngineError as refusal:
+        except EngineError as error:
             source = source._replace(
-                snapshots=close("source", source.name, source.snapshots, refusal)
+                snapshots=invalidate("source", source.name, source.snapshots, error)
             )
         _save_source(host, after, source)
     for key in before.registered.filters.values():
         column = renames(before, table, key.snapshots)[key.column]
         try:
             key = _snapshot_filter(host, after, table, key._replace(column=column))
-        except EngineError as refusal:
-            key = key._replace(snapshots=close("filter key", key.name, key.snapshots, refusal))
+        except EngineError as error:
+            key = key._replace(snapshots=invalidate("filter key", key.name, key.snapshots, error))
         _save_filter(host, after, key)
 
 

@@ -7,24 +7,24 @@ from .. import values
 from ..session import qualified
 
 # jsonb would write out each digit, and refuses a number with very many.
-MOST_DIGITS = 10_000
-UNREADABLE = r"\\u(?:0000|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)"
+MAX_DIGITS = 10_000
+INVALID_ESCAPE = r"\\u(?:0000|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)"
 #: A json column, with \u0001 for each NUL and lone surrogate, which no operator could read past.
-READABLE = qualified(rf"""
+SANITIZED = qualified(rf"""
     pg.regexp_replace({{}}::pg.text COLLATE pg."C",
-                      $$(?<!\\)((?:\\\\)*){UNREADABLE}$$, $$\1\\u0001$$, 'gi')::pg.json""")
+                      $$(?<!\\)((?:\\\\)*){INVALID_ESCAPE}$$, $$\1\\u0001$$, 'gi')::pg.json""")
 
 
-def fit_for_jsonb(text: str) -> str:
+def to_valid_jsonb(text: str) -> str:
     """The same JSON, or else a JSON string that holds it."""
     try:
-        document = json.loads(text, parse_float=_number, parse_int=_number)
+        document = json.loads(text, parse_float=_check_digits, parse_int=_check_digits)
         rewritten = values.dumps(document).encode()  # This fails on a lone surrogate.
     except (ValueError, ArithmeticError, RecursionError):
         return values.dumps(text)
     return values.dumps(text) if b"\\u0000" in rewritten.replace(b"\\\\", b"") else text
 
 
-def _number(text: str) -> None:
-    if len(text) + abs(Decimal(text).adjusted()) > MOST_DIGITS:
+def _check_digits(text: str) -> None:
+    if len(text) + abs(Decimal(text).adjusted()) > MAX_DIGITS:
         raise ValueError

@@ -14,7 +14,7 @@ from pgcontext_engine.sources.keys import Key
 from . import roles
 
 #: How each number was first written, by its place within a key.
-Spellings = dict[tuple[int, int | Decimal], int | Decimal]
+NumberForms = dict[tuple[int, int | Decimal], int | Decimal]
 
 
 def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: object) -> str:
@@ -23,7 +23,7 @@ def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: obj
     values.array(list(named), "rankings", limits.CONTRIBUTIONS)
     if not weights.keys() <= named.keys():
         raise invalid("weights names a ranking that is not in rankings", "Check its spelling.")
-    spellings: Spellings = {}
+    forms: NumberForms = {}
     rankings = []
     for name, listed in named.items():
         given = [] if listed is None else values.array(listed, "each value in rankings")
@@ -31,7 +31,7 @@ def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: obj
             Ranking(
                 values.name(name, "each name in rankings"),
                 values.weight(weights.get(name, 1), "each value in weights"),
-                dict.fromkeys(_key(each, spellings) for each in given if each is not None),
+                dict.fromkeys(_key(each, forms) for each in given if each is not None),
             )
         )
     return values.dumps(
@@ -73,19 +73,19 @@ def fuse_keys(
     return [positions[each.key[0]] for each in fusion.by_rank(rankings, _check_k(k))]
 
 
-def _key(value: object, spellings: Spellings) -> Key:
+def _key(value: object, forms: NumberForms) -> Key:
     """As one string, since no table says how wide it is. Equal numbers get one spelling."""
 
-    def respell(place: int, part: object) -> object:
+    def normalize(index: int, part: object) -> object:
         if isinstance(part, (int, Decimal)) and not isinstance(part, bool):
-            return spellings.setdefault((place, part), part)
+            return forms.setdefault((index, part), part)
         return part
 
     field = "each key in rankings"
     if isinstance(value, list) and 1 < len(value) <= limits.KEY_COLUMNS:
-        parts = [respell(*each) for each in enumerate(value)]
+        parts = [normalize(*each) for each in enumerate(value)]
         return (keys.as_string(keys.from_json(parts, len(parts), field)),)
-    return keys.from_json(respell(0, value), 1, field)
+    return keys.from_json(normalize(0, value), 1, field)
 
 
 def _object(text: str | None, field: str) -> dict[str, Any]:
