@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from tools.cluster import ROOT
 
@@ -11,6 +12,7 @@ def words(text):
     return set(re.findall(r"\w+", text.lower()))
 
 
+@pytest.mark.slow
 def test_demo_with_its_console(minilm, mini):
     command = [sys.executable, "-m", "demo", "--console"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as demo:

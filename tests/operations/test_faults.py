@@ -76,6 +76,7 @@ def test_finalizes_race_cleanups(connect, north, admin):
     assert one(admin, "SELECT count(*) FROM pgcontext._requests") == 0
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_and_restarted_under_load(serve, manifest, worker, connect):
     seen, done = [Counter() for _ in range(4)], threading.Event()
 

@@ -49,6 +49,7 @@ def wait_for_the_first_copy(copy):
     wait_until(lambda: one(copy, "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel"), 120)
 
 
+@pytest.mark.slow
 def test_a_subscriber_to_all_tables_works_as_after_a_restore(
     clusters, connections, serve, manifest
 ):

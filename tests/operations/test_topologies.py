@@ -62,6 +62,7 @@ def pooled(cluster, database, shared_folder):
             process.kill()
 
 
+@pytest.mark.slow
 def test_pgbouncer_in_transaction_mode(worker, pooled, owner):
     create(owner, source_table="docs", reranker="r")
     own = Search("docs", ["body"], reranker=worker.address)

@@ -19,6 +19,7 @@ def test_scores_land_by_index_and_blanks_stay_home(remote, provider):
     assert "occurrence" not in json.dumps([each.body for each in server.requests])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", PATHS)
 def test_the_largest_envelopes_fit_every_providers_limits(remote, provider):
     _, scorer = remote(provider)

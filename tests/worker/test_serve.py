@@ -161,6 +161,7 @@ def test_a_large_request_is_served_beside_endless_small_ones(serve, minilm):
     assert len(scores(large.receive())) == 24
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_however_many_large_requests_come(serve, minilm):
     served = serve(minilm)
     clients = [Client(served.address) for _ in range(100)]
