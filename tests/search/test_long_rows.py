@@ -63,13 +63,13 @@ def test_only_a_part_of_a_long_row_is_read(owner, north, commands, puppet, monke
     monkeypatch.setattr(ClientSession, "step", counting)
     hits = Search("notes", ["body"], reranker=puppet.address).run(north, "refunds")
     assert ["Refunds soon." in hit.passage and hit.truncated for hit in hits] == [True] * 10
-    assert sum(received) < 200_000  # The rows have 7.8 MB.
+    assert sum(received) < 250_000  # The rows have 7.8 MB.
 
 
 @pytest.mark.parametrize("line", ["ok\n", "a. ", "。", "\n", "x"])
 def test_short_lines_make_no_more_sentences_than_prose(line):
-    spans = list(passages._sentences(line * 9000))
-    assert len(spans) <= len(line) * 9000 / 32 + 1
+    spans = passages._sentences(line * 9000)
+    assert len(spans) <= len(line) * 9000 / 32 + 3
     assert all(first[1] == second[0] for first, second in pairwise(spans))
 
 
@@ -78,4 +78,4 @@ def test_choosing_passages_can_be_cancelled_between_rows(owner, north, monkeypat
     checks = []
     monkeypatch.setattr(ClientSession, "check_for_interrupts", lambda _: checks.append(1))
     assert len(Search("notes", ["body"]).run(north, "fox")) == 4
-    assert len(checks) == 2
+    assert len(checks) == 3  # One for each long row.

@@ -9,8 +9,9 @@ from ..storage import analyzer
 from .passages import Term
 
 WINDOW_BYTES = 1000
-#: The span also has this many characters on each side of the best window.
-MARGIN_CHARS = 2000
+# The span has this much on each side of the best window. With much less, the terms' frequencies
+# within it would mislead the choice of a passage.
+MARGIN_CHARS = 7500
 # PostgreSQL keeps 32 compiled regular expressions, and compiling takes longer than matching.
 MAX_TERMS = 24
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from .. import limits
 from ..branches.scan import Hit
 from ..sources.keys import Key
-from ..sources.rows import Passage, RowReader, SourceRow, Span
+from ..sources.rows import RowReader, SourceRow, Span
 from . import passages
 
 #: A span of up to this many characters is read whole.
@@ -23,7 +23,6 @@ class PassageReader:
             for hit in hits
             if hit.span and hit.span.end - hit.span.start <= MAX_SPAN_CHARS
         }
-        self._chosen: dict[Passage, Passage] = {}
 
     def read(
         self, keys: Sequence[Key], *, digest: bool = True, columns: Sequence[str] = ()
@@ -46,13 +45,11 @@ class PassageReader:
 
     def _with_best_passage(self, row: SourceRow) -> SourceRow:
         assert row.passage is not None
-        if row.passage not in self._chosen:
-            if len(row.passage.text) > passages.PASSAGE_BYTES:
-                self._reader.binding.host.session.check_for_interrupts()
-            self._chosen[row.passage] = passages.choose(
-                row.passage.text, self._terms, row.passage.start
-            )
-        passage = self._chosen[row.passage]
+        if len(row.passage.text) > passages.PASSAGE_BYTES:
+            self._reader.binding.host.session.check_for_interrupts()
+        passage = passages.choose(row.passage.text, self._terms, row.passage.start)
+        # A row that is read again is checked by its digest, so only its passage is needed then.
+        self._spans[row.key] = Span(passage.start, passage.start + len(passage.text))
         text = passages.with_head(row.text.decode(errors="ignore"), passage)
         return row._replace(
             text=text.encode(), passage=passage, truncated=row.length > self._max_chars

@@ -9,7 +9,7 @@ import math
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -21,8 +21,8 @@ PASSAGE_BYTES = 500
 #: The reranker also reads this much of the text's start, which says what it is about.
 HEAD_BYTES = 110
 MAX_SENTENCE_BYTES = 320
-# Shorter sentences are joined, so that a log or a list costs no more time than prose.
-MIN_SENTENCE_CHARS = 32
+# Any three sentences in a row span at least this, so that a log or a list costs no more than prose.
+MIN_CHARS_IN_THREE = 96
 MAX_TERMS = 48
 # Shorter stems must match whole words.
 MIN_PREFIX_CHARS = 4
@@ -51,7 +51,7 @@ def choose(text: str, terms: list[Term], offset: int = 0) -> Passage:
     if values.byte_length(text) <= HEAD_BYTES + PASSAGE_BYTES:
         return Passage(offset, text)
     # A part that does not start the text starts in the middle of a sentence.
-    spans = list(_sentences(text))[bool(offset) :]
+    spans = _sentences(text)[bool(offset) :]
     sentences = [text[start:end] for start, end in spans]
     byte_offsets = [0, *accumulate(map(values.byte_length, sentences))]
     weights = _term_weights(sentences, terms)
@@ -116,16 +116,19 @@ def _normalize(text: str) -> str:
     return text.lower()
 
 
-def _sentences(text: str) -> Iterator[tuple[int, int]]:
-    """Yield each sentence's start and end. A long one is split, at a space if it has one."""
+def _sentences(text: str) -> list[tuple[int, int]]:
+    """Return each sentence's start and end. A long one is split, at a space if it has one."""
+    spans: list[tuple[int, int]] = []
     start = 0
     while start < len(text):
-        match = SENTENCE_END.search(text, start + MIN_SENTENCE_CHARS)
+        earliest = max(start, spans[-2][0] + MIN_CHARS_IN_THREE) if len(spans) > 1 else start
+        match = SENTENCE_END.search(text, earliest)
         end = match.end() if match else len(text)
         while start < end:
             rest = text[start : min(end, start + MAX_SENTENCE_BYTES)]
             size = len(fitting := values.truncate(rest, MAX_SENTENCE_BYTES))
             if start + size < end:
                 size = fitting.rfind(" ", size // 2) + 1 or size
-            yield start, start + size
+            spans.append((start, start + size))
             start += size
+    return spans
