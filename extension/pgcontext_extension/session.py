@@ -8,7 +8,7 @@ from pgcontext_engine.errors import CANCELLED, DatabaseError, EngineError, denie
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import Rows, Session, Statement
 
-T = TypeVar("Result")
+T = TypeVar("T")
 
 # plpy.subtransaction() leaks an object at each use, and would forget that it is read-only after
 # each statement. So a step runs within one statement, which then raises this to be rolled back.

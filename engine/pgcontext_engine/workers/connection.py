@@ -21,7 +21,7 @@ from .frames import Greeting
 if TYPE_CHECKING:
     import ssl
 
-T = TypeVar("Result")
+T = TypeVar("T")
 NonBlocking = Generator[int, None, T]
 RETRY_SECONDS = 0.001
 

@@ -10,7 +10,7 @@ from .addresses import Address
 from .connection import NonBlocking, WorkerConnection, wait
 from .frames import Greeting, WorkerFailure
 
-T = TypeVar("Result")
+T = TypeVar("T")
 
 INTERRUPT_CHECK_SECONDS = 0.02
 FAILOVER_DELAY_SECONDS = 1.0
