@@ -5,7 +5,7 @@ SELECT coalesce((SELECT value::boolean FROM pgcontext._settings WHERE name = 're
 COMMENT ON VIEW pgcontext.settings IS 'What configure() has set for this database.';
 
 CREATE OR REPLACE FUNCTION pgcontext.configure(reranking_enabled boolean = NULL, max_rows integer = NULL)
-RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.settings.configure);
+RETURNS void LANGUAGE plpython3u VOLATILE AS @python(setup.models.configure);
 COMMENT ON FUNCTION pgcontext.configure IS
     'Changes the settings that are given: the switch for every reranker and embedder, and the ceiling for every retriever.';
 

@@ -1,6 +1,7 @@
 """Errors, by SQLSTATE. A message names the field at fault and never quotes its value."""
 
 import re
+from functools import partial
 
 CANCELLED = "57014"
 DENIED = "42501"
@@ -41,38 +42,22 @@ class DatabaseError(Exception):
         self.sqlstate = sqlstate
         self.condition = condition
 
-    def without_content(self, doing: str, hint: str) -> EngineError:
+    def without_content(self, action: str, hint: str) -> EngineError:
         """The same SQLSTATE, with a message that is safe to show and to log."""
         cause = f"SQLSTATE {self.sqlstate}"
         if self.condition:
             cause = " ".join(re.findall("[A-Z][a-z]*", self.condition)).lower()
-        return EngineError(
-            self.sqlstate, f"{doing} failed: {cause}", _HINTS.get(self.sqlstate, hint)
-        )
+        hint = _HINTS.get(self.sqlstate, hint)
+        return EngineError(self.sqlstate, f"{action} failed: {cause}", hint)
 
 
-def invalid(message: str, hint: str) -> EngineError:
-    return EngineError("22023", message, hint)
-
-
-def too_large(message: str, hint: str) -> EngineError:
-    return EngineError("54000", message, hint)
-
-
-def denied(message: str, hint: str) -> EngineError:
-    return EngineError(DENIED, message, hint)
-
-
-def not_found(message: str, hint: str) -> EngineError:
-    return EngineError("42704", message, hint)
-
-
-def bad_column(message: str, hint: str) -> EngineError:
-    return EngineError("42703", message, hint)
-
-
-def bad_state(message: str, hint: str) -> EngineError:
-    return EngineError("55000", message, hint)
+# Each of these takes a message and a hint.
+invalid = partial(EngineError, "22023")
+too_large = partial(EngineError, "54000")
+denied = partial(EngineError, DENIED)
+not_found = partial(EngineError, "42704")
+bad_column = partial(EngineError, "42703")
+bad_state = partial(EngineError, "55000")
 
 
 def every_row_changed() -> EngineError:

@@ -103,6 +103,9 @@ class Session(Protocol):
     def query(self, sql: str, types: str = "", *values: object) -> Rows:
         return self.run(prepared(sql, types, *values))
 
+    def query_value(self, sql: str, types: str = "", *values: object) -> Any:
+        return only_value(self.query(sql, types, *values))
+
     def read_catalog(self, statement: Statement) -> Rows:
         """Read only catalogs, after `PIN_SEARCH_PATH`. The answer may be as of the start of the call."""
         return self.step(PIN_SEARCH_PATH, statement)[1]

@@ -58,11 +58,9 @@ def byte_length(text: str) -> int:
 
 def truncate(text: str, max_bytes: int) -> str:
     """As much of a text as fits, cut between characters."""
-    return (
-        text
-        if byte_length(text) <= max_bytes
-        else text.encode()[:max_bytes].decode(errors="ignore")
-    )
+    if byte_length(text) <= max_bytes:
+        return text
+    return text.encode()[:max_bytes].decode(errors="ignore")
 
 
 def record(
@@ -101,9 +99,8 @@ def _suggestion(given: object, known: Sequence[str]) -> str:
 
     by_lower = {each.lower(): each for each in known}
     word = str(given)[:63].lower()
-    near = difflib.get_close_matches(word, by_lower, 1) or [
-        each for each in by_lower if word in each
-    ]
+    near = difflib.get_close_matches(word, by_lower, 1)
+    near += [each for each in by_lower if word in each]
     return f"Did you mean {by_lower[near[0]]}? " if near and word else ""
 
 

@@ -19,13 +19,8 @@ def log(host: Host, subject: str, reason: str) -> None:
     if time.monotonic() < _next_log_time:
         _suppressed += 1
         return
-    more = (
-        f", as were {_suppressed} more on this connection since the last such line"
-        if _suppressed
-        else ""
-    )
+    message = f"a call of {subject} was degraded ({reason}, trace_id {trace_id(host.request_id)})"
+    if _suppressed:
+        message += f", as were {_suppressed} more on this connection since the last such line"
     _next_log_time, _suppressed = time.monotonic() + LOG_INTERVAL_SECONDS, 0
-    host.session.warn(
-        f"pgcontext: a call of {subject} was degraded ({reason}, trace_id {trace_id(host.request_id)}){more}",
-        "Run `pgcontext-rerank doctor`.",
-    )
+    host.session.warn(f"pgcontext: {message}", "Run `pgcontext-rerank doctor`.")

@@ -33,9 +33,8 @@ def call(module: str, function: str, arguments: list[object]) -> object:
     """Run the function that a SQL declaration names, letting no user data into an error."""
     failure: BaseException
     try:
-        return getattr(importlib.import_module(f".{module}", __package__), function)(
-            Host(_session, _registry, new_request_id()), *arguments
-        )
+        target = getattr(importlib.import_module(f".{module}", __package__), function)
+        return target(Host(_session, _registry, new_request_id()), *arguments)
     except EngineError as error:
         failure = SqlError(error)
     except DatabaseError as error:  # Of a statement on the extension's own tables.
@@ -52,7 +51,5 @@ def _internal_error(error: Exception) -> EngineError:
     import traceback
 
     *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-    location = f"{frame.f_code.co_filename}:{line}"
-    return EngineError(
-        "XX000", f"{type(error).__name__} at {location}", "This is a bug; please report it."
-    )
+    message = f"{type(error).__name__} at {frame.f_code.co_filename}:{line}"
+    return EngineError("XX000", message, "This is a bug; please report it.")

@@ -27,13 +27,10 @@ def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: obj
     rankings = []
     for name, listed in named.items():
         given = [] if listed is None else values.array(listed, "each value in rankings")
-        rankings.append(
-            Ranking(
-                values.name(name, "each name in rankings"),
-                values.weight(weights.get(name, 1), "each value in weights"),
-                dict.fromkeys(_key(each, forms) for each in given if each is not None),
-            )
-        )
+        values.name(name, "each name in rankings")
+        weight = values.weight(weights.get(name, 1), "each value in weights")
+        ranked = dict.fromkeys(_key(each, forms) for each in given if each is not None)
+        rankings.append(Ranking(name, weight, ranked))
     return values.dumps(
         [
             {
@@ -48,27 +45,15 @@ def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: obj
     )
 
 
-def fuse_keys(
-    host: Host,
-    first: list[Any] | None,
-    second: list[Any] | None,
-    first_weight: object,
-    second_weight: object,
-    k: object,
-) -> list[int]:
+def fuse_keys(host: Host, *arguments: Any) -> list[int]:
     """The fused order, as positions in `first` followed by `second`."""
     roles.require_execute(host, "fuse_keys")
-    rankings = [
-        Ranking(
-            name,
-            values.weight(weight, f"{name}_weight"),
-            {(text,): None for text in values.first_positions(texts, name)},
-        )
-        for name, weight, texts in (
-            ("first", first_weight, first),
-            ("second", second_weight, second),
-        )
-    ]
+    first, second, first_weight, second_weight, k = arguments
+    rankings = []
+    for name, weight, texts in (("first", first_weight, first), ("second", second_weight, second)):
+        weight = values.weight(weight, f"{name}_weight")
+        ranked: list[Key] = [(text,) for text in values.first_positions(texts, name)]
+        rankings.append(Ranking(name, weight, dict.fromkeys(ranked)))
     positions = values.first_positions([*(first or []), *(second or [])], "keys")
     return [positions[each.key[0]] for each in fusion.by_rank(rankings, _check_k(k))]
 

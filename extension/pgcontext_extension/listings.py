@@ -3,7 +3,6 @@
 from pgcontext_engine import values
 from pgcontext_engine.host import Host
 from pgcontext_engine.retrievers import descriptions, health, lookup
-from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import collection as collections
 
 DESCRIBE = """
@@ -30,4 +29,4 @@ def retriever_health(host: Host, name: str) -> tuple[bool, str | None]:
 
 def describe_retriever(host: Host, name: str | None) -> str:
     details = values.dumps(descriptions.details(host, lookup.get(host, name)))
-    return str(only_value(host.session.query(DESCRIBE, "text jsonb", name, details)))
+    return str(host.session.query_value(DESCRIBE, "text jsonb", name, details))

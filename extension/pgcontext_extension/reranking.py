@@ -8,23 +8,12 @@ from pgcontext_engine.ranking import rerank as engine
 from . import degraded, roles
 
 
-def rerank(
-    host: Host,
-    collection: str | None,
-    source_name: str | None,
-    query: str | None,
-    keys: list[Any] | None,
-    reranker: str | None,
-    top_n: int | None,
-    min_score: float | None,
-    filter_json: str | None,
-    failure_policy: str | None,
-    timeout_millis: int | None,
-) -> tuple[object, ...]:
+def rerank(host: Host, *arguments: Any) -> tuple[object, ...]:
     roles.require_execute(host, "rerank")
-    options = engine.RerankArguments(reranker, top_n, min_score, failure_policy, timeout_millis)
+    collection, source_name, query, keys, reranker, top_n, min_score, filter_json, *more = arguments
+    options = engine.RerankArguments(reranker, top_n, min_score, *more)
     reranked = engine.rerank(host, collection, source_name, query, keys, filter_json, options)
-    _log_if_degraded(host, options, reranked)
+    _log_if_degraded(host, options.reranker, reranked)
     if reranked.n_released and not reranked.kept:  # No row is left to carry the status.
         host.session.warn("every row changed while it was scored", "Run the search again.")
     return (
@@ -42,7 +31,7 @@ def rerank_texts(
 ) -> list[tuple[object, ...]]:
     options = engine.RerankArguments(*more)
     reranked = engine.rerank_texts(host, query, documents, options)
-    _log_if_degraded(host, options, reranked)
+    _log_if_degraded(host, options.reranker, reranked)
     by_position = dict(enumerate(documents or [], 1))
     return [
         (row.candidate.position, by_position[row.candidate.position], row.score)
@@ -50,8 +39,6 @@ def rerank_texts(
     ]
 
 
-def _log_if_degraded(
-    host: Host, options: engine.RerankArguments, reranked: engine.RerankOutcome
-) -> None:
+def _log_if_degraded(host: Host, reranker: object, reranked: engine.RerankOutcome) -> None:
     if reranked.degraded_reason:
-        degraded.log(host, f'reranker "{options.reranker}"', reranked.degraded_reason)
+        degraded.log(host, f'reranker "{reranker}"', reranked.degraded_reason)

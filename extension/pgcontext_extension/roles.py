@@ -15,27 +15,27 @@ MAY_EXECUTE = """
 
 def current(host: Host) -> int:
     sql = "SELECT pg_catalog.to_regrole(pg_catalog.quote_ident(current_user))::pg_catalog.oid"
-    return int(only_value(host.session.query(sql)))
+    return int(host.session.query_value(sql))
 
 
 def is_superuser(host: Host) -> bool:
     sql = "SELECT rolsuper FROM pg_catalog.pg_roles WHERE oid OPERATOR(pg_catalog.=) $1"
-    return bool(only_value(host.session.query(sql, "oid", current(host))))
+    return bool(host.session.query_value(sql, "oid", current(host)))
 
 
 def has_rights_of(host: Host, role: int) -> bool:
     sql = "SELECT pg_catalog.pg_has_role($1, 'USAGE')"
-    return bool(only_value(host.session.query(sql, "oid", role)))
+    return bool(host.session.query_value(sql, "oid", role))
 
 
 def owns_database(host: Host) -> bool:
     sql = "SELECT pg_catalog.pg_has_role('pg_database_owner', 'USAGE')"
-    return bool(only_value(host.session.query(sql)))
+    return bool(host.session.query_value(sql))
 
 
 def require_execute(host: Host, function: str) -> None:
     """Make a helper obey the grants on the public function that it serves, in all its forms."""
-    if not only_value(host.session.query(MAY_EXECUTE, "name", function)):
+    if not host.session.query_value(MAY_EXECUTE, "name", function):
         raise denied(
             f"permission denied for function {function}",
             f"A superuser can GRANT EXECUTE ON FUNCTION pgcontext.{function} to this role.",

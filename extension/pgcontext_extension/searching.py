@@ -12,56 +12,34 @@ from pgcontext_engine.sources import keys
 
 from . import degraded, roles
 
+#: The field of `Request` for each argument of pgcontext._search(), in order.
+SEARCH_ARGUMENTS = """
+    retriever question max_rows filter_json skip vector failure_policy timeout_millis require_row_security"""
+
 
 def retrieve(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
     return _run(host, Request(*arguments)).as_json()
 
 
-def retrieve_with_options(
-    host: Host,
-    name: str | None,
-    args_json: str | None,
-    filter_json: str | None,
-    options_json: str | None,
-) -> str:
+def retrieve_with_options(host: Host, *arguments: Any) -> str:
     """`retrieve`, with all the options that the engine has."""
-    given: dict[str, Any] = {"retriever": name, "args_json": args_json, "filter_json": filter_json}
+    name, args_json, filter_json, options_json = arguments
+    given = {"retriever": name, "args_json": args_json, "filter_json": filter_json}
     known = [each for each in Request._fields if each not in given]
-    options = values.record(
-        values.parse(options_json, "options", limits.LARGE_JSON), "options", (), known
-    )
+    document = values.parse(options_json, "options", limits.LARGE_JSON)
+    options = values.record(document, "options", optional=known)
     for function in ("search", "retrieve") if "question" in options else ("retrieve",):
         roles.require_execute(host, function)
     return _run(host, Request(**given, **options)).as_json()
 
 
-def search(
-    host: Host,
-    name: str | None,
-    question: str | None,
-    top_n: int | None,
-    filter_json: str | None,
-    skip: int | None,
-    vector: list[object] | None,
-    failure_policy: str | None,
-    timeout_millis: int | None,
-    require_row_security: bool | None,
-) -> list[tuple[object, ...]]:
+def search(host: Host, *arguments: Any) -> list[tuple[object, ...]]:
     for function in ("search", "retrieve"):
         roles.require_execute(host, function)
-    request = Request(
-        name,
-        None,
-        top_n,
-        filter_json,
-        timeout_millis,
-        skip=skip,
-        failure_policy=failure_policy,
-        require_row_security=require_row_security,
-    )
-    question = values.string(question, "question", limits.QUERY_BYTES)  # NULL would mean retrieve.
-    answer = _run(host, request._replace(question=question, vector=vector))
+    request = Request(**dict(zip(SEARCH_ARGUMENTS.split(), arguments, strict=True)))
+    values.string(request.question, "question", limits.QUERY_BYTES)  # NULL would mean retrieve.
+    answer = _run(host, request)
     if answer.incomplete_reason and not answer.rows:  # No row is left to carry the reason.
         message = f"nothing was found, but rows may be missing: {answer.incomplete_reason}"
         host.session.warn(message, "retrieve() says what each branch did.")

@@ -34,8 +34,8 @@ MUTATIONS = {
     ),
     "filter": (
         f"{EXTENSION}/detached/functions.py",
-        "_reader(binding, settings.filter_json,",
-        "_reader(binding, None,",
+        "make_reader(binding, settings.filter_json,",
+        "make_reader(binding, None,",
         f"{WITHDRAWN}[filtered-require_reranker]",
     ),
     "version": (RECHECK, "row.version == released.version", "True", f"{CHANGES}[version]"),
@@ -90,7 +90,7 @@ MUTATIONS = {
         ":= None",
         PROMISE,
     ),
-    "later_send": (f"{ENGINE}/ranking/scoring.py", "recheck(fitting)", "fitting", PROMISE),
+    "later_send": (f"{ENGINE}/ranking/rerank.py", "recheck(fitting)", "fitting", PROMISE),
 }
 CLIENTS_PROMISE = PROMISE.replace("extension", "client")
 ON_THE_CLIENT = {

@@ -26,9 +26,8 @@ class Parameter:
             given.get("description", ""), f"{field}.description", limits.DESCRIPTION_BYTES
         )
         self.values = values.names(given.get("values", []), f"{field}.values", limits.IDENTIFIERS)
-        if ("values" in given or self.type == "IDENT") and not (
-            self.values and self.type == "IDENT"
-        ):
+        is_identifier = self.type == "IDENT"
+        if (is_identifier and not self.values) or ("values" in given and not is_identifier):
             raise invalid(
                 f"{field}.values is for an IDENT, which needs some", "List its identifiers."
             )
@@ -39,9 +38,9 @@ class Parameter:
             )
             if self.type != "VECTOR":
                 raise invalid(f"{field}.dimensions is for a VECTOR", "Leave it out.")
-        self.default = (
-            self.read(given["default"], f"{field}.default") if "default" in given else None
-        )
+        self.default = None
+        if "default" in given:
+            self.default = self.read(given["default"], f"{field}.default")
         if self.required and self.default is not None:
             raise invalid(f"{field} is required, yet has a default", "Keep one of the two.")
 
@@ -53,15 +52,10 @@ class Parameter:
             return values.choice(value, field, self.values)
         if self.type != "VECTOR":
             return _scalar(self.type, value, field)
-        vector = [
-            values.number(each, f"each of {field}")
-            for each in values.array(value, field, limits.DIMENSIONS)
-        ]
-        if (
-            not vector
-            or len(vector) != (self.dimensions or len(vector))
-            or max(map(abs, vector)) > limits.FLOAT4
-        ):
+        given = values.array(value, field, limits.DIMENSIONS)
+        vector = [values.number(each, f"each of {field}") for each in given]
+        has_right_size = vector and self.dimensions in (None, len(vector))
+        if not has_right_size or max(map(abs, vector)) > limits.FLOAT4:
             raise invalid(
                 f"{field} is not a valid vector",
                 f"Give {self.dimensions or 'some'} numbers that fit a real.",
@@ -92,10 +86,8 @@ def _coerce(kind: str, value: object, field: str) -> object:
             value = values.parse(value, field, limits.LARGE_JSON)
         if kind == "VECTOR":
             return value
-        return [
-            _coerce(kind[:-2], each, field)
-            for each in (value if isinstance(value, list) else [value])
-        ]
+        items = value if isinstance(value, list) else [value]
+        return [_coerce(kind[:-2], each, field) for each in items]
     if kind == "STRING" and type(value) in (int, Decimal):
         return values.scalar_text(value, field)
     if kind in ("INT", "NUMBER") and isinstance(value, str) and JSON_NUMBER.fullmatch(value):

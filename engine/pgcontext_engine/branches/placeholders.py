@@ -42,10 +42,8 @@ def statement(
     row_filter: Filter | None = None,
 ) -> Statement:
     """Return a statement of the branch's keys, each with its `score`."""
-    parameters, key = BindParameters(), binding.key
-    sql = substitute(
-        binding.host.session, parameters, template, declarations, arguments, row_filter
-    )
+    session, parameters, key = binding.host.session, BindParameters(), binding.key
+    sql = substitute(session, parameters, template, declarations, arguments, row_filter)
     # The added NULL stands in for a score when the branch gives none.
     columns = ", ".join([*(f"b.{each}" for each in key.aliases), "b.score::pg_catalog.float8"])
     select = (
@@ -77,11 +75,9 @@ def substitute(
             if row_filter:
                 return row_filter.sql(parameters, alias)
             # Naming the alias shows a wrong one at registration.
-            return (
-                f"(true OR {identifier(alias)}.* IS NULL)"
-                if alias and arguments is None
-                else "(true)"
-            )
+            if alias and arguments is None:
+                return f"(true OR {identifier(alias)}.* IS NULL)"
+            return "(true)"
         if name == "user.roles":
             return f"({parameters.bind_texts(only_value(session.read_catalog(prepared(ROLES))))})"
         return f"({parameters.bind(_user_id(session))})"

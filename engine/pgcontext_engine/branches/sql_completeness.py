@@ -47,14 +47,12 @@ def has_no_searchable_word(session: Session, sql: str, arguments: Arguments) -> 
         if isinstance(text := arguments.get(call["name"]), str):
             config = parameters.bind(_config(call["config"] or "", arguments))
             config = f"COALESCE({config}::pg_catalog.regconfig, pg_catalog.get_current_ts_config())"
-            lengths.append(
-                f"pg_catalog.length(pg_catalog.to_tsvector({config}, {parameters.bind(text)}))"
-            )
+            lexemes = f"pg_catalog.to_tsvector({config}, {parameters.bind(text)})"
+            lengths.append(f"pg_catalog.length({lexemes})")
     if not lengths:
         return False
-    return not only_value(
-        *session.step(parameters.statement(f"SELECT GREATEST({', '.join(lengths)})"))
-    )
+    statement = parameters.statement(f"SELECT GREATEST({', '.join(lengths)})")
+    return not only_value(*session.step(statement))
 
 
 def _config(sql: str, arguments: Arguments) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import EngineError, invalid
+from ..errors import invalid
 
 TOKEN = re.compile(
     r"""
@@ -20,17 +20,14 @@ TOKEN = re.compile(
 )
 COMMENT_EDGE = re.compile(r"/\*|\*/")
 PLACEHOLDER_IN_QUOTES = re.compile(r"\$\{[\w.]+\}")
+HINT = "Give one SELECT, with ${name} for each value."
+UNMATCHED = "has a quote, comment or bracket without its partner"
 
 #: SQL and the names of placeholders in turn, starting and ending with SQL.
 Template = list[str]
 
 
 def split(sql: str, field: str) -> Template:
-    def refuse(
-        problem: str, hint: str = "Give one SELECT, with ${name} for each value."
-    ) -> EngineError:
-        return invalid(f"{field} {problem}", hint)
-
     parts: list[list[str]] = [[]]
     position = depth = 0
     ended = False
@@ -43,31 +40,26 @@ def split(sql: str, field: str) -> Template:
             position = closing + len(token[0]) if closing >= 0 else -1
         text = sql[token.start() : position]
         depth += {"(": 1, ")": -1}.get(text, 0)
-        if (
-            position < 0
-            or depth < 0
-            or text in ("'", '"')
-            or (kind == "placeholder" and text[-1] != "}")
-        ):
-            raise refuse("has a quote, comment or bracket without its partner")
+        is_unclosed = text in ("'", '"') or (kind == "placeholder" and text[-1] != "}")
+        if position < 0 or depth < 0 or is_unclosed:
+            raise invalid(f"{field} {UNMATCHED}", HINT)
         if kind in ("comment", "block", "space"):
             parts[-1].append(text)
         elif text == ";":
             ended = True
         elif ended:
-            raise refuse("holds more than one statement")
+            raise invalid(f"{field} holds more than one statement", HINT)
         elif kind == "positional":
-            raise refuse("uses a numbered parameter")
+            raise invalid(f"{field} uses a numbered parameter", HINT)
         elif kind == "placeholder":
             parts += [[text[2:-1]], []]
         elif kind in ("quoted", "dollar") and PLACEHOLDER_IN_QUOTES.search(text):
-            raise refuse(
-                "has a placeholder inside quotes", "Values are bound: write '%' || ${q} || '%'."
-            )
+            hint = "Values are bound: write '%' || ${q} || '%'."
+            raise invalid(f"{field} has a placeholder inside quotes", hint)
         else:
             parts[-1].append(text)
     if depth:
-        raise refuse("has a quote, comment or bracket without its partner")
+        raise invalid(f"{field} {UNMATCHED}", HINT)
     return ["".join(part) for part in parts]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .. import limits, values
 from ..errors import too_large
-from ..session import Session, only_value
+from ..session import Session
 from ..workers.frames import ExpectedResponse
 from .release import Released
 
@@ -60,7 +60,7 @@ class Envelope(NamedTuple):
         numbers = sum(1 + 3 * len(each.candidate.contributions) for each in self.released)
         if (
             values.byte_length(line) + numbers * MAX_NUMBER_GROWTH > limits.LINE_BYTES
-            and only_value(session.query(AS_JSONB_BYTES, "jsonb", line)) > limits.LINE_BYTES
+            and session.query_value(AS_JSONB_BYTES, "jsonb", line) > limits.LINE_BYTES
         ):
             raise too_large(f"the envelope passes {limits.LINE_BYTES} bytes as JSON", hint)
         return line

@@ -76,6 +76,5 @@ def _release_row(reader: RowReader, candidate: Candidate, row: SourceRow, strict
     text = whole[:max_chars]
     truncated = row.truncated or len(text) < len(whole)
     candidate = candidate._replace(key=row.key)
-    return Released(candidate, point_id, row.version, row.digest, text, truncated).truncate(
-        limits.TEXT_BYTES
-    )
+    released = Released(candidate, point_id, row.version, row.digest, text, truncated)
+    return released.truncate(limits.TEXT_BYTES)

@@ -11,9 +11,12 @@ from ..sources import keys
 from ..sources.binding import Binding
 from ..sources.keys import Key
 from ..sources.rows import RowReader, make_reader
-from ..workers import admission
-from . import ordering, scoring
+from ..workers import admission, dispatch, frames
+from ..workers.connection import NonBlocking
+from ..workers.frames import ServedModel, WorkerFailure
+from . import ordering
 from .candidates import Candidate
+from .envelope import Envelope
 from .recheck import Recheck
 from .release import Released, release
 
@@ -41,6 +44,14 @@ class RerankOutcome(NamedTuple):
     is_external: bool
 
 
+class Scored(NamedTuple):
+    #: The rows that were sent, with their texts as truncated for the request.
+    sent: list[Released]
+    answer: frames.WorkerAnswer
+    #: None if no worker answered.
+    served: ServedModel | None = None
+
+
 class RerankCall:
     def __init__(self, host: Host, query: object, options: RerankArguments) -> None:
         self._host = host
@@ -54,10 +65,9 @@ class RerankCall:
 
     def admit(self, candidates: int) -> None:
         """Refuse a caller or a size before any row is read."""
-        admission.require_allowed_role(self.reranker)
-        admission.check_candidate_limit(
-            candidates, self.reranker.max_candidates, self.reranker.title
-        )
+        reranker = self.reranker
+        admission.require_allowed_role(reranker)
+        admission.check_candidate_limit(candidates, reranker.max_candidates, reranker.title)
 
     def rank_rows(
         self, reader: RowReader, released: list[Released], deadline: float, n_optional: int = 0
@@ -82,16 +92,20 @@ class RerankCall:
         deadline: float,
         n_optional: int,
     ) -> RerankOutcome:
-        scored = scoring.score(
-            self._host,
-            self.reranker,
-            self._query,
-            released,
-            recheck=recheck,
-            allow_external=allow_external,
-            deadline=deadline,
-            n_optional=n_optional,
-        )
+        def exchange(worker: dispatch.ReadyWorker) -> NonBlocking[Scored | WorkerFailure]:
+            fitting = released[: max(worker.served.max_candidates, len(released) - n_optional)]
+            return self._score(worker, recheck(fitting) if worker.needs_recheck else fitting)
+
+        scored = Scored([], {})
+        if released:
+            result = dispatch.send(
+                self._host,
+                self.reranker,
+                exchange,
+                allow_external=allow_external,
+                deadline=deadline,
+            )
+            scored = Scored(released, result) if isinstance(result, WorkerFailure) else result
         order = ordering.order(scored.sent, scored.answer, fallback=self._fallback)
         rows = kept = recheck(order.rows)
         if self._min_score is not None:  # A fallback has no scores to hold to it.
@@ -107,6 +121,23 @@ class RerankCall:
             kept={each.candidate.key for each in kept},
             is_external=bool(scored.served and scored.served.external),
         )
+
+    def _score(
+        self, worker: dispatch.ReadyWorker, rows: list[Released]
+    ) -> NonBlocking[Scored | WorkerFailure]:
+        if not rows:
+            return Scored([], {})
+        host, served = self._host, worker.served
+        admission.check_candidate_limit(len(rows), served.max_candidates, "the model's manifest")
+        envelope = Envelope(host.request_id, served.model, served.model_revision, self._query, rows)
+        envelope, line = envelope.truncate_to_fit(
+            host.session, worker.expires_at_micros, served.max_request_bytes
+        )
+        reply = yield from worker.connection.round_trip(line)
+        answer = frames.read_answer(reply, envelope.expected)
+        if isinstance(answer, WorkerFailure):
+            return answer
+        return Scored(envelope.released, answer, served)
 
 
 def rerank(

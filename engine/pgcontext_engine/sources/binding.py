@@ -61,13 +61,10 @@ class Binding:
     def fingerprint(self) -> str:
         """Everything that decides what a read means. Equal strings, equal meaning."""
         filters = [self.filters[key] for key in sorted(self.filters)]
-        parts: list[RegisteredCollection | TextSource | FilterKey] = [
-            self.collection.registered,
-            self.source,
-        ]
+        parts: list[RegisteredCollection | TextSource | FilterKey]
+        parts = [self.collection.registered, self.source, *filters]
         used = [
-            (each.id, each.revision, self.table.snapshots(list(each.snapshots)))
-            for each in parts + filters
+            (each.id, each.revision, self.table.snapshots(list(each.snapshots))) for each in parts
         ]
         paths = [each.path for each in filters]
         return values.dumps([self.table.oid, self.table.dependencies.snapshots, used, paths])

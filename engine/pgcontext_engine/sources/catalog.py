@@ -117,16 +117,18 @@ def from_results(oid: int, rows: Rows, view_rows: Rows = ()) -> Table | None:
     if not rows:
         return None
     (row,) = rows
-    columns, not_null = {}, set()
-    for name, is_not_null, *snapshot in json.loads(row["columns"] or "[]"):
-        columns[name] = ColumnSnapshot(*snapshot)
-        if is_not_null:
-            not_null.add(name)
+    attributes = json.loads(row["columns"] or "[]")
+    columns = {name: ColumnSnapshot(*snapshot) for name, _, *snapshot in attributes}
     names = {snapshot.attnum: name for name, snapshot in columns.items()}
     indexes = [
         (is_primary, [names.get(attnum, "") for attnum in attnums])
         for is_primary, attnums in json.loads(row["unique_indexes"] or "[]")
     ]
+    dependencies = ViewDependencies()
+    if view_rows:
+        from . import views
+
+        dependencies = views.from_rows(view_rows)
     return Table(
         oid=oid,
         schema=row["schema"],
@@ -135,17 +137,11 @@ def from_results(oid: int, rows: Rows, view_rows: Rows = ()) -> Table | None:
         is_temporary=row["is_temporary"],
         owner=row["owner"],
         columns=columns,
-        not_null=not_null,
+        not_null={name for name, is_not_null, *_ in attributes if is_not_null},
         primary_key=next((key for is_primary, key in indexes if is_primary), []),
         unique_keys=[key for _, key in indexes],
-        dependencies=_dependencies(view_rows) if view_rows else ViewDependencies(),
+        dependencies=dependencies,
     )
-
-
-def _dependencies(view_rows: Rows) -> ViewDependencies:
-    from . import views
-
-    return views.from_rows(view_rows)
 
 
 def describe_by_name(session: Session, schema: str, name: str) -> Table | None:

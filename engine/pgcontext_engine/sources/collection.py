@@ -93,17 +93,14 @@ class Collection(NamedTuple):
 
     @property
     def table_is_gone(self) -> bool:
-        registered = self.registered
-        return self.table is None or (
-            registered.has_valid_oids and self.table.oid != registered.table_oid
-        )
+        if self.table is None:
+            return True
+        return self.registered.has_valid_oids and self.table.oid != self.registered.table_oid
 
     @property
     def views_have_changed(self) -> bool:
-        stored, live = (
-            self.registered.views,
-            self.table.dependencies.snapshots if self.table else [],
-        )
+        stored = self.registered.views
+        live = self.table.dependencies.snapshots if self.table else []
         # A restore and pg_upgrade both store each definition anew, so only options compare.
         if not self.registered.has_valid_oids or len({each.server for each in stored + live}) > 1:
             stored, live = (
@@ -159,9 +156,9 @@ def find(host: Host, name: object) -> Collection | None:
     registered = host.definitions.collection(values.name(name, "collection"))
     if registered is None:
         return None
-    table = (
-        catalog.describe(host.session, registered.table_oid) if registered.has_valid_oids else None
-    )
+    table = None
+    if registered.has_valid_oids:
+        table = catalog.describe(host.session, registered.table_oid)
     table_name = registered.table_schema, registered.table_name
     return Collection(registered, table or catalog.describe_by_name(host.session, *table_name))
 

@@ -16,12 +16,7 @@ JSON = "pg_catalog.json"
 JSONB = "pg_catalog.jsonb"
 INTEGERS = ("pg_catalog.int2", "pg_catalog.int4", "pg_catalog.int8")
 UUID = "pg_catalog.uuid"
-LEAKPROOF_STRINGS = (
-    "pg_catalog.text",
-    "pg_catalog.varchar",
-    "pg_catalog.bpchar",
-    "pg_catalog.bytea",
-)
+STRINGS = ("pg_catalog.text", "pg_catalog.varchar", "pg_catalog.bpchar", "pg_catalog.bytea")
 
 # pg_type's categories.
 ARRAY, BOOLEAN, DATE_OR_TIME, ENUM, NUMBER, RANGE, STRING, TIMESPAN = "ABDENRST"
@@ -41,7 +36,7 @@ DESCRIBE = f"""
 
 # A cast that fails would put its value in the server's log, which a client cannot prevent.
 # PostgreSQL 15 has no pg_input_is_valid(), so a block catches the error. It takes no parameters.
-TRY_CAST = """
+TRY_CAST = Statement("""
     DO $$ BEGIN
         EXECUTE pg_catalog.format('SELECT value::%s FROM pg_catalog.unnest($1) value',
                                   pg_catalog.current_setting('pgcontext.cast_type'))
@@ -49,12 +44,11 @@ TRY_CAST = """
     EXCEPTION
         WHEN insufficient_privilege THEN RAISE;
         WHEN OTHERS THEN PERFORM pg_catalog.set_config('pgcontext.cast_type', '', true);
-    END $$"""
+    END $$""")
 SET_CAST_VALUES = """
     SELECT pg_catalog.set_config('pgcontext.cast_values', $1::pg_catalog.text[]::pg_catalog.text, true)"""
-CAST_SUCCEEDED = (
-    "SELECT pg_catalog.current_setting('pgcontext.cast_type') OPERATOR(pg_catalog.<>) ''"
-)
+CAST_SUCCEEDED = Statement("""
+    SELECT pg_catalog.current_setting('pgcontext.cast_type') OPERATOR(pg_catalog.<>) '' """)
 UUID_TEXT = re.compile(r"(\{)?(?:[0-9a-fA-F]{4}-?){7}[0-9a-fA-F]{4}(?(1)\})")
 
 # A policy must meet the caller's own settings, so these take effect only once every row has
@@ -106,10 +100,7 @@ class DataType(NamedTuple):
     @property
     def has_leakproof_equality(self) -> bool:
         """Only then may an index find a value before a policy has seen the row."""
-        return self.name in (*INTEGERS, *LEAKPROOF_STRINGS, UUID) or self.category in (
-            BOOLEAN,
-            DATE_OR_TIME,
-        )
+        return self.name in (*INTEGERS, *STRINGS, UUID) or self.category in (BOOLEAN, DATE_OR_TIME)
 
     def compare(self, column: str, operator: str, operand: str) -> str:
         return f"{column}::{self.name} OPERATOR({self.operator_schema}.{operator}) {operand}"
@@ -166,11 +157,9 @@ class DataType(NamedTuple):
             return all(map(_is_bigint, texts))
         if self.name == UUID:
             return all(map(UUID_TEXT.fullmatch, texts))
-        given = (
-            *set_local({"pgcontext.cast_type": self.name}),
-            prepared(SET_CAST_VALUES, "text[]", list(texts)),
-        )
-        return self._is_true(session, *given, prepared(TRY_CAST), prepared(CAST_SUCCEEDED))
+        set_type = set_local({"pgcontext.cast_type": self.name})
+        set_values = prepared(SET_CAST_VALUES, "text[]", list(texts))
+        return self._is_true(session, *set_type, set_values, TRY_CAST, CAST_SUCCEEDED)
 
     def _is_true(self, session: Session, *statements: Statement) -> bool:
         """Return the last statement's value, or False if a statement fails."""

@@ -202,14 +202,11 @@ class Filter:
         self, target: FilterTarget, operator: str, items: list[object], field: str
     ) -> Operand:
         session, kind = self._binding.host.session, target.type.element or target.type
-        texts = self.time_literals.get(field) or [
-            values.literal_text(item, field) for item in items
-        ]
+        stored = self.time_literals.get(field)
+        texts = stored or [values.literal_text(item, field) for item in items]
         if kind.name == datatypes.JSONB:
             pairs = zip(items, texts, strict=True)
-            as_json = [
-                values.dumps(text) if isinstance(item, str) else text for item, text in pairs
-            ]
+            as_json = [values.dumps(text) if isinstance(raw, str) else text for raw, text in pairs]
             return Operand(operator, as_json, kind)
         if kind.is_integer and any(isinstance(item, Decimal) for item in items):
             kind = datatypes.lookup(session, datatypes.NUMERIC_OID)

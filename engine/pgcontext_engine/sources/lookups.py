@@ -16,9 +16,8 @@ def column(name: str) -> str:
 
 
 def key_outputs(key: KeyColumns) -> list[str]:
-    return [
-        f"{column(name)} AS {alias}" for name, alias in zip(key.names, key.aliases, strict=True)
-    ]
+    pairs = zip(key.names, key.aliases, strict=True)
+    return [f"{column(name)} AS {alias}" for name, alias in pairs]
 
 
 def same_key(key: KeyColumns, other: str) -> str:

@@ -12,17 +12,14 @@ INACTIVE_POLICIES = qualified("""
 
 def require(session: Session, table: Table, *, may_bypass: bool = False) -> None:
     """Refuse policies that are switched off and, unless `may_bypass`, a caller who escapes them."""
-    as_caller = [
-        table.oid,
-        *(each.oid for each in table.dependencies.tables if each.is_read_as_caller),
-    ]
+    as_caller = [each.oid for each in table.dependencies.tables if each.is_read_as_caller]
     for row in session.resolve_names(prepared(INACTIVE_POLICIES, "oid[]", table.table_oids)):
         if not row["is_enabled"]:
             raise denied(
                 f"table {row['name']} has policies, but its row-level security is switched off",
                 f"Run ALTER TABLE {row['name']} ENABLE ROW LEVEL SECURITY, or drop the policies.",
             )
-        if row["oid"] in as_caller and not may_bypass:
+        if row["oid"] in (table.oid, *as_caller) and not may_bypass:
             raise denied(
                 f"this role escapes the row-level security of table {row['name']}",
                 "Use a role that is no superuser, lacks BYPASSRLS and does not own the table. "

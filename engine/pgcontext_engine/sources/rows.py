@@ -16,7 +16,7 @@ from .keys import Key
 from .lookups import ALIAS, column
 
 if TYPE_CHECKING:
-    from .filters import Filter
+    from .filters import Filter, TimeLiterals
 
 #: Returns SQL expressions by output name, for one batch of keys.
 Outputs = Callable[[BindParameters, Sequence[Key]], dict[str, str]]
@@ -85,10 +85,9 @@ class RowReader:
             if text_bytes:
                 sql["text"] = prefix_sql(text, text_bytes)
             if spans is not None:
-                start = lookups.per_key(parameters, [spans[key].start + 1 for key in batch])
-                count = lookups.per_key(
-                    parameters, [spans[key].end - spans[key].start for key in batch]
-                )
+                wanted = [spans[key] for key in batch]
+                start = lookups.per_key(parameters, [each.start + 1 for each in wanted])
+                count = lookups.per_key(parameters, [each.end - each.start for each in wanted])
                 sql["passage"] = f"pg_catalog.substr({text}, {start}, {count})"
                 sql["length"] = f"pg_catalog.length({text})"
             for index, name in enumerate(columns):
@@ -186,12 +185,17 @@ class RowReader:
         return (kind.element or kind).name == datatypes.JSON
 
 
-def make_reader(binding: Binding, filter_json: str | None, deadline: float | None) -> RowReader:
+def make_reader(
+    binding: Binding,
+    filter_json: str | None,
+    deadline: float | None,
+    time_literals: "TimeLiterals | None" = None,
+) -> RowReader:
     if filter_json is None:
         return RowReader(binding, deadline=deadline)
     from .filters import Filter  # Each new backend compiles what it imports.
 
-    return RowReader(binding, Filter(binding, filter_json), deadline)
+    return RowReader(binding, Filter(binding, filter_json, time_literals), deadline)
 
 
 def text_sql(text_columns: Sequence[str]) -> str:

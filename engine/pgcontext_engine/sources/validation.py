@@ -81,17 +81,14 @@ def parse_filter_key(name: object, column: object, path: list[object] | None) ->
     if path is not None:
         given = values.array(path, "jsonb_path", limits.JSON_DEPTH)
         steps = [values.string(step, "each step of jsonb_path", limits.KIB) for step in given]
-    return FilterKey(
-        values.name(name, "filter_key"), 0, 0, values.name(column, "column_name"), steps, {}
-    )
+    name, column = values.name(name, "filter_key"), values.name(column, "column_name")
+    return FilterKey(name, 0, 0, column, steps, {})
 
 
 def check_filter(session: Session, table: Table, key: FilterKey) -> None:
     snapshot = table.column(key.column)
-    if key.path and datatypes.of_column(session, snapshot).name not in (
-        datatypes.JSON,
-        datatypes.JSONB,
-    ):
+    json_types = datatypes.JSON, datatypes.JSONB
+    if key.path and datatypes.of_column(session, snapshot).name not in json_types:
         raise bad_column(
             f'column "{key.column}" is not of type jsonb or json', "Filter by it with no path."
         )

@@ -20,8 +20,10 @@ class Address(NamedTuple):
         raise ValueError("it must be unix:PATH or tcp:HOST:PORT")
 
     def __str__(self) -> str:
-        host = f"[{self.host_or_path}]" if ":" in self.host_or_path else self.host_or_path
-        return f"unix:{self.host_or_path}" if self.port is None else f"tcp:{host}:{self.port}"
+        name = self.host_or_path
+        if self.port is None:
+            return f"unix:{name}"
+        return f"tcp:[{name}]:{self.port}" if ":" in name else f"tcp:{name}:{self.port}"
 
     @property
     def is_local(self) -> bool:

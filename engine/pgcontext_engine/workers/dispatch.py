@@ -51,11 +51,9 @@ def send(
         if not served:
             return None
         needs_recheck = has_sent or time.monotonic() - started > RECHECK_AFTER_SECONDS
-        current = (
-            admission.get_model(host.definitions, model.kind, model.name)
-            if needs_recheck
-            else model
-        )
+        current = model
+        if needs_recheck:
+            current = admission.get_model(host.definitions, model.kind, model.name)
         if current.disabled_reason:
             return WorkerFailure("disabled", current.disabled_reason)
         admission.require_allowed_role(current)
@@ -80,10 +78,8 @@ def send(
     for attempt in attempts:
         if attempt.result is not None:
             return attempt.result
-    if any(
-        each.connection.greeting and not _served_model(model, each.connection.greeting)
-        for each in attempts
-    ):
+    greetings = [each.connection.greeting for each in attempts]
+    if any(each and not _served_model(model, each) for each in greetings):
         raise _model_mismatch(model)
     return failover.overall_failure(attempts)
 

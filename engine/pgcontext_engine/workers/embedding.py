@@ -46,15 +46,14 @@ def embed(
     admission.check_candidate_limit(len(texts), embedder.max_candidates, embedder.title)
 
     def exchange(worker: ReadyWorker) -> NonBlocking[Embedded | WorkerFailure]:
-        identity = worker.served.model, worker.served.model_revision
+        served = worker.served
+        tag = frames.model_tag(served.model, served.model_revision)
         allowed = recheck(texts) if worker.needs_recheck else texts
         if not allowed:
-            return Embedded(frames.model_tag(*identity), {})
-        admission.check_candidate_limit(
-            len(allowed), worker.served.max_candidates, "the model's manifest"
-        )
-        max_bytes = min(limits.TEXT_BYTES, worker.served.max_request_bytes // len(allowed))
-        expected = ExpectedResponse(host.request_id, *identity, allowed)
+            return Embedded(tag, {})
+        admission.check_candidate_limit(len(allowed), served.max_candidates, "the model's manifest")
+        max_bytes = min(limits.TEXT_BYTES, served.max_request_bytes // len(allowed))
+        expected = ExpectedResponse(host.request_id, served.model, served.model_revision, allowed)
         request = {
             "frame": "embed_request_v1",
             "request_id": expected.request_id,
@@ -64,13 +63,11 @@ def embed(
             "purpose": purpose,
             "texts": [values.truncate(text.strip(), max_bytes) for text in allowed.values()],
         }
-        line = yield from worker.connection.round_trip(
-            values.dumps(request).encode(), limits.VECTORS_BYTES
-        )
+        line = values.dumps(request).encode()
+        reply = yield from worker.connection.round_trip(line, limits.VECTORS_BYTES)
         try:
-            return _parse_response(
-                values.parse(line.decode(errors="replace"), "it", RESPONSE_JSON), expected
-            )
+            document = values.parse(reply.decode(errors="replace"), "it", RESPONSE_JSON)
+            return _parse_response(document, expected)
         except EngineError as error:
             raise frames.malformed(str(error)) from None
 
@@ -87,9 +84,8 @@ def embed_one(host: Host, embedder: Model, purpose: str, text: str) -> Vector:
 
 def as_error(answer: WorkerFailure) -> EngineError:
     message = f"the embedder failed: {answer.reason} ({answer.cause})"
-    return bad_state(
-        message, "Run `pgcontext-rerank doctor`, and see the worker's log."
-    ).as_worker_error()
+    hint = "Run `pgcontext-rerank doctor`, and see the worker's log."
+    return bad_state(message, hint).as_worker_error()
 
 
 def _parse_response(document: object, expected: ExpectedResponse) -> Embedded | WorkerFailure:

@@ -66,15 +66,10 @@ def try_addresses(
     try:
         while (now := time.monotonic()) < deadline:
             untried = len(addresses) - len(attempts)
-            if untried and (
-                not attempts or now >= _next_attempt_time(attempts[-1], deadline, untried)
-            ):
-                attempts.append(
-                    Attempt(
-                        WorkerConnection(Address.parse(addresses[len(attempts)]), tls), on_greeting
-                    )
-                )
-                ready.append(attempts[-1].connection)
+            if untried and now >= _next_attempt_time(attempts, deadline, untried):
+                connection = WorkerConnection(Address.parse(addresses[len(attempts)]), tls)
+                attempts.append(Attempt(connection, on_greeting))
+                ready.append(connection)
             for attempt in attempts:
                 if attempt.connection in ready:
                     attempt.advance()
@@ -102,9 +97,8 @@ def fetch_greeting(
         yield from ()
         return greeting
 
-    attempts = try_addresses(
-        session, addresses, tls, time.monotonic() + GREETING_TIMEOUT_SECONDS, return_greeting
-    )
+    deadline = time.monotonic() + GREETING_TIMEOUT_SECONDS
+    attempts = try_addresses(session, addresses, tls, deadline, return_greeting)
     return next((each.result for each in attempts if each.result), overall_failure(attempts))
 
 
@@ -114,9 +108,10 @@ def overall_failure(attempts: Sequence[Attempt[T]]) -> WorkerFailure:
     return TIMED_OUT
 
 
-def _next_attempt_time(attempt: Attempt[T], deadline: float, untried: int) -> float:
-    if attempt.is_finished:
+def _next_attempt_time(attempts: list[Attempt[T]], deadline: float, untried: int) -> float:
+    if not attempts or attempts[-1].is_finished:
         return 0
+    attempt = attempts[-1]
     share = (deadline - attempt.started) / (untried + 1)
     has_greeting = attempt.connection.greeting is not None
     return attempt.started + (share if has_greeting else min(share, FAILOVER_DELAY_SECONDS))

@@ -37,10 +37,8 @@ def _address(given: object, tls: TlsFiles | None) -> str:
         address = Address.parse(text)
     except ValueError:
         raise malformed from None
-    is_path = (
-        address.host_or_path.startswith("/")
-        and values.byte_length(address.host_or_path) <= limits.SOCKET_PATH_BYTES
-    )
+    path = address.host_or_path
+    is_path = path.startswith("/") and values.byte_length(path) <= limits.SOCKET_PATH_BYTES
     if not (is_path if address.port is None else address.port):
         raise malformed
     if not (address.is_local or tls):

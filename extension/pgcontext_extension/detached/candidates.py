@@ -6,15 +6,8 @@ from pgcontext_engine.ranking.candidates import FUSION_K, Candidate, Contributio
 from pgcontext_engine.sources import keys
 from pgcontext_engine.sources.keys import KeyColumns
 
-FIELDS = (
-    "point_id",
-    "source_key",
-    "occurrence_id",
-    "fused_rank",
-    "fused_score",
-    "contributions",
-    "metadata",
-)
+KEY_FIELDS = ("point_id", "source_key")
+PROVENANCE_FIELDS = ("occurrence_id", "fused_rank", "fused_score", "contributions", "metadata")
 
 
 def parse(document: object, key_columns: KeyColumns) -> list[Candidate]:
@@ -39,7 +32,7 @@ def parse(document: object, key_columns: KeyColumns) -> list[Candidate]:
 
 
 def _parse_object(entry: object, position: int, field: str, key_columns: KeyColumns) -> Candidate:
-    given = values.record(entry, field, optional=FIELDS)
+    given = values.record(entry, field, optional=KEY_FIELDS + PROVENANCE_FIELDS)
     if ("point_id" in given) == ("source_key" in given):
         raise invalid(f"{field} needs one of point_id and source_key", "Name the row once.")
     if "source_key" in given:

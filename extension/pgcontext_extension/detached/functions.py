@@ -13,8 +13,7 @@ from pgcontext_engine.ranking.release import Released, release
 from pgcontext_engine.sources import collection as collections
 from pgcontext_engine.sources import keys
 from pgcontext_engine.sources.binding import Binding, drift_error, rebind
-from pgcontext_engine.sources.filters import Filter, TimeLiterals
-from pgcontext_engine.sources.rows import RowReader
+from pgcontext_engine.sources.rows import make_reader
 from pgcontext_engine.workers import frames
 from pgcontext_engine.workers.frames import ExpectedResponse, WorkerAnswer
 
@@ -47,7 +46,7 @@ def prepare(
     document = values.parse(candidates_json, "candidates", limits.LARGE_JSON)
     binding = Binding(host, collections.get(host, collection), source_name)
     given = candidates.parse(document, binding.key)
-    reader = _reader(binding, filter_json, {}, ttl_millis)
+    reader = make_reader(binding, filter_json, time.monotonic() + ttl_millis / 1000)
     metadata = MetadataCheck(binding, given)
     if not given:
         return None
@@ -104,9 +103,8 @@ def _finalize(
 ) -> str:
     request = requests.load(host, request_id)
     settings, released = request.settings, request.released
-    answer = validate(
-        Envelope(request_id, settings.model, settings.model_revision, "", released).expected
-    )
+    envelope = Envelope(request_id, settings.model, settings.model_revision, "", released)
+    answer = validate(envelope.expected)
     order = ordering.order(
         released,
         answer,
@@ -119,7 +117,8 @@ def _finalize(
     binding = rebind(host, collection, settings.source_name, settings.filter_keys)
     if binding.fingerprint() != settings.binding_fingerprint:
         raise drift_error()
-    reader = _reader(binding, settings.filter_json, settings.time_literals, settings.ttl_millis)
+    deadline = time.monotonic() + settings.ttl_millis / 1000
+    reader = make_reader(binding, settings.filter_json, deadline, settings.time_literals)
     recheck = Recheck(reader, order.rows)
     if recheck.hidden and not settings.allow_partial:
         raise denied(
@@ -153,10 +152,3 @@ def _result(row: Released) -> dict[str, object]:
         "score": row.candidate.fused_score if row.score is None else row.score,
         "source_version": row.version,
     }
-
-
-def _reader(
-    binding: Binding, filter_json: str | None, time_literals: TimeLiterals, millis: int
-) -> RowReader:
-    row_filter = None if filter_json is None else Filter(binding, filter_json, time_literals)
-    return RowReader(binding, row_filter, deadline=time.monotonic() + millis / 1000)

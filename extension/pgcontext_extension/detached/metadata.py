@@ -1,5 +1,7 @@
 """Candidates' metadata: values, by filter key, that must equal those of their rows."""
 
+from typing import Any
+
 from pgcontext_engine import limits
 from pgcontext_engine.ranking.candidates import Candidate
 from pgcontext_engine.session import BindParameters
@@ -23,26 +25,18 @@ class MetadataCheck:
         if not self._targets:
             return []
         aliases = {key: f"metadata{index}" for index, key in enumerate(self._targets)}
+        targets = {aliases[key]: target for key, target in self._targets.items()}
 
         def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
-            return {
-                aliases[key]: each.unquoted_sql(parameters, ALIAS)
-                for key, each in self._targets.items()
-            }
+            return {alias: each.unquoted_sql(parameters, ALIAS) for alias, each in targets.items()}
 
-        text_outputs = {
-            alias: (
-                prefix_sql(f"{alias}::pg_catalog.text", limits.METADATA_VALUE_BYTES),
-                self._targets[key].type,
-            )
-            for key, alias in aliases.items()
+        def matches(candidate: Candidate, row: dict[str, Any] | None) -> bool:
+            pairs = candidate.metadata.items()
+            return all(row and row[aliases[key]] == value.encode() for key, value in pairs)
+
+        prefixes = {
+            alias: (prefix_sql(f"{alias}::pg_catalog.text", limits.METADATA_VALUE_BYTES), each.type)
+            for alias, each in targets.items()
         }
-        rows = reader.select([each.key for each in candidates], outputs, text_outputs=text_outputs)
-        return [
-            each
-            for each, row in zip(candidates, rows, strict=True)
-            if any(
-                not row or row[aliases[key]] != value.encode()
-                for key, value in each.metadata.items()
-            )
-        ]
+        rows = reader.select([each.key for each in candidates], outputs, text_outputs=prefixes)
+        return [each for each, row in zip(candidates, rows, strict=True) if not matches(each, row)]

@@ -108,10 +108,8 @@ def load(host: Host, request_id: int) -> StoredRequest:
 
 def claim(host: Host, request: StoredRequest, answer: WorkerAnswer) -> bool:
     """Make this the request's one answer, or find that it is. Says whether it came late."""
-    content = values.dumps(
-        answer.reason if isinstance(answer, WorkerFailure) else sorted(answer.items())
-    )
-    digest = hashlib.sha256(content.encode()).digest()
+    content = answer.reason if isinstance(answer, WorkerFailure) else sorted(answer.items())
+    digest = hashlib.sha256(values.dumps(content).encode()).digest()
     if request.answer_digest is None:
         if gate.run(host, CLAIM, "int8 bytea bool", request.id, digest, request.is_late):
             return request.is_late

@@ -3,7 +3,6 @@
 from pgcontext_engine import limits, values
 from pgcontext_engine.errors import EngineError, bad_state
 from pgcontext_engine.host import Host
-from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import catalog, validation
 from pgcontext_engine.sources import collection as collections
 from pgcontext_engine.sources.catalog import Table
@@ -61,7 +60,7 @@ def create(
     host: Host, name: str | None, source_table: str | None, key_columns: object = None
 ) -> int:
     name = values.name(name, "collection")
-    oid = only_value(host.session.query("SELECT $1::pg_catalog.oid", "regclass", source_table))
+    oid = host.session.query_value("SELECT $1::pg_catalog.oid", "regclass", source_table)
     table = _require_owned_table(host, catalog.describe(host.session, oid))
     given = None
     if key_columns is not None:
@@ -74,9 +73,8 @@ def create(
         _sync_dependents(host, name, table)
         return int(inserted[0]["id"])
     if not ownership.may_manage(host, collections.get(host, name)):
-        raise EngineError(
-            "42710", f'collection "{name}" belongs to another role', "Pick another name."
-        )
+        message = f'collection "{name}" belongs to another role'
+        raise EngineError("42710", message, "Pick another name.")
     existing = ownership.lock_owned(host, name)
     registered = existing.registered
     is_same = existing.table and existing.table.oid == table.oid and not existing.drift()
@@ -173,9 +171,8 @@ def _orphan_reason(host: Host, collection: Collection, table: Table, key: list[s
 def _sync_dependents(host: Host, name: str, table: Table) -> None:
     """Bring what else is kept of a collection's table up to date."""
     gate.run(host, SAVE_OWNER, "text oid", name, table.owner)
-    for row in gate.run(
-        host, REFRESH_RETRIEVERS, "text jsonb", name, snapshots_json(table.columns)
-    ):
+    columns = snapshots_json(table.columns)
+    for row in gate.run(host, REFRESH_RETRIEVERS, "text jsonb", name, columns):
         host.session.warn(
             f'retriever "{row["name"]}" is unusable: it names the column "{row["missing"]}", '
             f"which {table.title} does not have",
@@ -185,15 +182,8 @@ def _sync_dependents(host: Host, name: str, table: Table) -> None:
 
 def _row_values(table: Table, key: list[str], is_primary: bool) -> tuple[object, ...]:
     views = values.dumps([each._asdict() for each in table.dependencies.snapshots])
-    return (
-        table.schema,
-        table.name,
-        table.oid,
-        snapshots_json(table.snapshots(key)),
-        key,
-        is_primary,
-        views,
-    )
+    columns = snapshots_json(table.snapshots(key))
+    return table.schema, table.name, table.oid, columns, key, is_primary, views
 
 
 def _require_owned_table(host: Host, found: Table | None) -> Table:

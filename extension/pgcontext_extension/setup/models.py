@@ -18,6 +18,17 @@ SAVE = """
         external = coalesce($5, CASE WHEN (old.addresses, old.model) = ($2, $3) THEN old.external END),
         enabled = coalesce($12, old.enabled)"""
 SAVE_TYPES = "text text[] text int8 bool text text text text[] int4 int4 bool"
+SAVE_SETTING = """
+    INSERT INTO pgcontext._settings VALUES ($1, $2)
+    ON CONFLICT (name) DO UPDATE SET value = excluded.value"""
+
+
+def configure(host: Host, reranking_enabled: bool | None, max_rows: int | None) -> None:
+    if max_rows is not None:
+        values.integer(max_rows, "max_rows", 1, limits.BRANCH_ROWS)
+    for name, value in (("reranking_enabled", reranking_enabled), ("max_rows", max_rows)):
+        if value is not None:
+            gate.run(host, SAVE_SETTING, "text text", name, str(value))
 
 
 def register(

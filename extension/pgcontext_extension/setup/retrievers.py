@@ -45,10 +45,9 @@ def save(
             f"the database allows at most {ceiling} rows",
             "Ask for fewer, or see configure(max_rows).",
         )
-    row = name, text, definition.allowed_roles, snapshots_json(health.check_new(host, definition))
-    if saved := gate.run(
-        host, SAVE, "text jsonb text[] jsonb int8 bool", *row, revision, has_changed
-    ):
+    columns = snapshots_json(health.check_new(host, definition))
+    row = name, text, definition.allowed_roles, columns, revision, has_changed
+    if saved := gate.run(host, SAVE, "text jsonb text[] jsonb int8 bool", *row):
         return int(only_value(saved))
     if revision == 0:
         raise bad_state(f'retriever "{name}" exists already', "Pick another name.")
@@ -72,6 +71,6 @@ def decertify(host: Host, name: str | None) -> None:
 
 def _set_certification(host: Host, name: str | None, status: str, revision: int | None) -> None:
     seen = lookup.get(host, name, revision)
-    caller = only_value(host.session.query("SELECT current_user"))
+    caller = host.session.query_value("SELECT current_user")
     if not gate.run(host, CERTIFY, "text text text int8", name, status, caller, seen.revision):
         raise lookup.other_revision(seen.name)

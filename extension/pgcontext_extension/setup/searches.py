@@ -61,13 +61,10 @@ def create(host: Host, name: str | None, settings_json: str | None, revision: in
         if key not in arguments
     }
     settings = search_settings.parse(kept | given)
-    if (
-        "filter_paths" not in given
-    ):  # These could not be changed here, so they must not fail the call.
-        columns, taken = (
-            catalog.find_table(host.session, settings["source_table"]).columns,
-            settings["filter_columns"] or [],
-        )
+    # create_search() cannot change filter_paths, so a path that no longer fits must not fail it.
+    if "filter_paths" not in given:
+        columns = catalog.find_table(host.session, settings["source_table"]).columns
+        taken = settings["filter_columns"] or []
         paths = (settings["filter_paths"] or {}).items()
         settings["filter_paths"] = {
             key: path for key, path in paths if path[0] in columns and key not in taken
@@ -80,9 +77,8 @@ def alter(host: Host, name: str | None, settings_json: str | None, revision: int
     name, given = _check_arguments(host, name, settings_json)
     _get_search(host, name)
     before = ownership.lock_owned(host, name).registered
-    return _save(
-        host, name, search_settings.parse(_settings(host, before) | given), revision, before
-    )
+    settings = search_settings.parse(_settings(host, before) | given)
+    return _save(host, name, settings, revision, before)
 
 
 def settings(host: Host, name: str | None) -> str:
@@ -133,14 +129,13 @@ def _stored_settings(
 
 def _settings(host: Host, registered: RegisteredCollection) -> dict[str, Any]:
     stored, document = _stored_settings(host, registered)
-    if not (
-        document and document["collection"] == registered.name and searches.is_generated(document)
-    ):
+    name = registered.name
+    if not (document and document["collection"] == name and searches.is_generated(document)):
         raise not_found(
-            f'search "{registered.name}" was replaced by a retriever that its settings do not describe',
+            f'search "{name}" was replaced by a retriever that its settings do not describe',
             "Edit that with register_retriever(), or make the search again with create_search().",
         )
-    return {name: stored[name] for name in SETTINGS}
+    return {setting: stored[setting] for setting in SETTINGS}
 
 
 def _save(
@@ -153,44 +148,31 @@ def _save(
     table = catalog.find_table(host.session, settings["source_table"])
     (existing,) = gate.run(host, EXISTING, "text", name)
     previous = json.loads(existing["definition"] or "{}")
-    has_same_table = before and (before.table_schema, before.table_name) == (
-        table.schema,
-        table.name,
-    )
-    filters = searches.filter_keys(settings)
-    # What was registered on the search in other ways stays, as long as its columns do.
-    source = before.sources.get(SOURCE) if before and has_same_table else None
-    version_column = (
-        source.version_column if source and source.version_column in table.columns else None
-    )
+    table_name = table.schema, table.name
+    has_same_table = before and (before.table_schema, before.table_name) == table_name
+    filters, text_columns = searches.filter_keys(settings), settings["text_columns"]
+    # Options that were registered on the search by other functions are kept while their columns exist.
+    version_column = max_chars = None
+    if before and has_same_table and (source := before.sources.get(SOURCE)):
+        version_column = source.version_column if source.version_column in table.columns else None
+        max_chars = source.max_text_chars
     if before:
-        # Moving the collection would warn of the parts that are about to be replaced.
+        # Otherwise rebinding the collection would warn about parts that are about to be replaced.
         gate.run(host, ORPHAN_RETRIEVER, "text", name)
         for key in before.filters.values():
             is_setting = key.path or key.name == key.column
             if key.column not in table.columns or (is_setting and key.name not in filters):
                 sources.drop_filter(host, name, key.name)
-        if (
-            SOURCE in before.sources
-            and before.sources[SOURCE].text_columns != settings["text_columns"]
-        ):
+        if SOURCE in before.sources and before.sources[SOURCE].text_columns != text_columns:
             sources.drop_source(host, name, SOURCE)
     collections.create(host, name, table.sql, settings["key_columns"])
     gate.run(host, MARK_AS_SEARCH, "text", name)
-    max_chars = source.max_text_chars if source else None
-    sources.register_source(
-        host,
-        name,
-        SOURCE,
-        settings["text_columns"],
-        version_column,
-        max_chars,
-        settings["allow_external"],
-    )
+    options = version_column, max_chars, settings["allow_external"]
+    sources.register_source(host, name, SOURCE, text_columns, *options)
     for key in filters.values():
         sources.register_filter(host, name, key)
 
-    storage = ColumnStorage(host.session, table, settings["text_columns"])
+    storage = ColumnStorage(host.session, table, text_columns)
     unmarked_model = _untagged_model(host, settings, previous if has_same_table else {})
     document = searches.for_storage(name, settings, storage, unmarked_model)
     document |= {label: previous[label] for label in searches.LABELS if label in previous}
@@ -208,17 +190,13 @@ def _is_name_available(host: Host, name: str, existing: Mapping[str, Any]) -> bo
     if document and document["collection"] != name:
         return False
     if existing["has_collection"]:
-        return bool(existing["is_search"]) and ownership.may_manage(
-            host, get_collection(host, name)
-        )
+        is_search = bool(existing["is_search"])
+        return is_search and ownership.may_manage(host, get_collection(host, name))
     if document is None:
         return True
     has_sql = any("sql" in branch for branch in document["branches"])
-    return (
-        not has_sql
-        and bool(existing["orphaned_by"])
-        and roles.has_rights_of(host, existing["orphaned_by"])
-    )
+    former_owner = existing["orphaned_by"]
+    return not has_sql and bool(former_owner) and roles.has_rights_of(host, former_owner)
 
 
 def _untagged_model(host: Host, settings: SearchSettings, previous: Document) -> str | None:

@@ -1,5 +1,7 @@
 """Registering and dropping what a collection offers: sources of text, and filter keys."""
 
+from typing import TypeVar
+
 from pgcontext_engine.definitions import ColumnSnapshots, FilterKey, TextSource
 from pgcontext_engine.errors import DatabaseError, EngineError, invalid
 from pgcontext_engine.host import Host
@@ -11,6 +13,8 @@ from pgcontext_engine.sources.collection import INVALID_ATTNUM, Collection
 from .. import gate
 from ..registry import snapshots_json
 from . import ownership
+
+Part = TypeVar("Part", TextSource, FilterKey)
 
 INVALID_TEXT = "22P02"
 
@@ -68,9 +72,8 @@ def register_jsonb_path(
 
 def register_filter(host: Host, name: str | None, key: FilterKey) -> None:
     collection = ownership.lock_owned(host, name)
-    _save_filter(
-        host, collection, _snapshot_filter(host, collection, collection.usable_table(), key)
-    )
+    key = _snapshot_filter(host, collection, collection.usable_table(), key)
+    _save_filter(host, collection, key)
 
 
 def drop_source(host: Host, name: str | None, source_name: str | None) -> bool:
@@ -99,15 +102,12 @@ def renames(collection: Collection, table: Table, snapshots: ColumnSnapshots) ->
 def rebind(host: Host, before: Collection, after: Collection, table: Table) -> None:
     """Pin each source and filter key to the table that their collection has been moved to."""
 
-    def invalidate(
-        kind: str, name: str, snapshots: ColumnSnapshots, error: EngineError
-    ) -> ColumnSnapshots:
-        hint = "Register it again, or drop it."
-        host.session.warn(f'{kind} "{name}" is unusable: {error}', hint)
-        return {
-            column: snapshot._replace(attnum=INVALID_ATTNUM)
-            for column, snapshot in snapshots.items()
-        }
+    def invalidate(part: Part, title: str, error: EngineError) -> Part:
+        hint = after.drift_hint if after.registered.is_search else "Register it again, or drop it."
+        host.session.warn(f"{title} is unusable: {error}", hint)
+        stored = part.snapshots.items()
+        snapshots = {column: each._replace(attnum=INVALID_ATTNUM) for column, each in stored}
+        return part._replace(snapshots=snapshots)
 
     for source in before.registered.sources.values():
         now = renames(before, table, source.snapshots)
@@ -118,16 +118,17 @@ def rebind(host: Host, before: Collection, after: Collection, table: Table) -> N
         try:
             source = _snapshot_source(host, after, table, followed)
         except EngineError as error:
-            source = source._replace(
-                snapshots=invalidate("source", source.name, source.snapshots, error)
-            )
+            # The user of a search knows nothing of its one source.
+            is_implicit = after.registered.is_search and len(after.registered.sources) == 1
+            title = f"the text of {after.title}" if is_implicit else f'source "{source.name}"'
+            source = invalidate(source, title, error)
         _save_source(host, after, source)
     for key in before.registered.filters.values():
         column = renames(before, table, key.snapshots)[key.column]
         try:
             key = _snapshot_filter(host, after, table, key._replace(column=column))
         except EngineError as error:
-            key = key._replace(snapshots=invalidate("filter key", key.name, key.snapshots, error))
+            key = invalidate(key, f'filter key "{key.name}"', error)
         _save_filter(host, after, key)
 
 
@@ -135,7 +136,7 @@ def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> ob
     if isinstance(given, str) and given not in table.columns and given[:1] + given[-1:] == "{}":
         # Drivers send a list of strings untyped, and PostgreSQL then picks the text overload.
         try:
-            given = only_value(host.session.query("SELECT $1::pg_catalog.text[]", "text", given))
+            given = host.session.query_value("SELECT $1::pg_catalog.text[]", "text", given)
         except DatabaseError as error:
             if error.sqlstate != INVALID_TEXT:  # Not an array after all, so an unknown column.
                 raise
@@ -147,41 +148,29 @@ def _snapshot_source(
 ) -> TextSource:
     names = validation.source_columns(host.session, table, source)
     old = collection.registered.sources.get(source.name)
-    return source._replace(
-        snapshots=_snapshots(collection, table, names, old.snapshots if old else {})
-    )
+    return source._replace(snapshots=_snapshots(collection, table, names, old))
 
 
 def _snapshot_filter(host: Host, collection: Collection, table: Table, key: FilterKey) -> FilterKey:
     validation.check_filter(host.session, table, key)
     old = collection.registered.filters.get(key.name)
-    return key._replace(
-        snapshots=_snapshots(collection, table, [key.column], old.snapshots if old else {})
-    )
+    return key._replace(snapshots=_snapshots(collection, table, [key.column], old))
 
 
 def _snapshots(
-    collection: Collection, table: Table, names: list[str], old: ColumnSnapshots
+    collection: Collection, table: Table, names: list[str], old: TextSource | FilterKey | None
 ) -> ColumnSnapshots:
     # Pins that still hold are kept, or a rerun after a restore would count as a change.
-    if old.keys() == set(names) and not collection.column_change(old):
-        return old
+    if old and old.snapshots.keys() == set(names) and not collection.column_change(old.snapshots):
+        return old.snapshots
     return table.snapshots(names)
 
 
 def _save_source(host: Host, collection: Collection, source: TextSource) -> None:
-    gate.run(
-        host,
-        SAVE_SOURCE,
-        "text text text[] text int4 bool jsonb",
-        collection.name,
-        source.name,
-        source.text_columns,
-        source.version_column,
-        source.max_text_chars,
-        source.allow_external,
-        snapshots_json(source.snapshots),
-    )
+    options = source.version_column, source.max_text_chars, source.allow_external
+    row = collection.name, source.name, source.text_columns, *options
+    types = "text text text[] text int4 bool jsonb"
+    gate.run(host, SAVE_SOURCE, types, *row, snapshots_json(source.snapshots))
 
 
 def _save_filter(host: Host, collection: Collection, key: FilterKey) -> None:
