@@ -50,15 +50,15 @@ def version(root: Path = ROOT) -> str:
 
 
 def render(files: list[Path], root: Path) -> str:
-    """The text of one script, with the packages embedded."""
+    """Return the text of one script, with the packages embedded."""
     loader = (root / "extension/loader.py").read_text(encoding="utf-8")
     sources = {
         path.relative_to((root / folder).parent).as_posix(): path.read_text(encoding="utf-8")
         for folder in PACKAGES
         for path in sorted((root / folder).rglob("*.py"))
     }
-    # New names for new code make open connections load it after an update. They also keep it
-    # apart from any copy of the engine that is installed for the server's Python.
+    # Naming the packages by their hash makes open connections load the new code after an update. It
+    # also keeps them apart from any copy of the engine installed for the server's Python.
     digest = hashlib.sha256(ascii((loader, sources)).encode()).hexdigest()[:16]
 
     def renamed(text: str) -> str:

@@ -20,13 +20,13 @@ END
 $$;
 COMMENT ON SCHEMA pgcontext IS 'Reranking under row-level security. Names that start with _ are internal.';
 
--- Registrations are like catalogs: readable by all, and free of secrets. They have no
--- foreign keys, which break parallel restores, and no seeded rows, which break any.
+-- Registrations are like catalogs: readable by all, and free of secrets. They have no foreign keys,
+-- which break parallel restores, and no seeded rows, which break every restore.
 
 -- A dump of an earlier version is restored straight into these tables, so a column that was
 -- added since must default to what that version meant.
 
--- It is a view because neither a dump nor logical replication carries one's rows.
+-- This is a view because neither a dump nor logical replication copies a view's rows.
 DO $$
 BEGIN
     EXECUTE format('CREATE VIEW pgcontext._installation AS SELECT %L::uuid AS marker', gen_random_uuid());
@@ -47,11 +47,11 @@ CREATE TABLE pgcontext._collections (
     table_oid      oid NOT NULL,
     installation   uuid NOT NULL,
     columns        jsonb NOT NULL,
-    key_columns    text[],  -- In the key's order. NULL stands for the only one in `columns`.
+    key_columns    text[],  -- In key order. NULL means the only column in `columns`.
     key_is_primary boolean NOT NULL DEFAULT true,
     views          jsonb NOT NULL DEFAULT '[]',
-    view_changes   integer NOT NULL DEFAULT 0,  -- How many its owner has accepted.
-    owner          text,  -- Of its table, when it was last bound to that.
+    view_changes   integer NOT NULL DEFAULT 0,  -- The number of view changes that its owner has accepted.
+    owner          text,  -- The table's owner when the collection was last bound to it.
     is_search      boolean NOT NULL DEFAULT false
 );
 COMMENT ON TABLE pgcontext._collections IS 'Internal. See the view pgcontext.collections.';
@@ -82,8 +82,8 @@ CREATE TABLE pgcontext._filters (
 );
 COMMENT ON TABLE pgcontext._filters IS 'Internal. See the view pgcontext.filters.';
 
--- Row-level security with no policy keeps out even pg_read_all_data and pg_write_all_data. It
--- does not cover TOAST tables and statistics, so no value goes to the one or is sampled.
+-- Row-level security with no policy keeps out even pg_read_all_data and pg_write_all_data. It does
+-- not cover TOAST tables or statistics, so values are never toasted or sampled.
 CREATE TABLE pgcontext._requests (
     id            bigint PRIMARY KEY,
     owner         oid NOT NULL,
@@ -95,7 +95,7 @@ CREATE TABLE pgcontext._requests (
 ALTER TABLE pgcontext._requests ALTER answer_digest SET STORAGE PLAIN,
     ALTER id SET STATISTICS 0, ALTER owner SET STATISTICS 0, ALTER answer_digest SET STATISTICS 0,
     ENABLE ROW LEVEL SECURITY;
--- Lets each prepare find the oldest requests to sweep.
+-- This lets each prepare find the oldest requests to delete.
 CREATE INDEX ON pgcontext._requests (expires_at);
 COMMENT ON TABLE pgcontext._requests IS 'Internal. Prepared requests, without their text or query.';
 
@@ -141,8 +141,8 @@ CREATE TABLE pgcontext._retrievers (
     certified_behaviour jsonb,
     certification_by    text,
     certification_at    timestamptz,
-    -- Set once its collection is dropped or has become another. It names the role that may undo
-    -- that by making the collection again, or is '' if none may.
+    -- Set when its collection is dropped or replaced. It names the role that may restore the
+    -- retriever by creating the collection again, or is '' if no role may.
     orphaned_by         text,
     -- The schema, name and key columns of the table that its dropped collection had.
     orphaned_from       text[]

@@ -2,8 +2,8 @@
 COMMENT ON FUNCTION pgcontext._source IS 'Internal. The source of one module of the embedded packages.';
 COMMENT ON FUNCTION pgcontext._load IS 'Internal. Loads the embedded Python packages.';
 
--- The request tables are tiny whenever they were just swept. A plan made then must still
--- use the indexes later.
+-- The request tables are tiny just after a cleanup. A plan cached then must still use the indexes
+-- once they have grown.
 CREATE OR REPLACE FUNCTION pgcontext._gate() RETURNS void
 LANGUAGE plpython3u VOLATILE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off

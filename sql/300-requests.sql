@@ -1,6 +1,6 @@
 -- A function that takes jsonb is a thin wrapper, which bounds it before PL/Python converts
 -- it. The inner function checks EXECUTE on its wrapper, so REVOKE keeps its meaning.
--- Whatever rechecks is VOLATILE: a STABLE function would not see a concurrent delete.
+-- Functions that recheck rows are VOLATILE: a STABLE one would not see a concurrent delete.
 
 CREATE OR REPLACE FUNCTION pgcontext._prepare(
     text, text, text, jsonb, text, bigint, bigint, text, jsonb, boolean)

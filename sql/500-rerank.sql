@@ -1,5 +1,5 @@
 -- PL/Python takes no polymorphic arguments. Wrappers pass the keys as text, and look the
--- results up by position. They run under the caller's search_path, so they qualify all.
+-- results up by position. They run under the caller's search_path, so they qualify every name.
 
 CREATE OR REPLACE FUNCTION pgcontext._rerank(
     text, text, text, text[], text, integer, float8, jsonb, text, integer,
@@ -88,7 +88,7 @@ BEGIN
             MESSAGE = 'pgcontext: first or second has more than one dimension', HINT = 'Give flat arrays.';
     END IF;
     first := first[:] || second[:];
-    -- Keys that their type finds equal, such as 1.0 and 1.00, get the text of the earliest.
+    -- Keys that compare equal, such as 1.0 and 1.00, all get the text of the first.
     texts := ARRAY(
         SELECT pgcontext._text(first_value(key) OVER (PARTITION BY key ORDER BY place))
         FROM (SELECT unnest(first), generate_subscripts(first, 1)) given (key, place) ORDER BY place);

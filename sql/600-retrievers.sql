@@ -1,5 +1,6 @@
--- What a retriever does: its definition without the prose, and what that refers to.
--- Certifications store this value, so it must stay the same for whatever an earlier version allowed.
+-- A retriever's behaviour is its definition without the descriptions, plus the objects it refers
+-- to. Certifications store this value, so it must not change for any definition that an earlier
+-- version accepted.
 CREATE OR REPLACE FUNCTION pgcontext._behaviour(definition jsonb) RETURNS jsonb
 LANGUAGE sql STABLE STRICT
 RETURN jsonb_build_array(
@@ -21,7 +22,7 @@ CREATE OR REPLACE FUNCTION pgcontext._health(retriever text, OUT usable boolean,
 LANGUAGE plpython3u STABLE AS @python(listings.retriever_health);
 COMMENT ON FUNCTION pgcontext._health IS 'Internal. Whether a retriever is usable, and what is wrong with it.';
 
--- Health takes milliseconds to find. In this subquery it is found only where a query uses it.
+-- The health check takes milliseconds. In this subquery, it runs only if a query uses its result.
 CREATE OR REPLACE VIEW pgcontext.retrievers AS
 SELECT name, revision,
        CASE WHEN certification = 'CERTIFIED' AND certified_behaviour <> pgcontext._behaviour(definition)
@@ -37,7 +38,8 @@ FROM pgcontext._retrievers, LATERAL (SELECT pgcontext._health(name) AS health OF
 WHERE pgcontext._has_any_role(allowed_roles) IS NOT FALSE;
 COMMENT ON VIEW pgcontext.retrievers IS 'Each retriever that the caller may run, with its effective status.';
 
--- A branch is parsed under the caller's search_path, so these pin none. Their bodies are bound now.
+-- A branch is parsed under the caller's search_path, so these functions do not set one. Names in
+-- their bodies are resolved when they are created.
 CREATE OR REPLACE FUNCTION pgcontext.search_retrievers(query text = NULL)
 RETURNS SETOF pgcontext.retrievers LANGUAGE sql STABLE
 BEGIN ATOMIC

@@ -1,5 +1,5 @@
 -- GRANT ... ON ALL FUNCTIONS or ALL TABLES IN SCHEMA puts a line for each object in a dump, and
--- that line must restore. So what an earlier version had, and nothing uses now, keeps its name.
+-- that line must restore. So objects from earlier versions are kept even when nothing uses them.
 
 CREATE OR REPLACE FUNCTION pgcontext._base_type(
     type_oid oid, OUT name text, OUT category text, OUT element oid, OUT operator_schema text)

@@ -1,5 +1,5 @@
 -- This touches only what the script has just created. A GRANT on anything older would undo a
--- user's REVOKE, and would make pg_dump take the user's grants for the extension's own.
+-- user's REVOKE, and would make pg_dump treat the user's grants as the extension's own.
 DO $$
 DECLARE
     created CONSTANT oid[] := ARRAY(

@@ -1,5 +1,5 @@
-"""Find, release, score and recheck: the one engine behind the extension and the client.
+"""The search and reranking engine that the extension and the client share.
 
-It uses the standard library alone and keeps no state of its own. All that it knows of the
-world comes in through a `host.Host`.
+It uses only the standard library and keeps no state. A `host.Host` gives it the database session
+and the definitions.
 """

@@ -1,4 +1,4 @@
-"""What has been registered, as the engine sees it. Where it is kept is the host's business."""
+"""The registered objects that the engine reads. Each host decides where they are stored."""
 
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -9,11 +9,11 @@ Kind = Literal["reranker", "embedder"]
 
 
 class ColumnSnapshot(NamedTuple):
-    """What a column was when it was registered, or is now."""
+    """A column's catalog entry, either as registered or as it is now."""
 
     attnum: int
     type: str
-    type_oid: str  # As JSON has it.
+    type_oid: str  # PostgreSQL writes an OID to JSON as a string.
     typmod: int
     collation: str
 
@@ -22,12 +22,12 @@ ColumnSnapshots = dict[str, ColumnSnapshot]
 
 
 class ViewSnapshot(NamedTuple):
-    """What a view was when it was registered, or is now."""
+    """A view's options and definition, either as registered or as they are now."""
 
     is_materialized: bool
     is_security_invoker: bool
     is_security_barrier: bool
-    #: The server's major version. A definition's digest means nothing under another.
+    #: The server's major version. Digests of definitions are comparable only within one.
     server: int
     definition: str
 
@@ -53,12 +53,12 @@ class FilterKey(NamedTuple):
 
 
 class RegisteredCollection(NamedTuple):
-    """A collection, with all that is registered on it."""
+    """A collection with its text sources and filter keys."""
 
     name: str
     id: int
     revision: int
-    #: Whether it was made for a search, whose user need not know of collections.
+    #: Whether create_search() made it. If so, messages must not call it a collection.
     is_search: bool
     table_schema: str
     table_name: str
@@ -89,19 +89,18 @@ class Model(NamedTuple):
     name: str
     addresses: list[str]
     tls: Tls
-    #: None stands for whichever a worker serves, if it serves only one.
+    #: None means the worker's only model.
     model: str | None
     model_revision: int | None
-    #: What its worker said when it was registered. Each greeting says it again.
+    #: What the worker reported at registration. Each send uses the worker's current greeting.
     external: bool | None
     #: Whether the caller is in its allowed_roles. None if it has no such list.
     caller_is_allowed: bool | None
     has_allowed_roles: bool
     max_candidates: int
     max_timeout_millis: int
-    #: Why it is switched off, if it is.
     disabled_reason: str | None
-    #: Whether nothing may go to it if it is external, not even text that the caller holds.
+    #: If true, an external model is refused even for text that the caller supplied.
     must_be_internal: bool = False
 
     @property
@@ -112,10 +111,10 @@ class Model(NamedTuple):
 class Retriever(NamedTuple):
     name: str
     revision: int
-    #: Its definition, as parsed JSON.
+    #: The parsed JSON definition.
     document: dict[str, Any]
     is_search: bool
-    #: The columns that it names, as they were when it was registered. None stands for now.
+    #: The columns that it names, as registered. None means to use the current ones.
     snapshots: ColumnSnapshots | None
     #: The collection that it was registered on. None once that has been dropped.
     collection_id: int | None
@@ -123,7 +122,7 @@ class Retriever(NamedTuple):
 
 
 class Definitions(Protocol):
-    """Each method answers as of now, for the caller."""
+    """Looks up the current definitions on behalf of the calling role."""
 
     def collection(self, name: str) -> RegisteredCollection | None: ...
 
@@ -132,4 +131,4 @@ class Definitions(Protocol):
     def retriever(self, name: str) -> Retriever | None: ...
 
     def max_rows(self) -> int:
-        """The most rows that any retriever may return."""
+        """Return the most rows that any retriever may return."""

@@ -16,7 +16,7 @@ _HINTS = {
 
 
 class EngineError(Exception):
-    """What a caller is told. Each host raises it as an error of its own kind."""
+    """An error that is safe to show to the caller. Each host converts it to its own error type."""
 
     def __init__(self, sqlstate: str, message: str, hint: str) -> None:
         super().__init__(message)
@@ -25,7 +25,7 @@ class EngineError(Exception):
         self.by_reranker = False
 
     def as_worker_error(self) -> "EngineError":
-        """Let clients tell the reranker's failures from others with the same SQLSTATE."""
+        """Mark this as a worker's failure, so that clients can tell it from others with its SQLSTATE."""
         self.by_reranker = True
         return self
 
@@ -33,7 +33,7 @@ class EngineError(Exception):
 class DatabaseError(Exception):
     """A statement failed. Its message is PostgreSQL's, and may quote a row or a value.
 
-    A session never turns a cancellation into one of these, so no handler can swallow it.
+    A cancellation is never converted to this error, so that no handler can swallow it.
     """
 
     def __init__(self, sqlstate: str, condition: str | None, message: str) -> None:
@@ -43,7 +43,7 @@ class DatabaseError(Exception):
         self.condition = condition
 
     def without_content(self, action: str, hint: str) -> EngineError:
-        """The same SQLSTATE, with a message that is safe to show and to log."""
+        """Return an error with the same SQLSTATE and a message that is safe to show and to log."""
         cause = f"SQLSTATE {self.sqlstate}"
         if self.condition:
             cause = " ".join(re.findall("[A-Z][a-z]*", self.condition)).lower()

@@ -1,4 +1,4 @@
-"""What a host hands the engine."""
+"""The context that a host passes to the engine for one call."""
 
 import os
 from typing import NamedTuple
@@ -9,11 +9,9 @@ from .session import Session
 
 
 class Host(NamedTuple):
-    """It is for one call. The definitions also hold the way to each worker: its addresses and TLS files."""
-
     session: Session
     definitions: Definitions
-    #: All that one call asks of workers has this ID, so that their logs can be matched with it.
+    #: Every worker request of the call carries this ID, so that the logs can be correlated.
     request_id: int
 
 
@@ -22,5 +20,5 @@ def new_request_id() -> int:
 
 
 def trace_id(request_id: int) -> str:
-    """How answers and logs write it."""
+    """Format a request ID as it appears in results and logs."""
     return f"{request_id:032x}"

@@ -46,7 +46,7 @@ FETCHED_CHARS = 1_000_000
 DEFAULT_FETCHED_CHARS = 8_000
 DEFAULT_MAX_ROWS = 100
 
-# JSON arguments: bytes as text, and tokens.
+# JSON arguments. Each pair is the maximum bytes of text and the maximum tokens.
 JSON_DEPTH = 64
 LARGE_JSON = (4 * MIB, 100_000)
 FILTER_JSON = (256 * KIB, 1_024)

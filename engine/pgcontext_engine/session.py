@@ -1,4 +1,4 @@
-"""What the engine needs of a database connection, and the ways in which it uses one.
+"""The engine's interface to a database connection, and helpers for building statements.
 
 Statements run under the caller's search_path, on which a policy's helper functions may
 depend. So they qualify every name, unless they run after `PIN_SEARCH_PATH`.
@@ -13,7 +13,7 @@ from . import limits
 
 Rows = Sequence[Mapping[str, Any]]
 
-# A fallback is rechecked after the worker has used up the call's time.
+# A fallback must still recheck its rows after the worker has used up the call's time.
 MIN_LOCK_WAIT_MILLIS = 100
 
 LIMIT_LOCK_WAIT = """
@@ -28,17 +28,18 @@ SET_LOCAL = "SELECT pg_catalog.set_config($1::pg_catalog.text, $2::pg_catalog.te
 
 
 class Statement(NamedTuple):
-    """Its SQL casts each parameter, so a host that can send them untyped needs no `types`."""
+    """SQL with its parameters. The SQL casts each one, so a host may ignore `types`."""
 
     sql: str
     types: Sequence[str] = ()
     values: Sequence[object] = ()
-    #: A fixed one may keep its plan. One that reads a source must be fresh, because a kept plan
-    #: could miss a REVOKE. One that is only parsed has its names and types checked, and no rows.
+    #: A prepared statement's plan may be cached. One that reads a user's table must be one_shot,
+    #: because a cached plan could miss a REVOKE. parse_only checks names and types, and returns no
+    #: rows.
     mode: Literal["prepared", "one_shot", "parse_only"] = "prepared"
 
 
-#: For the rest of a step, names mean and print the same whoever calls.
+#: Makes names resolve and print the same for every caller, until the step ends.
 PIN_SEARCH_PATH = Statement("""
     SELECT pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true),
            pg_catalog.set_config('quote_all_identifiers', 'off', true),
@@ -46,12 +47,12 @@ PIN_SEARCH_PATH = Statement("""
 
 
 def prepared(sql: str, types: str = "", *values: object) -> Statement:
-    """`types` are built-in ones, spaced."""
+    """Return a cacheable statement. `types` is a space-separated list of pg_catalog type names."""
     return Statement(sql, [f"pg_catalog.{name}" for name in types.split()], values)
 
 
 class BindParameters:
-    """The values of a statement that is being composed."""
+    """Collects a statement's parameters. Each `bind` method returns the placeholder's SQL."""
 
     def __init__(self) -> None:
         self._types: list[str] = []
@@ -66,7 +67,7 @@ class BindParameters:
         return self.bind(list(texts), "pg_catalog.text[]")
 
     def bind_vector(self, vector: list[float] | None) -> str:
-        # PostgreSQL refuses a real that is much nearer to zero than this.
+        # PostgreSQL raises an underflow error for a real much closer to zero than this.
         reals = vector and [each if abs(each) > 1e-37 else 0.0 for each in vector]
         return self.bind(reals, "pg_catalog.float4[]")
 
@@ -75,30 +76,29 @@ class BindParameters:
 
 
 class Session(Protocol):
-    """The database, as the caller. A statement that fails raises `DatabaseError`.
+    """Runs statements as the calling role. A statement that fails raises `DatabaseError`.
 
-    Each call of it stands alone, so over a network it is one round trip, and it may use another
-    connection than the last. Results hold only text, bytea, booleans, numbers and arrays of text,
-    which every driver reads alike.
+    Calls are independent: each is one round trip, and may use a different connection. Results hold
+    only text, bytea, booleans, numbers and text arrays, which all drivers decode alike.
     """
 
-    #: For what is true of any database, such as of a built-in type.
+    #: Caches facts that hold in every database, such as the properties of a built-in type.
     cache: dict[object, Any]
 
     def run(self, statement: Statement) -> Rows:
-        """Run a statement, and keep what it does."""
+        """Run a statement and keep its effects."""
 
     def step(self, *statements: Statement) -> list[Rows]:
-        """Run some statements read-only, then roll back, which gives up their locks and settings.
+        """Run statements read-only, then roll back to release their locks and settings.
 
-        The first that fails ends the step, and harms nothing outside it.
+        The first failure ends the step, and does not abort the caller's transaction.
         """
 
     def warn(self, message: str, hint: str) -> None:
-        """Tell the caller of something that is no error."""
+        """Send the caller a warning."""
 
     def check_for_interrupts(self) -> None:
-        """Let a cancellation raise."""
+        """Raise if the call has been cancelled."""
 
     def query(self, sql: str, types: str = "", *values: object) -> Rows:
         return self.run(prepared(sql, types, *values))
@@ -107,11 +107,11 @@ class Session(Protocol):
         return only_value(self.query(sql, types, *values))
 
     def read_catalog(self, statement: Statement) -> Rows:
-        """Read only catalogs, after `PIN_SEARCH_PATH`. The answer may be as of the start of the call."""
+        """Query the catalogs under `PIN_SEARCH_PATH`. The result may date from the start of the call."""
         return self.step(PIN_SEARCH_PATH, statement)[1]
 
     def resolve_names(self, statement: Statement) -> Rows:
-        """As `read_catalog`, but names mean what they do to the caller."""
+        """Query the catalogs like `read_catalog`, but under the caller's search_path."""
         return self.step(statement)[0]
 
 
@@ -140,9 +140,10 @@ def timed_step(session: Session, deadline: float | None, *statements: Statement)
 
 
 def qualified(template: str) -> str:
-    """Spell out the shorthand `pg.`, before a name or an operator, for pg_catalog's own.
+    """Expand the shorthand `pg.` before a name or an operator to pg_catalog.
 
-    Operators written so have no precedence among them, so give each its brackets.
+    Apply it only to constant templates, since it would also rewrite a user's identifier. All
+    qualified operators have the same precedence, so parenthesize each use.
     """
     spelled = re.sub(r"\bpg\.([-+*/<>=@|~]+)", r"OPERATOR(pg_catalog.\1)", template)
     return re.sub(r"\bpg\.", "pg_catalog.", spelled)

@@ -15,18 +15,18 @@ def dumps(value: object) -> str:
 
 
 def dumps_with(fields: Mapping[str, object], key: str, json_text: str) -> str:
-    """An object with one more member, whose value is JSON already."""
+    """Serialize `fields` with one more member, whose value is already JSON text."""
     return f'{dumps(fields)[:-1]}, "{key}": {json_text}}}'
 
 
-def parse(text: str | None, field: str, ceilings: tuple[int, int]) -> Any:
-    """A JSON argument, within its ceilings. SQL's NULL and JSON's null are both None.
+def parse(text: str | None, field: str, size_limits: tuple[int, int]) -> Any:
+    """Parse a JSON argument within size limits. SQL's NULL and JSON's null both become None.
 
-    A number with a fraction is a Decimal, because keys and filters need all of its digits.
+    A number with a fraction becomes a Decimal, because keys and filters need all of its digits.
     """
     if text is None:
         return None
-    max_bytes, max_tokens = ceilings
+    max_bytes, max_tokens = size_limits
     if byte_length(text) > max_bytes:
         raise too_large(f"{field} is larger than {max_bytes} bytes", "Send less in one call.")
     try:
@@ -52,12 +52,12 @@ def parse(text: str | None, field: str, ceilings: tuple[int, int]) -> Any:
 
 
 def byte_length(text: str) -> int:
-    """Bytes in UTF-8."""
+    """Return the length in UTF-8 bytes."""
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
 def truncate(text: str, max_bytes: int) -> str:
-    """As much of a text as fits, cut between characters."""
+    """Return the longest prefix of whole characters that fits in `max_bytes`."""
     if byte_length(text) <= max_bytes:
         return text
     return text.encode()[:max_bytes].decode(errors="ignore")
@@ -72,9 +72,10 @@ def record(
     nulls: bool = True,
     is_public: bool = False,
 ) -> dict[str, Any]:
-    """An object with known fields. Those that are null are left out, or without `nulls` refused.
+    """Check that an object has only known fields, and return those that are not null.
 
-    An unknown field is named only if the object is public, since it may be a misplaced value.
+    With `nulls=False`, a null field is an error. An error names an unknown field only if
+    `is_public`, because the name may be a misplaced value.
     """
     hint = f"Its fields are: {', '.join([*required, *optional])}."
     if not isinstance(value, dict):
@@ -94,7 +95,7 @@ def record(
 
 
 def _suggestion(given: object, known: Sequence[str]) -> str:
-    """Return a sentence that names the known word nearest to a mistyped one, or else nothing."""
+    """Return a "Did you mean" sentence for a mistyped word, or an empty string."""
     import difflib  # Only an error needs it.
 
     by_lower = {each.lower(): each for each in known}
@@ -107,7 +108,7 @@ def _suggestion(given: object, known: Sequence[str]) -> str:
 def declaration(
     value: object, field: str, required: Sequence[str], optional: Sequence[str]
 ) -> dict[str, Any]:
-    """A part of a definition, which every role can read."""
+    """Check an object in a definition. Every role can read those, so errors may name its fields."""
     return record(value, field, required, optional, nulls=False, is_public=True)
 
 
@@ -131,7 +132,7 @@ def integer(value: object, field: str, low: int = 1, high: int = limits.INT64) -
 
 
 def at_most(value: object, field: str, ceiling: int) -> int:
-    """A count that a retriever puts a ceiling on."""
+    """Check a count against a retriever's limit."""
     count = integer(value, field)
     if count > ceiling:
         raise too_large(
@@ -141,9 +142,9 @@ def at_most(value: object, field: str, ceiling: int) -> int:
 
 
 def number(value: object, field: str) -> float:
-    """A value that a double can hold."""
+    """Return a JSON number as a float, unless it would overflow or underflow."""
     if isinstance(value, (float, int, Decimal)) and not isinstance(value, bool):
-        double = float(Decimal(value))  # An int that is too large would raise instead.
+        double = float(Decimal(value))  # float() would raise on a huge int.
         has_underflowed = double == 0 and value != 0
         if math.isfinite(double) and not has_underflowed:
             return double
@@ -172,7 +173,6 @@ def string(value: object, field: str, max_bytes: int) -> str:
 
 
 def non_blank(value: object, field: str, max_bytes: int) -> str:
-    """A string that is not blank."""
     text = string(value, field, max_bytes)
     if not text.strip():
         raise invalid(f"{field} must not be blank", "Give it some text.")
@@ -198,9 +198,9 @@ def choice(value: object, field: str, choices: Sequence[str]) -> str:
 
 
 def scalar_text(value: object, field: str) -> str:
-    """A JSON string or number, as the text that PostgreSQL would read it from."""
+    """Convert a JSON string or number to PostgreSQL input text."""
     if isinstance(value, str):
-        # JSON can spell both, but PostgreSQL's text holds neither.
+        # JSON can encode a NUL or a lone surrogate, but PostgreSQL's text cannot hold them.
         if "\0" in value or value.encode(errors="ignore").decode() != value:
             raise invalid(f"{field} is not valid text", "It may hold no NUL and no lone surrogate.")
         return value
@@ -211,7 +211,7 @@ def scalar_text(value: object, field: str) -> str:
 
 
 def literal_text(value: object, field: str) -> str:
-    """As `scalar_text`, but also of true and false."""
+    """Convert a JSON string, number or boolean to PostgreSQL input text."""
     return dumps(value) if isinstance(value, bool) else scalar_text(value, field)
 
 
@@ -220,14 +220,14 @@ def timeout(value: object, field: str = "timeout_millis") -> int:
 
 
 def flat(items: list[Any] | None, field: str) -> list[Any]:
-    """A SQL array of one dimension. NULL counts as empty."""
+    """Check that a SQL array has one dimension. NULL counts as empty."""
     if items and isinstance(items[0], list):
         raise invalid(f"{field} has more than one dimension", "Give a flat array.")
     return items or []
 
 
 def first_positions(keys: list[Any] | None, field: str) -> dict[str, int]:
-    """Each key that is not NULL, in order, with where it first stands, from 1."""
+    """Map each key that is not NULL to the position of its first occurrence, counting from 1."""
     positions: dict[str, int] = {}
     for position, key in enumerate(flat(keys, field), 1):
         if key is not None:

@@ -1,1 +1,1 @@
-"""The engine's host inside PostgreSQL. Only `entry` and `session` know of PL/Python."""
+"""The engine's host inside PostgreSQL. Only `entry` and `session` import plpy."""

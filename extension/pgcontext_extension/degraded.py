@@ -1,6 +1,6 @@
-"""Telling the server's log that calls are going without a model or a branch.
+"""Logging calls that ran without a model or a branch.
 
-It is a warning because a line at the level LOG would have the caller's statement after it.
+The level is WARNING, because PostgreSQL would log the caller's statement after a LOG message.
 """
 
 import time
@@ -14,7 +14,7 @@ _suppressed = 0
 
 
 def log(host: Host, subject: str, reason: str) -> None:
-    """Each connection writes at most one line a minute."""
+    """Log a degraded call, at most once a minute for each connection."""
     global _next_log_time, _suppressed
     if time.monotonic() < _next_log_time:
         _suppressed += 1

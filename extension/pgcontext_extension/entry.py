@@ -1,4 +1,4 @@
-"""Where every PL/Python function of the extension comes in, and every error goes out."""
+"""The entry point of every PL/Python function, which also converts errors for PostgreSQL."""
 
 import importlib
 
@@ -30,14 +30,14 @@ SqlError.__module__ = "builtins"
 
 
 def call(module: str, function: str, arguments: list[object]) -> object:
-    """Run the function that a SQL declaration names, letting no user data into an error."""
+    """Run the function that a SQL declaration names, and keep user data out of its errors."""
     failure: BaseException
     try:
         target = getattr(importlib.import_module(f".{module}", __package__), function)
         return target(Host(_session, _registry, new_request_id()), *arguments)
     except EngineError as error:
         failure = SqlError(error)
-    except DatabaseError as error:  # Of a statement on the extension's own tables.
+    except DatabaseError as error:  # A statement on the extension's own tables failed.
         failure = error.__cause__ or error
     except plpy.SPIError as cancellation:
         failure = cancellation
@@ -47,7 +47,7 @@ def call(module: str, function: str, arguments: list[object]) -> object:
 
 
 def _internal_error(error: Exception) -> EngineError:
-    """Say where a bug struck. Python's own message could quote user data."""
+    """Report a bug by its type and location only, since Python's message could quote user data."""
     import traceback
 
     *_, (frame, line) = traceback.walk_tb(error.__traceback__)

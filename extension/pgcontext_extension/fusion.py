@@ -13,7 +13,7 @@ from pgcontext_engine.sources.keys import Key
 
 from . import roles
 
-#: How each number was first written, by its place within a key.
+#: The first form in which each number was written, by its index within the key.
 NumberForms = dict[tuple[int, int | Decimal], int | Decimal]
 
 
@@ -46,7 +46,7 @@ def fuse(host: Host, rankings_json: str | None, weights_json: str | None, k: obj
 
 
 def fuse_keys(host: Host, *arguments: Any) -> list[int]:
-    """The fused order, as positions in `first` followed by `second`."""
+    """Return the fused order, as positions in the first list followed by the second."""
     roles.require_execute(host, "fuse_keys")
     first, second, first_weight, second_weight, k = arguments
     rankings = []
@@ -59,7 +59,7 @@ def fuse_keys(host: Host, *arguments: Any) -> list[int]:
 
 
 def _key(value: object, forms: NumberForms) -> Key:
-    """As one string, since no table says how wide it is. Equal numbers get one spelling."""
+    """Parse a key as one string, since there is no table to give its width. Equal numbers match."""
 
     def normalize(index: int, part: object) -> object:
         if isinstance(part, (int, Decimal)) and not isinstance(part, bool):

@@ -1,4 +1,4 @@
-"""What the views and describe_retriever() cannot tell in SQL: why something is unusable."""
+"""The parts of the views and of describe_retriever() that need the engine, such as drift."""
 
 from pgcontext_engine import values
 from pgcontext_engine.host import Host
@@ -22,7 +22,7 @@ def collection_problem(
 
 
 def retriever_health(host: Host, name: str) -> tuple[bool, str | None]:
-    """Whether it is usable, and its problem."""
+    """Return whether the retriever is usable, and its problem if it has one."""
     problem = health.problem(host, lookup.get(host, name))
     return (not problem.is_fatal, problem.message) if problem else (True, None)
 

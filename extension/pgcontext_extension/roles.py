@@ -1,4 +1,4 @@
-"""Questions about the caller's role."""
+"""Checks on the calling role."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def owns_database(host: Host) -> bool:
 
 
 def require_execute(host: Host, function: str) -> None:
-    """Make a helper obey the grants on the public function that it serves, in all its forms."""
+    """Make an internal function require EXECUTE on every overload of its public wrapper."""
     if not host.session.query_value(MAY_EXECUTE, "name", function):
         raise denied(
             f"permission denied for function {function}",

@@ -23,7 +23,7 @@ def retrieve(host: Host, *arguments: Any) -> str:
 
 
 def retrieve_with_options(host: Host, *arguments: Any) -> str:
-    """`retrieve`, with all the options that the engine has."""
+    """Run a retriever with any of `Request`'s options, given as JSON."""
     name, args_json, filter_json, options_json = arguments
     given = {"retriever": name, "args_json": args_json, "filter_json": filter_json}
     known = [each for each in Request._fields if each not in given]

@@ -1,4 +1,4 @@
-"""The engine's session, on PL/Python's access to its own backend."""
+"""The engine's session, implemented with PL/Python's SPI interface."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,8 +10,8 @@ from pgcontext_engine.session import Rows, Session, Statement
 
 T = TypeVar("T")
 
-# plpy.subtransaction() leaks an object at each use, and would forget that it is read-only after
-# each statement. So a step runs within one statement, which then raises this to be rolled back.
+# plpy.subtransaction() leaks an object at each use, and does not stay read-only between statements.
+# So a step runs inside one statement, which raises this SQLSTATE to roll back.
 STEP_IS_DONE = "UX000"
 RUN_STEP = """
     SELECT pgcontext._roll_back() FROM pg_catalog.set_config('transaction_read_only', 'on', true)"""
@@ -62,7 +62,7 @@ class ServerSession(Session):
 
 
 def run_step(host: Host) -> None:
-    """The body of pgcontext._roll_back()."""
+    """Run the pending step as the body of pgcontext._roll_back(), then raise to roll it back."""
     assert isinstance(host.session, ServerSession)
     step, host.session.next_step = host.session.next_step, None
     if step is None:
@@ -75,7 +75,7 @@ def _translate_errors(action: Callable[[], T]) -> T:
     try:
         return action()
     except plpy.SPIError as error:
-        # Only the codes that PostgreSQL itself defines get an attribute, so it is unpacked.
+        # plpy has a sqlstate attribute only for built-in codes, so decode the packed one.
         packed = error.spidata[0]
         sqlstate = "".join(chr(ord("0") + (packed >> shift & 63)) for shift in range(0, 30, 6))
         if sqlstate == CANCELLED:

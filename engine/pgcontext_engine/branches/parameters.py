@@ -80,7 +80,7 @@ def _scalar(kind: str, value: object, field: str) -> object:
 
 
 def _coerce(kind: str, value: object, field: str) -> object:
-    """Agents and JavaScript quote numbers, leave codes unquoted, and pass one value for a list."""
+    """Accept what agents and JavaScript send: quoted numbers, unquoted codes, or a scalar for a list."""
     if kind.endswith("[]") or kind == "VECTOR":
         if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
             value = values.parse(value, field, limits.LARGE_JSON)
@@ -106,13 +106,13 @@ def checked_name(value: object, field: str) -> str:
 
 
 def read_arguments(parameters: Declarations, document: object) -> Arguments:
-    """A value for each parameter: its argument, else its default, else None."""
+    """Return each parameter's value: its argument, else its default, else None."""
     hint = f"The parameters are: {', '.join(parameters) or 'none'}."
     given = {} if document is None else document
     if not isinstance(given, dict):
         raise invalid("args must be a JSON object", hint)
     for name in given.keys() - parameters.keys():
-        # What does not look like a name may be a misplaced value.
+        # Anything that does not look like a name may be a misplaced value, so it is not quoted.
         shown = f'argument "{name}"' if NAME.fullmatch(name) else "an argument"
         raise invalid(f"{shown} is not a parameter of this retriever", hint)
     arguments = {}

@@ -18,7 +18,7 @@ SQL_TYPES = {"STRING": "text", "INT": "int8", "NUMBER": "float8", "BOOL": "bool"
 
 VECTOR_TYPE = """
     SELECT format('%s.vector', extnamespace::regnamespace) FROM pg_extension WHERE extname = 'vector'"""
-# From 16 on, a member may be one only to administer a role, with none of its rights.
+# Since PostgreSQL 16, a membership may grant only ADMIN, with none of the role's privileges.
 ROLES = """
     SELECT ARRAY(
         SELECT rolname::text FROM pg_roles
@@ -63,10 +63,10 @@ def substitute(
     arguments: Arguments | None,
     row_filter: Filter | None = None,
 ) -> str:
-    """Return the branch's SQL with its placeholders bound. With no `arguments`, it is only to be checked."""
+    """Return the branch's SQL with its placeholders bound. Without `arguments`, it is only for parsing."""
 
     def sql_for(name: str) -> str:
-        # A parameter of that name comes before ${filter}.
+        # A declared parameter named "filter" takes precedence over the built-in placeholder.
         if declared := declarations.get(name):
             value = next(iter(declared.values), None) if arguments is None else arguments[name]
             return _argument(session, parameters, declared.type, value)
@@ -74,7 +74,7 @@ def substitute(
             alias = match[1] and match[1].lower()
             if row_filter:
                 return row_filter.sql(parameters, alias)
-            # Naming the alias shows a wrong one at registration.
+            # Referring to the alias makes a wrong one fail at registration.
             if alias and arguments is None:
                 return f"(true OR {identifier(alias)}.* IS NULL)"
             return "(true)"

@@ -1,4 +1,4 @@
-"""Trying a SQL branch before anyone runs it. No value is bound, so a message can quote only SQL."""
+"""Validating a SQL branch without running it. No value is bound, so an error can quote only SQL."""
 
 from ..errors import DatabaseError, invalid
 from ..session import BindParameters, timed_step
@@ -33,7 +33,7 @@ def parse_error(
 def require_key_and_score(
     binding: Binding, branch: str, template: Template, declarations: Declarations
 ) -> None:
-    """Refuse outputs that parse as a key or a score, as any text does, but would fail at each call."""
+    """Reject key and score columns of the wrong type, which would parse but fail on every call."""
     try:
         *keys, (score, score_type) = _outputs(binding, template, declarations)
     except DatabaseError:
@@ -54,7 +54,7 @@ def require_key_and_score(
 def _outputs(
     binding: Binding, template: Template, declarations: Declarations
 ) -> list[tuple[str, DataType]]:
-    """The name and type of what stands for each of the key's columns, and for the score."""
+    """Return the name and type of the branch's key columns, followed by those of its score."""
     session, parameters = binding.host.session, BindParameters()
     aliases = [*binding.key.aliases, "score"]
     sql = OUTPUTS.format(

@@ -1,4 +1,4 @@
-"""Noticing the ways in which a SQL branch can miss rows and yet not fail."""
+"""Detecting when a SQL branch may have missed rows without failing."""
 
 import re
 
@@ -6,7 +6,7 @@ from ..session import BindParameters, Rows, Session, Statement, only_value, prep
 from ..sources.datatypes import FIRST_USER_OID
 from .parameters import Arguments
 
-# Those that order by distance, of an access method that an extension added. RUM's are exact.
+# Finds the indexes that order by distance with an extension's access method. RUM's are exact.
 APPROXIMATE_INDEXES = f"""
     SELECT ARRAY(
         SELECT DISTINCT objid::text
@@ -20,7 +20,7 @@ COUNTERS = """
         pg_catalog.sum(pg_catalog.pg_stat_get_xact_tuples_returned(index))) END
     FROM pg_catalog.unnest($1::pg_catalog.text[]::pg_catalog.oid[]) index"""
 
-# A placeholder that is turned into a tsquery, and the argument before it if there is one.
+# Matches a placeholder that is converted to a tsquery, and any configuration argument before it.
 TSQUERY_CALL = re.compile(
     r"(?:any_words|to_tsquery)\s*\((?:\s*(?P<config>[^,()]+?)\s*(?:::\s*regconfig\s*)?,)?\s*\$\{(?P<name>\w+)\}",
     re.IGNORECASE,
@@ -28,9 +28,10 @@ TSQUERY_CALL = re.compile(
 
 
 def index_counters(session: Session) -> list[Statement]:
-    """What to run before and after a branch, in its step. It is nothing if there is no such index.
+    """Return the statement that reads the approximate indexes' counters, if there are such indexes.
 
-    Their counters show a scan even from within a function, which no plan would.
+    Run it before and after a branch, in the same step. Unlike a plan, the counters reveal a scan
+    inside a function.
     """
     oids = only_value(session.read_catalog(prepared(APPROXIMATE_INDEXES)))
     return [prepared(COUNTERS, "text[]", oids)] if oids else []
@@ -41,7 +42,7 @@ def may_have_scanned(before: Rows, after: Rows) -> bool:
 
 
 def has_no_searchable_word(session: Session, sql: str, arguments: Arguments) -> bool:
-    """Whether it searches by words, and was given only stop words and punctuation."""
+    """Return whether the SQL does a full-text search for only stop words and punctuation."""
     parameters, lengths = BindParameters(), []
     for call in TSQUERY_CALL.finditer(sql):
         if isinstance(text := arguments.get(call["name"]), str):
@@ -56,7 +57,7 @@ def has_no_searchable_word(session: Session, sql: str, arguments: Arguments) -> 
 
 
 def _config(sql: str, arguments: Arguments) -> str | None:
-    """The text search configuration that this SQL names, if it is a literal or a placeholder."""
+    """Return the text search configuration that the SQL names with a literal or a placeholder."""
     if literal := re.fullmatch(r"'([\w.]+)'", sql):
         return literal[1]
     given = arguments.get(sql.removeprefix("${").removesuffix("}"))

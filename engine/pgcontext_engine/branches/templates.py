@@ -23,7 +23,7 @@ PLACEHOLDER_IN_QUOTES = re.compile(r"\$\{[\w.]+\}")
 HINT = "Give one SELECT, with ${name} for each value."
 UNMATCHED = "has a quote, comment or bracket without its partner"
 
-#: SQL and the names of placeholders in turn, starting and ending with SQL.
+#: SQL fragments alternating with placeholder names. It starts and ends with SQL.
 Template = list[str]
 
 
@@ -64,7 +64,7 @@ def split(sql: str, field: str) -> Template:
 
 
 def _end_of_comment(sql: str, position: int) -> int:
-    """Comments nest. -1 if this one never ends."""
+    """Return the position after a block comment, which may nest, or -1 if it is not closed."""
     depth = 1
     for edge in COMMENT_EDGE.finditer(sql, position):
         depth += 1 if edge[0] == "/*" else -1

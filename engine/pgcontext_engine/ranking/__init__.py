@@ -1,1 +1,1 @@
-"""Releasing text, having it scored, and rechecking its rows."""
+"""Reranking: reading rows' text, having a worker score it, and rechecking the rows."""

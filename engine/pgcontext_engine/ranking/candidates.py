@@ -8,7 +8,7 @@ FUSION_K = 60
 
 
 class Contribution(NamedTuple):
-    """What one ranking gave to a fused score."""
+    """One ranking's part of a fused score."""
 
     profile: str
     rank: int
@@ -18,28 +18,28 @@ class Contribution(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    #: Where the caller gave it, from 1.
+    #: Its position in the caller's list, counting from 1.
     position: int
     key: Key
     occurrence_id: int
     fused_rank: int
     fused_score: float
     contributions: list[Contribution]
-    #: By filter key, values that must equal the row's.
+    #: Values that must equal the row's, by filter key.
     metadata: dict[str, str]
 
     @classmethod
     def at(cls, position: int, key: Key) -> "Candidate":
-        """One of which only its place in a list is known."""
+        """Return a candidate whose rank and score come from its position alone."""
         return cls(position, key, position, position, 1 / (FUSION_K + position), [], {})
 
     @property
     def field(self) -> str:
-        """What an error calls it."""
+        """Return the name that error messages use for this candidate."""
         return f"candidates[{self.position - 1}]"
 
     def provenance(self) -> dict[str, object]:
-        """Its fields in an envelope, and in a result."""
+        """Return the fields that both an envelope and a result have for this candidate."""
         return {
             "occurrence_id": self.occurrence_id,
             "fused_rank": self.fused_rank,

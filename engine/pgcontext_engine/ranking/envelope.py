@@ -1,4 +1,4 @@
-"""Writing the envelope that goes to a worker."""
+"""Building the envelope: the request that carries a query and its candidates to a reranker."""
 
 import hashlib
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from .release import Released
 
 # jsonb writes 1e-300 in full, so a number can take this many more bytes than it does here.
 MAX_NUMBER_GROWTH = 340
-# JSON's longest escape, as in \u0001, for one byte.
+# JSON escapes one byte as at most six, as in \u0001.
 MAX_ESCAPE_BYTES = 6
 AS_JSONB_BYTES = """
     SELECT pg_catalog.octet_length(pg_catalog.convert_to($1::pg_catalog.jsonb::pg_catalog.text, 'UTF8'))"""
@@ -43,7 +43,7 @@ class Envelope(NamedTuple):
         )
 
     def content_bytes(self) -> int:
-        """The query, the texts, and the strings of the provenance and metadata."""
+        """Return the total size of the query, the texts, the metadata and the profile names."""
         strings = [self.query]
         for each in self.released:
             metadata = each.candidate.metadata
@@ -52,7 +52,7 @@ class Envelope(NamedTuple):
         return sum(map(values.byte_length, strings))
 
     def checked_line(self, session: Session, expires_at_micros: int) -> str:
-        """The line, refused unless it also fits once PostgreSQL has printed it as jsonb."""
+        """Return the line, or raise if it is too large, including when PostgreSQL prints it as jsonb."""
         hint = "Send fewer candidates, or register the source with max_text_chars."
         if self.content_bytes() > limits.CONTENT_BYTES:
             raise too_large(f"the envelope holds more than {limits.CONTENT_BYTES} bytes", hint)
@@ -68,7 +68,7 @@ class Envelope(NamedTuple):
     def truncate_to_fit(
         self, session: Session, expires_at_micros: int, max_content_bytes: int
     ) -> tuple["Envelope", bytes]:
-        """The envelope and its line, after cutting the longest texts until it fits."""
+        """Truncate the longest texts until the request fits, and return the envelope and its line."""
         envelope = self
         while True:
             excess = envelope.content_bytes() - min(max_content_bytes, limits.CONTENT_BYTES)
@@ -91,7 +91,7 @@ def _entry(each: Released) -> dict[str, object]:
 
 
 def _truncate_longest(released: list[Released], excess: int) -> list[Released]:
-    """Short texts stay whole, and the others share what is left alike."""
+    """Remove `excess` bytes. Short texts stay whole, and the others share the rest equally."""
     sizes = sorted(values.byte_length(each.text) for each in released)
     budget = sum(sizes) - excess
     if budget < len(sizes):

@@ -12,7 +12,7 @@ FALLBACK_HINT = "With failure_policy => 'allow_fused_fallback', the first-stage 
 
 
 class RerankOrder(NamedTuple):
-    """Rows, best first, before the recheck. In a fallback they have no scores."""
+    """The rows, best first, before the recheck. After a fallback they have no scores."""
 
     rows: list[Released]
     degraded_reason: str | None

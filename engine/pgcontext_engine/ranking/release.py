@@ -24,7 +24,6 @@ class Released(NamedTuple):
     score: float | None = None
 
     def truncate(self, max_bytes: int) -> "Released":
-        """Return it with its text shortened to `max_bytes`, if that is longer."""
         text = values.truncate(self.text, max_bytes)
         return self if len(text) == len(self.text) else self._replace(text=text, truncated=True)
 

@@ -1,4 +1,4 @@
-"""One call: release, score and recheck, with the state between them in memory."""
+"""Reranking in one call: release the rows' text, have it scored, and recheck the rows."""
 
 import time
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from .release import Released, release
 
 
 class RerankArguments(NamedTuple):
-    """The unchecked arguments that every way of reranking in one call shares."""
+    """The arguments that all single-call rerank functions share, not yet validated."""
 
     reranker: object
     top_n: object = None
@@ -64,7 +64,7 @@ class RerankCall:
         self.reranker = admission.get_model(host.definitions, "reranker", options.reranker)
 
     def admit(self, candidates: int) -> None:
-        """Refuse a caller or a size before any row is read."""
+        """Check the caller's role and the number of candidates, before any row is read."""
         reranker = self.reranker
         admission.require_allowed_role(reranker)
         admission.check_candidate_limit(candidates, reranker.max_candidates, reranker.title)
@@ -72,7 +72,7 @@ class RerankCall:
     def rank_rows(
         self, reader: RowReader, released: list[Released], deadline: float, n_optional: int = 0
     ) -> RerankOutcome:
-        """Score and recheck. The last `n_optional` rows are left out if the model takes no more."""
+        """Score and recheck rows. The last `n_optional` are dropped if they exceed the model's limit."""
 
         def recheck(rows: list[Released]) -> list[Released]:
             return Recheck(reader, rows).kept
@@ -81,7 +81,7 @@ class RerankCall:
         return self._rank(released, recheck, allow_external, deadline, n_optional)
 
     def rank_texts(self, texts: list[Released]) -> RerankOutcome:
-        # The caller holds these texts already, so only the reranker's allowed_roles apply.
+        # The caller supplied these texts, so only the reranker's allowed_roles apply.
         return self._rank(texts, list, True, time.monotonic() + self.seconds, 0)
 
     def _rank(
@@ -108,7 +108,7 @@ class RerankCall:
             scored = Scored(released, result) if isinstance(result, WorkerFailure) else result
         order = ordering.order(scored.sent, scored.answer, fallback=self._fallback)
         rows = kept = recheck(order.rows)
-        if self._min_score is not None:  # A fallback has no scores to hold to it.
+        if self._min_score is not None:  # It does not apply to a fallback, which has no scores.
             rows = [each for each in rows if each.score is None or each.score >= self._min_score]
         model_info = scored.served or self.reranker
         return RerankOutcome(
@@ -149,7 +149,7 @@ def rerank(
     filter_json: str | None,
     options: RerankArguments,
 ) -> RerankOutcome:
-    """Each row's `candidate.position` is where its key stands in `key_texts`, from 1."""
+    """Rerank rows by key. Each `candidate.position` is a position in `key_texts`, from 1."""
     call = RerankCall(host, query, options)
     deadline = time.monotonic() + call.seconds
     binding = Binding(host, collections.get(host, collection), source_name)
@@ -169,7 +169,7 @@ def rerank(
 def rerank_texts(
     host: Host, query: object, documents: list[Any] | None, options: RerankArguments
 ) -> RerankOutcome:
-    """Each row's `candidate.position` is where its text stands in `documents`, from 1."""
+    """Rerank the caller's texts. Each `candidate.position` is a position in `documents`, from 1."""
     call = RerankCall(host, query, options)
     documents = values.flat(documents, "documents")
     call.admit(len(documents))

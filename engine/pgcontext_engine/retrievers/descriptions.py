@@ -1,4 +1,4 @@
-"""What a caller needs to know of a retriever, beyond what its definition says."""
+"""The details of a retriever that are not in its definition: its table, filter keys and an example."""
 
 from ..branches.parameters import Parameter
 from ..definitions import Retriever
@@ -15,7 +15,7 @@ EMPTY_DETAILS: dict[str, object] = {
     "example": None,
 }
 SAMPLES = {"STRING": "some words", "INT": 1, "NUMBER": 1.5, "BOOL": True}
-#: A test that a column of each of these types takes, by how its name begins. Any takes is_null.
+#: An example test for each type, by the first word of its name. Other types get is_null.
 SAMPLE_TESTS: dict[tuple[str, ...], dict[str, object]] = {
     ("text", "character", "jsonb"): {"match": "a value"},
     ("smallint", "integer", "bigint"): {"match": {"any": [1, 2]}},
@@ -26,7 +26,7 @@ SAMPLE_TESTS: dict[tuple[str, ...], dict[str, object]] = {
 
 
 def details(host: Host, retriever: Retriever) -> dict[str, object]:
-    """`EMPTY_DETAILS` for one whose table cannot be used."""
+    """Return a retriever's details, or `EMPTY_DETAILS` if its table cannot be used."""
     try:
         definition = Definition(retriever.document)
         binding = lookup.bind(host, retriever, definition)
@@ -59,7 +59,7 @@ def details(host: Host, retriever: Retriever) -> dict[str, object]:
 def _sample(parameter: Parameter) -> object:
     if parameter.type == "IDENT":
         return parameter.values[0]
-    if parameter.type == "VECTOR":  # A whole one would be long, and no use.
+    if parameter.type == "VECTOR":  # A real vector would be too long to help.
         return f"an array of {parameter.dimensions or 'some'} numbers"
     sample = SAMPLES[parameter.type.removesuffix("[]")]
     return [sample] if parameter.type.endswith("[]") else sample

@@ -1,4 +1,4 @@
-"""The checked, frozen view of one source that a request reads through."""
+"""A text source resolved against the live catalog, with the checks that it has not drifted."""
 
 from collections.abc import Iterable, Sequence
 
@@ -22,7 +22,7 @@ class Binding:
         source_name: object,
         extra_columns: ColumnSnapshots | None = None,
     ) -> None:
-        """`extra_columns` pins the further columns that a retriever names."""
+        """`extra_columns` has the snapshots of any other columns that a retriever names."""
         self.host = host
         self.collection = collection
         self.source = collection.source(values.name(source_name, "source_name"))
@@ -45,7 +45,7 @@ class Binding:
         return datatypes.of_column(self.host.session, self.table.column(column))
 
     def use_filter(self, key: object, field: str) -> FilterKey:
-        """Look up a filter key, and make it part of what is frozen."""
+        """Look up a filter key, and include it in the fingerprint and the drift checks."""
         key = values.name(key, field)
         if key not in self.filters:
             registered = self.collection.registered.filters.get(key)
@@ -59,7 +59,7 @@ class Binding:
         return self.filters[key]
 
     def fingerprint(self) -> str:
-        """Everything that decides what a read means. Equal strings, equal meaning."""
+        """Return a string that changes whenever a definition that affects the reads changes."""
         filters = [self.filters[key] for key in sorted(self.filters)]
         parts: list[RegisteredCollection | TextSource | FilterKey]
         parts = [self.collection.registered, self.source, *filters]
@@ -71,13 +71,13 @@ class Binding:
 
     @property
     def drift_checks(self) -> list[Statement]:
-        """What to end a step with, for `check_for_drift`."""
+        """Return the statements to end a step with. `check_for_drift` takes their results."""
         return [PIN_SEARCH_PATH, *catalog.statements(self.table.oid, is_view=self.table.is_view)]
 
     def check_for_drift(self, results: Sequence[Rows] | None = None) -> None:
-        """Fail unless the registrations and the catalog still are as they were.
+        """Raise if the registration or the catalog has changed since the binding was made.
 
-        Without the answers to `drift_checks`, it takes a step of its own.
+        Without the results of `drift_checks`, it runs them in a new step.
         """
         _, *described = results or self.host.session.step(*self.drift_checks)
         registered = self.host.definitions.collection(self.collection.name)
@@ -88,10 +88,10 @@ class Binding:
             return
         try:
             rebound = rebind(self.host, current, self.source.name, self.filters, self.extra_columns)
-        except EngineError as error:  # The next call will say whether anything needs mending.
+        except EngineError as error:  # The next call will report anything that needs fixing.
             if error.sqlstate == DENIED:
                 raise
-            raise bad_state(str(error), "That is new since the call began. Run it again.") from None
+            raise bad_state(str(error), "This changed during the call. Run it again.") from None
         if rebound.fingerprint() != self.fingerprint():
             raise drift_error()
 
@@ -103,7 +103,7 @@ def rebind(
     filter_keys: Iterable[str],
     extra_columns: ColumnSnapshots | None = None,
 ) -> Binding:
-    """Bind again what a request used. Whatever has gone since then counts as a change."""
+    """Bind a request's source and filter keys again. One that was dropped counts as drift."""
     if collection is None or source_name not in collection.registered.sources:
         raise drift_error()
     binding = Binding(host, collection, source_name, extra_columns)

@@ -1,4 +1,4 @@
-"""A table or a view as it is now. These statements need `PIN_SEARCH_PATH`, and lock nothing."""
+"""Describing a table or view from the catalog. These queries need `PIN_SEARCH_PATH`, and take no lock on it."""
 
 import json
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ MALFORMED_NAME = ("42601", "42602", "0A000")
 
 
 class Table(NamedTuple):
-    """A table, or whatever else a SELECT can read."""
+    """A table, a view or any other relation."""
 
     oid: int
     schema: str
@@ -75,7 +75,7 @@ class Table(NamedTuple):
 
     @property
     def table_oids(self) -> list[int]:
-        """Its own, then those of the tables that it reads."""
+        """Return its own OID, followed by those of the tables that it reads."""
         return [self.oid, *(each.oid for each in self.dependencies.tables)]
 
     def column(self, name: str) -> ColumnSnapshot:
@@ -93,15 +93,15 @@ class Table(NamedTuple):
         return any(set(key) <= set(names) for key in self.unique_keys)
 
     def is_keyed_by(self, names: Sequence[str]) -> bool:
-        """A view has no constraints, so each read checks that a key names one row."""
+        """Return whether the columns identify a row. A view has no constraints, so each read checks it."""
         return self.is_view or (self.has_unique_index(names) and self.not_null >= set(names))
 
 
 def statements(oid: int, *, is_view: bool) -> list[Statement]:
-    """Those whose answers `from_results` takes."""
+    """Return the catalog queries whose results `from_results` takes."""
     if not is_view:
         return [prepared(DESCRIBE, "oid", oid)]
-    from . import views  # Most sources are tables, and each new backend would pay for it.
+    from . import views  # Imported lazily, since most sources are tables.
 
     return [prepared(DESCRIBE, "oid", oid), prepared(views.DESCRIBE, "oid", oid)]
 
@@ -150,7 +150,7 @@ def describe_by_name(session: Session, schema: str, name: str) -> Table | None:
 
 
 def find_table(session: Session, name: str) -> Table:
-    """Return the table that a name means to the caller, written as in SQL."""
+    """Resolve a table name, written as in SQL, under the caller's search_path."""
     try:
         oid = only_value(session.resolve_names(prepared(TABLE_OID, "text", name)))
     except DatabaseError as error:

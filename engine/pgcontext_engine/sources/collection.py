@@ -1,4 +1,4 @@
-"""A collection's registration beside its table as it is now, and the drift between them."""
+"""A registered collection with its live table, and detection of schema drift between the two."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from . import catalog
 from .catalog import Table
 
 VARCHAR = "character varying"
-# No column has this attnum, so what is pinned to it stays unusable until it is registered again.
+# No column has this attnum, so a snapshot with it stays invalid until it is registered again.
 INVALID_ATTNUM = 0
 
 
@@ -36,7 +36,7 @@ class Collection(NamedTuple):
     @property
     def drift_hint(self) -> str:
         if self.registered.is_search:
-            return "Its owner can accept the change by calling alter_search(), with any names that are new."
+            return "Its owner can accept the change by calling alter_search(), with any new names."
         return "Its owner can accept the change with refresh_collection(), or register again."
 
     def source(self, name: str) -> TextSource:
@@ -48,7 +48,7 @@ class Collection(NamedTuple):
         return self.registered.sources[name]
 
     def usable_table(self, snapshots: ColumnSnapshots | None = None) -> Table:
-        """The table, if it is as it was registered, and so are these columns."""
+        """Return the table, or raise if it or these columns have drifted since registration."""
         if self.table:
             require_no_rls_bypass(self.table)
         if drift := self.drift(snapshots):
@@ -62,7 +62,7 @@ class Collection(NamedTuple):
         return self.table
 
     def problem(self, part: TextSource | FilterKey | None = None) -> str | None:
-        """Why the collection, or this part of it, cannot be used."""
+        """Return why the collection, or this part of it, cannot be used, or None if it can."""
         snapshots = part.snapshots if part else None
         try:
             table = self.usable_table(snapshots)
@@ -101,7 +101,7 @@ class Collection(NamedTuple):
     def views_have_changed(self) -> bool:
         stored = self.registered.views
         live = self.table.dependencies.snapshots if self.table else []
-        # A restore and pg_upgrade both store each definition anew, so only options compare.
+        # A restore or pg_upgrade rewrites each stored definition, so only options can be compared.
         if not self.registered.has_valid_oids or len({each.server for each in stored + live}) > 1:
             stored, live = (
                 sorted(each._replace(server=0, definition="") for each in snapshots)
@@ -143,7 +143,7 @@ def require_no_rls_bypass(table: Table) -> None:
 
 
 def require_consent(table: Table, source: TextSource) -> None:
-    """allow_external is a table's owner's to give, and anyone may make a view of a table."""
+    """Allow allow_external on a view only if its owner owns the tables, since anyone can create one."""
     for each in table.dependencies.tables if source.allow_external else []:
         if not each.has_view_owner:
             raise denied(

@@ -1,4 +1,4 @@
-"""How to cast to, compare and print a column's type, whatever the session's settings."""
+"""Casting, comparing and printing a column's values, independently of the session's settings."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -51,8 +51,8 @@ CAST_SUCCEEDED = Statement("""
     SELECT pg_catalog.current_setting('pgcontext.cast_type') OPERATOR(pg_catalog.<>) '' """)
 UUID_TEXT = re.compile(r"(\{)?(?:[0-9a-fA-F]{4}-?){7}[0-9a-fA-F]{4}(?(1)\})")
 
-# A policy must meet the caller's own settings, so these take effect only once every row has
-# been found. They end with the step. pgcontext._text() has the same ones.
+# Policies must run under the caller's own settings, so these take effect only after every row has
+# been found. They end with the step. pgcontext._text() uses the same ones.
 CANONICAL_TEXT_QUERY = """
     WITH found AS MATERIALIZED ({select}),
     settings AS MATERIALIZED (
@@ -67,7 +67,7 @@ CANONICAL_TEXT_QUERY = """
 
 
 class DataType(NamedTuple):
-    """A type with its domains and its typmod removed: both would alter values cast to it."""
+    """A base type with no domain or typmod, because casting to either could alter a value."""
 
     name: str
     category: str
@@ -84,46 +84,46 @@ class DataType(NamedTuple):
 
     @property
     def input_name(self) -> str:
-        """Any integer compares with a bigint, so a value out of range merely fails to match."""
+        """Return the type to cast input to. With bigint, an out-of-range integer just fails to match."""
         return "pg_catalog.int8" if self.is_integer else self.name
 
     @property
     def has_stable_output(self) -> bool:
-        """Whether no setting changes its text."""
+        """Return whether its text output is the same under all settings."""
         return self.is_integer or self.is_text or self.name in (UUID, JSONB)
 
     @property
     def is_setting_dependent(self) -> bool:
-        """Whether the session's time zone, its date style or the clock can change what a text means."""
+        """Return whether the time zone, the date style or the clock can change how a literal is read."""
         return self.category in (DATE_OR_TIME, TIMESPAN, RANGE)
 
     @property
     def has_leakproof_equality(self) -> bool:
-        """Only then may an index find a value before a policy has seen the row."""
+        """Return whether its = is leakproof, which an index scan under a policy requires."""
         return self.name in (*INTEGERS, *STRINGS, UUID) or self.category in (BOOLEAN, DATE_OR_TIME)
 
     def compare(self, column: str, operator: str, operand: str) -> str:
         return f"{column}::{self.name} OPERATOR({self.operator_schema}.{operator}) {operand}"
 
     def bind(self, parameters: BindParameters, text: str) -> str:
-        """A value in a form that the planner takes for a constant."""
+        """Bind a value in a form that the planner treats as a constant."""
         if self._has_mutable_cast:
             return parameters.bind(text, self.name)
         return f"{parameters.bind(text)}::{self.input_name}"
 
     def bind_all(self, parameters: BindParameters, texts: Sequence[str]) -> str:
-        """As `bind`, for an array of values."""
+        """Bind an array of values in the same way as `bind`."""
         if self._has_mutable_cast:
             return parameters.bind(list(texts), f"{self.name}[]")
         return f"{parameters.bind_texts(texts)}::{self.input_name}[]"
 
     @property
     def _has_mutable_cast(self) -> bool:
-        """A cast from text to these is not immutable, so the planner would not evaluate it."""
+        """Return whether the cast from text is not immutable, so that the planner cannot fold it."""
         return self.is_setting_dependent or self.category == ENUM
 
     def check(self, session: Session, texts: Sequence[str], field: Callable[[int], str]) -> None:
-        """Refuse text that is no value of this type. A failed cast would quote it."""
+        """Raise if a text is not valid input for this type. A failed cast would quote the value."""
         if self.is_text or self._can_cast(session, texts):
             return
         low, high = 0, len(texts)
@@ -145,7 +145,7 @@ class DataType(NamedTuple):
             raise invalid(f"{field} cannot compare type {self.name}", "Name another column.")
 
     def canonicalize(self, session: Session, texts: Sequence[str]) -> list[str]:
-        """What checked texts mean in this session now, in words that mean so in any."""
+        """Convert date and time literals to a form that does not depend on the session."""
         parameters = BindParameters()
         given = f"pg_catalog.unnest({parameters.bind_texts(texts)})"
         select = f"SELECT given::{self.name} AS value FROM {given} given"
@@ -186,7 +186,7 @@ def of_column(session: Session, column: ColumnSnapshot) -> DataType:
 
 
 def select_as_text(select: str, outputs: Sequence[str], types: Sequence[DataType]) -> str:
-    """A statement whose outputs cast columns of `select`, of these types, to one fixed text."""
+    """Wrap `select` so that `outputs` print columns of these types the same in every session."""
     if all(each.has_stable_output for each in types):
         return f"SELECT {', '.join(outputs)} FROM ({select}) found"
     return CANONICAL_TEXT_QUERY.format(select=select, outputs=", ".join(outputs))

@@ -1,4 +1,4 @@
-"""What lies beneath a view."""
+"""The relations that a view reads, at any depth."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +7,11 @@ from ..definitions import ColumnSnapshots, ViewSnapshot
 
 
 class Dependency(NamedTuple):
-    """One relation, as one view reads it."""
-
     oid: int
     name: str
     kind: str
     view: ViewSnapshot | None
-    #: Whether whoever owns the topmost view also owns this.
+    #: Whether the owner of the top-level view also owns this relation.
     has_view_owner: bool
     #: Whether its rows reach the caller through a materialized view.
     is_materialized: bool
@@ -25,12 +23,12 @@ class Dependency(NamedTuple):
 
 
 class ViewDependencies(NamedTuple):
-    """For a table, all of this is empty."""
+    """A view's dependencies. For a table, they are empty."""
 
     relations: Sequence[Dependency] = ()
-    #: How it would hand the caller rows past a policy, if it would.
+    #: How the view bypasses row-level security, or None if it does not.
     rls_bypass_reason: str | None = None
-    #: Whether any of it has changed since the transaction's snapshot, which this is from.
+    #: Whether any of these changed after the transaction's snapshot, from which they were read.
     is_outdated: bool = False
 
     @property
@@ -46,7 +44,7 @@ class ViewDependencies(NamedTuple):
         return any(each.kind == "p" for each in self._live)
 
     def probably_indexes(self, key: ColumnSnapshots) -> bool:
-        """Whether columns of the key's names and types have a unique index that a lookup reaches."""
+        """Return whether a lookup can reach a unique index on columns with the key's names and types."""
         types = {name: snapshot.type_oid for name, snapshot in key.items()}
         if any(each.combines_rows and each.kind == "v" for each in self._live):
             return False

@@ -1,7 +1,7 @@
-"""A filter: read and checked once, then written as SQL wherever it applies.
+"""Parsing a JSON filter, and compiling it to a SQL condition.
 
 Every value becomes a parameter. A condition is true or false, never NULL, so that must_not
-keeps the rows of which nothing is known.
+keeps the rows whose value is NULL.
 """
 
 from decimal import Decimal
@@ -24,7 +24,7 @@ TimeLiterals = dict[str, list[str]]
 
 
 class FilterTarget(NamedTuple):
-    """What a filter key stands for."""
+    """The column, or the path in a JSON column, that a filter key refers to."""
 
     column: str
     #: For JSON, the path within the column, which may be empty. Otherwise None.
@@ -43,13 +43,13 @@ class FilterTarget(NamedTuple):
         return f"({column} OPERATOR(pg_catalog.#>) {path})::pg_catalog.jsonb"
 
     def unquoted_sql(self, parameters: BindParameters, alias: str | None) -> str:
-        """As `sql`, but a JSON string loses its quotes and a JSON null is NULL."""
+        """Return SQL like `sql`, except that a JSON string is unquoted and a JSON null is NULL."""
         sql = self.sql(parameters, alias)
         return sql if self.path is None else f"({sql} OPERATOR(pg_catalog.#>>) '{{}}')"
 
 
 class Operand(NamedTuple):
-    """Values as text that is sure to cast to their type. A match has several; a bound has one."""
+    """An operator and its validated values. A match may have several, and a range bound has one."""
 
     operator: str
     texts: list[str]
@@ -57,7 +57,7 @@ class Operand(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """A match or a range. An array passes when one of its elements does."""
+    """A match or range test. An array passes if any of its elements does."""
 
     target: FilterTarget
     operands: list[Operand]
@@ -88,7 +88,7 @@ class Comparison(NamedTuple):
                 continue
             bound = cast.bind(parameters, texts[0])
             parts.append(kind.compare(value, operator, bound))
-            if kind.name == datatypes.JSONB:  # It sorts any boolean above any number, and so on.
+            if kind.name == datatypes.JSONB:  # jsonb also orders values of different types.
                 parts.append(
                     f"pg_catalog.jsonb_typeof({value}) {EQUALS} pg_catalog.jsonb_typeof({bound})"
                 )
@@ -96,7 +96,7 @@ class Comparison(NamedTuple):
 
 
 class NullTest(NamedTuple):
-    """is_null, or with `or_empty` is_empty."""
+    """An is_null test, or an is_empty test if `or_empty` is set."""
 
     target: FilterTarget
     or_empty: bool
@@ -130,7 +130,7 @@ Condition = BoolCondition | Comparison | NullTest
 
 
 class Filter:
-    """Pass an earlier filter's `time_literals` to keep its meaning in another session."""
+    """A parsed filter. Pass an earlier one's `time_literals` to keep its meaning in another session."""
 
     def __init__(
         self, binding: Binding, text: str, time_literals: TimeLiterals | None = None
@@ -142,7 +142,7 @@ class Filter:
         )
 
     def sql(self, parameters: BindParameters, alias: str | None) -> str:
-        """The condition, on the columns of the table that has this alias, or on bare names."""
+        """Return the SQL condition, with its columns qualified by `alias` if there is one."""
         return self._root.sql(parameters, alias)
 
     def _bool_condition(self, document: object, field: str) -> BoolCondition:

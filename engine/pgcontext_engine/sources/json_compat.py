@@ -1,4 +1,4 @@
-"""The type json, which can hold what jsonb cannot. One such row must not fail a call for all."""
+"""Handling json values that jsonb rejects, so that one such row cannot fail a whole search."""
 
 import json
 from decimal import Decimal
@@ -9,14 +9,15 @@ from ..session import qualified
 # jsonb would write out each digit, and refuses a number with very many.
 MAX_DIGITS = 10_000
 INVALID_ESCAPE = r"\\u(?:0000|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)"
-#: A json column, with \u0001 for each NUL and lone surrogate, which no operator could read past.
+#: SQL for a json column with each NUL and lone surrogate replaced by \u0001, since the JSON
+#: operators fail on them.
 SANITIZED = qualified(rf"""
     pg.regexp_replace({{}}::pg.text COLLATE pg."C",
                       $$(?<!\\)((?:\\\\)*){INVALID_ESCAPE}$$, $$\1\\u0001$$, 'gi')::pg.json""")
 
 
 def to_valid_jsonb(text: str) -> str:
-    """The same JSON, or else a JSON string that holds it."""
+    """Return the JSON unchanged if jsonb accepts it, and otherwise quoted as a JSON string."""
     try:
         document = json.loads(text, parse_float=_check_digits, parse_int=_check_digits)
         rewritten = values.dumps(document).encode()  # This fails on a lone surrogate.

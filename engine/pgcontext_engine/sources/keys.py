@@ -1,4 +1,4 @@
-"""A row's key: how callers write it, and how SQL reads and prints it."""
+"""Row keys: parsing them from arguments, and reading them from query results."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from ..errors import invalid
 from ..session import Session
 from .datatypes import DataType
 
-#: The text of each of its columns, in the key's order.
+#: The text of each key column, in order.
 Key = tuple[str, ...]
 
 
@@ -22,12 +22,12 @@ class KeyColumns(NamedTuple):
 
     @property
     def aliases(self) -> list[str]:
-        """What statements call the key's columns."""
+        """Return the aliases that generated SQL gives the key's columns."""
         return [f"key{index}" for index in range(len(self.names))]
 
     @property
     def text_outputs(self) -> list[str]:
-        """Outputs for `datatypes.select_as_text`, which `from_row` reads."""
+        """Return the outputs for `datatypes.select_as_text` that `from_row` reads back."""
         return [f"{alias}::pg_catalog.text" for alias in self.aliases]
 
     def from_row(self, row: Mapping[str, Any]) -> Key | None:
@@ -40,12 +40,12 @@ class KeyColumns(NamedTuple):
 
 
 def as_string(key: Key) -> str:
-    """The form that results have. Every call takes it back."""
+    """Format a key as results show it. Every function that takes a key accepts this form."""
     return key[0] if len(key) == 1 else values.dumps(key)
 
 
 def from_json(value: object, width: int, field: str) -> Key:
-    """A key of `width` columns, from a JSON value."""
+    """Parse a key of `width` columns from a JSON value."""
     if width == 1:
         return (values.scalar_text(value, field),)
     key = _from_array(value, width, field)
@@ -55,7 +55,7 @@ def from_json(value: object, width: int, field: str) -> Key:
 
 
 def from_text(text: str, width: int, field: str) -> Key | None:
-    """As `from_json`, from the text of a SQL value. None if a part is null."""
+    """Parse a key from the text of a SQL value. Return None if any part is null."""
     if width == 1:
         return (text,)
     return _from_array(values.parse(text, field, limits.KEY_JSON), width, field)

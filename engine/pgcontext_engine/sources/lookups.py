@@ -1,4 +1,4 @@
-"""Finding rows by their keys, in a time that grows with the keys and not with the table."""
+"""SQL that looks up rows by key, at a cost that depends on the keys and not on the table's size."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +7,7 @@ from .binding import Binding
 from .keys import Key, KeyColumns
 
 ALIAS = "t"
-# Planning takes as long as keys times partitions, and each partition takes locks.
+# Planning time grows with keys times partitions, and each partition needs locks.
 KEYS_PER_PARTITIONED_LOOKUP = 100
 
 
@@ -21,7 +21,7 @@ def key_outputs(key: KeyColumns) -> list[str]:
 
 
 def same_key(key: KeyColumns, other: str) -> str:
-    """That the row has the key which another relation has under the key's aliases."""
+    """Return a condition that the row's key equals the aliased key columns of `other`."""
     parts = zip(key.names, key.types, key.aliases, strict=True)
     return " AND ".join(
         kind.compare(column(name), "=", f"{other}.{alias}") for name, kind, alias in parts
@@ -34,7 +34,7 @@ def per_key(parameters: BindParameters, numbers: list[int]) -> str:
 
 
 def batches(binding: Binding, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
-    """At least one, because privileges count even with no row to read."""
+    """Yield at least one batch, so that privileges are checked even when there are no keys."""
     size = KEYS_PER_PARTITIONED_LOOKUP if binding.table.is_partitioned else len(keys) + 1
     for start in range(0, len(keys) or 1, size):
         yield keys[start : start + size]
@@ -48,9 +48,9 @@ def select(
     condition: str = "true",
     locking: str = "",
 ) -> str:
-    """The outputs of each key's row, with the key's own columns and its position, `n`.
+    """Return SQL for each key's row: its position `n`, its key columns and `outputs`.
 
-    There is room for one row too many, which shows that a key is not unique.
+    The LIMIT allows one extra row, which reveals a key that is not unique.
     """
     key = binding.key
     conditions = [condition, same_key(key, "k")]
@@ -58,7 +58,7 @@ def select(
         conditions.append("false")  # Then no partition is locked.
     elif binding.table.is_partitioned and not any(kind.element for kind in key.types):
         conditions.append(_pruning_condition(parameters, key, keys))
-    # Each subquery hides how many there are, so that a longer list gets no other plan.
+    # The subqueries hide the number of keys, so that the plan does not change with it.
     given = [
         f"pg_catalog.unnest((SELECT {parameters.bind_texts([each[index] for each in keys])}))"
         for index in range(len(key.names))
@@ -66,7 +66,8 @@ def select(
     casts = [
         f"{alias}::{kind.input_name}" for alias, kind in zip(key.aliases, key.types, strict=True)
     ]
-    # A cast is not leakproof: in the join condition, a policy would cost it the index.
+    # A cast is not leakproof. In the join condition, under a policy, it would prevent an index
+    # scan.
     key_rows = (
         f"SELECT {', '.join(casts)}, n FROM ROWS FROM ({', '.join(given)})"
         f" WITH ORDINALITY given({', '.join(key.aliases)}, n) OFFSET 0"
@@ -79,8 +80,10 @@ def select(
 
 
 def _has_usable_index(binding: Binding) -> bool:
-    """If so, OFFSET 0 makes each key one probe of it. Left to choose, the planner would scan
-    all of a large tenant's rows, taking it for an average one."""
+    """Return whether an index can find the key. If so, OFFSET 0 forces one probe per key.
+
+    Otherwise the planner would assume that a large tenant is average, and scan all its rows.
+    """
     table, key = binding.table, binding.key
     return all(kind.has_leakproof_equality for kind in key.types) and (
         table.has_unique_index(key.names)
@@ -89,9 +92,9 @@ def _has_usable_index(binding: Binding) -> bool:
 
 
 def _pruning_condition(parameters: BindParameters, key: KeyColumns, keys: Sequence[Key]) -> str:
-    """A condition that spares other partitions from being planned and locked.
+    """Return a condition that lets the planner prune, and so not lock, the other partitions.
 
-    As a plain = ANY it would also go into every probe of the index, and repeat it for each value.
+    A plain = ANY would also become an index condition, and repeat each probe for every value.
     """
 
     def equals(wanted: Key) -> str:

@@ -11,7 +11,7 @@ INACTIVE_POLICIES = qualified("""
 
 
 def require(session: Session, table: Table, *, may_bypass: bool = False) -> None:
-    """Refuse policies that are switched off and, unless `may_bypass`, a caller who escapes them."""
+    """Raise if a table's policies are disabled or, unless `may_bypass`, if the caller bypasses them."""
     as_caller = [each.oid for each in table.dependencies.tables if each.is_read_as_caller]
     for row in session.resolve_names(prepared(INACTIVE_POLICIES, "oid[]", table.table_oids)):
         if not row["is_enabled"]:
@@ -23,5 +23,5 @@ def require(session: Session, table: Table, *, may_bypass: bool = False) -> None
             raise denied(
                 f"this role escapes the row-level security of table {row['name']}",
                 "Use a role that is no superuser, lacks BYPASSRLS and does not own the table. "
-                "To bind its owner, ALTER TABLE ... FORCE ROW LEVEL SECURITY.",
+                "To apply policies to its owner, run ALTER TABLE ... FORCE ROW LEVEL SECURITY.",
             )

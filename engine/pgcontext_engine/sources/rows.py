@@ -1,4 +1,4 @@
-"""Reading a source's rows as the caller, with statements that are parsed afresh and leave no lock.
+"""Reading a source's rows as the caller, with no cached plan and no lock left behind.
 
 All text that is released or returned comes through here.
 """
@@ -193,7 +193,7 @@ def make_reader(
 ) -> RowReader:
     if filter_json is None:
         return RowReader(binding, deadline=deadline)
-    from .filters import Filter  # Each new backend compiles what it imports.
+    from .filters import Filter  # Imported lazily, since many calls have no filter.
 
     return RowReader(binding, Filter(binding, filter_json, time_literals), deadline)
 
@@ -205,7 +205,7 @@ def text_sql(text_columns: Sequence[str]) -> str:
 
 
 def byte_length_sql(text_columns: Sequence[str]) -> str:
-    """Return SQL for at least the size of a row's text, which does not read or decompress it."""
+    """Return SQL for an upper bound on a row's text size that does not detoast the text."""
     sizes = [
         f"COALESCE(pg_catalog.octet_length({column(name)}::pg_catalog.text), 0)"
         for name in text_columns

@@ -1,4 +1,4 @@
-"""Checking what is to be searched, whether it is being registered or comes from a file."""
+"""Validating a table, its key, its text columns and its filter keys, for both hosts."""
 
 from collections.abc import Sequence
 
@@ -43,7 +43,7 @@ def parse_source(
     max_text_chars: int | None,
     allow_external: object,
 ) -> TextSource:
-    """One that has no pins yet."""
+    """Validate a source's arguments. The result has no column snapshots yet."""
     if max_text_chars is not None:
         values.integer(max_text_chars, "max_text_chars", 1, 2**31 - 1)
     if version_column is not None:
@@ -63,7 +63,7 @@ def parse_source(
 
 
 def source_columns(session: Session, table: Table, source: TextSource) -> list[str]:
-    """Those to pin. It refuses a source that does not fit the table."""
+    """Check a source against the table, and return the columns to snapshot."""
     names = list(source.text_columns)
     for name in names:
         datatypes.require_text(session, name, table.column(name))
@@ -76,7 +76,7 @@ def source_columns(session: Session, table: Table, source: TextSource) -> list[s
 
 
 def parse_filter_key(name: object, column: object, path: list[object] | None) -> FilterKey:
-    """One that has no pins yet."""
+    """Validate a filter key's arguments. The result has no column snapshot yet."""
     steps = None
     if path is not None:
         given = values.array(path, "jsonb_path", limits.JSON_DEPTH)

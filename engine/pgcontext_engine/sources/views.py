@@ -1,4 +1,4 @@
-"""Finding out what a view reads, at any depth, and with whose rights."""
+"""Finding the relations that a view reads, at any depth, and whose privileges apply to each."""
 
 import json
 from collections.abc import Mapping
@@ -8,13 +8,13 @@ from ..definitions import ViewSnapshot
 from ..session import Rows
 from .dependencies import Dependency, ViewDependencies
 
-# One row for each way in which a relation is reached. The first is the view itself.
+# It returns one row for each path to a relation. The first is the view itself.
 #
 # A security_invoker view reads as the caller, even from within another view. Any other reads as
 # its owner, and so do the policies that it meets. Policies that name roles are chosen by that
-# owner's roles. A partition does not have its parent's policies, so reading it goes past those.
+# owner's roles. A partition does not have its parent's policies, so reading it bypasses them.
 #
-# The digest is of the stored query, less its positions in the text and the lists of its tables'
+# The digest is of the stored query, without its text positions and the lists of its tables'
 # columns. pg_get_viewdef() would lock each table. currtid2() looks past the transaction's
 # snapshot, as the parser does.
 DESCRIBE = r"""
@@ -105,14 +105,14 @@ def from_rows(rows: Rows) -> ViewDependencies:
 
 
 def _rls_bypass_reason(row: Mapping[str, Any]) -> str | None:
-    """Of a relation that is not read as the caller."""
+    """Return how a relation that is not read as the caller bypasses row-level security, or None."""
     if row["stored_function"]:
         return f"stores what {row['stored_function']} gives, which may be past row-level security"
     if not (row["has_policies"] or row["parent_has_policies"]):
         return None
     if row["is_materialized"] or row["view_owner_bypasses"] or not row["has_policies"]:
         return f"reads table {row['name']} past its row-level security"
-    if row["is_snapshot_old"]:  # It would not show that the owner has just come to escape.
+    if row["is_snapshot_old"]:  # An old snapshot could miss that the owner now bypasses RLS.
         return (
             f"reads table {row['name']} as its owner, whose row-level security "
             "can be confirmed only under READ COMMITTED"

@@ -1,1 +1,1 @@
-"""Talking to workers, which are not trusted."""
+"""The client for workers. Nothing that a worker sends is trusted."""

@@ -1,10 +1,10 @@
-"""Where a worker listens."""
+"""The socket addresses of workers."""
 
 from typing import NamedTuple
 
 
 class Address(NamedTuple):
-    """A path, or a host with its port."""
+    """A Unix socket's path, or a TCP host and port."""
 
     host_or_path: str
     port: int | None = None
@@ -31,7 +31,7 @@ class Address(NamedTuple):
 
 
 def is_loopback(host: str) -> bool:
-    import ipaddress  # A backend that uses a Unix socket need not pay for it.
+    import ipaddress  # Imported lazily, since Unix sockets do not need it.
 
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback

@@ -1,4 +1,4 @@
-"""Who may send what to a model: its roles, its ceilings, and the consents to let text out."""
+"""Admission control for models: allowed roles, candidate limits, and egress to external ones."""
 
 from .. import values
 from ..definitions import Definitions, Kind, Model
@@ -30,7 +30,7 @@ def check_candidate_limit(candidates: int, ceiling: int, limited_by: str) -> Non
 def require_egress(
     kind: Kind, name: str, *, source_allows: bool, role_is_allowed: bool | None
 ) -> None:
-    """The two consents that text needs to reach an external model."""
+    """Refuse to send text to an external model unless both its owner and allowed_roles permit it."""
     if not source_allows:
         raise denied(
             f'{kind} "{name}" is external, and this text may not be sent out',
@@ -43,5 +43,5 @@ def require_egress(
 def _role_not_allowed(kind: Kind, name: str) -> EngineError:
     return denied(
         f'this role may not use {kind} "{name}"',
-        f"Register the {kind} with the role in allowed_roles. An external one has none by default.",
+        f"Add the role to the {kind}'s allowed_roles. An external {kind} allows no role by default.",
     )

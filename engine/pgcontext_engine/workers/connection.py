@@ -1,8 +1,8 @@
-"""One connection to a worker, which never blocks.
+"""A non-blocking connection to one worker.
 
-Methods that may wait are generators. They yield the poll event that they need, or 0 to be
-called again shortly. So one client serves a backend that must stay cancellable, a thread and
-an event loop.
+Methods that may wait are generators. They yield the poll event that they need, or 0 to be resumed
+after a short delay. This lets the same code run in a backend that must stay cancellable, in a
+thread, and in an event loop.
 """
 
 import errno
@@ -27,11 +27,11 @@ RETRY_SECONDS = 0.001
 
 
 class ConnectionFailure(OSError):
-    """The message holds nothing that was sent or received."""
+    """A connection failed. The message never includes data that was sent or received."""
 
 
 class WorkerConnection:
-    """Any method may raise OSError. Closing is what cancels the worker's work."""
+    """Any method may raise OSError. Closing the connection cancels the worker's work."""
 
     def __init__(self, address: Address, tls: Tls = None) -> None:
         self._address = address
@@ -49,7 +49,7 @@ class WorkerConnection:
             self._socket.close()
 
     def handshake(self) -> NonBlocking[Greeting]:
-        """Connect, and read what the worker says of itself."""
+        """Connect, start TLS if it is configured, and read the worker's greeting."""
         yield from self._connect()
         if self._tls:
             yield from self._start_tls(self._tls)
@@ -70,7 +70,7 @@ class WorkerConnection:
         return (yield from self._receive_line(max_answer_bytes))
 
     def failure(self, error: OSError) -> frames.WorkerFailure:
-        """What an error of this link counts as."""
+        """Classify a socket error: a crash after the greeting, and unavailable before it."""
         reason = "unavailable" if self.greeting is None else "crash"
         return frames.WorkerFailure(reason, error.strerror or str(error))
 
@@ -96,7 +96,7 @@ class WorkerConnection:
         raise OSError(status, os.strerror(status))
 
     def _start_tls(self, tls: "TlsFiles | ssl.SSLContext") -> NonBlocking[None]:
-        import ssl  # Most links have no TLS, and each new backend would pay for it.
+        import ssl  # Imported lazily, since most connections do not use TLS.
 
         if isinstance(tls, TlsFiles):
             files, tls = tls, ssl.create_default_context(cafile=tls.authority)
@@ -113,7 +113,7 @@ class WorkerConnection:
         yield from self._when_ready(select.POLLIN, secured.do_handshake)
 
     def _receive_line(self, max_bytes: int) -> NonBlocking[bytes]:
-        """One line. One that passes the limit comes back empty, and so malformed."""
+        """Read one line. A line over the limit is returned empty, so that it fails to parse."""
         assert self._socket is not None
         while b"\n" not in self._received and len(self._received) <= max_bytes:
             chunk = yield from self._when_ready(select.POLLIN, self._socket.recv, 65536)
@@ -137,7 +137,7 @@ class WorkerConnection:
 
 
 def wait(waiting: Sequence[tuple[WorkerConnection, int]], seconds: float) -> list[WorkerConnection]:
-    """Block until some of these links have the event that they yielded, or the time is up."""
+    """Poll until some connections are ready or the time is up, and return the ready ones."""
     poll = select.poll()
     for connection, event in waiting:
         if event:
@@ -165,8 +165,8 @@ def _resolve(host: str, port: int) -> NonBlocking[list[tuple[int, Any]]]:
         import signal
         import threading
 
-        # A name server can stall past any cancellation, so a thread waits for it. The
-        # thread inherits a mask that leaves PostgreSQL's signals to the backend.
+        # A DNS lookup cannot be cancelled, so it runs in a thread. The thread inherits a mask that
+        # blocks all signals, which leaves PostgreSQL's to the backend.
         thread = threading.Thread(target=look_up, args=[0], daemon=True)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:

@@ -1,4 +1,4 @@
-"""Asking a model's workers for one thing, under its switch, its roles and the egress rules."""
+"""Sending one request to a model's workers, if the model is enabled and the caller may use it."""
 
 import time
 from collections.abc import Callable
@@ -13,18 +13,18 @@ from .connection import NonBlocking, WorkerConnection
 from .failover import Attempt, T
 from .frames import Greeting, ServedModel, WorkerFailure
 
-# A worker on the same machine greets within this time, and then one read of the rows is enough.
+# A local worker's greeting arrives within this time, so the rows need no second read.
 RECHECK_AFTER_SECONDS = 0.005
 
 
 class ReadyWorker(NamedTuple):
-    """A worker that has greeted, serves the model, and may have the text."""
+    """A connected worker that serves the model and is allowed to receive the text."""
 
     connection: WorkerConnection
     served: ServedModel
     #: On the worker's clock, which may differ from ours.
     expires_at_micros: int
-    #: Whether it is a later send, or the worker greeted late. Then read the rows again first.
+    #: True for a retry or a slow greeting. The rows must then be read again before they are sent.
     needs_recheck: bool
 
 
@@ -36,7 +36,7 @@ def send(
     allow_external: bool,
     deadline: float,
 ) -> T | WorkerFailure:
-    """The first result, or else why there is none."""
+    """Run `exchange` with each worker in turn, and return the first result or else the failure."""
     started = time.monotonic()
     if model.disabled_reason:
         return WorkerFailure("disabled", model.disabled_reason)
@@ -85,7 +85,7 @@ def send(
 
 
 def resolve_model(session: Session, model: Model) -> Model | WorkerFailure:
-    """The model with its name and revision, which a worker is asked for if they are not known."""
+    """Return the model with its name and revision, asking a worker for them if they are unknown."""
     if model.model and model.model_revision:
         return model
     greeting = failover.fetch_greeting(session, model.addresses, model.tls)
@@ -98,7 +98,7 @@ def resolve_model(session: Session, model: Model) -> Model | WorkerFailure:
 
 
 def check_addresses(session: Session, model: Model) -> list[tuple[str, bool | None, str | None]]:
-    """Each address, whether its model is external, and what is wrong there."""
+    """Return (address, is external, problem) for each of the model's addresses."""
     report: list[tuple[str, bool | None, str | None]] = []
     for address in model.addresses:
         greeting = failover.fetch_greeting(session, [address], model.tls)

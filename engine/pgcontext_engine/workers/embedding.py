@@ -1,4 +1,4 @@
-"""Having an embedder's workers turn texts into vectors."""
+"""Embedding texts with an embedder's workers."""
 
 import base64
 import math
@@ -23,7 +23,7 @@ RESPONSE_JSON = (limits.VECTORS_BYTES, 4_096)
 
 
 class Embedded(NamedTuple):
-    #: As `frames.model_tag` gives it.
+    #: The result of `frames.model_tag`.
     model: str
     vectors: dict[int, Vector]
 
@@ -38,9 +38,9 @@ def embed(
     allow_external: bool = True,
     recheck: Callable[[dict[int, str]], dict[int, str]] = dict,
 ) -> Embedded | WorkerFailure:
-    """A vector for each text, by the same number, or the failure. No text may be blank.
+    """Return a vector for each text under the same key, or the failure. No text may be blank.
 
-    The defaults are for text that the caller holds already.
+    The defaults suit text that the caller supplied, which needs no recheck or owner's consent.
     """
     admission.require_allowed_role(embedder)
     admission.check_candidate_limit(len(texts), embedder.max_candidates, embedder.title)
@@ -75,7 +75,7 @@ def embed(
 
 
 def embed_one(host: Host, embedder: Model, purpose: str, text: str) -> Vector:
-    """Of a text that the caller holds already."""
+    """Embed a text that the caller supplied, and raise if the worker fails."""
     answer = embed(host, embedder, purpose, {0: text}, time.monotonic() + limits.WAIT_MILLIS / 1000)
     if isinstance(answer, WorkerFailure):
         raise as_error(answer)
@@ -98,7 +98,7 @@ def _parse_response(document: object, expected: ExpectedResponse) -> Embedded | 
         _decode_vector(each) for each in values.array(response["vectors"], "response.vectors")
     ]
     if len(vectors) != len(expected.occurrence_ids) or len(set(map(len, vectors))) != 1:
-        raise invalid("response.vectors has not one vector for each text, all alike in size", "")
+        raise invalid("response.vectors must have one vector per text, all of the same size", "")
     numbered = dict(zip(expected.occurrence_ids, vectors, strict=True))
     return Embedded(frames.model_tag(expected.model, expected.model_revision), numbered)
 

@@ -1,4 +1,4 @@
-"""Trying several addresses in order, within one deadline, staying cancellable."""
+"""Failover across a model's addresses, within one deadline and without blocking cancellation."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ TIMED_OUT = WorkerFailure("timeout", "no answer came in time")
 
 
 class Attempt(Generic[T]):
-    """A conversation with one address. Once the worker has greeted, `on_greeting` leads it."""
+    """One try at one address: the handshake, followed by whatever `on_greeting` does."""
 
     def __init__(self, connection: WorkerConnection, on_greeting: "GreetingHandler[T]") -> None:
         self.connection = connection
@@ -44,7 +44,7 @@ class Attempt(Generic[T]):
         return (yield from on_greeting(self, greeting))
 
 
-#: It returns None to let the next address try.
+#: A handler returns None to fail over to the next address.
 GreetingHandler = Callable[[Attempt[T], Greeting], NonBlocking[T | None]]
 
 
@@ -55,10 +55,10 @@ def try_addresses(
     deadline: float,
     on_greeting: GreetingHandler[T],
 ) -> list[Attempt[T]]:
-    """The attempts made, ending as soon as one has a result.
+    """Try the addresses in order until one gives a result, and return all the attempts.
 
-    The next address starts when the last has failed, or has used its share of the time.
-    A slow attempt is not abandoned for that: it may still answer first.
+    The next attempt starts when the previous one has failed or has used its share of the time. A
+    slow attempt keeps running, since it may still answer first.
     """
     attempts: list[Attempt[T]] = []
     ready: list[WorkerConnection] = []
@@ -91,7 +91,7 @@ def try_addresses(
 def fetch_greeting(
     session: Session, addresses: Sequence[str], tls: Tls
 ) -> Greeting | WorkerFailure:
-    """The first greeting, or else why none came."""
+    """Return the first greeting from any of the addresses, or the failure."""
 
     def return_greeting(_: Attempt[Greeting], greeting: Greeting) -> NonBlocking[Greeting]:
         yield from ()

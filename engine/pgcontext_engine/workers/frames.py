@@ -1,4 +1,4 @@
-"""Reading what a worker writes: its greeting, and its answers. None of it is trusted."""
+"""Parsing and validating a worker's greeting and responses, none of which is trusted."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from ..definitions import Kind
 from ..errors import CANCELLED, EngineError, invalid
 
 FAILURE_REASONS = ("unavailable", "timeout", "crash", "partial_output", "expired")
-# Only a caller may cancel. A worker that could would end the caller's statement.
+# Only the caller may report a cancellation. Otherwise a worker could abort the caller's statement.
 CALLER_REASONS = (*FAILURE_REASONS, "cancelled")
 RESPONSE_FIELDS = ("version", "request_id", "model", "model_revision", "scores")
 FAILURE_FIELDS = ("version", "request_id", "error", "failure_reason")
@@ -24,7 +24,7 @@ class ServedModel(NamedTuple):
 
 
 def model_tag(model: str | None, revision: int | None) -> str:
-    """What a row's vector is marked with."""
+    """Return the label that is stored with a row's vector to identify its model."""
     return f"{model}@{revision}"
 
 
@@ -33,7 +33,7 @@ class Greeting(NamedTuple):
     models: dict[Kind, list[ServedModel]]
 
     def matching(self, kind: Kind, model: str | None, revision: int | None) -> list[ServedModel]:
-        """None matches any."""
+        """Return the served models with this name and revision. None matches any."""
         return [
             each
             for each in self.models[kind]
@@ -49,7 +49,7 @@ class Greeting(NamedTuple):
 
 
 class ExpectedResponse(NamedTuple):
-    """What an answer must fit."""
+    """The fields of a request that its response must match."""
 
     request_id: int
     model: str
@@ -58,19 +58,19 @@ class ExpectedResponse(NamedTuple):
 
 
 class WorkerFailure(NamedTuple):
-    #: The wire's word for it.
+    #: The protocol's failure_reason.
     reason: str
-    #: For people.
+    #: A human-readable explanation.
     cause: str = ""
 
 
-#: By occurrence.
+#: Scores by occurrence ID.
 Scores = dict[int, float]
 WorkerAnswer = Scores | WorkerFailure
 
 
 def read_greeting(line: bytes) -> Greeting | None:
-    """Fields that this version does not know are ignored, so workers can upgrade first."""
+    """Return the greeting, or None if it is invalid. Unknown fields from newer workers are ignored."""
     try:
         greeting = values.parse(line.decode(), "greeting", limits.LARGE_JSON)
         values.integer(greeting["version"], "version", 1, 1)
@@ -97,7 +97,7 @@ def _parse_models(listed: object) -> list[ServedModel]:
 
 
 def read_answer(line: bytes, expected: ExpectedResponse) -> WorkerAnswer:
-    """A line that came straight from a worker, which is to blame if it is malformed."""
+    """Parse a line that came directly from a worker. A malformed one is a worker error."""
     try:
         return from_line(parse(line.decode(), "it"), expected, FAILURE_REASONS)
     except UnicodeError:
@@ -127,7 +127,7 @@ def require_same_request(response: dict[str, Any], expected: ExpectedResponse) -
     for field in ("request_id", "model", "model_revision"):
         if response[field] != getattr(expected, field):
             raise invalid(
-                f"response.{field} is not the request's", "Pass the answer to this very envelope."
+                f"response.{field} is not the request's", "Pass the response to this request."
             )
 
 

@@ -1,4 +1,4 @@
-"""Checking where a model's workers are said to be."""
+"""Validating a model's addresses, TLS files, name and revision."""
 
 from .. import limits, values
 from ..definitions import TlsFiles

@@ -1,4 +1,4 @@
-"""Candidates' metadata: values, by filter key, that must equal those of their rows."""
+"""Checking that candidates' metadata equals their rows' values for the same filter keys."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class MetadataCheck:
                     self._targets[key] = filters.resolve_target(binding, key, field)
 
     def mismatches(self, reader: RowReader, candidates: list[Candidate]) -> list[Candidate]:
-        """Return the candidates whose metadata is not that of their row now."""
+        """Return the candidates whose metadata differs from their row's current values."""
         if not self._targets:
             return []
         aliases = {key: f"metadata{index}" for index, key in enumerate(self._targets)}

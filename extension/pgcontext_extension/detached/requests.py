@@ -1,4 +1,4 @@
-"""What is kept of a request between prepare and finalize. It holds no text and no query."""
+"""Storing a request between prepare and finalize. Neither its texts nor its query are stored."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ PART_BYTES = 4000
 DELETE = """
     deleted AS (DELETE FROM pgcontext._requests WHERE id = ANY (ARRAY({})) RETURNING id),
     deleted_parts AS (DELETE FROM pgcontext._request_parts WHERE request_id = ANY (ARRAY(TABLE deleted)))"""
-# SKIP LOCKED can raise a serialization failure at stricter levels, so they do not sweep.
+# SKIP LOCKED can raise a serialization failure at stricter isolation levels, so those skip cleanup.
 EXPIRED = f"""
     SELECT id FROM pgcontext._requests
     WHERE expires_at < statement_timestamp() - {GRACE}
@@ -40,8 +40,8 @@ STORE = f"""
     SELECT $1, $2, clock_timestamp() + $3 * interval '1 millisecond', marker FROM pgcontext._installation
     RETURNING (extract(epoch FROM expires_at) * 1000000)::bigint AS expires_at_micros"""
 CLEAN = f"WITH {DELETE.format(FINISHED)} SELECT count(*) FROM deleted"
-# A request that is due for sweeping counts as gone. So does one that logical replication brought
-# here, since its owner's OID is another cluster's.
+# A request past its grace period counts as deleted. So does one that logical replication copied
+# here, since its owner's OID belongs to another cluster.
 LOAD = f"""
     SELECT answer_digest, coalesce(was_late, clock_timestamp() > expires_at) AS is_late,
            (SELECT string_agg(content, '' ORDER BY n) FROM pgcontext._request_parts
@@ -55,7 +55,7 @@ CLAIM = """
 
 
 class RequestSettings(NamedTuple):
-    """What a request was prepared on, and how it is to be finalized."""
+    """The arguments that a request was prepared with. They are stored by position."""
 
     collection: str
     source_name: str
@@ -79,7 +79,7 @@ class StoredRequest(NamedTuple):
 
 
 def store(host: Host, request_id: int, settings: RequestSettings, released: list[Released]) -> int:
-    """Returns when the request expires, in microseconds."""
+    """Store a request, and return its expiry in microseconds since the epoch."""
     rows = [(*each.candidate, each.point_id, each.version, each.digest.hex()) for each in released]
     state = values.dumps([settings, rows]).encode()
     parts = [state[start : start + PART_BYTES] for start in range(0, len(state), PART_BYTES)]
@@ -107,7 +107,7 @@ def load(host: Host, request_id: int) -> StoredRequest:
 
 
 def claim(host: Host, request: StoredRequest, answer: WorkerAnswer) -> bool:
-    """Make this the request's one answer, or find that it is. Says whether it came late."""
+    """Record the request's only answer, or check that it repeats it. Return whether it was late."""
     content = answer.reason if isinstance(answer, WorkerFailure) else sorted(answer.items())
     digest = hashlib.sha256(values.dumps(content).encode()).digest()
     if request.answer_digest is None:

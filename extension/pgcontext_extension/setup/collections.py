@@ -18,7 +18,7 @@ INSERT = """
         (name, table_schema, table_name, table_oid, columns, key_columns, key_is_primary, views, installation)
     SELECT $1, $2, $3, $4, $5, $6, $7, $8, marker FROM pgcontext._installation
     ON CONFLICT (name) DO NOTHING RETURNING id"""
-# It leaves an unchanged row alone, so that migrations can rerun.
+# It leaves an unchanged row alone, so that migrations can be run again.
 UPDATE = """
     UPDATE pgcontext._collections
     SET (table_schema, table_name, table_oid, columns, key_columns, key_is_primary, views, installation,
@@ -36,8 +36,8 @@ DELETE = """
 SAVE_OWNER = "UPDATE pgcontext._collections SET owner = pg_get_userbyid($2) WHERE name = $1"
 LAST_OWNER = "SELECT owner, pg_get_userbyid($2) AS new FROM pgcontext._collections WHERE name = $1"
 
-# A retriever must not come to serve a stranger's text because the stranger took a free name.
-# Nor may a SQL branch, which names its table, have its keys looked up in another table.
+# A retriever must not start serving another role's text because that role took a dropped name. A
+# SQL branch names its table, so its keys must not be looked up in a different table either.
 HAS_SQL = "definition @? '$.branches[*].sql'"
 TABLE_AND_KEY = """(
     SELECT ARRAY[table_schema, table_name] || coalesce(key_columns, ARRAY(SELECT jsonb_object_keys(c.columns)))
@@ -86,7 +86,7 @@ def create(
 def create_with_key(
     host: Host, name: str | None, source_table: str | None, key_columns: list[object] | None
 ) -> int:
-    roles.require_execute(host, "create_collection")  # A REVOKE may know only the shorter form.
+    roles.require_execute(host, "create_collection")  # A REVOKE may name only the other overload.
     return create(host, name, source_table, key_columns)
 
 
@@ -128,7 +128,7 @@ def drop(host: Host, name: str | None) -> bool:
 def _rebind(
     host: Host, collection: Collection, table: Table, key_columns: list[str] | None
 ) -> None:
-    """Bind the collection, and all that is registered on it, to `table` as it is now."""
+    """Point the collection, its sources and its filter keys at `table` as it is now."""
     key = validation.key_columns(table, key_columns)
     if cause := _orphan_reason(host, collection, table, key):
         _orphan_retrievers(host, collection.name, cause, only_with_sql=False)
@@ -149,7 +149,7 @@ def _orphan_retrievers(host: Host, name: str, cause: str, *, only_with_sql: bool
 
 
 def _changes_table(host: Host, collection: Collection, table: Table) -> bool:
-    """Return whether the registered name, or else the table that had it, is not `table`."""
+    """Return whether `table` differs from the one that has, or else had, the registered name."""
     registered = collection.registered
     named = catalog.describe_by_name(host.session, registered.table_schema, registered.table_name)
     former = named or collection.table
@@ -157,7 +157,7 @@ def _changes_table(host: Host, collection: Collection, table: Table) -> bool:
 
 
 def _orphan_reason(host: Host, collection: Collection, table: Table, key: list[str]) -> str | None:
-    """Why retrievers that were written for the collection must not follow it to this table."""
+    """Return why the collection's retrievers must not follow it to this table, or None."""
     registered = collection.registered
     renames = sources.renames(collection, table, registered.snapshots)
     if key != [renames[each] for each in registered.key_columns]:
@@ -169,14 +169,14 @@ def _orphan_reason(host: Host, collection: Collection, table: Table, key: list[s
 
 
 def _sync_dependents(host: Host, name: str, table: Table) -> None:
-    """Bring what else is kept of a collection's table up to date."""
+    """Record the table's owner, and refresh the column snapshots of the collection's retrievers."""
     gate.run(host, SAVE_OWNER, "text oid", name, table.owner)
     columns = snapshots_json(table.columns)
     for row in gate.run(host, REFRESH_RETRIEVERS, "text jsonb", name, columns):
         host.session.warn(
             f'retriever "{row["name"]}" is unusable: it names the column "{row["missing"]}", '
             f"which {table.title} does not have",
-            "Register it again, with the columns that there are now.",
+            "Register it again, with the current columns.",
         )
 
 

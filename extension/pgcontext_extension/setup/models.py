@@ -1,4 +1,4 @@
-"""Registering, switching, checking and dropping rerankers and embedders."""
+"""Managing rerankers and embedders, and the database-wide settings."""
 
 from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import Kind, TlsFiles
@@ -86,7 +86,7 @@ def _identify(
     model: str | None,
     revision: int | None,
 ) -> tuple[str, int, bool | None]:
-    """The model and revision to pin, and whether it is external, if a worker says."""
+    """Return the model's name and revision, and whether it is external if a worker reports that."""
     validation.check_identity(model, revision)
     greeting = failover.fetch_greeting(host.session, addresses, tls)
     if isinstance(greeting, WorkerFailure):

@@ -1,4 +1,4 @@
-"""Who may change a collection, and making them take turns. It is whoever owns its table now."""
+"""Authorizing and serializing changes to a collection, which belongs to its table's current owner."""
 
 from pgcontext_engine.errors import denied
 from pgcontext_engine.host import Host
@@ -33,14 +33,16 @@ def require_owner(host: Host, table: Table) -> None:
 
 
 def lock(host: Host, collection: Collection) -> Collection | None:
-    """Make other set-up calls wait until this transaction ends. Returns the collection as it
-    then is. Check the caller's rights before, so that no stranger can queue, and again after."""
+    """Lock the collection until the transaction ends, and return its current state.
+
+    Check privileges before, so that other roles cannot queue for the lock, and again after.
+    """
     gate.run(host, LOCK, "text", collection.name)
     return collections.find(host, collection.name)
 
 
 def lock_owned(host: Host, name: object) -> Collection:
-    """A collection that the caller may change, locked."""
+    """Lock and return a collection, or raise if the caller may not change it."""
     collection = collections.get(host, name)
     require_manager(host, collection)
     collection = lock(host, collection) or collections.get(host, name)

@@ -33,9 +33,10 @@ def register(host: Host, name: str | None, text: str | None, revision: int | Non
 def save(
     host: Host, name: str, text: str | None, revision: int | None, has_changed: bool = False
 ) -> int:
-    """The caller's right to do so has been checked. `revision` is the one expected, or 0 for none.
+    """Save a retriever and return its revision. The caller must have checked privileges.
 
-    With `has_changed`, the revision rises even if the definition is the same.
+    `revision` is the expected current one, or 0 for a new retriever. With `has_changed`, the
+    revision increases even if the definition is the same.
     """
     definition = Definition(values.parse(text, "definition", limits.DEFINITION_JSON))
     roles.require_existing(host, definition.allowed_roles or [], "allowed_roles")

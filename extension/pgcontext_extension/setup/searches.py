@@ -25,7 +25,7 @@ from pgcontext_engine.workers import admission, frames
 from .. import gate, roles
 from . import collections, ownership, retrievers, sources
 
-# This tells what has the name already.
+# Finds the collection and the retriever that already have the name.
 EXISTING = """
     SELECT c.name IS NOT NULL AS has_collection, c.is_search, r.definition::text,
            quote_ident(c.table_schema) || '.' || quote_ident(c.table_name) AS source_table,
@@ -100,7 +100,7 @@ def drop(host: Host, name: str | None) -> bool:
 def _check_arguments(
     host: Host, name: str | None, settings_json: str | None
 ) -> tuple[str, dict[str, Any]]:
-    """Check the caller's right to set searches up, the name, and the settings that are given."""
+    """Check the caller's privileges, and return the validated name and settings."""
     for function in ("create_search", "create_collection"):
         roles.require_execute(host, function)
     name = lookup.check_name(name, "search")
@@ -120,7 +120,7 @@ def _get_search(host: Host, name: str) -> RegisteredCollection:
 def _stored_settings(
     host: Host, registered: RegisteredCollection
 ) -> tuple[dict[str, Any], Document | None]:
-    """Return as many of a search's settings as are stored, and its definition if it has one."""
+    """Return a search's stored settings, and its retriever's definition if it has one."""
     (existing,) = gate.run(host, EXISTING, "text", registered.name)
     document = json.loads(existing["definition"] or "null")
     stored = searches.table_settings(registered, existing["source_table"])
@@ -185,7 +185,7 @@ def _save(
 
 
 def _is_name_available(host: Host, name: str, existing: Mapping[str, Any]) -> bool:
-    """Return whether the name is unused, the caller's own search, or what drop_collection() left of one."""
+    """Return whether the name is unused, or is the caller's own search or its orphaned retriever."""
     document = json.loads(existing["definition"] or "null")
     if document and document["collection"] != name:
         return False
@@ -200,7 +200,7 @@ def _is_name_available(host: Host, name: str, existing: Mapping[str, Any]) -> bo
 
 
 def _untagged_model(host: Host, settings: SearchSettings, previous: Document) -> str | None:
-    """Return the model of the vectors that carry no model's name: the first that the search had."""
+    """Return the model to assume for vectors with no model tag: the search's first embedder."""
     for branch in previous.get("branches", []):
         if "model" in branch and branch.get("column") == settings["vector_column"]:
             return str(branch["model"])

@@ -1,4 +1,4 @@
-"""Registering and dropping what a collection offers: sources of text, and filter keys."""
+"""Registering and dropping a collection's text sources and filter keys."""
 
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ Part = TypeVar("Part", TextSource, FilterKey)
 
 INVALID_TEXT = "22P02"
 
-# Each leaves an unchanged row alone, so that migrations can rerun.
+# Each leaves an unchanged row alone, so that migrations can be run again.
 SAVE_SOURCE = """
     INSERT INTO pgcontext._sources AS old
         (collection, name, text_columns, version_column, max_text_chars, allow_external, columns)
@@ -89,7 +89,7 @@ def drop_filter(host: Host, name: str | None, key: str | None) -> bool:
 
 
 def renames(collection: Collection, table: Table, snapshots: ColumnSnapshots) -> dict[str, str]:
-    """What each pinned column is now called. A column that has the old name wins."""
+    """Map each snapshot's column to its current name. A column that has the old name wins."""
     registered = collection.registered
     is_same_table = registered.has_valid_oids and table.oid == registered.table_oid
     by_attnum = {snapshot.attnum: name for name, snapshot in table.columns.items() if is_same_table}
@@ -100,7 +100,7 @@ def renames(collection: Collection, table: Table, snapshots: ColumnSnapshots) ->
 
 
 def rebind(host: Host, before: Collection, after: Collection, table: Table) -> None:
-    """Pin each source and filter key to the table that their collection has been moved to."""
+    """Snapshot each source and filter key against the collection's new table, or invalidate it."""
 
     def invalidate(part: Part, title: str, error: EngineError) -> Part:
         hint = after.drift_hint if after.registered.is_search else "Register it again, or drop it."
@@ -160,7 +160,7 @@ def _snapshot_filter(host: Host, collection: Collection, table: Table, key: Filt
 def _snapshots(
     collection: Collection, table: Table, names: list[str], old: TextSource | FilterKey | None
 ) -> ColumnSnapshots:
-    # Pins that still hold are kept, or a rerun after a restore would count as a change.
+    # Keep snapshots that still match, or registering again after a restore would count as a change.
     if old and old.snapshots.keys() == set(names) and not collection.column_change(old.snapshots):
         return old.snapshots
     return table.snapshots(names)
