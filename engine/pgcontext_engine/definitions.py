@@ -53,8 +53,6 @@ class FilterKey(NamedTuple):
 
 
 class RegisteredCollection(NamedTuple):
-    """A collection with its text sources and filter keys."""
-
     name: str
     id: int
     revision: int

@@ -135,9 +135,7 @@ def at_most(value: object, field: str, ceiling: int) -> int:
     """Check a count against a retriever's limit."""
     count = integer(value, field)
     if count > ceiling:
-        raise too_large(
-            f"{field} is above this retriever's ceiling of {ceiling}", "Ask for no more than that."
-        )
+        raise too_large(f"{field} is above this retriever's ceiling of {ceiling}", "Ask for less.")
     return count
 
 

@@ -50,12 +50,7 @@ class Registry:
         row["key_columns"] = row["key_columns"] or list(row["columns"])
         row["views"] = [ViewSnapshot(**each) for each in row["views"]]
         sources = {each["name"]: _record(TextSource, each) for each in row["sources"] or []}
-        filters = {
-            each["name"]: _record(
-                FilterKey, each, column=each["column_name"], path=each["jsonb_path"]
-            )
-            for each in row["filters"] or []
-        }
+        filters = {each["name"]: _filter_key(each) for each in row["filters"] or []}
         return _record(RegisteredCollection, row, sources=sources, filters=filters)
 
     def model(self, kind: Kind, name: str) -> Model | None:
@@ -78,6 +73,10 @@ class Registry:
 
 def snapshots_json(snapshots: ColumnSnapshots) -> str:
     return values.dumps({name: snapshot._asdict() for name, snapshot in snapshots.items()})
+
+
+def _filter_key(row: Mapping[str, Any]) -> FilterKey:
+    return _record(FilterKey, row, column=row["column_name"], path=row["jsonb_path"])
 
 
 def _record(cls: type[Record], row: Mapping[str, Any], **overrides: object) -> Record:

@@ -137,7 +137,7 @@ def test_replacing_a_search_warns_of_nothing_that_it_mends(owner):
 def test_search_can_refuse_a_role_that_escapes_the_policies(owner, north):
     create(owner)
     assert search(north, "zebra", require_row_security=True) == []
-    with refused("42501", "escapes"):
+    with refused("42501", "bypasses"):
         search(owner, "zebra", require_row_security=True)
 
 

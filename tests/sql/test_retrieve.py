@@ -276,7 +276,7 @@ def test_require_row_security(admin, owner, north, connect, new_role):
     define(admin, rerank=None)
     assert found(retrieve(north, require_row_security=True))
     for escaping in (admin, owner, connect(new_role("BYPASSRLS IN ROLE readers"))):
-        with refused("42501", "escapes"):
+        with refused("42501", "bypasses"):
             retrieve(escaping, require_row_security=True)
     owner.execute("ALTER TABLE docs FORCE ROW LEVEL SECURITY")
     assert found(retrieve(owner, require_row_security=True)) == []

@@ -223,7 +223,7 @@ def test_require_row_security_looks_through_a_view(host, admin, owner, north):
     define(admin, rerank=None, **PASSAGES)
     assert len(found(retrieve(north, require_row_security=True))) == 3
     for escaping in (admin, owner):
-        with refused("42501", "escapes"):
+        with refused("42501", "bypasses"):
             retrieve(escaping, require_row_security=True)
 
 

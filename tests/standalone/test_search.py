@@ -194,7 +194,7 @@ def test_a_worker_that_is_down_or_not_the_one_named(puppet, north):
 def test_a_users_settings_do_not_pass_for_a_policy_that_the_role_escapes(owner, commands):
     notes, user = Search("notes", ["body"]), Identity(settings={"app.member": "u1"})
     for call in (notes.run, notes.fetch_text):
-        with pytest.raises(client.PermissionDenied, match="escapes"):
+        with pytest.raises(client.PermissionDenied, match="bypasses"):
             call(owner, "1", identity=user)
     assert notes.run(owner, "refunds", identity=user, require_row_security=False)
     for role, is_told in (("owner", True), ("north", False)):

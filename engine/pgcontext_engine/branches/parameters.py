@@ -22,14 +22,14 @@ class Parameter:
         self.name = checked_name(given["name"], f"{field}.name")
         self.type = values.choice(given["type"], f"{field}.type", TYPES)
         self.required = values.boolean(given.get("required", False), f"{field}.required")
-        values.string(
-            given.get("description", ""), f"{field}.description", limits.DESCRIPTION_BYTES
-        )
+        description = given.get("description", "")
+        values.string(description, f"{field}.description", limits.DESCRIPTION_BYTES)
         self.values = values.names(given.get("values", []), f"{field}.values", limits.IDENTIFIERS)
         is_identifier = self.type == "IDENT"
         if (is_identifier and not self.values) or ("values" in given and not is_identifier):
             raise invalid(
-                f"{field}.values is for an IDENT, which needs some", "List its identifiers."
+                f"{field}.values is required for an IDENT, and not allowed otherwise",
+                "List its identifiers.",
             )
         self.dimensions = None
         if "dimensions" in given:
@@ -42,7 +42,7 @@ class Parameter:
         if "default" in given:
             self.default = self.read(given["default"], f"{field}.default")
         if self.required and self.default is not None:
-            raise invalid(f"{field} is required, yet has a default", "Keep one of the two.")
+            raise invalid(f"{field} is required but has a default", "Keep one of the two.")
 
     def read(self, value: object, field: str) -> Any:
         if self.type.endswith("[]"):

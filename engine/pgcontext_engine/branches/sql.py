@@ -9,7 +9,7 @@ from ..session import BindParameters, Rows, timed_step
 from ..sources import lookups
 from ..sources.binding import Binding
 from ..sources.keys import Key
-from . import placeholders, sql_checks, sql_completeness, templates
+from . import placeholders, sql_checks, sql_completeness
 from .base import Branch, BranchResult, Problem, Query
 from .parameters import Declarations, vector_names
 from .scan import Hit, Scan
@@ -26,7 +26,7 @@ class SqlBranch(Branch):
         super().__init__(document, field, ("name", "sql"), ())
         field += ".sql"
         self.sql = values.non_blank(self._given["sql"], field, limits.QUERY_BYTES)
-        self.template = templates.split(self.sql, field)
+        self.template = placeholders.split(self.sql, field)
         self.placeholders = self.template[1::2]
         for name in self.placeholders:
             parameter = parameters.get(name)

@@ -7,7 +7,7 @@ from ..sources.binding import Binding
 from ..sources.datatypes import DataType
 from . import placeholders
 from .parameters import Declarations
-from .templates import Template
+from .placeholders import Template
 
 HINT = "It must be one SELECT that returns the key's columns, and optionally a number as the score."
 # The outer join makes one row of NULLs, which has the branch's names and types. No row is read.
@@ -46,7 +46,7 @@ def require_key_and_score(
             raise invalid(f'branch "{branch}" returns "{name}" in place of "{wanted}"', HINT)
     if score_type.category != datatypes.NUMBER and score_type.name != datatypes.JSONB:
         raise invalid(
-            f'branch "{branch}" returns "{score}" as its score, which is no number',
+            f'branch "{branch}" returns "{score}" as its score, which is not a number',
             f"{HINT} To get a column with each row, list it in the retriever's columns.",
         )
 

@@ -8,8 +8,6 @@ FUSION_K = 60
 
 
 class Contribution(NamedTuple):
-    """One ranking's part of a fused score."""
-
     profile: str
     rank: int
     native_score: float | None

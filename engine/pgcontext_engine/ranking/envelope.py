@@ -62,7 +62,7 @@ class Envelope(NamedTuple):
             values.byte_length(line) + numbers * MAX_NUMBER_GROWTH > limits.LINE_BYTES
             and session.query_value(AS_JSONB_BYTES, "jsonb", line) > limits.LINE_BYTES
         ):
-            raise too_large(f"the envelope passes {limits.LINE_BYTES} bytes as JSON", hint)
+            raise too_large(f"the envelope exceeds {limits.LINE_BYTES} bytes as JSON", hint)
         return line
 
     def truncate_to_fit(

@@ -43,7 +43,7 @@ def order(
         error = invalid("the response came after the request expired", "Raise ttl_millis.")
     elif len(answer) < len(sent) and not allow_partial:
         reason = "partial_output"
-        error = invalid("response.scores leaves out a candidate", FALLBACK_HINT)
+        error = invalid("response.scores omits a candidate", FALLBACK_HINT)
     else:
         by_id = {each.candidate.occurrence_id: each for each in sent}
         best_first = sorted(answer, key=lambda occurrence: (-answer[occurrence], occurrence))

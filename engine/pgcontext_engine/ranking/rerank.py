@@ -78,20 +78,18 @@ class RerankCall:
             return Recheck(reader, rows).kept
 
         allow_external = reader.binding.source.allow_external
-        return self._rank(released, recheck, allow_external, deadline, n_optional)
+        return self.rank(released, recheck, allow_external, deadline, n_optional)
 
-    def rank_texts(self, texts: list[Released]) -> RerankOutcome:
-        # The caller supplied these texts, so only the reranker's allowed_roles apply.
-        return self._rank(texts, list, True, time.monotonic() + self.seconds, 0)
-
-    def _rank(
+    def rank(
         self,
         released: list[Released],
         recheck: Callable[[list[Released]], list[Released]],
         allow_external: bool,
         deadline: float,
-        n_optional: int,
+        n_optional: int = 0,
     ) -> RerankOutcome:
+        """Score the texts. `recheck` returns those that may still be sent or returned."""
+
         def exchange(worker: dispatch.ReadyWorker) -> NonBlocking[Scored | WorkerFailure]:
             fitting = released[: max(worker.served.max_candidates, len(released) - n_optional)]
             return self._score(worker, recheck(fitting) if worker.needs_recheck else fitting)
@@ -177,4 +175,6 @@ def rerank_texts(
         Released(Candidate.at(position, ()), position, 1, b"", text or "", False)
         for position, text in enumerate(documents, 1)
     ]
-    return call.rank_texts([each.truncate(limits.TEXT_BYTES) for each in texts])
+    texts = [each.truncate(limits.TEXT_BYTES) for each in texts]
+    # The caller supplied these texts, so only the reranker's allowed_roles apply.
+    return call.rank(texts, list, allow_external=True, deadline=time.monotonic() + call.seconds)

@@ -103,10 +103,8 @@ class Collection(NamedTuple):
         live = self.table.dependencies.snapshots if self.table else []
         # A restore or pg_upgrade rewrites each stored definition, so only options can be compared.
         if not self.registered.has_valid_oids or len({each.server for each in stored + live}) > 1:
-            stored, live = (
-                sorted(each._replace(server=0, definition="") for each in snapshots)
-                for snapshots in (stored, live)
-            )
+            stored = sorted(each._replace(server=0, definition="") for each in stored)
+            live = sorted(each._replace(server=0, definition="") for each in live)
         return stored != live
 
     def column_change(self, snapshots: ColumnSnapshots) -> str | None:
@@ -123,9 +121,8 @@ class Collection(NamedTuple):
         if snapshot.attnum != live.attnum and (has_valid_oids or snapshot.attnum == INVALID_ATTNUM):
             return "was replaced"
         widened = live.type == VARCHAR and (live.typmod == -1 or -1 < snapshot.typmod < live.typmod)
-        same_type = snapshot.type == live.type and (
-            snapshot.type_oid == live.type_oid or not has_valid_oids
-        )
+        same_oid = snapshot.type_oid == live.type_oid or not has_valid_oids
+        same_type = snapshot.type == live.type and same_oid
         if not same_type or (snapshot.typmod != live.typmod and not widened):
             return "has another type"
         if snapshot.collation != live.collation:
@@ -147,7 +144,7 @@ def require_consent(table: Table, source: TextSource) -> None:
     for each in table.dependencies.tables if source.allow_external else []:
         if not each.has_view_owner:
             raise denied(
-                f"the owner of {table.title} must be owner of table {each.name} to let its text out",
+                f"the owner of {table.title} must be owner of table {each.name} to send its text to an external model",
                 "Leave out allow_external, or give the view to that table's owner.",
             )
 

@@ -112,7 +112,6 @@ class DataType(NamedTuple):
         return f"{parameters.bind(text)}::{self.input_name}"
 
     def bind_all(self, parameters: BindParameters, texts: Sequence[str]) -> str:
-        """Bind an array of values in the same way as `bind`."""
         if self._has_mutable_cast:
             return parameters.bind(list(texts), f"{self.name}[]")
         return f"{parameters.bind_texts(texts)}::{self.input_name}[]"
@@ -126,12 +125,11 @@ class DataType(NamedTuple):
         """Raise if a text is not valid input for this type. A failed cast would quote the value."""
         if self.is_text or self._can_cast(session, texts):
             return
-        low, high = 0, len(texts)
+        low, high = 0, len(texts)  # Bisect to find the first invalid one.
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (
-                (middle, high) if self._can_cast(session, texts[low:middle]) else (low, middle)
-            )
+            is_valid = self._can_cast(session, texts[low:middle])
+            low, high = (middle, high) if is_valid else (low, middle)
         raise invalid(
             f"{field(low)} is not a valid {self.name.removeprefix('pg_catalog.')}",
             "Give a value of the column's type.",

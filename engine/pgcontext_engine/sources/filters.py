@@ -75,9 +75,8 @@ class Comparison(NamedTuple):
             predicate = self._predicate(parameters, "e.v", kind.element)
         else:
             # Unlike IS TRUE, this leaves the comparison for an index to use.
-            return (
-                f"({self._predicate(parameters, target, kind)} AND {target} IS DISTINCT FROM NULL)"
-            )
+            predicate = self._predicate(parameters, target, kind)
+            return f"({predicate} AND {target} IS DISTINCT FROM NULL)"
         return f"EXISTS (SELECT FROM (SELECT {elements}) e(v) WHERE {predicate})"
 
     def _predicate(self, parameters: BindParameters, value: str, kind: DataType) -> str:
@@ -89,9 +88,8 @@ class Comparison(NamedTuple):
             bound = cast.bind(parameters, texts[0])
             parts.append(kind.compare(value, operator, bound))
             if kind.name == datatypes.JSONB:  # jsonb also orders values of different types.
-                parts.append(
-                    f"pg_catalog.jsonb_typeof({value}) {EQUALS} pg_catalog.jsonb_typeof({bound})"
-                )
+                type_of = "pg_catalog.jsonb_typeof"
+                parts.append(f"{type_of}({value}) {EQUALS} {type_of}({bound})")
         return f"{'NOT ' if self.is_except else ''}({' AND '.join(parts)})"
 
 
@@ -107,9 +105,8 @@ class NullTest(NamedTuple):
         if self.or_empty and self.target.path is not None:
             predicate += f" OR {self.target.sql(parameters, alias)} {EQUALS} '[]'"
         elif self.or_empty and self.target.type.element:
-            predicate += (
-                f" OR pg_catalog.cardinality({self.target.sql(parameters, alias)}) {EQUALS} 0"
-            )
+            array = self.target.sql(parameters, alias)
+            predicate += f" OR pg_catalog.cardinality({array}) {EQUALS} 0"
         return f"{'' if self.wanted else 'NOT '}({predicate})"
 
 
@@ -137,9 +134,8 @@ class Filter:
     ) -> None:
         self._binding = binding
         self.time_literals = dict(time_literals or {})
-        self._root = self._bool_condition(
-            values.parse(text, "filter", limits.FILTER_JSON), "filter"
-        )
+        document = values.parse(text, "filter", limits.FILTER_JSON)
+        self._root = self._bool_condition(document, "filter")
 
     def sql(self, parameters: BindParameters, alias: str | None) -> str:
         """Return the SQL condition, with its columns qualified by `alias` if there is one."""
@@ -147,9 +143,8 @@ class Filter:
 
     def _bool_condition(self, document: object, field: str) -> BoolCondition:
         given = values.record(document, field, optional=CLAUSES, nulls=False)
-        group = BoolCondition(
-            *(self._conditions(given.get(each, []), f"{field}.{each}") for each in CLAUSES)
-        )
+        clauses = [self._conditions(given.get(each, []), f"{field}.{each}") for each in CLAUSES]
+        group = BoolCondition(*clauses)
         if "should" in given and not group.should:
             raise invalid(f"{field}.should is empty", "Add a condition, or leave it out.")
         if not any(group):
@@ -222,7 +217,6 @@ def resolve_target(binding: Binding, key: object, field: str) -> FilterTarget:
     kind = binding.type_of(registered.column)
     if registered.path or kind.name == datatypes.JSONB:
         jsonb = datatypes.lookup(binding.host.session, datatypes.JSONB_OID)
-        return FilterTarget(
-            registered.column, registered.path or [], jsonb, kind.name == datatypes.JSON
-        )
+        is_json = kind.name == datatypes.JSON
+        return FilterTarget(registered.column, registered.path or [], jsonb, is_json)
     return FilterTarget(registered.column, None, kind)

@@ -45,7 +45,6 @@ def as_string(key: Key) -> str:
 
 
 def from_json(value: object, width: int, field: str) -> Key:
-    """Parse a key of `width` columns from a JSON value."""
     if width == 1:
         return (values.scalar_text(value, field),)
     key = _from_array(value, width, field)

@@ -22,10 +22,12 @@ def key_outputs(key: KeyColumns) -> list[str]:
 
 def same_key(key: KeyColumns, other: str) -> str:
     """Return a condition that the row's key equals the aliased key columns of `other`."""
-    parts = zip(key.names, key.types, key.aliases, strict=True)
-    return " AND ".join(
-        kind.compare(column(name), "=", f"{other}.{alias}") for name, kind, alias in parts
-    )
+    return _key_equals(key, [f"{other}.{alias}" for alias in key.aliases])
+
+
+def _key_equals(key: KeyColumns, operands: Sequence[str]) -> str:
+    parts = zip(key.names, key.types, operands, strict=True)
+    return " AND ".join(kind.compare(column(name), "=", operand) for name, kind, operand in parts)
 
 
 def per_key(parameters: BindParameters, numbers: list[int]) -> str:
@@ -98,11 +100,8 @@ def _pruning_condition(parameters: BindParameters, key: KeyColumns, keys: Sequen
     """
 
     def equals(wanted: Key) -> str:
-        parts = zip(key.names, key.types, wanted, strict=True)
-        return " AND ".join(
-            kind.compare(column(name), "=", kind.bind(parameters, text))
-            for name, kind, text in parts
-        )
+        parts = zip(key.types, wanted, strict=True)
+        return _key_equals(key, [kind.bind(parameters, text) for kind, text in parts])
 
     if len(key.names) > 1:
         return f"({' OR '.join(map(equals, keys))})"

@@ -21,7 +21,7 @@ def require(session: Session, table: Table, *, may_bypass: bool = False) -> None
             )
         if row["oid"] in (table.oid, *as_caller) and not may_bypass:
             raise denied(
-                f"this role escapes the row-level security of table {row['name']}",
-                "Use a role that is no superuser, lacks BYPASSRLS and does not own the table. "
+                f"this role bypasses the row-level security of table {row['name']}",
+                "Use a role that is not a superuser, lacks BYPASSRLS and does not own the table. "
                 "To apply policies to its owner, run ALTER TABLE ... FORCE ROW LEVEL SECURITY.",
             )

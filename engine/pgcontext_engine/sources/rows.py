@@ -115,33 +115,28 @@ class RowReader:
         keys: Sequence[Key],
         outputs: Outputs,
         condition: Callable[[BindParameters], str] = lambda _: "true",
-        text_outputs: Mapping[str, tuple[str, DataType]] = {},
+        typed: Mapping[str, tuple[str, DataType]] = {},
     ) -> list[dict[str, Any] | None]:
         """Return the outputs and the `key` of each key's row, or None where the caller sees none.
 
-        `text_outputs` maps an output to its type, and to SQL that prints it under fixed settings.
+        `typed` maps an output's name to the SQL that prints it under fixed settings, and its type.
         """
         key = self.binding.key
-        types = key.types + [kind for _, kind in text_outputs.values()]
+        types = key.types + [kind for _, kind in typed.values()]
         rows: list[dict[str, Any] | None] = []
         for batch in lookups.batches(self.binding, keys):
             parameters = BindParameters()
             sql = outputs(parameters, batch)
             inner = [f"{expression} AS {name}" for name, expression in sql.items()]
-            outer = [
-                f"{text_outputs[name][0]} AS {name}" if name in text_outputs else name
-                for name in sql
-            ]
+            outer = [f"{typed[name][0]} AS {name}" if name in typed else name for name in sql]
             select = lookups.select(self.binding, parameters, batch, inner, condition(parameters))
-            found = self.run(
-                datatypes.select_as_text(select, ["n", *key.text_outputs, *outer], types),
-                parameters,
-            )
+            select = datatypes.select_as_text(select, ["n", *key.text_outputs, *outer], types)
+            found = self.run(select, parameters)
             by_position = {row["n"]: {**row, "key": key.from_row(row)} for row in found}
             if len(by_position) < len(found):
                 raise bad_state(
                     f"a key names several rows of {self.binding.table.title}",
-                    "Keys must be unique, also in a view and across tables that inherit.",
+                    "Keys must be unique, including in a view and across inheriting tables.",
                 )
             rows += [by_position.get(position) for position in range(1, len(batch) + 1)]
         return rows
@@ -153,12 +148,11 @@ class RowReader:
         self, sql: str, parameters: BindParameters, settings: Mapping[str, str] | None = None
     ) -> Rows:
         """Run a statement that reads the table, and confirm that the table has not drifted."""
-        binding, reading = self.binding, [*set_local(settings or {}), parameters.statement(sql)]
+        binding, session = self.binding, self.binding.host.session
+        reading = [*set_local(settings or {}), parameters.statement(sql)]
         try:
             # The read locks the table, so the checks see the catalog that it saw.
-            results = timed_step(
-                binding.host.session, self.deadline, *reading, *binding.drift_checks
-            )
+            results = timed_step(session, self.deadline, *reading, *binding.drift_checks)
         except DatabaseError as error:
             hint = "Run a plain SELECT of the same columns, as this role, to see the cause."
             failure = error.without_content(f"reading {binding.table.title}", hint)

@@ -15,7 +15,7 @@ def require_searchable(table: Table | None) -> Table:
     if table is None or not table.is_searchable:
         raise invalid(
             "source_table must be a table, a view or a materialized view",
-            "Foreign tables, and whatever is temporary, cannot be searched.",
+            "Foreign tables and temporary relations cannot be searched.",
         )
     return table
 

@@ -77,9 +77,8 @@ def from_rows(rows: Rows) -> ViewDependencies:
     relations, bypass_reasons = [], []
     for row in rows:
         as_caller = row["reader"] in invokers and not row["is_materialized"]
-        bypass_reasons.append(
-            None if as_caller and not row["stored_function"] else _rls_bypass_reason(row)
-        )
+        if not as_caller or row["stored_function"]:
+            bypass_reasons.append(_rls_bypass_reason(row))
         if row["is_for_a_policy"]:
             continue
         view = None
@@ -107,11 +106,11 @@ def from_rows(rows: Rows) -> ViewDependencies:
 def _rls_bypass_reason(row: Mapping[str, Any]) -> str | None:
     """Return how a relation that is not read as the caller bypasses row-level security, or None."""
     if row["stored_function"]:
-        return f"stores what {row['stored_function']} gives, which may be past row-level security"
+        return f"stores results of {row['stored_function']}, which may bypass row-level security"
     if not (row["has_policies"] or row["parent_has_policies"]):
         return None
     if row["is_materialized"] or row["view_owner_bypasses"] or not row["has_policies"]:
-        return f"reads table {row['name']} past its row-level security"
+        return f"bypasses the row-level security of table {row['name']}"
     if row["is_snapshot_old"]:  # An old snapshot could miss that the owner now bypasses RLS.
         return (
             f"reads table {row['name']} as its owner, whose row-level security "

@@ -20,11 +20,9 @@ def require_allowed_role(model: Model) -> None:
         raise _role_not_allowed(model.kind, model.name)
 
 
-def check_candidate_limit(candidates: int, ceiling: int, limited_by: str) -> None:
-    if candidates > ceiling:
-        raise too_large(
-            f"{limited_by} takes at most {ceiling} candidates", "Lower the search's LIMIT."
-        )
+def check_candidate_limit(candidates: int, limit: int, subject: str) -> None:
+    if candidates > limit:
+        raise too_large(f"{subject} takes at most {limit} candidates", "Lower the search's LIMIT.")
 
 
 def require_egress(
@@ -34,7 +32,7 @@ def require_egress(
     if not source_allows:
         raise denied(
             f'{kind} "{name}" is external, and this text may not be sent out',
-            "To allow that, the table's owner can set allow_external.",
+            "The table's owner can permit it by setting allow_external.",
         )
     if not role_is_allowed:
         raise _role_not_allowed(kind, name)

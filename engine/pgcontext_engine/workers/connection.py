@@ -64,9 +64,8 @@ class WorkerConnection:
         assert self._socket is not None
         unsent = memoryview(line + b"\n")
         while unsent:
-            unsent = unsent[
-                (yield from self._when_ready(select.POLLOUT, self._socket.send, unsent)) :
-            ]
+            sent = yield from self._when_ready(select.POLLOUT, self._socket.send, unsent)
+            unsent = unsent[sent:]
         return (yield from self._receive_line(max_answer_bytes))
 
     def failure(self, error: OSError) -> frames.WorkerFailure:
@@ -145,9 +144,7 @@ def wait(waiting: Sequence[tuple[WorkerConnection, int]], seconds: float) -> lis
         else:
             seconds = min(seconds, RETRY_SECONDS)
     ready = dict(poll.poll(max(seconds, 0) * 1000))
-    return [
-        connection for connection, event in waiting if not event or connection.fileno() in ready
-    ]
+    return [each for each, event in waiting if not event or each.fileno() in ready]
 
 
 def _resolve(host: str, port: int) -> NonBlocking[list[tuple[int, Any]]]:

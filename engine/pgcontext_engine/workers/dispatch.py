@@ -68,7 +68,7 @@ def send(
         expiry = greeting.now_micros + int((deadline - attempt.started) * 1e6)
         result = yield from exchange(ReadyWorker(attempt.connection, served, expiry, needs_recheck))
         if isinstance(result, WorkerFailure):
-            attempt.failure = result._replace(cause="the worker said so; see its log")
+            attempt.failure = result._replace(cause="reported by the worker; see its log")
             return None
         return result
 

@@ -94,9 +94,7 @@ def _parse_response(document: object, expected: ExpectedResponse) -> Embedded | 
     response = values.record(document, "response", RESPONSE_FIELDS)
     values.choice(response["frame"], "response.frame", ["embed_response_v1"])
     frames.require_same_request(response, expected)
-    vectors = [
-        _decode_vector(each) for each in values.array(response["vectors"], "response.vectors")
-    ]
+    vectors = list(map(_decode_vector, values.array(response["vectors"], "response.vectors")))
     if len(vectors) != len(expected.occurrence_ids) or len(set(map(len, vectors))) != 1:
         raise invalid("response.vectors must have one vector per text, all of the same size", "")
     numbered = dict(zip(expected.occurrence_ids, vectors, strict=True))

@@ -91,7 +91,6 @@ def try_addresses(
 def fetch_greeting(
     session: Session, addresses: Sequence[str], tls: Tls
 ) -> Greeting | WorkerFailure:
-    """Return the first greeting from any of the addresses, or the failure."""
 
     def return_greeting(_: Attempt[Greeting], greeting: Greeting) -> NonBlocking[Greeting]:
         yield from ()

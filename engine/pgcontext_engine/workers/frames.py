@@ -127,7 +127,7 @@ def require_same_request(response: dict[str, Any], expected: ExpectedResponse) -
     for field in ("request_id", "model", "model_revision"):
         if response[field] != getattr(expected, field):
             raise invalid(
-                f"response.{field} is not the request's", "Pass the response to this request."
+                f"response.{field} does not match the request", "Pass the response to this request."
             )
 
 
@@ -166,9 +166,10 @@ def from_failure(
 ) -> WorkerFailure:
     line = values.record(document, "line", FAILURE_FIELDS)
     values.integer(line["version"], "line.version", 1, 1)
+    hint = "Pass the worker's line unchanged."
     if values.integer(line["request_id"], "line.request_id") != expected.request_id:
-        raise invalid("line.request_id is not the request's", "Pass the worker's line unchanged.")
+        raise invalid("line.request_id does not match the request", hint)
     reason = line["failure_reason"]
     if line["error"] != reason and (line["error"], reason) != ("circuit_open", "unavailable"):
-        raise invalid("line.error does not go with its reason", "Pass the worker's line unchanged.")
+        raise invalid("line.error does not match line.failure_reason", hint)
     return from_reason(reason, known)

@@ -19,7 +19,7 @@ from pgcontext_engine.workers.frames import ExpectedResponse, WorkerAnswer
 
 from .. import roles
 from . import candidates, requests
-from .metadata import MetadataCheck
+from .candidates import MetadataCheck
 from .requests import RequestSettings
 
 

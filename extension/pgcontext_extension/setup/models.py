@@ -90,7 +90,7 @@ def _identify(
     validation.check_identity(model, revision)
     greeting = failover.fetch_greeting(host.session, addresses, tls)
     if isinstance(greeting, WorkerFailure):
-        problem = f"no worker greeted: {greeting.cause}"
+        problem = f"no worker answered: {greeting.cause}"
     elif served := greeting.only_match(kind, model, revision):
         return served.model, served.model_revision, served.external
     else:
@@ -98,7 +98,7 @@ def _identify(
     if model is None or revision is None:
         raise bad_state(
             problem,
-            "Start the worker, with a --socket-group of the server's, or give model and model_revision.",
+            "Start the worker with --socket-group set to the server's group, or give model and model_revision.",
         )
     # A migration may run before its worker is deployed.
     hint = f"The {kind} is registered. Run check_{kind}() once the worker is up."

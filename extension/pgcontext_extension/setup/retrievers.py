@@ -51,7 +51,7 @@ def save(
     if saved := gate.run(host, SAVE, "text jsonb text[] jsonb int8 bool", *row):
         return int(only_value(saved))
     if revision == 0:
-        raise bad_state(f'retriever "{name}" exists already', "Pick another name.")
+        raise bad_state(f'retriever "{name}" already exists', "Pick another name.")
     raise lookup.other_revision(name)
 
 

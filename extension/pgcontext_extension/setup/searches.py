@@ -34,12 +34,10 @@ EXISTING = """
     LEFT JOIN pgcontext._collections c ON c.name = $1
     LEFT JOIN pgcontext._retrievers r ON r.name = $1"""
 CREATE_ARGUMENTS = "SELECT proargnames FROM pg_proc WHERE oid = 'pgcontext.create_search'::regproc"
-MARK_AS_SEARCH = (
-    "UPDATE pgcontext._collections SET is_search = true WHERE name = $1 AND NOT is_search"
-)
-ORPHAN_RETRIEVER = (
-    "UPDATE pgcontext._retrievers SET orphaned_by = '', columns = '{}' WHERE name = $1"
-)
+MARK_AS_SEARCH = """
+    UPDATE pgcontext._collections SET is_search = true WHERE name = $1 AND NOT is_search"""
+ORPHAN_RETRIEVER = """
+    UPDATE pgcontext._retrievers SET orphaned_by = '', columns = '{}' WHERE name = $1"""
 DROP_RETRIEVER = """
     DELETE FROM pgcontext._retrievers WHERE name = $1 AND definition ->> 'collection' = $1"""
 

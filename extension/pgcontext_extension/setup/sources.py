@@ -1,6 +1,6 @@
 """Registering and dropping a collection's text sources and filter keys."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pgcontext_engine.definitions import ColumnSnapshots, FilterKey, TextSource
 from pgcontext_engine.errors import DatabaseError, EngineError, invalid
@@ -38,20 +38,12 @@ SOURCE_ID = "SELECT id FROM pgcontext._sources WHERE collection = $1 AND name = 
 
 
 def register_source(
-    host: Host,
-    name: str | None,
-    source_name: str | None,
-    text_columns: str | list[str] | None,
-    version_column: str | None,
-    max_text_chars: int | None,
-    allow_external: bool | None,
+    host: Host, name: str | None, source_name: object, text_columns: Any, *options: Any
 ) -> int:
     collection = ownership.lock_owned(host, name)
     table = collection.usable_table()
     names = _text_columns(host, text_columns, table)
-    source = validation.parse_source(
-        source_name, names, version_column, max_text_chars, allow_external
-    )
+    source = validation.parse_source(source_name, names, *options)
     _save_source(host, collection, _snapshot_source(host, collection, table, source))
     return int(only_value(gate.run(host, SOURCE_ID, "text text", name, source.name)))
 
@@ -78,9 +70,8 @@ def register_filter(host: Host, name: str | None, key: FilterKey) -> None:
 
 def drop_source(host: Host, name: str | None, source_name: str | None) -> bool:
     sql = "DELETE FROM pgcontext._sources WHERE collection = $1 AND name = $2 RETURNING id"
-    return bool(
-        gate.run(host, sql, "text text", ownership.lock_owned(host, name).name, source_name)
-    )
+    name = ownership.lock_owned(host, name).name
+    return bool(gate.run(host, sql, "text text", name, source_name))
 
 
 def drop_filter(host: Host, name: str | None, key: str | None) -> bool:
@@ -110,13 +101,13 @@ def rebind(host: Host, before: Collection, after: Collection, table: Table) -> N
         return part._replace(snapshots=snapshots)
 
     for source in before.registered.sources.values():
-        now = renames(before, table, source.snapshots)
-        followed = source._replace(
-            text_columns=[now[name] for name in source.text_columns],
-            version_column=source.version_column and now[source.version_column],
+        new_names = renames(before, table, source.snapshots)
+        renamed = source._replace(
+            text_columns=[new_names[name] for name in source.text_columns],
+            version_column=source.version_column and new_names[source.version_column],
         )
         try:
-            source = _snapshot_source(host, after, table, followed)
+            source = _snapshot_source(host, after, table, renamed)
         except EngineError as error:
             # The user of a search knows nothing of its one source.
             is_implicit = after.registered.is_search and len(after.registered.sources) == 1
