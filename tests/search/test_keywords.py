@@ -165,6 +165,9 @@ def test_a_users_own_tsvector(owner, north, form):
     owner.execute(f"ALTER TABLE notes ADD words tsvector GENERATED ALWAYS AS ({words}) STORED")
     create(owner, words_column="words")
     assert found(north, "shipped Zürich") == [2, 1]
+    assert found(north, "cards example.com/it's\\a") == [
+        3
+    ]  # The plain parser keeps quotes in a URL.
 
 
 def test_a_view_with_a_key_of_two_columns(owner, north, commands):

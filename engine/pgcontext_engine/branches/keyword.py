@@ -27,8 +27,7 @@ BM25 = qualified(f"""
               WHERE pg.length(matched) pg.> 0 OFFSET 0) found),
     terms AS MATERIALIZED (
         SELECT lexeme AS term, pg.ln((n_docs pg.+ 1) pg./ (df pg.+ 0.5)) AS idf
-        FROM (SELECT lexeme, pg.count(*)::pg.float8 AS df FROM postings GROUP BY lexeme) counted, corpus
-        WHERE lexeme pg.= ANY ({{terms}})),
+        FROM (SELECT lexeme, pg.count(*)::pg.float8 AS df FROM postings GROUP BY lexeme) counted, corpus),
     scores AS (
         SELECT {{hit}}, pg.sum((
             ((idf pg.* tf) pg.* {(K1 + 1) * SCALE}::pg.float8) pg./ (
@@ -51,12 +50,10 @@ class KeywordBranch(Branch):
         if not terms:
             return BranchResult(self, [], "no_searchable_word", idf={})
         parameters = BindParameters()
-        terms_sql = parameters.bind_texts(terms[: limits.QUESTION_TERMS])
-        join = f"CROSS JOIN LATERAL ({lexemes.match_sql(parameters, terms_sql)}) doc"
+        join = f"CROSS JOIN LATERAL ({lexemes.match_sql(parameters, terms[: limits.QUESTION_TERMS])}) doc"
         sql = BM25.format(
             select=scan.select(parameters, "doc.*", join),
             hit=scan.hit_columns,
-            terms=terms_sql,
             top=scan.top("scores"),
             keys=scan.keys,
         )

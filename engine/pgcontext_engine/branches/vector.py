@@ -108,11 +108,12 @@ def _nearest(
     """Return the hits, and whether any row has no vector."""
     parameters, is_missing = BindParameters(), vectors.is_missing_sql
     is_other_model = vectors.is_other_model_sql(parameters, model) if model else "false"
-    is_incompatible = f"({vectors.is_other_size_sql(len(unit))} OR {is_other_model} IS TRUE)"
+    is_other_size = vectors.is_other_size_sql(len(unit))
     select = scan.select(
         parameters,
-        f"{is_missing} AS is_missing, NOT {is_missing} AND {is_incompatible} AS is_incompatible,"
-        f" CASE WHEN NOT {is_incompatible} THEN {vectors.cosine_sql(parameters, unit)} END AS score",
+        f"{is_missing} AS is_missing,"
+        f" NOT {is_missing} AND ({is_other_size} OR {is_other_model} IS TRUE) AS is_incompatible,"
+        f" CASE WHEN NOT {is_other_size} THEN {vectors.cosine_sql(parameters, unit)} END AS score",
     )
     settings, any_other = {}, "false"
     if by_index:

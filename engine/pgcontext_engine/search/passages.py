@@ -90,7 +90,7 @@ def with_head(opening: str, passage: Passage) -> str:
 
 def _term_weights(sentences: list[str], terms: list[Term]) -> list[dict[int, float]]:
     """Return the weight of each term in each sentence. A term that is in many of them weighs less."""
-    normalized = list(map(_normalize, sentences))
+    normalized = [f" {_normalize(each)} " for each in sentences]
     weights: list[dict[int, float]] = [{} for _ in sentences]
     for term, (substring, pattern, idf) in enumerate(terms):
         found = [
@@ -105,9 +105,9 @@ def _matcher(stem: str) -> tuple[str, str]:
     if stem >= FIRST_CJK:
         return stem, ""
     if len(stem) < MIN_PREFIX_CHARS:
-        return stem, rf"(?:^|[^a-z0-9]){re.escape(stem)}(?:e?s|ed|ing)?(?:[^a-z0-9]|$)"
+        return stem, rf"[^a-z0-9]{re.escape(stem)}(?:e?s|ed|ing)?[^a-z0-9]"
     prefix = stem[:-1] if stem[-1] in "ie" else stem  # The stem of "study" is "studi".
-    return prefix, rf"(?:^|[^a-z0-9]){re.escape(prefix)}"
+    return prefix, rf"[^a-z0-9]{re.escape(prefix)}"
 
 
 def _normalize(text: str) -> str:

@@ -14,10 +14,10 @@ class Lexemes(Protocol):
     @property
     def analyzer(self) -> Analyzer: ...
 
-    def match_sql(self, parameters: BindParameters, terms: str) -> str:
-        """Return a SELECT of one row, given SQL for an array of terms.
+    def match_sql(self, parameters: BindParameters, terms: list[str]) -> str:
+        """Return a SELECT of one row.
 
-        Its columns are `matched`, a tsvector with at least those terms that the entry has,
+        Its columns are `matched`, a tsvector of those terms that the entry has or else NULL,
         `doc_length` in words, and whether the text `is_truncated`.
         """
 

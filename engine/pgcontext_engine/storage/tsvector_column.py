@@ -8,7 +8,7 @@ from ..session import BindParameters, Session, prepared
 from ..sources import datatypes, lookups, rows
 from ..sources.catalog import Table
 from . import analyzer as analyzers
-from . import word_count
+from . import tsvectors
 from .analyzer import SEPARATORS, Analyzer
 
 DEFAULT_NAME = "search_words"
@@ -49,25 +49,17 @@ class RowLexemes(NamedTuple):
     #: With None, the text is analyzed at each call.
     column: str | None
 
-    def match_sql(self, parameters: BindParameters, terms: str) -> str:
+    def match_sql(self, parameters: BindParameters, terms: list[str]) -> str:
         text, n_bytes = rows.text_sql(self.text_columns), rows.byte_length_sql(self.text_columns)
         lexemes = (
             lookups.column(self.column)
             if self.column
             else self.analyzer.tsvector_sql(parameters, text)
         )
-        # setweight() marks the terms, and ts_filter() keeps only what is marked.
-        matched = "pg_catalog.ts_filter(marked, '{a}')"
-        if not self.analyzer.version:
-            # A user's own column may have been stripped of its positions, which hold the marks.
-            matched = f"""CASE
-                WHEN pg_catalog.length({matched}) OPERATOR(pg_catalog.>) 0 THEN {matched}
-                WHEN pg_catalog.ts_delete(marked, {terms}) OPERATOR(pg_catalog.<>) marked THEN marked END"""
-        # OFFSET 0 keeps the tsvector from being computed or decompressed more than once.
-        return f"""
-            SELECT {matched} AS matched, {word_count.sql("marked", n_bytes)} AS doc_length,
-                   {self.analyzer.is_truncated_sql(text, n_bytes)} AS is_truncated
-            FROM (SELECT pg_catalog.setweight({lexemes}, 'A', {terms}) OFFSET 0) lexemes (marked)"""
+        is_truncated = self.analyzer.is_truncated_sql(text, n_bytes)
+        return tsvectors.match_sql(
+            parameters, terms, lexemes, n_bytes, is_truncated, is_users=not self.analyzer.version
+        )
 
 
 def find(
