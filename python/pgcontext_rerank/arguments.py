@@ -20,7 +20,7 @@ def as_json(value: object, field: str) -> str | None:
     if isinstance(value, msgspec.Raw):
         return bytes(value).decode()
     try:
-        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain)
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_encode_default)
         text.encode()
     except (TypeError, ValueError, RecursionError):
         hint = "It may hold no NaN, no infinity and no lone surrogate."
@@ -30,12 +30,12 @@ def as_json(value: object, field: str) -> str | None:
     return text
 
 
-def plain(value: object, field: str) -> Any:
+def json_round_trip(value: object, field: str) -> Any:
     """A value as it would come back from JSON, which is how the extension gets it."""
     return json.loads(as_json(value, field) or "null")
 
 
-def _plain(value: Any) -> object:
+def _encode_default(value: Any) -> object:
     """UUIDs, dates and decimals become strings, and NumPy's values lists or numbers."""
     if isinstance(value, Mapping):
         return dict(value)
@@ -52,7 +52,12 @@ def check_options(options: Mapping[str, object], known: Iterable[str]) -> None:
 
 def request(name: str, args: object = None, filter: object = None, **options: object) -> Request:
     """None leaves an option at its default."""
-    given = {key: plain(value, key) for key, value in options.items() if value is not None}
+    given = {
+        key: json_round_trip(value, key) for key, value in options.items() if value is not None
+    }
     return Request(
-        plain(name, "name"), as_json(args, "args"), filter_json=as_json(filter, "filter"), **given
+        json_round_trip(name, "name"),
+        as_json(args, "args"),
+        filter_json=as_json(filter, "filter"),
+        **given,
     )

@@ -17,8 +17,10 @@ from pgcontext_engine.sources import catalog, row_security
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.workers import asking
 
-from .configured import Configured
-from .configured.entries import Entry
+from .backends import Backend
+from .backends.extension import ExtensionBackend
+from .backends.standalone import StandaloneBackend
+from .backends.standalone.entries import Entry
 from .database.session import ClientSession
 from .errors import (
     WITHOUT_EXTENSION,
@@ -28,9 +30,7 @@ from .errors import (
     describe,
     translated,
 )
-from .install import OLDEST_SERVER, plpython_advice
-from .library import Library
-from .registered import Registered
+from .install import MIN_SERVER_VERSION, plpython_advice
 
 SERVER = (
     "SELECT current_setting('server_version_num')::int / 10000 AS major, current_database()::text"
@@ -60,11 +60,11 @@ class Finding:
     remedy: str = ""
 
 
-def examine(session: ClientSession, configured: Configured | None) -> Iterator[Finding]:
+def examine(session: ClientSession, configured: StandaloneBackend | None) -> Iterator[Finding]:
     """The searches of a file, or with no file the extension."""
     ((major, database),) = _select(session, SERVER)
-    problem = "it is too old" if major < OLDEST_SERVER else None
-    yield Finding(f"PostgreSQL {major}", problem, f"Upgrade to {OLDEST_SERVER} or later.")
+    problem = "it is too old" if major < MIN_SERVER_VERSION else None
+    yield Finding(f"PostgreSQL {major}", problem, f"Upgrade to {MIN_SERVER_VERSION} or later.")
     if problem:
         return
     if configured:
@@ -118,7 +118,7 @@ def _registrations(session: ClientSession) -> Iterator[Finding]:
         else:
             yield Finding(f"retriever {name}", problem, "Fix what it names, or register it again.")
         if embeds and not problem:
-            yield _vectors(session, Registered(), name)
+            yield _vectors(session, ExtensionBackend(), name)
 
 
 def _search_remedy(name: str) -> str:
@@ -140,12 +140,12 @@ def _registered_models(session: ClientSession, kind: str) -> Iterator[Finding]:
         yield from _workers(f"{kind} {name}", report, consent)
 
 
-def _entry(session: ClientSession, library: Configured, entry: Entry) -> Iterator[Finding]:
+def _entry(session: ClientSession, backend: StandaloneBackend, entry: Entry) -> Iterator[Finding]:
     findings = []
     for (kind, name), source in entry.models.items():
         try:
             with translated():
-                report = asking.check(session, source.reach(kind, name, True))
+                report = asking.check(session, source.resolve(kind, name, True))
         except (RerankError, WorkerError) as error:
             hint = getattr(error, "hint", "Import the model again.")
             findings.append(Finding(f"{kind} of {name}", str(error), hint))
@@ -158,13 +158,13 @@ def _entry(session: ClientSession, library: Configured, entry: Entry) -> Iterato
         return
     subject = f"{'search' if entry.is_search else 'retriever'} {entry.name}"
     try:
-        with library.host(session, entry.name, "doctor") as host:
+        with backend.host(session, entry.name, "doctor") as host:
             findings = list(_retriever(host, entry.name, subject))
     except RerankError as error:
         findings = [Finding(subject, str(error), error.hint or "")]
     yield from findings
     if not findings[0].problem and any(kind == "embedder" for kind, _ in entry.models):
-        yield _vectors(session, library, entry.name)
+        yield _vectors(session, backend, entry.name)
 
 
 def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
@@ -200,10 +200,10 @@ def _workers(
             yield Finding(f"{subject} at {place}", problem, _address_remedy(place, problem or ""))
 
 
-def _vectors(session: ClientSession, library: Library, search: str) -> Finding:
+def _vectors(session: ClientSession, backend: Backend, search: str) -> Finding:
     subject = f"vectors of search {search}"
     try:
-        found = library.waiting(session, search, 1, thorough=True)
+        found = backend.unembedded_rows(session, search, 1, full_scan=True)
     except PermissionDenied:
         return Finding(f"{subject}, not counted: this role cannot read them")
     except (RerankError, psycopg.DatabaseError) as error:
@@ -211,7 +211,7 @@ def _vectors(session: ClientSession, library: Library, search: str) -> Finding:
     if found.is_under_policies:
         subject += ", in the rows that this role can see"
     problem = f"{found.rows} rows wait to be embedded" if found.rows else None
-    more = " --config FILE" if isinstance(library, Configured) else ""
+    more = " --config FILE" if isinstance(backend, StandaloneBackend) else ""
     return Finding(subject, problem, f"Run `pgcontext-rerank embed {search}{more}`.")
 
 

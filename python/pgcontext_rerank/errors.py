@@ -95,8 +95,8 @@ def translated() -> Iterator[None]:
     """Raise the same exceptions whether the engine ran here or in the extension."""
     try:
         yield
-    except EngineError as refusal:
-        raise _from_refusal(refusal) from None
+    except EngineError as cause:
+        raise _from_engine_error(cause) from None
     except (DatabaseError, psycopg.Error) as caught:
         # The engine lets one through only if it can quote nothing of the caller's.
         error = caught.__cause__ if isinstance(caught, DatabaseError) else caught
@@ -109,13 +109,13 @@ def translated() -> Iterator[None]:
         ) from error
 
 
-def _from_refusal(refusal: EngineError) -> RerankError | psycopg.Error:
-    if kind := BY_SQLSTATE.get(refusal.sqlstate):
-        return kind(str(refusal), refusal.hint, by_reranker=refusal.by_reranker)
+def _from_engine_error(cause: EngineError) -> RerankError | psycopg.Error:
+    if kind := BY_SQLSTATE.get(cause.sqlstate):
+        return kind(str(cause), cause.hint, by_reranker=cause.by_reranker)
     try:
-        error = psycopg.errors.lookup(refusal.sqlstate)(str(refusal))
+        error = psycopg.errors.lookup(cause.sqlstate)(str(cause))
     except KeyError:
-        error = psycopg.DatabaseError(str(refusal))
-        error.sqlstate = refusal.sqlstate
-    error.add_note(refusal.hint)
+        error = psycopg.DatabaseError(str(cause))
+        error.sqlstate = cause.sqlstate
+    error.add_note(cause.hint)
     return error

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 BUNDLED = Path(__file__).parent / "extension"
-OLDEST_SERVER = 15
+MIN_SERVER_VERSION = 15
 INSTALL_NOTHING = (
     "On a managed host, install nothing: give --text or --config to the other commands."
 )
@@ -34,8 +34,10 @@ def install(pg_config: str) -> Path:
         ) from None
     share, version = answer.splitlines()
     major = int(re.findall(r"\d+", version)[0])
-    if major < OLDEST_SERVER:
-        raise click.ClickException(f"{version} is too old: {OLDEST_SERVER} or later is needed.")
+    if major < MIN_SERVER_VERSION:
+        raise click.ClickException(
+            f"{version} is too old: {MIN_SERVER_VERSION} or later is needed."
+        )
     target = Path(share) / "extension"
     try:
         for path in BUNDLED.iterdir():

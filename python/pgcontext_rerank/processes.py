@@ -15,18 +15,18 @@ from pathlib import Path
 from .errors import WorkerError
 
 # A private worker gets only these variables, so no database credential can be among them.
-INHERITED = (
+INHERITED_VARIABLES = (
     "PATH LANG LC_ALL TMPDIR PYTHONPATH LD_LIBRARY_PATH CUDA_VISIBLE_DEVICES SSL_CERT_FILE "
     "SSL_CERT_DIR HTTPS_PROXY https_proxy NO_PROXY no_proxy"
 )
 COMMAND = [sys.executable, "-P", "-m", "pgcontext_worker", "serve", "--quiet", "--exit-with-stdin"]
-START_SECONDS = 120
-STOP_SECONDS = 5
-RESTART_SECONDS = 5
+START_TIMEOUT = 120
+STOP_TIMEOUT = 5
+RESTART_DELAY = 5
 
 
 class PrivateWorker:
-    def __init__(self, manifest: Path, start_timeout: float = START_SECONDS) -> None:
+    def __init__(self, manifest: Path, start_timeout: float = START_TIMEOUT) -> None:
         """Blocks until it is ready."""
         self._folder = tempfile.mkdtemp(prefix="pgcontext-", dir="/tmp")
         self._path = f"{self._folder}/worker.sock"
@@ -53,7 +53,7 @@ class PrivateWorker:
         self._process.stdin.close()
         self._process.terminate()
         try:
-            self._process.wait(STOP_SECONDS)
+            self._process.wait(STOP_TIMEOUT)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -72,13 +72,13 @@ class PrivateWorker:
         raise WorkerError(f"the worker exited with status {status}; see standard error")
 
 
-class _Shared:
+class _SharedWorkers:
     """A process has one worker for each manifest, however many searches name it."""
 
     def __init__(self) -> None:
-        self.forget()
+        self.reset()
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         self._lock = threading.RLock()  # A signal handler may call stop.
         self._workers: dict[Path, PrivateWorker] = {}
         self._next_restart: dict[Path, float] = {}
@@ -100,7 +100,7 @@ class _Shared:
         try:
             self._workers[manifest] = PrivateWorker(manifest)
         except WorkerError:
-            self._next_restart[manifest] = time.monotonic() + RESTART_SECONDS
+            self._next_restart[manifest] = time.monotonic() + RESTART_DELAY
 
     def stop(self) -> None:
         with self._lock:
@@ -108,13 +108,13 @@ class _Shared:
                 self._workers.popitem()[1].stop()
 
 
-shared = _Shared()
+shared = _SharedWorkers()
 atexit.register(shared.stop)
-os.register_at_fork(after_in_child=shared.forget)  # They are the parent's to stop.
+os.register_at_fork(after_in_child=shared.reset)  # They are the parent's to stop.
 
 
 def _environment(manifest: Path) -> dict[str, str]:
-    names = INHERITED.split()
+    names = INHERITED_VARIABLES.split()
     try:
         path = manifest / "manifest.json" if manifest.is_dir() else manifest
         credential = json.loads(path.read_bytes())["credential"]

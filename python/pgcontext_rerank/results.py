@@ -6,9 +6,9 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from . import exact
+from . import lossless_json
 
-Shape = TypeVar("Shape")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -140,5 +140,5 @@ class Excerpt:
     source_version: int | None
 
 
-def decode(text: str, shape: type[Shape]) -> Shape:
-    return msgspec.convert(exact.loads(text), shape)
+def decode(text: str, result_type: type[Result]) -> Result:
+    return msgspec.convert(lossless_json.loads(text), result_type)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
 from . import arguments
+from .backends.extension import ExtensionBackend
 from .database import threads
 from .database.session import ClientSession
-from .registered import Registered
 from .results import Retrieved, decode
 
 
@@ -32,7 +32,7 @@ def retrieve(
     """Run a named search, as the connection's role."""
     arguments.check_options(options, RetrieveOptions.__optional_keys__)
     request = arguments.request(name, args, **options)
-    return decode(Registered().ask(ClientSession.on(connection), request), Retrieved)
+    return decode(ExtensionBackend().retrieve(ClientSession.on(connection), request), Retrieved)
 
 
 async def retrieve_async(
@@ -44,5 +44,7 @@ async def retrieve_async(
     """As `retrieve`. Cancelling the task cancels the query."""
     arguments.check_options(options, RetrieveOptions.__optional_keys__)
     request = arguments.request(name, args, **options)
-    answer = await threads.run(connection, None, lambda session: Registered().ask(session, request))
+    answer = await threads.run(
+        connection, None, lambda session: ExtensionBackend().retrieve(session, request)
+    )
     return decode(answer, Retrieved)

@@ -11,13 +11,13 @@ from pgcontext_engine.search.pipeline import Request
 
 from . import arguments
 from .arguments import FailurePolicy
-from .configured import Configured, entries, files
+from .backends import Backend
+from .backends.extension import ExtensionBackend
+from .backends.standalone import StandaloneBackend, config_file, entries
 from .database import threads
 from .database.identity import Identity
 from .database.session import ClientSession
 from .errors import InvalidArgument
-from .library import Library
-from .registered import Registered
 from .results import Excerpt, Hits, decode
 
 
@@ -43,7 +43,7 @@ class Search:
     Make it once, at start-up. Threads and tasks may share it.
     """
 
-    _library: Library
+    _backend: Backend
 
     def __init__(
         self, source_table: str, text_columns: Sequence[str], **settings: Unpack[OptionalSettings]
@@ -51,27 +51,29 @@ class Search:
         arguments.check_options(settings, OptionalSettings.__optional_keys__)
         given = {"source_table": source_table, "text_columns": text_columns, **settings}
         # A model may be a Worker or a path. The rest are taken as they would come from JSON.
-        given |= {key: arguments.plain(given[key], key) for key in given.keys() - entries.KINDS}
+        given |= {
+            key: arguments.json_round_trip(given[key], key) for key in given.keys() - entries.KINDS
+        }
         entry = entries.search(None, given, Path.cwd())
         self.name = entry.name
-        self._library = Configured([entry], limits.BRANCH_ROWS)
+        self._backend = StandaloneBackend([entry], limits.BRANCH_ROWS)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], name: str) -> Self:
         """A search or a retriever from a TOML file."""
-        library = files.load(Path(path))
-        library.entry(name)
-        return cls._of(library, name)
+        backend = config_file.load(Path(path))
+        backend.entry(name)
+        return cls._of(backend, name)
 
     @classmethod
     def registered(cls, name: str) -> Self:
         """A search or a retriever in the extension, which then does the work."""
-        return cls._of(Registered(), name)
+        return cls._of(ExtensionBackend(), name)
 
     @classmethod
-    def _of(cls, library: Library, name: str) -> Self:
+    def _of(cls, backend: Backend, name: str) -> Self:
         search = cls.__new__(cls)
-        search.name, search._library = name, library
+        search.name, search._backend = name, backend
         return search
 
     def run(
@@ -84,7 +86,9 @@ class Search:
     ) -> Hits:
         """The best rows that the connection's role, or else `identity`, may read."""
         session = ClientSession.on(connection, identity)
-        return decode(self._library.ask(session, self._request(question, identity, options)), Hits)
+        return decode(
+            self._backend.retrieve(session, self._request(question, identity, options)), Hits
+        )
 
     async def run_async(
         self,
@@ -97,7 +101,7 @@ class Search:
         """As `run`. Cancelling the task cancels the query, and the worker's scoring."""
         request = self._request(question, identity, options)
         answer = await threads.run(
-            connection, identity, lambda own: self._library.ask(own, request)
+            connection, identity, lambda own: self._backend.retrieve(own, request)
         )
         return decode(answer, Hits)
 
@@ -129,8 +133,8 @@ class Search:
     def _fetch(
         self, session: ClientSession, identity: Identity | None, key: str, start: int, count: int
     ) -> Excerpt:
-        is_required = _counts_on_policies(identity)
-        text = self._library.fetch_text(
+        is_required = _expects_row_security(identity)
+        text = self._backend.fetch_text(
             session, self.name, key, start, count, require_row_security=is_required
         )
         return decode(text, Excerpt)
@@ -141,11 +145,11 @@ class Search:
             raise InvalidArgument("question must be a string")
         others: dict[str, Any] = dict(options)
         if others.get("require_row_security") is None:
-            others["require_row_security"] = _counts_on_policies(identity)
+            others["require_row_security"] = _expects_row_security(identity)
         return arguments.request(
             self.name, question=question, max_rows=others.pop("top_n", None), **others
         )
 
 
-def _counts_on_policies(identity: Identity | None) -> bool:
-    return isinstance(identity, Identity) and identity.counts_on_policies
+def _expects_row_security(identity: Identity | None) -> bool:
+    return isinstance(identity, Identity) and identity.expects_row_security

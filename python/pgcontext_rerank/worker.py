@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pgcontext_engine.workers.addresses import Address
 
-from .processes import START_SECONDS, PrivateWorker
+from .processes import START_TIMEOUT, PrivateWorker
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Worker:
     @classmethod
     @contextmanager
     def spawn(
-        cls, manifest: str | os.PathLike[str], start_timeout: float = START_SECONDS
+        cls, manifest: str | os.PathLike[str], start_timeout: float = START_TIMEOUT
     ) -> Iterator["Worker"]:
         """Run a private worker for the length of a `with` block. Blocks until it is ready."""
         private = PrivateWorker(Path(manifest), start_timeout)

@@ -12,7 +12,7 @@ from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuth
 from mcp.client.streamable_http import streamable_http_client
 
 from pgcontext_rerank.server import keys, tokens
-from pgcontext_rerank.server.failures import Failure
+from pgcontext_rerank.server.http_errors import HttpError
 from support.issuer import issuing
 from support.retrievers import define, found
 from support.sql import QUERY, SENTINEL
@@ -125,7 +125,7 @@ def test_keys_given_in_the_secrets_place():
     with issuing() as issuer:
         verifier = asyncio.run(tokens.verifier(json.dumps(issuer.jwks()), None, None, [], "role"))
         assert asyncio.run(verifier.identify(issuer.token(NORTH))).roles == ["north"]
-        with pytest.raises(Failure):
+        with pytest.raises(HttpError):
             asyncio.run(verifier.identify(token("north", json.dumps(issuer.jwks())[1:])))
 
 
@@ -140,7 +140,7 @@ def test_known_keys_outlast_the_issuer_for_a_bounded_time(state, monkeypatch, ca
         with pytest.raises(StopIteration):  # It ends without ever waiting.
             identifying.send(None)
         monkeypatch.setattr(keys, "STALE_SECONDS", 0)
-        with pytest.raises(Failure, match="JWKS") as caught:
+        with pytest.raises(HttpError, match="JWKS") as caught:
             await verifier.identify(issuer.token(NORTH))
         assert caught.value.status == 503 and "jwks_failed" in capfd.readouterr().err
         issuer.state = "up"
@@ -159,7 +159,7 @@ def test_made_up_keys_do_not_flood_the_issuer(monkeypatch):
         issuer.add_key("unpublished")
         forged = issuer.token(NORTH, "unpublished")
         for _ in range(20):
-            with pytest.raises(Failure):
+            with pytest.raises(HttpError):
                 await verifier.identify(forged)
 
     monkeypatch.setattr(keys, "COOLDOWN_SECONDS", 600)
@@ -182,7 +182,7 @@ def test_what_it_will_not_start_with(start, cluster, database, new_role, tmp_pat
     ):
         with pytest.raises(RuntimeError, match=advice):
             start(*arguments, **options)
-    with pytest.raises(tokens.BadSettings, match="https"):
+    with pytest.raises(tokens.JwtSettingsError, match="https"):
         asyncio.run(tokens.verifier(None, "ftp://localhost/keys", None, [], "role"))
 
 

@@ -16,7 +16,7 @@ from pgcontext_engine.host import Host, new_request_id
 from pgcontext_engine.ranking import rerank as ranking
 from pgcontext_extension.registry import Registry
 from pgcontext_rerank import arguments
-from pgcontext_rerank.configured import files
+from pgcontext_rerank.backends.standalone import config_file
 from pgcontext_rerank.database.session import ClientSession
 from pgcontext_rerank.errors import RerankError, hint_of, translated
 
@@ -103,7 +103,7 @@ class ClientHost:
 
     def __init__(self, folder):
         self._path = folder / "searches.toml"
-        self._libraries = {}
+        self._backends = {}
         #: The arguments of each create_search that succeeded.
         self.searches = {}
 
@@ -112,26 +112,26 @@ class ClientHost:
         return configs.write(self._path, **sections)
 
     def retrieve(self, connection, retriever, args=None, filter=None, **options):
-        with self._library(connection, retriever) as (library, session):
+        with self._backend(connection, retriever) as (backend, session):
             request = arguments.request(retriever, args, filter, **options)
-            return json.loads(library.ask(session, request))
+            return json.loads(backend.retrieve(session, request))
 
     def search(self, connection, search, top_n=10, **options):
         answer = self.retrieve(connection, search, max_rows=top_n, **options)
         return [Hit(*((answer | row)[field] for field in Hit._fields)) for row in answer["rows"]]
 
     def fetch_text(self, connection, retriever, key, start=0, max_chars=8000):
-        with self._library(connection, retriever) as (library, session):
-            return json.loads(library.fetch_text(session, retriever, key, start, max_chars))
+        with self._backend(connection, retriever) as (backend, session):
+            return json.loads(backend.fetch_text(session, retriever, key, start, max_chars))
 
     @contextmanager
-    def _library(self, connection, name):
+    def _backend(self, connection, name):
         """A file is loaded once, so that later calls are warm."""
         text = self.file(connection, name).read_text()
         with as_in_sql():
-            if text not in self._libraries:
-                self._libraries[text] = files.load(self._path)
-            yield self._libraries[text], ClientSession.on(connection)
+            if text not in self._backends:
+                self._backends[text] = config_file.load(self._path)
+            yield self._backends[text], ClientSession.on(connection)
 
 
 def client_host_of(connection):

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pgcontext_rerank import RerankError
-from pgcontext_rerank.configured import files
+from pgcontext_rerank.backends.standalone import config_file
 from pgcontext_rerank.evaluation import datasets
 from pgcontext_rerank.evaluation.files import BadDataset
 from pgcontext_worker import frames, manifest
@@ -84,7 +84,7 @@ def test_the_configuration_file(tmp_path, data, as_bytes):
     else:
         configs.write(path, **spoil(data, tomllib.loads(CONFIG)))
     try:
-        assert files.load(path).entries
+        assert config_file.load(path).entries
     except RerankError as error:
         assert str(path) in str(error) and error.hint
 

@@ -9,7 +9,7 @@ from ..errors import RerankError, WorkerError, describe
 from . import evaluating, operating, searching, serving
 
 
-class Commands(click.Group):
+class ErrorReportingGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -20,7 +20,7 @@ class Commands(click.Group):
 
 
 @click.group(
-    cls=Commands,
+    cls=ErrorReportingGroup,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     commands=[
         searching.search,

@@ -44,5 +44,5 @@ def evaluate(dsn: str, role: str | None, config: Path | None, **options: Any) ->
     """
     from ..evaluation.command import EvalOptions, run
 
-    with opened(dsn, role, read_config(config)) as (_, session, library):
-        run(library, session, EvalOptions(**options))
+    with opened(dsn, role, read_config(config)) as (_, session, backend):
+        run(backend, session, EvalOptions(**options))

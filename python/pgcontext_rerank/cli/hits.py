@@ -11,17 +11,17 @@ from rich.text import Text
 
 from ..results import Retrieved
 
-USUAL_REASONS = (None, "not_configured", "no_candidates")
+UNREPORTED_REASONS = (None, "not_configured", "no_candidates")
 
 
 def show(answer: Retrieved, console: Console) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     names = answer.rows[0].columns if answer.rows else []
     for title in ("Rank", "Key", "Score", *names, "Passage"):
-        table.add_column(_plain(title), overflow="fold")
+        table.add_column(_escaped(title), overflow="fold")
     for row in answer.rows:
         cells = [row.key, f"{row.score:.3f}", *map(_cell, row.columns.values()), row.passage or ""]
-        table.add_row(str(row.rank), *map(_plain, cells))
+        table.add_row(str(row.rank), *map(_escaped, cells))
     if answer.rows:
         console.print(table)
     else:
@@ -30,8 +30,8 @@ def show(answer: Retrieved, console: Console) -> None:
         console.print(f"Rows that match may be missing: {answer.incomplete_reason}.")
     for branch in answer.branches:
         if branch.reason:
-            console.print(_plain(f"The branch {branch.name} {branch.status}: {branch.reason}"))
-    if answer.rerank.reason not in USUAL_REASONS:
+            console.print(_escaped(f"The branch {branch.name} {branch.status}: {branch.reason}"))
+    if answer.rerank.reason not in UNREPORTED_REASONS:
         console.print(f"Not reranked: {answer.rerank.reason}.")
 
 
@@ -41,7 +41,7 @@ def _cell(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _plain(text: str) -> Text:
+def _escaped(text: str) -> Text:
     """A row's text is neither markup nor a terminal's control code."""
     shown = (" " if unicodedata.category(each) == "Cc" else each for each in text)
     return Text("".join(shown))

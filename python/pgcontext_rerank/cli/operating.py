@@ -30,10 +30,10 @@ def install(pg_config: str) -> None:
 @dsn_option
 def doctor(dsn: str, config: Path | None, role: str | None) -> None:
     """Check the server, each search and each model, and say how to mend what is wrong."""
-    failed, library = False, read_config(config)
+    failed, backend = False, read_config(config)
     with connect(dsn) as connection:
         session = ClientSession.on(connection, Identity(role))
-        for finding in checks.examine(session, library):
+        for finding in checks.examine(session, backend):
             if finding.problem:
                 failed = True
                 click.secho(f"FAIL  {finding.subject}: {finding.problem}", fg="red")

@@ -12,7 +12,7 @@ from pgcontext_engine import limits
 from pgcontext_engine.sources.filters import CLAUSES
 
 from .. import arguments, migration
-from ..configured import Configured, entries
+from ..backends.standalone import StandaloneBackend, entries
 from ..errors import PermissionDenied, translated
 from ..filling import Filling
 from ..migration.target import Target, Wishes
@@ -67,8 +67,8 @@ def embed(dsn: str, search: str, follow: bool, config: Path | None, role: str | 
 
     The exit status is 1 if any still waits at the end.
     """
-    with opened(dsn, role, read_config(config)) as (connection, session, library):
-        filling = Filling(library, session, connection.transaction, search, console(stderr=True))
+    with opened(dsn, role, read_config(config)) as (connection, session, backend):
+        filling = Filling(backend, session, connection.transaction, search, console(stderr=True))
         if follow:
             filling.follow()
         still_waiting = filling.run()
@@ -118,7 +118,7 @@ def search(
     as_json: bool,
     config: Path | None,
     role: str | None,
-    **of_a_table: Any,
+    **table_options: Any,
 ) -> None:
     """Ask SEARCH a QUESTION, and show the best rows.
 
@@ -127,22 +127,27 @@ def search(
     are for that.
     """
     row_filter = _read_filter(filter_json)
-    settings = arguments.plain(
-        {name: value for name, value in of_a_table.items() if value}, "an option"
+    settings = arguments.json_round_trip(
+        {name: value for name, value in table_options.items() if value}, "an option"
     )
     if settings and (config or "text_columns" not in settings):
         raise click.UsageError("To search a table as it is, give --text, and no --config.")
-    library = read_config(config)
+    backend = read_config(config)
     if settings:
-        settings |= {"source_table": search, "filter_columns": sorted(set(_keys(row_filter)))}
-        library = Configured([entries.search(None, settings, Path.cwd())], limits.BRANCH_ROWS)
+        settings |= {
+            "source_table": search,
+            "filter_columns": sorted(set(_filter_keys(row_filter))),
+        }
+        backend = StandaloneBackend(
+            [entries.search(None, settings, Path.cwd())], limits.BRANCH_ROWS
+        )
     request = arguments.request(search, question=question, max_rows=top_n)
     request = request._replace(filter_json=filter_json)
-    with opened(dsn, role, library) as (_, session, opened_library):
+    with opened(dsn, role, backend) as (_, session, opened_library):
         try:
-            answer = opened_library.ask(session, request._replace(require_row_security=True))
+            answer = opened_library.retrieve(session, request._replace(require_row_security=True))
         except PermissionDenied as error:
-            answer = opened_library.ask(session, request)  # Any other refusal comes again.
+            answer = opened_library.retrieve(session, request)  # Any other refusal comes again.
             if not as_json:
                 click.echo(f"Warning: {error}, so every row was searched. {error.hint}", err=True)
     if as_json:
@@ -164,11 +169,11 @@ def _read_filter(text: str | None) -> dict[str, Any] | None:
     return document
 
 
-def _keys(condition: object) -> Iterator[str]:
+def _filter_keys(condition: object) -> Iterator[str]:
     """Those that a filter names. Whoever may search a table as it is may filter by any column."""
     if isinstance(condition, dict):
         if isinstance(key := condition.get("key"), str):
             yield key
         for members in (condition.get(clause) for clause in CLAUSES):
             for member in members if isinstance(members, list) else []:
-                yield from _keys(member)
+                yield from _filter_keys(member)

@@ -9,7 +9,7 @@ import click
 
 from pgcontext_engine.workers.addresses import Address, is_loopback
 
-from ..configured import Configured
+from ..backends.standalone import StandaloneBackend
 from .shared import config_option, dsn_option, opened, read_config, role_option
 
 timeout_option = click.option(
@@ -25,12 +25,12 @@ def _require_server_extra() -> None:
         raise click.ClickException("This needs the package's extra, as in: pip install '.[server]'")
 
 
-def _started(config: Path | None) -> Configured | None:
+def _started(config: Path | None) -> StandaloneBackend | None:
     """A model that does not load should stop the server, and not its first caller."""
-    library = read_config(config)
-    if library:
-        library.start_workers()
-    return library
+    backend = read_config(config)
+    if backend:
+        backend.start_workers()
+    return backend
 
 
 def _url(text: str) -> str:
@@ -60,11 +60,11 @@ def _tcp_address(text: str) -> Address:
 def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: float | None) -> None:
     """Offer the retrievers as MCP tools, on standard input and output."""
     _require_server_extra()
-    from ..server import commands
+    from ..server import startup
 
-    with opened(dsn, None, _started(config)) as (connection, _, library):
-        timeout = commands.statement_timeout(connection, statement_timeout)
-    commands.serve_stdio(dsn, library, timeout, role)
+    with opened(dsn, None, _started(config)) as (connection, _, backend):
+        timeout = startup.statement_timeout(connection, statement_timeout)
+    startup.serve_stdio(dsn, backend, timeout, role)
 
 
 @click.command()
@@ -118,16 +118,16 @@ def serve(
     Each request needs a JWT whose role claim names a role granted to the one that logs in.
     """
     _require_server_extra()
-    from ..server import commands
+    from ..server import startup
 
     secret = os.environ.get("PGCONTEXT_JWT_SECRET")
     if jwt_issuer and not (public_url or is_loopback(host)):
         raise click.UsageError(
             "With --jwt-issuer, give --public-url. MCP hosts ask for a token for it."
         )
-    verifier = commands.verifier(secret, jwks, jwt_issuer, jwt_audience, jwt_role_claim)
-    with opened(dsn, None, _started(config)) as (connection, _, library):
-        commands.require_no_superuser(connection)
-        timeout = commands.statement_timeout(connection, statement_timeout)
-    site = commands.Site(host, port, public_url and public_url.rstrip("/"), allow_origin, metrics)
-    commands.serve_http(dsn, library, timeout, pool_size, verifier, site)
+    verifier = startup.verifier(secret, jwks, jwt_issuer, jwt_audience, jwt_role_claim)
+    with opened(dsn, None, _started(config)) as (connection, _, backend):
+        startup.require_no_superuser(connection)
+        timeout = startup.statement_timeout(connection, statement_timeout)
+    site = startup.Site(host, port, public_url and public_url.rstrip("/"), allow_origin, metrics)
+    startup.serve_http(dsn, backend, timeout, pool_size, verifier, site)

@@ -10,12 +10,12 @@ import click
 import psycopg
 from rich.console import Console
 
-from ..configured import Configured, files
+from ..backends import Backend
+from ..backends.extension import ExtensionBackend
+from ..backends.standalone import StandaloneBackend, config_file
 from ..database.identity import Identity, role_name
 from ..database.session import ClientSession
 from ..errors import WITHOUT_EXTENSION
-from ..library import Library
-from ..registered import Registered
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 EXTENSION = "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pgcontext_rerank'"
@@ -35,7 +35,7 @@ class Opened(NamedTuple):
     connection: psycopg.Connection[Any]
     #: It acts as the role that --role names. The connection itself does not.
     session: ClientSession
-    library: Library
+    backend: Backend
 
 
 def connect(dsn: str) -> psycopg.Connection[Any]:
@@ -45,18 +45,18 @@ def connect(dsn: str) -> psycopg.Connection[Any]:
         raise click.BadParameter("it is not a connection string", param_hint="--dsn") from None
 
 
-def read_config(path: Path | None) -> Configured | None:
-    return files.load(path) if path else None
+def read_config(path: Path | None) -> StandaloneBackend | None:
+    return config_file.load(path) if path else None
 
 
 @contextmanager
-def opened(dsn: str, role: str | None, library: Library | None) -> Iterator[Opened]:
+def opened(dsn: str, role: str | None, backend: Backend | None) -> Iterator[Opened]:
     """With no library, it is the extension's."""
     with connect(dsn) as connection:
-        if library is None:
+        if backend is None:
             _require_extension(connection)
         session = ClientSession.on(connection, Identity(role))
-        yield Opened(connection, session, library or Registered())
+        yield Opened(connection, session, backend or ExtensionBackend())
 
 
 def console(stderr: bool = False) -> Console:

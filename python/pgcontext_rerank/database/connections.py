@@ -8,13 +8,13 @@ from typing import Any
 import psycopg
 
 #: Each lends a connection for one round trip.
-Lender = Callable[[], AbstractContextManager[psycopg.Connection[Any]]]
-AsyncLender = Callable[[], AbstractAsyncContextManager[psycopg.AsyncConnection[Any]]]
+ConnectionProvider = Callable[[], AbstractContextManager[psycopg.Connection[Any]]]
+AsyncConnectionProvider = Callable[[], AbstractAsyncContextManager[psycopg.AsyncConnection[Any]]]
 
-ADVICE = """\
+WRONG_TYPE = """\
 expected a psycopg 3 {0}Connection or {0}ConnectionPool, a SQLAlchemy {0}Session or {0}Connection, \
 or a Django connection, but got {1}. {2}"""
-OTHER_DRIVER = (
+OTHER_DRIVER_HINT = (
     "Other drivers do not work: open a psycopg 3 connection beside it. In SQLAlchemy, that is the "
     "dialect postgresql+psycopg://, and Django takes it once psycopg 3 is installed."
 )
@@ -34,35 +34,35 @@ BLOCKING_CLASSES = (
 )
 
 
-def lender(target: Any) -> Lender:
-    if _is(target, "psycopg_pool.ConnectionPool"):
+def provider(target: Any) -> ConnectionProvider:
+    if _is_instance(target, "psycopg_pool.ConnectionPool"):
         return target.connection  # type: ignore[no-any-return]
-    if _is(target, "sqlalchemy.orm.Session", "sqlalchemy.orm.scoped_session"):
+    if _is_instance(target, "sqlalchemy.orm.Session", "sqlalchemy.orm.scoped_session"):
         target = target.connection()
-    if _is(target, "sqlalchemy.Connection"):
+    if _is_instance(target, "sqlalchemy.Connection"):
         target = target.connection.driver_connection
     elif is_django(target):
         target.cursor().close()  # It connects, and makes Django's own checks.
         target = target.connection
     if not isinstance(target, psycopg.Connection):
-        raise _unusable(target, "")
+        raise _wrong_type(target, "")
     return lambda: nullcontext(target)
 
 
-async def async_lender(target: Any) -> AsyncLender:
-    if _is(target, "psycopg_pool.AsyncConnectionPool"):
+async def async_provider(target: Any) -> AsyncConnectionProvider:
+    if _is_instance(target, "psycopg_pool.AsyncConnectionPool"):
         return target.connection  # type: ignore[no-any-return]
-    if _is(target, *ASYNC_CLASSES[-2:]):
+    if _is_instance(target, *ASYNC_CLASSES[-2:]):
         target = await target.connection()
-    if _is(target, "sqlalchemy.ext.asyncio.AsyncConnection"):
+    if _is_instance(target, "sqlalchemy.ext.asyncio.AsyncConnection"):
         target = (await target.get_raw_connection()).driver_connection
     if not isinstance(target, psycopg.AsyncConnection):
-        raise _unusable(target, "Async")
+        raise _wrong_type(target, "Async")
     return lambda: nullcontext(target)
 
 
 def is_django(target: object) -> bool:
-    return _is(
+    return _is_instance(
         target,
         "django.utils.connection.ConnectionProxy",
         "django.db.backends.base.base.BaseDatabaseWrapper",
@@ -70,29 +70,29 @@ def is_django(target: object) -> bool:
 
 
 def is_async(target: object) -> bool:
-    return _is(target, *ASYNC_CLASSES)
+    return _is_instance(target, *ASYNC_CLASSES)
 
 
-def _is(target: object, *classes: str) -> bool:
+def _is_instance(target: object, *classes: str) -> bool:
     """A class whose module has not been imported has no instance."""
-    places = (each.rpartition(".") for each in classes)
+    paths = (each.rpartition(".") for each in classes)
     return any(
-        isinstance(target, getattr(sys.modules.get(module), name, ())) for module, _, name in places
+        isinstance(target, getattr(sys.modules.get(module), name, ())) for module, _, name in paths
     )
 
 
-def _unusable(target: object, prefix: str) -> TypeError:
+def _wrong_type(target: object, prefix: str) -> TypeError:
     if is_async(target):
-        remedy = "For that, await the async form, such as run_async()."
-    elif _is(target, *BLOCKING_CLASSES):
-        remedy = "For that, call the blocking form, such as run()."
+        hint = "For that, await the async form, such as run_async()."
+    elif _is_instance(target, *BLOCKING_CLASSES):
+        hint = "For that, call the blocking form, such as run()."
     elif isinstance(target, str):
-        remedy = f"Connect first, with psycopg.{prefix}Connection.connect()."
-    elif _is(target, "sqlalchemy.Engine", "sqlalchemy.ext.asyncio.AsyncEngine"):
-        remedy = "Pass what its connect() gives."
-    elif _is(target, "psycopg.Cursor", "psycopg.AsyncCursor"):
-        remedy = "Pass its connection."
+        hint = f"Connect first, with psycopg.{prefix}Connection.connect()."
+    elif _is_instance(target, "sqlalchemy.Engine", "sqlalchemy.ext.asyncio.AsyncEngine"):
+        hint = "Pass what its connect() gives."
+    elif _is_instance(target, "psycopg.Cursor", "psycopg.AsyncCursor"):
+        hint = "Pass its connection."
     else:
-        remedy = OTHER_DRIVER
+        hint = OTHER_DRIVER_HINT
     kind = f"{type(target).__module__.partition('.')[0]}.{type(target).__name__}"
-    return TypeError(ADVICE.format(prefix, kind.removeprefix("builtins."), remedy))
+    return TypeError(WRONG_TYPE.format(prefix, kind.removeprefix("builtins."), hint))

@@ -27,7 +27,7 @@ class Identity:
             raise TypeError("each of settings must be a string")
 
     @property
-    def counts_on_policies(self) -> bool:
+    def expects_row_security(self) -> bool:
         """Claims and settings are for policies to read. A role that escapes those would get every row."""
         return bool(self.claims or self.settings)
 

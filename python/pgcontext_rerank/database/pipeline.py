@@ -24,34 +24,38 @@ AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 Message = tuple[bytes, Sequence[Buffer | None] | None]
 
 
-class Frame(NamedTuple):
-    opening: Sequence[str]
-    if_all_succeed: Sequence[str]
+class TransactionCommands(NamedTuple):
+    begin: Sequence[str]
+    on_success: Sequence[str]
     #: This runs in any case, and is sent with the rest, so nothing can leave the frame open.
-    closing: Sequence[str]
+    end: Sequence[str]
 
 
 SAVE, RELEASE = "SAVEPOINT pgcontext", "RELEASE pgcontext"
-UNDO = ["ROLLBACK TO pgcontext", RELEASE]
+ROLLBACK = ["ROLLBACK TO pgcontext", RELEASE]
 #: By whether the caller has a transaction open, and whether what is done is kept.
-FRAMES = {
-    (False, False): Frame(["BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"], [], ["ROLLBACK"]),
-    (False, True): Frame(["BEGIN"], [], ["COMMIT"]),
-    (True, False): Frame([SAVE, "SET LOCAL transaction_read_only = on"], [], UNDO),
-    (True, True): Frame([SAVE], [RELEASE, SAVE], UNDO),
+TRANSACTION_COMMANDS = {
+    (False, False): TransactionCommands(
+        ["BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"], [], ["ROLLBACK"]
+    ),
+    (False, True): TransactionCommands(["BEGIN"], [], ["COMMIT"]),
+    (True, False): TransactionCommands(
+        [SAVE, "SET LOCAL transaction_read_only = on"], [], ROLLBACK
+    ),
+    (True, True): TransactionCommands([SAVE], [RELEASE, SAVE], ROLLBACK),
 }
 
 
 class Batch(NamedTuple):
     statements: Sequence[Statement]
     #: Otherwise it is read-only, and is rolled back.
-    is_kept: bool
+    commit: bool
 
 
-class Outcome(NamedTuple):
+class BatchResult(NamedTuple):
     """The rows of each statement, up to the first that failed."""
 
-    answers: list[Rows]
+    row_sets: list[Rows]
     error: psycopg.Error | None
 
 
@@ -61,7 +65,7 @@ class TextLoader(TextBinaryLoader):
         return text if isinstance(text, str) else bytes(text).decode()
 
 
-class Context(NamedTuple):
+class AdaptContext(NamedTuple):
     """Frameworks register loaders of their own on a connection. These are psycopg's."""
 
     connection: AnyConnection
@@ -73,20 +77,25 @@ for _name in ("text", "name", "varchar"):
     ADAPTERS.register_loader(_name, TextLoader)
 
 
-def exchange(connection: AnyConnection, batch: Batch) -> PQGen[Outcome]:
+def exchange(connection: AnyConnection, batch: Batch) -> PQGen[BatchResult]:
     """For the connection's `wait`, under its lock."""
     pgconn = connection.pgconn
     if connection.closed:
         raise psycopg.OperationalError("the connection is closed")
     if pgconn.pipeline_status:
         raise psycopg.ProgrammingError("call this outside the connection's pipeline() block")
-    transformer, encoding = Transformer(Context(connection, ADAPTERS)), connection.info.encoding
+    transformer, encoding = (
+        Transformer(AdaptContext(connection, ADAPTERS)),
+        connection.info.encoding,
+    )
     messages = [_message(each, transformer, encoding) for each in batch.statements]
-    frame = FRAMES[pgconn.transaction_status != TransactionStatus.IDLE, batch.is_kept]
+    commands = TRANSACTION_COMMANDS[
+        pgconn.transaction_status != TransactionStatus.IDLE, batch.commit
+    ]
 
     try:
         pgconn.enter_pipeline_mode()
-        _send(pgconn, frame, messages)
+        _send(pgconn, commands, messages)
         results = yield from _receive(pgconn, encoding)
         pgconn.exit_pipeline_mode()
     except BaseException:
@@ -95,17 +104,17 @@ def exchange(connection: AnyConnection, batch: Batch) -> PQGen[Outcome]:
         pgconn.finish()
         raise
 
-    own = range(len(frame.opening), len(frame.opening) + len(messages))
-    answers: list[Rows] = []
+    own = range(len(commands.begin), len(commands.begin) + len(messages))
+    row_sets: list[Rows] = []
     for position, result in enumerate(results):
         if result.status == ExecStatus.FATAL_ERROR:
             error = psycopg.errors.error_from_result(result, encoding)
             if position not in own:
                 raise error
-            return Outcome(answers, error)
+            return BatchResult(row_sets, error)
         if position in own:
-            answers.append(_rows(result, transformer))
-    return Outcome(answers, None)
+            row_sets.append(_rows(result, transformer))
+    return BatchResult(row_sets, None)
 
 
 def _message(statement: Statement, transformer: abc.Transformer, encoding: str) -> Message:
@@ -121,15 +130,15 @@ def _message(statement: Statement, transformer: abc.Transformer, encoding: str) 
     return sql, None if statement.use == "only_parsed" else dumped
 
 
-def _send(pgconn: PGconn, frame: Frame, messages: list[Message]) -> None:
-    for command in frame.opening:
+def _send(pgconn: PGconn, commands: TransactionCommands, messages: list[Message]) -> None:
+    for command in commands.begin:
         pgconn.send_query_params(command.encode(), None)
     for sql, values in messages:
         if values is None:
             pgconn.send_prepare(b"", sql)
         else:  # In binary, no setting of the session can round a number.
             pgconn.send_query_params(sql, values, result_format=Format.BINARY)
-    for part in (frame.if_all_succeed, frame.closing):
+    for part in (commands.on_success, commands.end):
         for command in part:
             pgconn.send_query_params(command.encode(), None)
         pgconn.pipeline_sync()

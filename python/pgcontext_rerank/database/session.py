@@ -10,7 +10,7 @@ from pgcontext_engine.session import Rows, Session, Statement, set_local
 from ..errors import PermissionDenied, from_statement
 from . import connections, pipeline
 from .identity import Identity
-from .pipeline import Batch, Outcome
+from .pipeline import Batch, BatchResult
 
 logger = logging.getLogger("pgcontext_rerank")
 
@@ -18,20 +18,22 @@ logger = logging.getLogger("pgcontext_rerank")
 class ClientSession(Session):
     """It holds a connection only during a round trip, and sets the identity anew in each."""
 
-    def __init__(self, send: Callable[[Batch], Outcome], identity: Identity | None = None) -> None:
+    def __init__(
+        self, send: Callable[[Batch], BatchResult], identity: Identity | None = None
+    ) -> None:
         if not isinstance(identity, Identity | None):
             raise TypeError('identity must be an Identity, such as Identity(role="customer")')
         self._send = send
-        self._becoming = set_local(identity.as_settings()) if identity else []
+        self._set_identity = set_local(identity.as_settings()) if identity else []
         self.cache: dict[object, Any] = {}
 
     @classmethod
     def on(cls, connection: object, identity: Identity | None = None) -> "ClientSession":
-        lend = connections.lender(connection)
+        acquire = connections.provider(connection)
 
-        def send(batch: Batch) -> Outcome:
-            with lend() as lent, lent.lock:
-                return lent.wait(pipeline.exchange(lent, batch))
+        def send(batch: Batch) -> BatchResult:
+            with acquire() as acquired, acquired.lock:
+                return acquired.wait(pipeline.exchange(acquired, batch))
 
         return cls(send, identity)
 
@@ -40,10 +42,10 @@ class ClientSession(Session):
 
     def commit(self, *statements: Statement) -> list[Rows]:
         """As `run`, for several that succeed or fail together."""
-        return self._exchange(Batch(statements, is_kept=True))
+        return self._exchange(Batch(statements, commit=True))
 
     def step(self, *statements: Statement) -> list[Rows]:
-        return self._exchange(Batch(statements, is_kept=False))
+        return self._exchange(Batch(statements, commit=False))
 
     def warn(self, message: str, hint: str) -> None:
         logger.warning("%s. %s", message, hint)
@@ -52,12 +54,14 @@ class ClientSession(Session):
         """Python raises KeyboardInterrupt by itself."""
 
     def _exchange(self, batch: Batch) -> list[Rows]:
-        answers, error = self._send(batch._replace(statements=[*self._becoming, *batch.statements]))
+        row_sets, error = self._send(
+            batch._replace(statements=[*self._set_identity, *batch.statements])
+        )
         if error is None:
-            return answers[len(self._becoming) :]
+            return row_sets[len(self._set_identity) :]
         if error.sqlstate in (None, CANCELLED):
             raise error
-        if len(answers) < len(self._becoming):
+        if len(row_sets) < len(self._set_identity):
             raise _cannot_become()
         raise from_statement(error) from error
 

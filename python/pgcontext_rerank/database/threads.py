@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from ..errors import Cancelled
 from . import connections, pipeline
-from .connections import AsyncLender
+from .connections import AsyncConnectionProvider
 from .identity import Identity
-from .pipeline import Batch, Outcome
+from .pipeline import Batch, BatchResult
 from .session import ClientSession
 
 Result = TypeVar("Result")
@@ -19,13 +19,13 @@ Result = TypeVar("Result")
 GRACE_SECONDS = 0.1
 
 
-class LoopSession(ClientSession):
-    def __init__(self, lend: AsyncLender, identity: Identity | None) -> None:
+class EventLoopSession(ClientSession):
+    def __init__(self, acquire: AsyncConnectionProvider, identity: Identity | None) -> None:
         super().__init__(self._send_from_thread, identity)
-        self._lend, self._loop = lend, asyncio.get_running_loop()
+        self._acquire, self._loop = acquire, asyncio.get_running_loop()
         self._is_cancelled = False
-        self._borrowing: asyncio.Task[Outcome] | None = None
-        self._round_trip: asyncio.Task[Outcome] | None = None
+        self._acquiring: asyncio.Task[BatchResult] | None = None
+        self._round_trip: asyncio.Task[BatchResult] | None = None
 
     def check_for_interrupts(self) -> None:
         if self._is_cancelled:
@@ -35,22 +35,24 @@ class LoopSession(ClientSession):
         """Only the wait for a connection or the round trip is cancelled, and only once. psycopg
         then needs a moment, and a pool loses a connection if it is cancelled as it takes one back."""
         self._is_cancelled = True
-        if self._borrowing:
-            self._borrowing.cancel()
+        if self._acquiring:
+            self._acquiring.cancel()
         elif self._round_trip:
             self._loop.call_later(GRACE_SECONDS, self._round_trip.cancel)
 
-    def _send_from_thread(self, batch: Batch) -> Outcome:
+    def _send_from_thread(self, batch: Batch) -> BatchResult:
         self.check_for_interrupts()
         return asyncio.run_coroutine_threadsafe(self._send_in_loop(batch), self._loop).result()
 
-    async def _send_in_loop(self, batch: Batch) -> Outcome:
+    async def _send_in_loop(self, batch: Batch) -> BatchResult:
         self.check_for_interrupts()
-        self._borrowing = asyncio.current_task()
-        async with self._lend() as lent, lent.lock:
-            self._borrowing = None
+        self._acquiring = asyncio.current_task()
+        async with self._acquire() as acquired, acquired.lock:
+            self._acquiring = None
             self.check_for_interrupts()
-            self._round_trip = asyncio.create_task(lent.wait(pipeline.exchange(lent, batch)))
+            self._round_trip = asyncio.create_task(
+                acquired.wait(pipeline.exchange(acquired, batch))
+            )
             return await self._round_trip
 
 
@@ -62,22 +64,24 @@ async def run(
         from asgiref.sync import sync_to_async
 
         return await sync_to_async(lambda: work(ClientSession.on(connection, identity)))()
-    return await run_lent(await connections.async_lender(connection), identity, work)
+    return await run_with(await connections.async_provider(connection), identity, work)
 
 
-async def run_lent(
-    lend: AsyncLender, identity: Identity | None, work: Callable[[ClientSession], Result]
+async def run_with(
+    acquire: AsyncConnectionProvider,
+    identity: Identity | None,
+    work: Callable[[ClientSession], Result],
 ) -> Result:
-    session = LoopSession(lend, identity)
+    session = EventLoopSession(acquire, identity)
     # A thread of its own, because the loop's few would all come to wait for models.
     executor = ThreadPoolExecutor(1, "pgcontext")
-    working = asyncio.wrap_future(executor.submit(work, session))
+    future = asyncio.wrap_future(executor.submit(work, session))
     executor.shutdown(wait=False)
-    working.add_done_callback(lambda done: done.exception())  # Or asyncio would log it.
+    future.add_done_callback(lambda done: done.exception())  # Or asyncio would log it.
     try:
-        await asyncio.wait([working])
+        await asyncio.wait([future])
     except asyncio.CancelledError:
         session.cancel()
-        await asyncio.wait([working])  # The connection is then fit for use again.
+        await asyncio.wait([future])  # The connection is then fit for use again.
         raise
-    return working.result()
+    return future.result()

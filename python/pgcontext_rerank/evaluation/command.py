@@ -12,9 +12,9 @@ from rich.progress import track
 from pgcontext_engine.session import only_value
 from pgcontext_engine.sources.catalog import find_table
 
+from ..backends import Backend
 from ..database.session import ClientSession
 from ..errors import translated
-from ..library import Library
 from . import columns, datasets, reports, runs
 from .datasets import Query
 from .files import BadDataset
@@ -41,7 +41,7 @@ class EvalOptions:
     report: Path | None
 
 
-def run(library: Library, session: ClientSession, options: EvalOptions) -> None:
+def run(backend: Backend, session: ClientSession, options: EvalOptions) -> None:
     report = options.report
     if report and not report.parent.is_dir():
         raise click.BadParameter("its folder does not exist", param_hint="--report")
@@ -50,7 +50,7 @@ def run(library: Library, session: ClientSession, options: EvalOptions) -> None:
     if options.against == options.retriever:
         raise click.BadParameter("it must be another retriever", param_hint="--against")
     try:
-        evaluation = _evaluate(library, session, options)
+        evaluation = _evaluate(backend, session, options)
     except BadDataset as error:
         raise click.ClickException(str(error)) from None
     if options.as_json:
@@ -66,9 +66,9 @@ def run(library: Library, session: ClientSession, options: EvalOptions) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _evaluate(library: Library, session: ClientSession, options: EvalOptions) -> Evaluation:
+def _evaluate(backend: Backend, session: ClientSession, options: EvalOptions) -> Evaluation:
     names = filter(None, [options.retriever, options.against])
-    described = [_describe(library, session, name) for name in names]
+    described = [_describe(backend, session, name) for name in names]
     first = described[0]
     with translated():
         table = find_table(session, first["table"])
@@ -83,7 +83,7 @@ def _evaluate(library: Library, session: ClientSession, options: EvalOptions) ->
     runners = []
     for retriever in described:
         judged_table = JudgedTable(session, retriever, options.key_column, group_by)
-        runners.append(EvalRunner(library, session, retriever, judged, judged_table))
+        runners.append(EvalRunner(backend, session, retriever, judged, judged_table))
     runner, other = runners[0], runners[1] if options.against else None
     if group_by and not options.key_column:
         runner.notes.append(f"Results are grouped by {group_by}, so each group counts once.")
@@ -106,8 +106,8 @@ def _evaluate(library: Library, session: ClientSession, options: EvalOptions) ->
     return runs.summarize(runner, other, role)
 
 
-def _describe(library: Library, session: ClientSession, name: str) -> dict[str, Any]:
-    described: dict[str, Any] = json.loads(library.describe(session, name))
+def _describe(backend: Backend, session: ClientSession, name: str) -> dict[str, Any]:
+    described: dict[str, Any] = json.loads(backend.describe(session, name))
     if not described["usable"]:
         raise click.ClickException(f'The retriever "{name}" is unusable: {described["problem"]}.')
     if "query_param" not in described["definition"]:

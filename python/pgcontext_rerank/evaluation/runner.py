@@ -9,9 +9,9 @@ from pgcontext_engine.limits import SCORED_ROWS
 from pgcontext_engine.retrievers.definition import DEFAULT_CANDIDATES
 
 from .. import arguments
+from ..backends import Backend
 from ..database.session import ClientSession
 from ..errors import NotReady, RerankError
-from ..library import Library
 from ..results import BranchReport, Retrieved, decode
 from .datasets import Query
 from .judged_keys import JudgedTable
@@ -54,13 +54,13 @@ class EvalRunner:
 
     def __init__(
         self,
-        library: Library,
+        backend: Backend,
         session: ClientSession,
         described: dict[str, Any],
         judged: list[Query],
         table: JudgedTable,
     ) -> None:
-        self._library, self._session = library, session
+        self._backend, self._session = backend, session
         self.name, self.revision = described["name"], described["revision"]
         self.definition = described["definition"]
         self.parameters = {each["name"] for each in described["params"]}
@@ -109,7 +109,7 @@ class EvalRunner:
         )
         started = time.perf_counter()
         try:
-            found = decode(self._library.ask(self._session, request), Retrieved)
+            found = decode(self._backend.retrieve(self._session, request), Retrieved)
         except RerankError as error:
             if not (error.by_reranker or isinstance(error, NotReady)):
                 raise

@@ -13,7 +13,9 @@ from ..results import Hits
 from ..search import Search
 from . import shared
 
-HOW = 'invoke(question, identity=…), or config={"configurable": {"identity": …}} in a chain'
+IDENTITY_USAGE = (
+    'invoke(question, identity=…), or config={"configurable": {"identity": …}} in a chain'
+)
 
 
 class SearchRetriever(BaseRetriever):
@@ -38,28 +40,28 @@ class SearchRetriever(BaseRetriever):
         return await super().ainvoke(input, config, **_with_identity(config, kwargs))
 
     def _get_relevant_documents(
-        self, query: str, *, run_manager: Any, **own: Any
+        self, query: str, *, run_manager: Any, **overrides: Any
     ) -> list[Document]:
         if self.embeddings:
-            own["vector"] = self.embeddings.embed_query(query)
-        options = shared.merged(self.options, own)
+            overrides["vector"] = self.embeddings.embed_query(query)
+        options = shared.merge_options(self.options, overrides)
         return _documents(self.search.run(self.connection, query, **options))
 
     async def _aget_relevant_documents(
-        self, query: str, *, run_manager: Any, **own: Any
+        self, query: str, *, run_manager: Any, **overrides: Any
     ) -> list[Document]:
         if not is_async(self.connection):
             blocking = self._get_relevant_documents
-            return await run_in_executor(None, blocking, query, run_manager=None, **own)
+            return await run_in_executor(None, blocking, query, run_manager=None, **overrides)
         if self.embeddings:
-            own["vector"] = await self.embeddings.aembed_query(query)
-        options = shared.merged(self.options, own)
+            overrides["vector"] = await self.embeddings.aembed_query(query)
+        options = shared.merge_options(self.options, overrides)
         return _documents(await self.search.run_async(self.connection, query, **options))
 
 
-def _with_identity(config: RunnableConfig | None, own: dict[str, Any]) -> dict[str, Any]:
-    identity = own.get("identity") or ensure_config(config)["configurable"].get("identity")
-    return own | {"identity": shared.require_identity(identity, HOW)}
+def _with_identity(config: RunnableConfig | None, overrides: dict[str, Any]) -> dict[str, Any]:
+    identity = overrides.get("identity") or ensure_config(config)["configurable"].get("identity")
+    return overrides | {"identity": shared.require_identity(identity, IDENTITY_USAGE)}
 
 
 def _documents(hits: Hits) -> list[Document]:

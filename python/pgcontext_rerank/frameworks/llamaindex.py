@@ -25,20 +25,24 @@ class SearchRetriever(BaseRetriever):
 
     def acting_as(self, identity: Identity, **options: Unpack[SearchOptions]) -> Self:
         """A copy for one caller, which costs next to nothing."""
-        own = copy.copy(self)
-        own._options = shared.merged(self._options, {**options, "identity": identity})
-        return own
+        clone = copy.copy(self)
+        clone._options = shared.merge_options(self._options, {**options, "identity": identity})
+        return clone
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return _nodes(self._search.run(self._connection, query_bundle.query_str, **self._checked()))
+        return _nodes(
+            self._search.run(self._connection, query_bundle.query_str, **self._checked_options())
+        )
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         if not is_async(self._connection):
             return await asyncio.to_thread(self._retrieve, query_bundle)
         question = query_bundle.query_str
-        return _nodes(await self._search.run_async(self._connection, question, **self._checked()))
+        return _nodes(
+            await self._search.run_async(self._connection, question, **self._checked_options())
+        )
 
-    def _checked(self) -> dict[str, Any]:
+    def _checked_options(self) -> dict[str, Any]:
         shared.require_identity(self._options.get("identity"), "acting_as(…).retrieve(question)")
         return self._options
 
@@ -50,8 +54,8 @@ def _nodes(hits: Hits) -> list[NodeWithScore]:
                 id_=each.key,
                 text=each.text,
                 metadata=each.metadata,
-                excluded_llm_metadata_keys=[shared.OWN_METADATA],
-                excluded_embed_metadata_keys=[shared.OWN_METADATA],
+                excluded_llm_metadata_keys=[shared.METADATA_KEY],
+                excluded_embed_metadata_keys=[shared.METADATA_KEY],
             ),
             score=each.score,
         )

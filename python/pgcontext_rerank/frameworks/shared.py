@@ -8,7 +8,7 @@ from ..database.identity import Identity
 from ..results import Hits
 
 #: The name, among a document's metadata, of what the search says of it.
-OWN_METADATA = "pgcontext"
+METADATA_KEY = "pgcontext"
 
 
 class Passage(NamedTuple):
@@ -18,19 +18,19 @@ class Passage(NamedTuple):
     metadata: dict[str, Any]
 
 
-def require_identity(identity: object, how: str) -> Identity:
+def require_identity(identity: object, usage: str) -> Identity:
     """A retriever outlives its callers, so it never guesses whose call this is."""
     if not isinstance(identity, Identity):
         raise TypeError(
-            f"say whom this call is for, as in {how}. Identity() stands for the connection's own role."
+            f"say whom this call is for, as in {usage}. Identity() stands for the connection's own role."
         )
     return identity
 
 
-def merged(usual: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def merge_options(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """A call's options replace the retriever's, except that its filter can only narrow."""
-    filters = [each["filter"] for each in (usual, own) if each.get("filter") is not None]
-    return usual | own | {"filter": {"must": filters} if filters else None}
+    filters = [each["filter"] for each in (defaults, own) if each.get("filter") is not None]
+    return defaults | own | {"filter": {"must": filters} if filters else None}
 
 
 def passages(hits: Hits) -> Iterator[Passage]:
@@ -45,4 +45,4 @@ def passages(hits: Hits) -> Iterator[Passage]:
             "status": hits.status,
             "degraded_reason": hits.degraded_reason,
         }
-        yield Passage(row.key, row.passage or "", row.score, row.columns | {OWN_METADATA: own})
+        yield Passage(row.key, row.passage or "", row.score, row.columns | {METADATA_KEY: own})

@@ -1,9 +1,9 @@
 """`init`: the migration that prepares a table for search. Nothing in it needs the extension."""
 
-from . import vector_column, words_column
+from . import tsvector_column, vector_column
 from .target import Target
 
-OPENING = """\
+HEADER = """\
 -- This prepares a table for pgcontext-rerank, in one transaction.
 --
 -- It holds an ACCESS EXCLUSIVE lock on the table until it commits, so nobody can read or write
@@ -17,5 +17,5 @@ NOTHING_TO_DO = "-- The table is prepared already, so there is nothing to do."
 
 
 def text(target: Target) -> str:
-    steps = [*words_column.steps(target), *vector_column.steps(target)]
-    return "\n\n".join([OPENING, *steps, "COMMIT;"]) if steps else NOTHING_TO_DO
+    steps = [*tsvector_column.steps(target), *vector_column.steps(target)]
+    return "\n\n".join([HEADER, *steps, "COMMIT;"]) if steps else NOTHING_TO_DO

@@ -9,14 +9,14 @@ from pgcontext_engine.storage import vector_column as vectors
 
 from .target import Target
 
-MOST_DIMENSIONS_IN_AN_INDEX = 2000
-MOST_NAME_BYTES = 63
-FACTS = """
+MAX_INDEXED_DIMENSIONS = 2000
+MAX_NAME_BYTES = 63
+ROW_SECURITY_AND_PGVECTOR = """
     SELECT relrowsecurity,
            (SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'),
            EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector')
     FROM pg_class WHERE oid = %s"""
-HEIRS = "SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhparent WHERE c.oid = %s AND relkind = 'r'"
+CHILD_TABLES = "SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhparent WHERE c.oid = %s AND relkind = 'r'"
 # The functions of the triggers that mention a column.
 TRIGGERS = """
     SELECT DISTINCT tgname::text, prosrc FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid
@@ -57,8 +57,8 @@ def steps(target: Target) -> Iterator[str]:
     name = given or vectors.DEFAULT_NAME
     column, model = identifier(name), identifier(vectors.model_column(name))
     info, snapshot = vectors.describe(target.session, table, name), table.columns.get(name)
-    former = _name_in_its_trigger(target, snapshot.attnum) if snapshot else None
-    is_prepared = bool(former) or info.has_queue_index
+    old_name = _name_in_trigger(target, snapshot.attnum) if snapshot else None
+    is_prepared = bool(old_name) or info.has_queue_index
     if not (dimensions or given or is_prepared):
         return
     if not (dimensions or snapshot):
@@ -66,24 +66,24 @@ def steps(target: Target) -> Iterator[str]:
     is_resized = bool(snapshot and dimensions and snapshot.typmod not in (-1, dimensions))
     _check(target, name, is_prepared, is_resized)
     has_model_column = vectors.model_column(name) in table.columns
-    old_model = vectors.model_column(former or name)
+    old_model = vectors.model_column(old_name or name)
     # After a rename, init's model column still has the old name, unless it was renamed too.
-    is_users = old_model != vectors.model_column(name) and old_model in table.columns
-    if has_model_column and (is_users or not is_prepared):
+    is_user_column = old_model != vectors.model_column(name) and old_model in table.columns
+    if has_model_column and (is_user_column or not is_prepared):
         raise bad_column(
             f'{table.title} has a column "{vectors.model_column(name)}" that init did not add',
             "init needs that name. Rename the column, or leave out --dimensions and --vector-column.",
         )
     if has_model_column and not is_resized and {*info.reset_by} == {*target.wishes.text_columns}:
         return
-    if former:
-        yield f"DROP TRIGGER {identifier(vectors.trigger_name(former))} ON {table.sql};"
-    if former and not has_model_column and old_model in table.columns:
+    if old_name:
+        yield f"DROP TRIGGER {identifier(vectors.trigger_name(old_name))} ON {table.sql};"
+    if old_name and not has_model_column and old_model in table.columns:
         yield f"ALTER TABLE {table.sql} RENAME {identifier(old_model)} TO {model};"
         has_model_column = True
     if not snapshot:
         assert dimensions
-        yield _add(target, column, dimensions)
+        yield _add_column(target, column, dimensions)
     if not has_model_column:
         yield (
             f"-- Which model each vector is from.\nALTER TABLE {table.sql} ADD {model} text;\n"
@@ -97,12 +97,12 @@ def steps(target: Target) -> Iterator[str]:
     if not info.has_queue_index:
         queue = f"CREATE INDEX ON {table.sql} ((true)) WHERE {column} IS NULL;"
         yield f"-- The rows that wait for `pgcontext-rerank embed`.\n{queue}"
-    yield from _reset(target, name)
+    yield from _reset_trigger(target, name)
 
 
 def _check(target: Target, name: str, is_prepared: bool, is_resized: bool) -> None:
     table = target.table
-    if target.rows(HEIRS, table.oid):
+    if target.rows(CHILD_TABLES, table.oid):
         raise invalid(
             f"other tables inherit from {table.title}, and its trigger would not see their rows",
             "Leave out --dimensions, or use declarative partitioning.",
@@ -121,7 +121,7 @@ def _check(target: Target, name: str, is_prepared: bool, is_resized: bool) -> No
         raise invalid(f'column "{name}" has other dimensions', "Give its own, or change it.")
 
 
-def _name_in_its_trigger(target: Target, attnum: int) -> str | None:
+def _name_in_trigger(target: Target, attnum: int) -> str | None:
     """Return the name that the column had when init gave it a trigger, if init did."""
     for trigger, body in target.rows(TRIGGERS, target.table.oid, attnum):
         name = trigger.removeprefix(vectors.trigger_name(""))
@@ -130,9 +130,11 @@ def _name_in_its_trigger(target: Target, attnum: int) -> str | None:
     return None
 
 
-def _add(target: Target, column: str, dimensions: int) -> str:
+def _add_column(target: Target, column: str, dimensions: int) -> str:
     table = target.table.sql
-    ((has_policies, schema, could_have_pgvector),) = target.rows(FACTS, target.table.oid)
+    ((has_policies, schema, could_have_pgvector),) = target.rows(
+        ROW_SECURITY_AND_PGVECTOR, target.table.oid
+    )
     if schema is None:
         advice = " For more, CREATE EXTENSION vector first." if could_have_pgvector else ""
         return f"{WITHOUT_PGVECTOR}{advice}\nALTER TABLE {table} ADD {column} real[];"
@@ -142,24 +144,24 @@ def _add(target: Target, column: str, dimensions: int) -> str:
     ]
     if has_policies:
         lines.append(NO_INDEX_UNDER_A_POLICY)
-    elif dimensions <= MOST_DIMENSIONS_IN_AN_INDEX:
+    elif dimensions <= MAX_INDEXED_DIMENSIONS:
         lines.append(f"CREATE INDEX ON {table} USING hnsw ({column} {schema}.vector_cosine_ops);")
     return "\n".join(lines)
 
 
-def _reset(target: Target, name: str) -> Iterator[str]:
+def _reset_trigger(target: Target, name: str) -> Iterator[str]:
     """Yield the trigger, after its function unless an identical one exists. None is replaced."""
     table, body = target.table, _function_body(name)
     function = f"{table.name}_reset_{name}"
     while True:
-        if len(function.encode()) > MOST_NAME_BYTES:  # Cut short, it could be another table's.
+        if len(function.encode()) > MAX_NAME_BYTES:  # Cut short, it could be another table's.
             function = f"reset_vector_{hashlib.sha256(function.encode()).hexdigest()[:16]}"
-        namesake = target.rows(IS_REUSABLE, body, table.oid, function)
-        if namesake != [(False,)]:
+        existing = target.rows(IS_REUSABLE, body, table.oid, function)
+        if existing != [(False,)]:
             break
         function += "_new"
     function = identifier(table.schema, function)
-    if not namesake:
+    if not existing:
         yield RESET_FUNCTION.format(function=function, body=target.literal(body))
     changed = (
         f'OLD.{each}::text COLLATE "C" IS DISTINCT FROM NEW.{each}::text'

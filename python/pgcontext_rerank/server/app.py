@@ -19,13 +19,13 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from ..errors import RerankError, WorkerError
-from . import api, failures, tools
+from . import api, http_errors, tools
 from .calls import Journal
-from .database import Database
-from .door import MCP_PATH, Door, Rules, problem
-from .failures import Failure
-from .keys import BadKeys
-from .shapes import name_the_fields
+from .http_errors import HttpError
+from .keys import JwksError
+from .middleware import MCP_PATH, AuthMiddleware, Rules, error_response
+from .schemas import validation_message
+from .service import RetrieverService
 from .tokens import Verifier
 
 LOCAL_ORIGINS = [
@@ -47,15 +47,15 @@ CONSOLE_HEADERS = {
 
 
 def build(
-    database: Database,
+    service: RetrieverService,
     verifier: Verifier,
     journal: Journal,
     running: Callable[[], AbstractAsyncContextManager[None]],
     public_url: str,
     origins: Sequence[str],
 ) -> FastAPI:
-    agents = tools.build(database, journal, None)
-    agents_app = agents.streamable_http_app(
+    mcp_server = tools.build(service, journal, None)
+    mcp_app = mcp_server.streamable_http_app(
         stateless_http=True,
         json_response=True,
         # The door does this, before it looks for a token.
@@ -64,7 +64,7 @@ def build(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with agents.session_manager.run(), running():
+        async with mcp_server.session_manager.run(), running():
             yield
 
     # FastAPI's own documentation pages load outside assets.
@@ -75,13 +75,13 @@ def build(
         docs_url=None,
         redoc_url=None,
     )
-    app.include_router(api.routes(database))
-    app.router.routes.extend(agents_app.routes)
+    app.include_router(api.routes(service))
+    app.router.routes.extend(mcp_app.routes)
     for path in CONSOLE:
         app.add_api_route(path, _console, include_in_schema=False)
-    _add_probes(app, database, verifier)
+    _add_probes(app, service, verifier)
     expected = (
-        Failure,
+        HttpError,
         RerankError,
         WorkerError,
         psycopg.Error,
@@ -89,11 +89,11 @@ def build(
         HTTPException,
     )
     for kind in expected:
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _handle_error)
     own_origin = "://".join(urlsplit(public_url)[:2])
     metadata_url = verifier.issuer and _add_metadata(app, verifier.issuer, public_url)
     app.add_middleware(
-        Door,
+        AuthMiddleware,
         rules=Rules(verifier, [*LOCAL_ORIGINS, own_origin, *origins], metadata_url),
         journal=journal,
         open_paths={*CONSOLE, "/openapi.json", "/healthz", "/readyz"},
@@ -109,7 +109,7 @@ def build(
     return app
 
 
-def _add_probes(app: FastAPI, database: Database, verifier: Verifier) -> None:
+def _add_probes(app: FastAPI, service: RetrieverService, verifier: Verifier) -> None:
     @app.get("/healthz", include_in_schema=False)
     async def is_alive() -> Response:
         return JSONResponse({"status": "alive"})
@@ -120,10 +120,10 @@ def _add_probes(app: FastAPI, database: Database, verifier: Verifier) -> None:
         try:
             if verifier.keys:
                 await verifier.keys.current()
-        except BadKeys:
-            return problem(Failure(503, "the JWKS does not load"))
-        if not await database.is_reachable():
-            return problem(Failure(503, "the database is unavailable"))
+        except JwksError:
+            return error_response(HttpError(503, "the JWKS does not load"))
+        if not await service.is_reachable():
+            return error_response(HttpError(503, "the database is unavailable"))
         return JSONResponse({"status": "ready"})
 
 
@@ -150,15 +150,15 @@ async def _console(request: Request) -> Response:
     return Response(file.read_bytes(), media_type=media_type, headers=CONSOLE_HEADERS)
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        failure = Failure(
-            400, name_the_fields(error.errors()), "Send JSON, as /openapi.json describes."
+        failure = HttpError(
+            400, validation_message(error.errors()), "Send JSON, as /openapi.json describes."
         )
     elif isinstance(error, HTTPException):
-        failure = Failure(error.status_code, error.detail)
+        failure = HttpError(error.status_code, error.detail)
     else:
-        failure = failures.of(error)
+        failure = http_errors.from_exception(error)
     if call := getattr(request.state, "call", None):
-        call.note_failure(failure)
-    return problem(failure)
+        call.record_error(failure)
+    return error_response(failure)

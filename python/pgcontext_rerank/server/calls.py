@@ -11,22 +11,22 @@ from pgcontext_engine.host import new_request_id, trace_id
 from pgcontext_engine.retrievers.lookup import NAME
 from pgcontext_worker import logs
 
-from .failures import Failure
-from .tokens import Bearer
+from .http_errors import HttpError
+from .tokens import Principal
 
-LONGEST_SUBJECT = 256
+MAX_SUBJECT_CHARS = 256
 
 
 @dataclass
 class Call:
-    front: str
+    transport: str
     operation: str = "other"
     #: Until the token has been checked, it is nobody's.
-    bearer: Bearer | None = None
+    principal: Principal | None = None
     #: The one that it runs as, once that has been settled.
     role: str | None = None
     #: Done once the client has disconnected.
-    left: asyncio.Future[Any] | None = None
+    disconnected: asyncio.Future[Any] | None = None
     retriever: str | None = None
     request_id: int = field(default_factory=new_request_id)
     outcome: str = "ok"
@@ -47,19 +47,19 @@ class Call:
         """What does not look like a name may be a misplaced question."""
         self.retriever = retriever if NAME.fullmatch(retriever) else None
 
-    def note_answer(self, answer: dict[str, Any]) -> None:
+    def record_result(self, answer: dict[str, Any]) -> None:
         self.rows = len(answer["rows"])
         self.millis["branches"] = round(sum(each["millis"] for each in answer["branches"]), 2)
         if answer["rerank"]["candidates"]:
             self.millis["rerank"] = answer["rerank"]["millis"]
         self.reason = answer["degraded_reason"]
-        has_lost_a_branch = any(each["status"] == "failed" for each in answer["branches"])
-        if answer["status"].startswith("degraded") or has_lost_a_branch:
+        has_failed_branch = any(each["status"] == "failed" for each in answer["branches"])
+        if answer["status"].startswith("degraded") or has_failed_branch:
             self.outcome = "degraded"
         elif not self.rows:
             self.outcome = "empty"
 
-    def note_failure(self, failure: Failure) -> None:
+    def record_error(self, failure: HttpError) -> None:
         self.outcome, self.reason = failure.outcome, failure.code
         if failure.outcome == "not_found":
             self.retriever = None
@@ -70,8 +70,8 @@ class Journal:
         self.observers: list[Callable[[Call], None]] = []
 
     @contextmanager
-    def recording(self, front: str) -> Iterator[Call]:
-        call, started = Call(front), time.monotonic()
+    def recording(self, transport: str) -> Iterator[Call]:
+        call, started = Call(transport), time.monotonic()
         try:
             yield call
         except asyncio.CancelledError:
@@ -85,14 +85,14 @@ class Journal:
 
 
 def _log(call: Call) -> None:
-    subject = ((call.bearer and call.bearer.claims) or {}).get("sub")
+    subject = ((call.principal and call.principal.claims) or {}).get("sub")
     logs.log(
         "call",
         trace_id=call.trace_id,
-        front=call.front,
+        front=call.transport,
         operation=call.operation,
         role=call.role,
-        subject=None if subject is None else str(subject)[:LONGEST_SUBJECT],
+        subject=None if subject is None else str(subject)[:MAX_SUBJECT_CHARS],
         retriever=call.retriever,
         outcome=call.outcome,
         reason=call.reason,

@@ -23,20 +23,20 @@ COOLDOWN_SECONDS = 2
 STALE_SECONDS = 3600
 
 
-class BadKeys(Exception):
+class JwksError(Exception):
     """The keys cannot be had. The message holds none of them."""
 
 
-class Keys(Protocol):
+class KeySource(Protocol):
     async def current(self) -> list[jwt.PyJWK]:
         """It waits for nothing, unless it has no keys that it may still use."""
 
-    async def renewed(self) -> list[jwt.PyJWK]:
+    async def refreshed(self) -> list[jwt.PyJWK]:
         """For a token that none of the current keys has signed."""
         return []
 
 
-class GivenKeys(Keys):
+class StaticKeys(KeySource):
     def __init__(self, text: str) -> None:
         self._keys = parse(text)
 
@@ -44,7 +44,7 @@ class GivenKeys(Keys):
         return self._keys
 
 
-class FileKeys(Keys):
+class FileKeys(KeySource):
     """The file is read for each token, so a key that is taken out of it stops working at once."""
 
     def __init__(self, path: Path) -> None:
@@ -56,13 +56,13 @@ class FileKeys(Keys):
         try:
             content = self._path.read_bytes()
         except OSError as error:
-            raise BadKeys(f"its file cannot be read: {error.strerror}") from None
+            raise JwksError(f"its file cannot be read: {error.strerror}") from None
         if content != self._content:
             self._keys, self._content = parse(content), content
         return self._keys
 
 
-class IssuersKeys(Keys):
+class RemoteKeys(KeySource):
     """They are fetched again in the background, so a slow issuer holds up no known key."""
 
     def __init__(self, url: str) -> None:
@@ -74,14 +74,14 @@ class IssuersKeys(Keys):
 
     async def current(self) -> list[jwt.PyJWK]:
         if self._age > STALE_SECONDS:
-            await self.renewed()
+            await self.refreshed()
         elif self._age > REFRESH_SECONDS:
             self._start()
         if self._age > STALE_SECONDS:
-            raise BadKeys(self._problem)
+            raise JwksError(self._problem)
         return self._keys
 
-    async def renewed(self) -> list[jwt.PyJWK]:
+    async def refreshed(self) -> list[jwt.PyJWK]:
         if fetching := self._start():
             await asyncio.shield(fetching)
         return self._keys
@@ -98,7 +98,7 @@ class IssuersKeys(Keys):
     async def _fetch(self) -> None:
         try:
             self._keys, self._fetched_at = parse(await _get(self._url)), time.monotonic()
-        except BadKeys as error:
+        except JwksError as error:
             self._problem = str(error)
             logs.log(
                 "jwks_failed", problem=self._problem, known_keys_work=self._age <= STALE_SECONDS
@@ -114,7 +114,7 @@ def parse(content: str | bytes) -> list[jwt.PyJWK]:
         listed = document.get("keys", [document])
         keys = jwt.PyJWKSet(listed).keys if listed != [] else []
     except (ValueError, TypeError, AttributeError, RecursionError, jwt.PyJWTError):
-        raise BadKeys("it is not a JSON set of keys") from None
+        raise JwksError("it is not a JSON set of keys") from None
     return [key for key in keys if key.public_key_use in (None, "sig")]
 
 
@@ -127,14 +127,14 @@ async def discover(issuer: str) -> dict[str, Any]:
             return found
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
-    raise BadKeys("the issuer's OpenID configuration is another's, or has no jwks_uri")
+    raise JwksError("the issuer's OpenID configuration is another's, or has no jwks_uri")
 
 
 async def _get(url: str) -> bytes:
     parts = urlsplit(url)
     is_local = is_loopback(parts.hostname or "")
     if parts.scheme != "https" and not (parts.scheme == "http" and is_local):
-        raise BadKeys("it must come over https")
+        raise JwksError("it must come over https")
     content = b""
     try:
         async with (
@@ -145,10 +145,10 @@ async def _get(url: str) -> bytes:
             client.stream("GET", url) as response,
         ):
             if response.status_code != 200:
-                raise BadKeys(f"the issuer answers with status {response.status_code}")
+                raise JwksError(f"the issuer answers with status {response.status_code}")
             async for part in response.aiter_bytes():
                 if len(content := content + part) > MAX_BYTES:
-                    raise BadKeys(f"it is larger than {MAX_BYTES} bytes")
+                    raise JwksError(f"it is larger than {MAX_BYTES} bytes")
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-        raise BadKeys(f"the issuer does not answer: {type(error).__name__}") from None
+        raise JwksError(f"the issuer does not answer: {type(error).__name__}") from None
     return content

@@ -10,7 +10,7 @@ from .pool import Pool
 PREFIX = "pgcontext_serve"
 
 
-class Metrics:
+class ServerMetrics:
     def __init__(self, pool: Pool) -> None:
         labels = "front", "operation", "retriever", "outcome"
         self._calls = Counter(f"{PREFIX}_calls", "Every request that needs a token", labels)
@@ -23,18 +23,18 @@ class Metrics:
         self._empty = Counter(f"{PREFIX}_empty_answers", "Those with no row", ("retriever",))
         connections = Gauge(f"{PREFIX}_pool_connections", "To the database", ("state",))
         connections.labels("idle").set_function(lambda: pool.idle)
-        connections.labels("in_use").set_function(lambda: pool.lent)
+        connections.labels("in_use").set_function(lambda: pool.in_use)
         Gauge(f"{PREFIX}_pool_size", "How many it should have").set(pool.size)
         waiting = Gauge(f"{PREFIX}_pool_waiting", "Calls that wait for a connection")
         waiting.set_function(lambda: pool.waiting)
         # Callers may make names up, and each label's value is kept for good.
-        self._real_names: set[str | None] = set()
+        self._known_names: set[str | None] = set()
 
     def observe(self, call: Call) -> None:
         if call.has_succeeded:
-            self._real_names.add(call.retriever)
-        retriever = (call.retriever if call.retriever in self._real_names else None) or ""
-        self._calls.labels(call.front, call.operation, retriever, call.outcome).inc()
+            self._known_names.add(call.retriever)
+        retriever = (call.retriever if call.retriever in self._known_names else None) or ""
+        self._calls.labels(call.transport, call.operation, retriever, call.outcome).inc()
         if call.rows is None:
             return
         for stage, millis in call.millis.items():

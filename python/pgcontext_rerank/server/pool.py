@@ -10,7 +10,7 @@ from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from pgcontext_worker import logs
 
-from .failures import Busy
+from .http_errors import PoolExhausted
 
 Connection = psycopg.AsyncConnection[Any]
 
@@ -18,7 +18,7 @@ WAIT_SECONDS = 5
 # The pool's pauses between attempts double until it gives up. Then we have it start afresh.
 RECONNECT_SECONDS = 2
 # So that a server which has vanished without a word is noticed, unless the DSN says otherwise.
-PATIENCE = {
+DEFAULT_TIMEOUTS = {
     "connect_timeout": 4,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -28,21 +28,21 @@ PATIENCE = {
 
 
 class Pool:
-    def __init__(self, dsn: str, smallest: int, size: int) -> None:
+    def __init__(self, dsn: str, min_size: int, size: int) -> None:
         self.size = size
-        self.lent = 0
+        self.in_use = 0
         self._is_down = False
         self._pool: AsyncConnectionPool = AsyncConnectionPool(
-            min_size=smallest,
+            min_size=min_size,
             max_size=size,
             open=False,
             timeout=WAIT_SECONDS,
             check=self._check,
-            configure=self._note_connection,
+            configure=self._on_connect,
             reconnect_timeout=RECONNECT_SECONDS,
-            reconnect_failed=self._start_afresh,
+            reconnect_failed=self._on_reconnect_failed,
             kwargs={
-                **PATIENCE,
+                **DEFAULT_TIMEOUTS,
                 **conninfo_to_dict(dsn),
                 "autocommit": True,
                 "client_encoding": "utf8",
@@ -55,18 +55,18 @@ class Pool:
             yield
 
     @asynccontextmanager
-    async def lend(self) -> AsyncIterator[Connection]:
+    async def acquire(self) -> AsyncIterator[Connection]:
         try:
             connection = await self._pool.getconn()
         except PoolTimeout:
-            if self.lent:
-                raise Busy from None
+            if self.in_use:
+                raise PoolExhausted from None
             raise
-        self.lent += 1
+        self.in_use += 1
         try:
             yield connection
         finally:
-            self.lent -= 1
+            self.in_use -= 1
             await self._pool.putconn(connection)
 
     @property
@@ -87,12 +87,12 @@ class Pool:
             await self._pool.check()
             raise
 
-    async def _note_connection(self, _: Connection) -> None:
+    async def _on_connect(self, _: Connection) -> None:
         if self._is_down:
             logs.log("database_is_back")
         self._is_down = False
 
-    async def _start_afresh(self, _: object) -> None:
+    async def _on_reconnect_failed(self, _: object) -> None:
         if not self._is_down:
             logs.log("database_refuses_connections", hint="Run `pgcontext-rerank doctor`.")
         self._is_down = True

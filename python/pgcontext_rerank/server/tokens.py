@@ -12,24 +12,24 @@ from ..arguments import as_json
 from ..database.identity import role_name
 from ..errors import InvalidArgument
 from . import keys
-from .failures import Failure
-from .keys import BadKeys, Keys
+from .http_errors import HttpError
+from .keys import JwksError, KeySource
 
-SHORTEST_SECRET = 32
+MIN_SECRET_CHARS = 32
 # For clocks that differ, as in PostgREST.
 LEEWAY_SECONDS = 30
 #: The claims by which issuers say what application a token is for.
-ADDRESSING = ("aud", "azp", "client_id")
-STEP = re.compile(r'"([^"]+)"|([^."]+)')
+AUDIENCE_CLAIMS = ("aud", "azp", "client_id")
+PATH_SEGMENT = re.compile(r'"([^"]+)"|([^."]+)')
 ONE_KEY = "Tokens need one key: set PGCONTEXT_JWT_SECRET, or give --jwks or --jwt-issuer."
 
 
-class BadSettings(Exception):
+class JwtSettingsError(Exception):
     pass
 
 
 @dataclass(frozen=True)
-class Bearer:
+class Principal:
     """Whoever calls. With no roles, it is the role that logs in."""
 
     roles: Sequence[str] = ()
@@ -40,45 +40,45 @@ class Bearer:
 class Verifier:
     #: Exactly one of these two is there.
     secret: str | None = field(repr=False)
-    keys: Keys | None
+    keys: KeySource | None
     audiences: Sequence[str]
     issuer: str | None
     role_claim: str
     #: The URL of /mcp, which is the audience that an MCP host asks the issuer for.
     resource: str | None = None
 
-    async def identify(self, token: str) -> Bearer:
+    async def identify(self, token: str) -> Principal:
         try:
             claims = await self._verify(token)
             as_json(claims, "the token")
-        except BadKeys as error:
-            raise Failure(503, f"the JWKS does not load: {error}", "Try again later.") from None
+        except JwksError as error:
+            raise HttpError(503, f"the JWKS does not load: {error}", "Try again later.") from None
         except jwt.ExpiredSignatureError:
-            raise Failure(401, "the token has expired", "Get a new one.") from None
+            raise HttpError(401, "the token has expired", "Get a new one.") from None
         except jwt.InvalidAudienceError:
-            raise _for_another() from None
+            raise _wrong_audience() from None
         except (jwt.InvalidIssuerError, jwt.MissingRequiredClaimError):
             hint = "Its iss and aud must be what --jwt-issuer and --jwt-audience say."
-            raise Failure(
+            raise HttpError(
                 401, "the token is not from this server's issuer, or not for it", hint
             ) from None
         except (jwt.PyJWTError, InvalidArgument, ValueError, RecursionError):
-            raise Failure(401, "the token is not valid") from None
+            raise HttpError(401, "the token is not valid") from None
         # An issuer's keys sign for all of its applications. A secret is ours alone.
-        if self.keys and not self.audiences and self._is_for_another(claims):
-            raise _for_another()
-        return Bearer(self._roles(claims), claims)
+        if self.keys and not self.audiences and self._has_other_audience(claims):
+            raise _wrong_audience()
+        return Principal(self._roles(claims), claims)
 
-    def _is_for_another(self, claims: dict[str, Any]) -> bool:
+    def _has_other_audience(self, claims: dict[str, Any]) -> bool:
         named = claims["aud"] if isinstance(claims.get("aud"), list) else [claims.get("aud")]
         is_ours = self.resource is not None and self.resource in named
-        return not is_ours and any(claims.get(each) for each in ADDRESSING)
+        return not is_ours and any(claims.get(each) for each in AUDIENCE_CLAIMS)
 
     async def _verify(self, token: str) -> dict[str, Any]:
         if self.keys is None:
             return self._decode(token, self.secret or "", "HS256")
         wanted = jwt.get_unverified_header(token).get("kid")
-        for source in (self.keys.current, self.keys.renewed):
+        for source in (self.keys.current, self.keys.refreshed):
             for key in await source():
                 if wanted is None or key.key_id in (None, wanted):
                     try:  # The key names the algorithm. The token has no say in that.
@@ -104,7 +104,7 @@ class Verifier:
         found: Any = claims.get(self.role_claim)  # A claim's own name may have dots.
         if found is None:
             found = claims
-            for quoted, plain in STEP.findall(self.role_claim):
+            for quoted, plain in PATH_SEGMENT.findall(self.role_claim):
                 found = found.get(quoted or plain) if isinstance(found, dict) else None
         roles = []
         for each in found if isinstance(found, list) else [found]:
@@ -114,7 +114,7 @@ class Verifier:
                 continue  # A list also has roles that are not the database's.
         if not roles:
             hint = "--jwt-role-claim says where the server looks for it."
-            raise Failure(401, f"the token's claim {self.role_claim} names no role", hint)
+            raise HttpError(401, f"the token's claim {self.role_claim} names no role", hint)
         return list(dict.fromkeys(roles))
 
 
@@ -127,32 +127,32 @@ async def verifier(
 ) -> Verifier:
     """`jwks` is a file or a URL. With neither that nor a secret, the issuer is asked for one."""
     if (secret and jwks) or not (secret or jwks or issuer):
-        raise BadSettings(ONE_KEY)
+        raise JwtSettingsError(ONE_KEY)
     if secret and not secret.lstrip().startswith("{"):
-        if len(secret) < SHORTEST_SECRET or "-----BEGIN" in secret:
-            raise BadSettings(
-                f"PGCONTEXT_JWT_SECRET must be a JWKS, or {SHORTEST_SECRET} or more random characters."
+        if len(secret) < MIN_SECRET_CHARS or "-----BEGIN" in secret:
+            raise JwtSettingsError(
+                f"PGCONTEXT_JWT_SECRET must be a JWKS, or {MIN_SECRET_CHARS} or more random characters."
             )
         return Verifier(secret, None, audiences, issuer, role_claim)
-    source: Keys
+    source: KeySource
     try:
         if issuer and not (secret or jwks):
             published = await keys.discover(issuer)
-            issuer, source = published["issuer"], keys.IssuersKeys(published["jwks_uri"])
+            issuer, source = published["issuer"], keys.RemoteKeys(published["jwks_uri"])
         else:
             source = _source(secret, jwks or "")
         await source.current()
-    except BadKeys as error:
-        raise BadSettings(f"The JWKS does not load: {error}.") from None
+    except JwksError as error:
+        raise JwtSettingsError(f"The JWKS does not load: {error}.") from None
     return Verifier(None, source, audiences, issuer, role_claim)
 
 
-def _source(given: str | None, jwks: str) -> Keys:
+def _source(given: str | None, jwks: str) -> KeySource:
     if given:
-        return keys.GivenKeys(given)
-    return keys.IssuersKeys(jwks) if "://" in jwks else keys.FileKeys(Path(jwks))
+        return keys.StaticKeys(given)
+    return keys.RemoteKeys(jwks) if "://" in jwks else keys.FileKeys(Path(jwks))
 
 
-def _for_another() -> Failure:
+def _wrong_audience() -> HttpError:
     hint = "The server takes a token whose aud is one that --jwt-audience names."
-    return Failure(401, "the token was made for another application", hint)
+    return HttpError(401, "the token was made for another application", hint)

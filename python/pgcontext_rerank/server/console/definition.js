@@ -1,11 +1,11 @@
 // The screen that edits a retriever's definition as JSON, which SQL branches need.
 
-import { link } from "./address.js";
+import { link } from "./router.js";
 import { api, parseExactly, retrieverPath } from "./api.js";
 import { may } from "./caller.js";
 import { element, labelled } from "./dom.js";
 import { draftOf, editor, nullIfGone } from "./editor.js";
-import { blamed, spans } from "./places.js";
+import { blamed, spans } from "./json-spans.js";
 
 // jsonb forgets the order of keys.
 const ORDER = ["description", "collection", "source", "columns", "params", "query_param", "branches", "rerank"];

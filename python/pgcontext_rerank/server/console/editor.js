@@ -1,6 +1,6 @@
 // What the two editors share: a draft that is kept, and saving over only what was opened.
 
-import { go, link } from "./address.js";
+import { go, link } from "./router.js";
 import { api } from "./api.js";
 import { kept } from "./caller.js";
 import { button, element, handled, labelled, row } from "./dom.js";

@@ -1,6 +1,6 @@
 // The list of retrievers.
 
-import { current, link } from "./address.js";
+import { current, link } from "./router.js";
 import { api, replacing } from "./api.js";
 import { $, badges, button, element, quiet, showError } from "./dom.js";
 

@@ -1,6 +1,6 @@
 // Starting up, and showing the screen that the address names.
 
-import { current, go, link, takeNote } from "./address.js";
+import { current, go, link, takeNote } from "./router.js";
 import { replacing } from "./api.js";
 import { caller, may, refreshCaller } from "./caller.js";
 import { definitionScreen } from "./definition.js";

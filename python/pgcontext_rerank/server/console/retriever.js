@@ -1,6 +1,6 @@
 // The screen of one retriever: its status, what may be done to it, and trying it.
 
-import { go, link } from "./address.js";
+import { go, link } from "./router.js";
 import { api, replacing, retrieverPath } from "./api.js";
 import { argumentFields } from "./arguments.js";
 import { caller, may } from "./caller.js";
@@ -8,7 +8,7 @@ import { announce, badges, button, confirmed, element, handled, quiet } from "./
 import { draftOf } from "./editor.js";
 import { filterFields } from "./filters.js";
 import { refreshList } from "./list.js";
-import { marksOf } from "./marks.js";
+import { marksOf } from "./judgments.js";
 import { results } from "./results.js";
 
 const STATUSES = [

@@ -1,6 +1,6 @@
 // The screen that makes or changes a search, by choosing among what this role may use.
 
-import { go, link } from "./address.js";
+import { go, link } from "./router.js";
 import { api } from "./api.js";
 import { may } from "./caller.js";
 import { savedDefinition } from "./definition.js";

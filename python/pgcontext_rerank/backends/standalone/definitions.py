@@ -25,7 +25,7 @@ class CallDefinitions:
         return self._registration
 
     def model(self, kind: Kind, name: str) -> Model:
-        return self._entry.models[kind, name].reach(kind, name, self._entry.source.allow_external)
+        return self._entry.models[kind, name].resolve(kind, name, self._entry.source.allow_external)
 
     def retriever(self, name: str) -> Retriever:
         entry, document = self._entry, self._entry.document

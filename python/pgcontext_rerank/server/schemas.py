@@ -38,13 +38,15 @@ RowCount = Annotated[Count | None, Field(description="By default, the retriever'
 Skip = Annotated[Offset, Field(description="The last page's next_skip.")]
 Start = Annotated[Offset, Field(description="In characters, from 0.")]
 MaxChars = Annotated[Count, Field(description="How much to read.")]
-Key = Annotated[str, Field(description="The row's key, as it came."), BeforeValidator(_key_as_text)]
-Subject = Annotated[
+RowKey = Annotated[
+    str, Field(description="The row's key, as it came."), BeforeValidator(_key_as_text)
+]
+ListQuery = Annotated[
     str,
     Field(description="Words for the subject. Empty lists them all.", coerce_numbers_to_str=True),
 ]
 Arguments = Annotated[dict[str, Any] | None, Field(description="Values for its params, by name.")]
-Filter = Annotated[dict[str, Any] | None, Field(description=FILTER)]
+RowFilter = Annotated[dict[str, Any] | None, Field(description=FILTER)]
 Rerank = Annotated[bool, Field(description="False gives the first stage's order, sooner.")]
 Detail = Annotated[
     bool, Field(description="Also give how each row was scored, and the whole of its cut_columns.")
@@ -154,14 +156,14 @@ class NamedSearch(SearchChanges):
 class Invocation(Body):
     args: Arguments = None
     max_rows: RowCount = None
-    filter: Filter = None
+    filter: RowFilter = None
     skip: Skip = 0
     rerank: Rerank = True
     revision: Count | None = Field(default=None, description="Any other than this one is refused.")
 
 
 class Reading(Body):
-    key: Key
+    key: RowKey
     start: Start = 0
     max_chars: MaxChars = limits.DEFAULT_FETCHED_CHARS
 
@@ -173,7 +175,7 @@ class Certification(Body):
     )
 
 
-def name_the_fields(errors: Sequence[Mapping[str, Any]]) -> str:
+def validation_message(errors: Sequence[Mapping[str, Any]]) -> str:
     """What is wrong with a request, without quoting it."""
     error = errors[0]
     if error["type"] == "extra_forbidden":

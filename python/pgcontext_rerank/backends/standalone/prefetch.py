@@ -8,8 +8,8 @@ from pgcontext_engine.errors import DatabaseError
 from pgcontext_engine.session import PIN_SEARCH_PATH, Rows, Session, Statement
 
 
-class Read(NamedTuple):
-    has_pinned_names: bool
+class CatalogRead(NamedTuple):
+    pins_search_path: bool
     statement: Statement
 
     @property
@@ -17,25 +17,27 @@ class Read(NamedTuple):
         return repr(self)  # Its values may be lists.
 
 
-class ReadingAhead(Session):
+class PrefetchSession(Session):
     """A session for one call, which begins by making the reads that the last such call made.
 
     Only the questions are remembered between calls, never the answers, so nothing can be stale.
     """
 
-    def __init__(self, session: Session, cache: dict[object, Any], usual: Iterable[Read]) -> None:
+    def __init__(
+        self, session: Session, cache: dict[object, Any], expected: Iterable[CatalogRead]
+    ) -> None:
         self._session, self.cache = session, cache
-        self._answers: dict[str, Rows] = {}
+        self._results: dict[str, Rows] = {}
         #: Those that this call has made.
-        self.reads: dict[str, Read] = {}
+        self.reads: dict[str, CatalogRead] = {}
         with suppress(DatabaseError):  # This caller may be refused before it comes to that read.
-            self._read(list(usual))
+            self._read(list(expected))
 
     def read_catalog(self, statement: Statement) -> Rows:
-        return self._answer(Read(True, statement))
+        return self._rows(CatalogRead(True, statement))
 
     def resolve_names(self, statement: Statement) -> Rows:
-        return self._answer(Read(False, statement))
+        return self._rows(CatalogRead(False, statement))
 
     def run(self, statement: Statement) -> Rows:
         return self._session.run(statement)
@@ -49,16 +51,20 @@ class ReadingAhead(Session):
     def check_for_interrupts(self) -> None:
         self._session.check_for_interrupts()
 
-    def _answer(self, read: Read) -> Rows:
-        if read.key not in self._answers:
+    def _rows(self, read: CatalogRead) -> Rows:
+        if read.key not in self._results:
             self._read([read])
         self.reads[read.key] = read
-        return self._answers[read.key]
+        return self._results[read.key]
 
-    def _read(self, reads: list[Read]) -> None:
+    def _read(self, reads: list[CatalogRead]) -> None:
         if not reads:
             return
-        own = [each for each in reads if not each.has_pinned_names]
-        ordered = [*own, Read(False, PIN_SEARCH_PATH), *(each for each in reads if each not in own)]
-        answers = self.step(*(each.statement for each in ordered))
-        self._answers |= {each.key: rows for each, rows in zip(ordered, answers, strict=True)}
+        unpinned = [each for each in reads if not each.pins_search_path]
+        ordered = [
+            *unpinned,
+            CatalogRead(False, PIN_SEARCH_PATH),
+            *(each for each in reads if each not in unpinned),
+        ]
+        results = self.step(*(each.statement for each in ordered))
+        self._results |= {each.key: rows for each, rows in zip(ordered, results, strict=True)}

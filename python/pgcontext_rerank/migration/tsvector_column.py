@@ -31,7 +31,7 @@ EXPRESSION = """
     SELECT pg_get_expr(adbin, adrelid), col_description(adrelid, adnum) FROM pg_attrdef
     JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = %s AND attname = %s"""
 
-WORDS = """\
+ADD_COLUMN = """\
 -- Each row's words, for keyword search. The text is folded so that accents, ligatures, parts of
 -- codes, Chinese and Japanese are found. The comment tells a search to fold its question alike.
 ALTER TABLE {table} ADD {column} tsvector GENERATED ALWAYS AS (
@@ -41,19 +41,21 @@ ALTER TABLE {table} ADD {column} tsvector GENERATED ALWAYS AS (
 
 def steps(target: Target) -> Iterator[str]:
     session, table, wishes = target.session, target.table, target.wishes
-    lost, other_comment = _lost_analyzer(target)
-    made = tsvector_column.generated(session, table, COLUMN, lost)
+    recovered, other_comment = _recover_analyzer(target)
+    existing = tsvector_column.generated(session, table, COLUMN, recovered)
     language = wishes.language and analyzers.canonical_language(session, wishes.language)
-    analyzer = analyzers.current(session, language or (made.analyzer.language if made else None))
-    if made == tsvector_column.Generated(analyzer, set(wishes.text_columns)):
-        if lost:
+    analyzer = analyzers.current(
+        session, language or (existing.analyzer.language if existing else None)
+    )
+    if existing == tsvector_column.Generated(analyzer, set(wishes.text_columns)):
+        if recovered:
             comment = _comment(
                 target, f"{tsvector_column.as_comment(analyzer)} {other_comment}".strip()
             )
             yield f"-- This tells a search to fold its question as the words were.\n{comment}"
         return
     if COLUMN in table.columns:
-        if not made:
+        if not existing:
             raise bad_column(
                 f'{table.title} has a column "{COLUMN}" that is not known to be from init',
                 "Drop it or rename it.",
@@ -69,12 +71,15 @@ def steps(target: Target) -> Iterator[str]:
             f'the WHEN of trigger "{triggers[0][0]}" has NEW.*, which cannot go with a generated column',
             "Have it compare the columns by name.",
         )
-    parsed = (_parsed(target, analyzer.language, folding) for folding in analyzer.normalizations())
-    added = WORDS.format(table=table.sql, column=COLUMN, parsed="\n    || ".join(parsed))
+    parsed = (
+        _to_tsvector(target, analyzer.language, normalization)
+        for normalization in analyzer.normalizations()
+    )
+    added = ADD_COLUMN.format(table=table.sql, column=COLUMN, parsed="\n    || ".join(parsed))
     yield f"{added}\n{_comment(target, tsvector_column.as_comment(analyzer))}"
 
 
-def _lost_analyzer(target: Target) -> tuple[Analyzer | None, str]:
+def _recover_analyzer(target: Target) -> tuple[Analyzer | None, str]:
     """If the column lacks its comment: the analyzer that its expression shows, and any other comment."""
     ((expression, comment),) = target.rows(EXPRESSION, target.table.oid, COLUMN) or [("", None)]
     language = re.search(r"'([^']+)'::regconfig", expression)
@@ -88,14 +93,14 @@ def _comment(target: Target, text: str) -> str:
     return f"COMMENT ON COLUMN {target.table.sql}.{COLUMN} IS\n    {target.literal(text)};"
 
 
-def _parsed(target: Target, language: str, folding: Steps) -> str:
+def _to_tsvector(target: Target, language: str, normalization: Steps) -> str:
     joined = " || chr(10) || ".join(
         f"coalesce({identifier(each)}::text, '')" for each in target.wishes.text_columns
     )
     lines = [
         f"to_tsvector({target.literal(language)},",
-        "".join(f"{function}(" for function, _ in reversed(folding)),
+        "".join(f"{function}(" for function, _ in reversed(normalization)),
         f'({joined}) COLLATE "C",',
-        *(f"{arguments})," for _, arguments in folding),
+        *(f"{arguments})," for _, arguments in normalization),
     ]
     return "\n        ".join(lines).removesuffix(",") + ")"

@@ -18,22 +18,22 @@ from pgcontext_engine.workers.addresses import Address
 from pgcontext_worker import logs
 
 from .. import processes
-from ..library import Library
-from . import app, sockets, tokens, tools
+from ..backends import Backend
+from . import app, connection_limits, tokens, tools
 from .calls import Journal
-from .database import Database
-from .door import MCP_PATH
-from .metrics import Metrics
+from .metrics import ServerMetrics
+from .middleware import MCP_PATH
 from .pool import Pool
-from .tokens import Bearer, Verifier
+from .service import RetrieverService
+from .tokens import Principal, Verifier
 
 STDIO_POOL_SIZE = 4
-USUAL_STATEMENT_SECONDS = 30
+DEFAULT_STATEMENT_TIMEOUT = 30
 DRAIN_SECONDS = 30
-REACHES_A_SUPERUSER = """
+CAN_BECOME_SUPERUSER = """
     SELECT EXISTS (SELECT FROM pg_catalog.pg_roles
                    WHERE rolsuper AND pg_catalog.pg_has_role(session_user, oid, 'MEMBER'))"""
-MAKE_A_ROLE = """\
+SUPERUSER_LOGIN = """\
 The role that logs in is a superuser, or can become one, so a token could name any role.
 Log in as one that has no rights of its own, and is granted the roles that tokens name:
   CREATE ROLE front LOGIN NOINHERIT PASSWORD '...' IN ROLE customer, editor;"""
@@ -53,31 +53,31 @@ class Site:
 def verifier(*settings: Any) -> Verifier:
     try:
         return asyncio.run(tokens.verifier(*settings))
-    except tokens.BadSettings as error:
+    except tokens.JwtSettingsError as error:
         raise click.UsageError(str(error)) from None
 
 
 def require_no_superuser(connection: psycopg.Connection[Any]) -> None:
-    if connection.execute(REACHES_A_SUPERUSER).fetchall()[0][0]:
-        raise click.ClickException(MAKE_A_ROLE)
+    if connection.execute(CAN_BECOME_SUPERUSER).fetchall()[0][0]:
+        raise click.ClickException(SUPERUSER_LOGIN)
 
 
 def statement_timeout(connection: psycopg.Connection[Any], seconds: float | None) -> str | None:
     """What to set for each call. By default, a limit that the login role has is left alone."""
     if seconds is None and connection.execute("SHOW statement_timeout").fetchall()[0][0] != "0":
         return None
-    return f"{round((USUAL_STATEMENT_SECONDS if seconds is None else seconds) * 1000)}ms"
+    return f"{round((DEFAULT_STATEMENT_TIMEOUT if seconds is None else seconds) * 1000)}ms"
 
 
 def serve_http(
-    dsn: str, library: Library, timeout: str | None, pool_size: int, verifier: Verifier, site: Site
+    dsn: str, backend: Backend, timeout: str | None, pool_size: int, verifier: Verifier, site: Site
 ) -> None:
     pool, journal = Pool(dsn, pool_size, pool_size), Journal()
     try:
         family = socket.AF_INET6 if ":" in site.host else socket.AF_INET
         listener = socket.create_server((site.host, site.port), family=family)
         if site.metrics:
-            journal.observers.append(Metrics(pool).observe)
+            journal.observers.append(ServerMetrics(pool).observe)
             server, _ = start_http_server(site.metrics.port or 0, site.metrics.place)
             logs.log("metrics", port=server.server_port)
     except OSError as error:
@@ -94,24 +94,24 @@ def serve_http(
     public_url = site.public_url or url
     if verifier.issuer:
         verifier = replace(verifier, resource=public_url + MCP_PATH)
-    database = Database(pool, library, timeout)
+    service = RetrieverService(pool, backend, timeout)
     config = uvicorn.Config(
-        app.build(database, verifier, journal, running, public_url, site.origins),
-        http=sockets.guarded(sockets.room_for_connections(pool_size)),
-        backlog=sockets.ACCEPTED_AT_ONCE,
+        app.build(service, verifier, journal, running, public_url, site.origins),
+        http=connection_limits.limited_protocol(connection_limits.max_connections(pool_size)),
+        backlog=connection_limits.ACCEPT_BATCH,
         ws="none",
         access_log=False,  # It would hold the words of each search for a retriever.
         log_level="error",
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
-    sockets.Server(config).run([listener])
+    connection_limits.BacklogServer(config).run([listener])
 
 
-def serve_stdio(dsn: str, library: Library, timeout: str | None, role: str | None) -> None:
+def serve_stdio(dsn: str, backend: Backend, timeout: str | None, role: str | None) -> None:
     async def run() -> None:
         pool, journal = Pool(dsn, 1, STDIO_POOL_SIZE), Journal()
         server = tools.build(
-            Database(pool, library, timeout), journal, Bearer([role] if role else [])
+            RetrieverService(pool, backend, timeout), journal, Principal([role] if role else [])
         )
         async with _running(pool):
             await server.run_stdio_async()

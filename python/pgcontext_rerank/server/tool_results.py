@@ -8,15 +8,15 @@ from typing_extensions import TypedDict
 
 from pgcontext_engine import limits
 
-from .. import exact
+from .. import lossless_json
 
-LONGEST_VALUE = 1000
+MAX_VALUE_CHARS = 1000
 # The SDK refuses to write much deeper than this.
-DEEPEST = 64
-ONLY_IN_DETAIL = ("score_kind", "source_version", "contributions", "reranker_score")
+MAX_DEPTH = 64
+DETAIL_FIELDS = ("score_kind", "source_version", "contributions", "reranker_score")
 
 
-class Row(TypedDict):
+class ToolRow(TypedDict):
     key: str
     rank: int
     score: float
@@ -31,11 +31,11 @@ class Row(TypedDict):
     reranker_score: NotRequired[float | None]
 
 
-class Answer(TypedDict):
+class ToolResult(TypedDict):
     retriever: str
     revision: int
     trace_id: str
-    rows: list[Row]
+    rows: list[ToolRow]
     next_skip: int | None
     status: str
     degraded_reason: str | None
@@ -45,29 +45,29 @@ class Answer(TypedDict):
     rerank: dict[str, Any]
 
 
-def portable(text: str) -> Any:
+def javascript_safe(text: str) -> Any:
     """JSON in which each number that JavaScript cannot hold is a string."""
 
-    def spell(value: Any) -> Any:
+    def convert(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: spell(each) for key, each in value.items()}
+            return {key: convert(each) for key, each in value.items()}
         if isinstance(value, list):
-            return list(map(spell, value))
+            return list(map(convert, value))
         is_large = isinstance(value, int) and abs(value) >= limits.EXACT_IN_JAVASCRIPT
         return str(value) if is_large or isinstance(value, Decimal) else value
 
-    return spell(exact.loads(exact.flattened(text, DEEPEST)))
+    return convert(lossless_json.loads(lossless_json.limit_depth(text, MAX_DEPTH)))
 
 
-def shortened(answer: Any) -> Any:
+def without_detail(answer: Any) -> Any:
     answer["branches"] = [each for each in answer["branches"] if each["status"] != "completed"]
     answer["rerank"] = {field: answer["rerank"][field] for field in ("applied", "reason")}
     for row in answer["rows"]:
-        for field in ONLY_IN_DETAIL:
+        for field in DETAIL_FIELDS:
             row.pop(field, None)
         for name, value in row["columns"].items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            if len(text) > LONGEST_VALUE:
-                row["columns"][name] = text[:LONGEST_VALUE]
+            if len(text) > MAX_VALUE_CHARS:
+                row["columns"][name] = text[:MAX_VALUE_CHARS]
                 row.setdefault("cut_columns", []).append(name)
     return answer

@@ -14,33 +14,33 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 #: The longest that a client may take over its headers, or may leave an answer unread.
 SLOW_CLIENT_SECONDS = 10
-MOST_CONNECTIONS = 1000
+MAX_CONNECTIONS = 1000
 # asyncio accepts this many at a time, and a few such rounds pass before we can close any.
-ACCEPTED_AT_ONCE = 32
-SPARE_FILES = 64 + 5 * ACCEPTED_AT_ONCE
-KERNELS_QUEUE = 2048
+ACCEPT_BATCH = 32
+SPARE_FILES = 64 + 5 * ACCEPT_BATCH
+LISTEN_BACKLOG = 2048
 
 
-def room_for_connections(pool_size: int) -> int:
+def max_connections(pool_size: int) -> int:
     """A call may need two more files: to a worker, and to cancel its query."""
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if files == resource.RLIM_INFINITY:
-        return MOST_CONNECTIONS
-    return max(min((files - SPARE_FILES - 2 * pool_size) // 2, MOST_CONNECTIONS), 8)
+        return MAX_CONNECTIONS
+    return max(min((files - SPARE_FILES - 2 * pool_size) // 2, MAX_CONNECTIONS), 8)
 
 
-def guarded(most: int) -> type[H11Protocol]:
-    class Guarded(H11Protocol):
+def limited_protocol(limit: int) -> type[H11Protocol]:
+    class LimitedProtocol(H11Protocol):
         _timer: asyncio.TimerHandle | None = None
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
-            self._watch()
-            if len(self.connections) > most:
-                self._make_room()
+            self._restart_timer()
+            if len(self.connections) > limit:
+                self._evict_idle()
 
         def on_response_complete(self) -> None:
-            self._watch()
+            self._restart_timer()
             super().on_response_complete()
 
         def connection_lost(self, exc: Exception | None) -> None:
@@ -52,32 +52,32 @@ def guarded(most: int) -> type[H11Protocol]:
         def waits_for_client(self) -> bool:
             return self.cycle is None or self.cycle.response_complete or self.flow.write_paused
 
-        def _watch(self) -> None:
+        def _restart_timer(self) -> None:
             if self._timer:
                 self._timer.cancel()
-            self.watched_since = time.monotonic()
-            self._timer = self.loop.call_later(SLOW_CLIENT_SECONDS, self._end_if_idle)
+            self.timer_started = time.monotonic()
+            self._timer = self.loop.call_later(SLOW_CLIENT_SECONDS, self._close_if_idle)
 
-        def _end_if_idle(self) -> None:
+        def _close_if_idle(self) -> None:
             if self.waits_for_client:
                 self.transport.abort()
             else:
-                self._watch()
+                self._restart_timer()
 
-        def _make_room(self) -> None:
+        def _evict_idle(self) -> None:
             """The first to go is the oldest that has never asked for anything. It may be this one."""
             idle: list[Any] = [each for each in self.connections if each.waits_for_client]  # type: ignore[union-attr]
             victim = min(
-                idle, key=lambda each: (each is self, bool(each.cycle), each.watched_since)
+                idle, key=lambda each: (each is self, bool(each.cycle), each.timer_started)
             )
             self.connections.discard(victim)
             victim.transport.abort()
 
-    return Guarded
+    return LimitedProtocol
 
 
-class Server(uvicorn.Server):
+class BacklogServer(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         for each in sockets or []:  # asyncio has made the queue as short as its batch.
-            each.listen(KERNELS_QUEUE)
+            each.listen(LISTEN_BACKLOG)

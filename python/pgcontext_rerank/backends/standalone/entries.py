@@ -13,14 +13,14 @@ from pgcontext_engine.retrievers.searches import SOURCE, TABLE_SETTINGS, Documen
 from pgcontext_engine.retrievers.settings import SearchSettings
 from pgcontext_engine.sources import registering
 
-from ..errors import translated
+from ...errors import translated
 from . import models
-from .models import ModelSource
+from .models import ModelLocation
 
 KINDS: tuple[Kind, ...] = ("embedder", "reranker")
 SOURCE_FIELDS = ("version_column", "max_text_chars")
 
-Models = dict[tuple[Kind, str], ModelSource]
+Models = dict[tuple[Kind, str], ModelLocation]
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,16 @@ from pgcontext_engine import limits, values
 from pgcontext_engine.errors import invalid
 from pgcontext_engine.retrievers.lookup import check_name
 
-from ..errors import InvalidArgument, RerankError, translated
+from ...errors import InvalidArgument, RerankError, translated
 from . import entries
+from .backend import StandaloneBackend
 from .entries import Entry
-from .library import Configured
 
 MAX_BYTES = 4 * limits.MIB
 READERS = {"searches": entries.search, "retrievers": entries.retriever}
 
 
-def load(path: Path) -> Configured:
+def load(path: Path) -> StandaloneBackend:
     document = _parse(path)
     found: dict[str, Entry] = {}
     try:
@@ -44,7 +44,7 @@ def load(path: Path) -> Configured:
         raise type(error)(f"{path}: {error}", error.hint) from None
     if not found:
         raise InvalidArgument(f"{path} defines nothing", "Add a table such as [searches.help].")
-    return Configured(list(found.values()), max_rows)
+    return StandaloneBackend(list(found.values()), max_rows)
 
 
 def _entry(section: str, name: str, given: object, folder: Path) -> Entry:

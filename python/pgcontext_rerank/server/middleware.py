@@ -10,10 +10,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from . import failures
+from . import http_errors
 from .calls import Call, Journal
-from .failures import Failure
-from .tokens import Bearer, Verifier
+from .http_errors import HttpError
+from .tokens import Principal, Verifier
 
 MAX_BODY_BYTES = 1024 * 1024
 BODY_SECONDS = 30
@@ -28,14 +28,14 @@ class Rules:
     metadata_url: str | None
 
 
-def problem(failure: Failure) -> JSONResponse:
+def error_response(failure: HttpError) -> JSONResponse:
     body = {"code": failure.code, "message": str(failure), "hint": failure.hint}
     return JSONResponse(
         body, failure.status, {"Retry-After": "1"} if failure.status == 503 else None
     )
 
 
-class Door:
+class AuthMiddleware:
     """`open_paths` hold no data, so they need no token. No call is recorded for them."""
 
     def __init__(
@@ -56,56 +56,58 @@ class Door:
             return await self._app(scope, receive, send)
         with self._journal.recording("mcp" if path == MCP_PATH else "http") as call:
 
-            async def send_marked(message: Message) -> None:
+            async def send_with_headers(message: Message) -> None:
                 if message["type"] == "http.response.start":
-                    self._mark(call, message)
+                    self._on_response_start(call, message)
                 await send(message)
 
             try:
-                await self._let_in(call, scope, receive, send_marked)
+                await self._handle(call, scope, receive, send_with_headers)
             except Exception as error:
-                call.note_failure(failure := failures.of(error))
-                await problem(failure)(scope, receive, send_marked)
+                call.record_error(failure := http_errors.from_exception(error))
+                await error_response(failure)(scope, receive, send_with_headers)
         return None
 
-    def _mark(self, call: Call, start: Message) -> None:
+    def _on_response_start(self, call: Call, start: Message) -> None:
         headers, url = MutableHeaders(scope=start), self._rules.metadata_url
         headers["X-Trace-Id"] = call.trace_id
         if start["status"] == 401:
             headers["WWW-Authenticate"] = f'Bearer resource_metadata="{url}"' if url else "Bearer"
         if start["status"] >= 400 and call.outcome == "ok":  # A framework has refused it.
-            call.note_failure(Failure(start["status"], ""))
+            call.record_error(HttpError(start["status"], ""))
 
-    async def _let_in(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _handle(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        if call.front == "mcp" and await self._origins.validate_request(request):
-            raise Failure(
+        if call.transport == "mcp" and await self._origins.validate_request(request):
+            raise HttpError(
                 403, "this origin may not call", "The server lists some with --allow-origin."
             )
-        call.bearer = await self._bearer(request)
+        call.principal = await self._principal(request)
         unread: list[Message] = [{"type": "http.request", "body": await _read_body(receive)}]
-        call.left = left = asyncio.ensure_future(receive())  # Only a disconnect can still come.
+        call.disconnected = disconnected = asyncio.ensure_future(
+            receive()
+        )  # Only a disconnect can still come.
 
         async def replay() -> Message:
-            return unread.pop() if unread else await asyncio.shield(left)
+            return unread.pop() if unread else await asyncio.shield(disconnected)
 
         scope.setdefault("state", {})["call"] = call
         try:
             await self._app(scope, replay, send)
         finally:
-            left.cancel()
+            disconnected.cancel()
 
-    async def _bearer(self, request: Request) -> Bearer:
+    async def _principal(self, request: Request) -> Principal:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            raise Failure(401, "a bearer token is required")
-        bearer = await self._rules.verifier.identify(token.strip())
+            raise HttpError(401, "a bearer token is required")
+        principal = await self._rules.verifier.identify(token.strip())
         chosen = request.headers.get("X-Role")
         if chosen is None:
-            return bearer
-        if chosen not in bearer.roles:
-            raise Failure(403, "X-Role is not one of the token's roles")
-        return dataclasses.replace(bearer, roles=[chosen])
+            return principal
+        if chosen not in principal.roles:
+            raise HttpError(403, "X-Role is not one of the token's roles")
+        return dataclasses.replace(principal, roles=[chosen])
 
 
 async def _read_body(receive: Receive) -> bytes:
@@ -115,9 +117,9 @@ async def _read_body(receive: Receive) -> bytes:
             while (message := await receive())["type"] == "http.request":
                 body += message.get("body", b"")
                 if len(body) > MAX_BODY_BYTES:
-                    raise Failure(413, f"the body is larger than {MAX_BODY_BYTES} bytes")
+                    raise HttpError(413, f"the body is larger than {MAX_BODY_BYTES} bytes")
                 if not message.get("more_body"):
                     return bytes(body)
     except TimeoutError:
-        raise Failure(408, "the body came too slowly") from None
-    raise Failure(499, "the client left")
+        raise HttpError(408, "the body came too slowly") from None
+    raise HttpError(499, "the client left")

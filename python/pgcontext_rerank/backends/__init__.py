@@ -7,20 +7,22 @@ from typing import Protocol
 from pgcontext_engine.search.filling import Unembedded
 from pgcontext_engine.search.pipeline import Request
 
-from .database.session import ClientSession
+from ..database.session import ClientSession
 
 Transaction = Callable[[], AbstractContextManager[object]]
 
 
-class Library(Protocol):
+class Backend(Protocol):
     """Each answer is JSON text, so that no number loses digits on the way."""
 
-    def page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
+    def list_retrievers(
+        self, session: ClientSession, query: str | None, skip: int, size: int
+    ) -> str:
         """The retrievers that the caller may run, and that match the query."""
 
     def describe(self, session: ClientSession, name: str) -> str: ...
 
-    def ask(self, session: ClientSession, request: Request) -> str: ...
+    def retrieve(self, session: ClientSession, request: Request) -> str: ...
 
     def fetch_text(
         self,
@@ -33,13 +35,15 @@ class Library(Protocol):
         require_row_security: bool = False,
     ) -> str: ...
 
-    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Unembedded:
+    def unembedded_rows(
+        self, session: ClientSession, name: str, limit: int, full_scan: bool
+    ) -> Unembedded:
         """The rows of a search that need a vector. Only a thorough look finds another model's."""
 
-    def fill(
+    def embed_rows(
         self, session: ClientSession, name: str, keys: list[str], transaction: Transaction
     ) -> int:
         """Embed these rows. Returns how many now have their text's vector."""
 
-    def try_embedder(self, session: ClientSession, name: str) -> None:
+    def check_embedder(self, session: ClientSession, name: str) -> None:
         """Fail unless a search's embedder can embed anything at all."""

@@ -1,5 +1,5 @@
 """The host that needs nothing in the database: definitions come from a file, or from arguments."""
 
-from .library import Configured
+from .backend import StandaloneBackend
 
-__all__ = ["Configured"]
+__all__ = ["StandaloneBackend"]

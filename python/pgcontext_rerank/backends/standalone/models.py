@@ -11,17 +11,17 @@ from pgcontext_engine.definitions import Kind, Model, Tls
 from pgcontext_engine.errors import invalid
 from pgcontext_engine.workers import places
 
-from .. import processes
-from ..worker import Worker
+from ... import processes
+from ...worker import Worker
 
 #: A mapping has the connection's arguments of register_reranker.
 ModelSetting = str | os.PathLike[str] | Worker | Mapping[str, Any]
 TLS_FIELDS = ("tls_ca_file", "tls_cert_file", "tls_key_file")
-NEITHER = "Give unix:/PATH, tcp:HOST:PORT, or the manifest that `pgcontext-worker import MODEL --out DIR` writes."
+MODEL_HINT = "Give unix:/PATH, tcp:HOST:PORT, or the manifest that `pgcontext-worker import MODEL --out DIR` writes."
 
 
 @dataclass(frozen=True)
-class ModelSource:
+class ModelLocation:
     """It has addresses, or else a manifest for a private worker."""
 
     addresses: list[str]
@@ -30,7 +30,7 @@ class ModelSource:
     model: str | None = None
     model_revision: int | None = None
 
-    def reach(self, kind: Kind, name: str, allow_external: bool) -> Model:
+    def resolve(self, kind: Kind, name: str, allow_external: bool) -> Model:
         """Whoever wrote the definition has given both of the consents that the extension asks for."""
         return Model(
             kind=kind,
@@ -51,10 +51,10 @@ class ModelSource:
         )
 
 
-def read(setting: object, field: str, folder: Path) -> ModelSource:
+def read(setting: object, field: str, folder: Path) -> ModelLocation:
     """Relative paths start at `folder`."""
     if isinstance(setting, Worker):
-        return ModelSource(
+        return ModelLocation(
             [setting.address], None, setting.tls, setting.model, setting.model_revision
         )
     if isinstance(setting, Mapping):
@@ -62,14 +62,16 @@ def read(setting: object, field: str, folder: Path) -> ModelSource:
     if isinstance(setting, str) and setting.startswith(("unix:", "tcp:")):
         return _from_mapping({"address": setting}, field, folder)
     if not (isinstance(setting, str | os.PathLike) and os.fspath(setting)):
-        raise invalid(f"{field} is neither a worker's address nor a manifest's path", NEITHER)
+        raise invalid(f"{field} is neither a worker's address nor a manifest's path", MODEL_HINT)
     manifest = _path(setting, folder)
     if not os.path.isfile(manifest) and not os.path.isfile(manifest / "manifest.json"):  # noqa: PTH113
-        raise invalid(f"{field} is not a worker's address, and there is no such manifest", NEITHER)
-    return ModelSource([], manifest if manifest.is_file() else manifest / "manifest.json")
+        raise invalid(
+            f"{field} is not a worker's address, and there is no such manifest", MODEL_HINT
+        )
+    return ModelLocation([], manifest if manifest.is_file() else manifest / "manifest.json")
 
 
-def _from_mapping(setting: dict[str, Any], field: str, folder: Path) -> ModelSource:
+def _from_mapping(setting: dict[str, Any], field: str, folder: Path) -> ModelLocation:
     optional = ("more_addresses", "model", "model_revision", *TLS_FIELDS)
     given = values.record(setting, field, ("address",), optional)
     files = (str(_path(given[each], folder)) if each in given else None for each in TLS_FIELDS)
@@ -77,7 +79,7 @@ def _from_mapping(setting: dict[str, Any], field: str, folder: Path) -> ModelSou
     model, revision = given.get("model"), given.get("model_revision")
     places.check_identity(model, revision)
     addresses = places.addresses([given["address"], *given.get("more_addresses", [])], tls)
-    return ModelSource(addresses, None, tls, model, revision)
+    return ModelLocation(addresses, None, tls, model, revision)
 
 
 def _path(given: str | os.PathLike[str], folder: Path) -> Path:

@@ -16,13 +16,13 @@ from pgcontext_engine.search.filling import Filler, Unembedded
 from pgcontext_engine.search.pipeline import Request
 from pgcontext_engine.session import fixed
 
-from .. import processes
-from ..database.session import ClientSession
-from ..errors import Cancelled, NotFound, RerankError, translated
-from ..library import Transaction
+from ... import processes
+from ...database.session import ClientSession
+from ...errors import Cancelled, NotFound, RerankError, translated
+from .. import Transaction
 from .definitions import CallDefinitions
 from .entries import Entry
-from .reading_ahead import Read, ReadingAhead
+from .prefetch import CatalogRead, PrefetchSession
 
 LABELS: dict[str, object] = {"description": "", "synonyms": [], "tags": [], "allowed_roles": None}
 LIST = f"""
@@ -33,12 +33,12 @@ LIST = f"""
     ) r, LATERAL (SELECT $2::text WHERE roles IS NULL OR {listing.HAS_ANY_ROLE}) given (query), {listing.MATCHING}"""
 
 
-class Configured:
+class StandaloneBackend:
     def __init__(self, entries: Sequence[Entry], max_rows: int) -> None:
         self.entries = {each.name: each for each in sorted(entries, key=lambda each: each.name)}
         self._max_rows = max_rows
         self._cache: dict[object, Any] = {}
-        self._usual_reads: dict[tuple[str, str], list[Read]] = {}
+        self._last_reads: dict[tuple[str, str], list[CatalogRead]] = {}
 
     def entry(self, name: object) -> Entry:
         with translated():
@@ -62,12 +62,14 @@ class Configured:
         """For one call. Calls of one purpose are expected to read the same from the catalog."""
         entry = self.entry(name)
         with translated():
-            usual = self._usual_reads.get((entry.name, purpose), [])
-            reading = ReadingAhead(session, self._cache, usual)
-            yield Host(reading, CallDefinitions(reading, entry, self._max_rows), new_request_id())
-        self._usual_reads[entry.name, purpose] = list(reading.reads.values())
+            expected = self._last_reads.get((entry.name, purpose), [])
+            prefetch = PrefetchSession(session, self._cache, expected)
+            yield Host(prefetch, CallDefinitions(prefetch, entry, self._max_rows), new_request_id())
+        self._last_reads[entry.name, purpose] = list(prefetch.reads.values())
 
-    def page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
+    def list_retrievers(
+        self, session: ClientSession, query: str | None, skip: int, size: int
+    ) -> str:
         with translated():
             labels = [
                 {
@@ -96,7 +98,7 @@ class Configured:
         summary, details = self._describe(session, entry)
         return values.dumps(summary | details)
 
-    def ask(self, session: ClientSession, request: Request) -> str:
+    def retrieve(self, session: ClientSession, request: Request) -> str:
         with self.host(session, request.retriever, "ask") as host:
             return pipeline.run(host, request).as_json()
 
@@ -113,11 +115,13 @@ class Configured:
         with self.host(session, name, "fetch_text") as host:
             return values.dumps(fetch_text(host, name, key, start, max_chars, require_row_security))
 
-    def waiting(self, session: ClientSession, name: str, most: int, thorough: bool) -> Unembedded:
+    def unembedded_rows(
+        self, session: ClientSession, name: str, limit: int, full_scan: bool
+    ) -> Unembedded:
         with self.host(session, name, "waiting") as host:
-            return Filler(host, name).waiting(most, of_other_models=thorough)
+            return Filler(host, name).waiting(limit, of_other_models=full_scan)
 
-    def fill(
+    def embed_rows(
         self, session: ClientSession, name: str, keys: list[str], transaction: Transaction
     ) -> int:
         with self.host(session, name, "fill") as host:
@@ -126,7 +130,7 @@ class Configured:
             with transaction():
                 return len(filler.write(embedded))
 
-    def try_embedder(self, session: ClientSession, name: str) -> None:
+    def check_embedder(self, session: ClientSession, name: str) -> None:
         with self.host(session, name, "fill") as host:
             Filler(host, name).try_embedder()
 

@@ -15,7 +15,7 @@ OWN_TABLES = f"""
       AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e'))
       AND EXISTS (SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
                   WHERE attrelid = c.oid AND attnum > 0 AND typcategory = 'S')"""
-READER = """
+CALLER_WITHOUT_EXTENSION = """
     SELECT json_build_object('role', current_user, 'may', '{}'::text[], 'own_searches', '{}'::text[])::text"""
 CALLER = f"""
     WITH granted AS (
@@ -70,7 +70,11 @@ CHOICES = f"""
 
 def caller(session: ClientSession, has_extension: bool) -> str:
     with in_extension():
-        return str(only_value(session.read_catalog(bound(CALLER if has_extension else READER))))
+        return str(
+            only_value(
+                session.read_catalog(bound(CALLER if has_extension else CALLER_WITHOUT_EXTENSION))
+            )
+        )
 
 
 def choices(session: ClientSession) -> str:

@@ -36,7 +36,7 @@ OUTCOMES = {
 }
 
 
-class Failure(Exception):
+class HttpError(Exception):
     def __init__(
         self, status: int, message: str, hint: str | None = None, code: str | None = None
     ) -> None:
@@ -53,7 +53,7 @@ class Failure(Exception):
         return f"{self}{code}. {self.hint or ''}".strip()
 
 
-class Busy(Failure):
+class PoolExhausted(HttpError):
     outcome = "busy"
 
     def __init__(self) -> None:
@@ -63,22 +63,24 @@ class Busy(Failure):
         )
 
 
-def of(error: Exception) -> Failure:
-    if isinstance(error, Failure):
+def from_exception(error: Exception) -> HttpError:
+    if isinstance(error, HttpError):
         return error
     if isinstance(error, RerankError):
         status = 502 if error.by_reranker else _status(error.sqlstate)
-        return Failure(status, str(error), error.hint, error.sqlstate)
+        return HttpError(status, str(error), error.hint, error.sqlstate)
     if isinstance(error, WorkerError):
-        return Failure(502, "a private worker does not start", "See the server's log.")
+        return HttpError(502, "a private worker does not start", "See the server's log.")
     if isinstance(error, psycopg.Error) and error.sqlstate:
-        return Failure(
+        return HttpError(
             _status(error.sqlstate), primary_message(error), hint_of(error), error.sqlstate
         )
     if isinstance(error, psycopg.OperationalError):
-        return Failure(503, "the database is unavailable", "Try again in a moment.")
+        return HttpError(503, "the database is unavailable", "Try again in a moment.")
     # Only its kind is told, because its message could quote the request.
-    return Failure(500, "internal error", "This is a bug; please report it.", type(error).__name__)
+    return HttpError(
+        500, "internal error", "This is a bug; please report it.", type(error).__name__
+    )
 
 
 def _status(sqlstate: str) -> int:

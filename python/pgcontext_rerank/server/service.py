@@ -9,69 +9,71 @@ import psycopg
 from pgcontext_engine.branches.placeholders import ROLES
 from pgcontext_engine.session import Statement, only_value
 
-from .. import arguments, exact
+from .. import arguments, lossless_json
+from ..backends import Backend
+from ..backends.extension import ExtensionBackend
 from ..database import threads
 from ..database.identity import Identity
 from ..database.session import ClientSession
 from ..errors import translated
-from ..library import Library
-from ..registered import Registered
-from . import offers
+from . import capabilities
 from .calls import Call
-from .failures import Busy, Failure
+from .http_errors import HttpError, PoolExhausted
 from .pool import Pool
 
 Result = TypeVar("Result")
 
 
-class Database:
-    def __init__(self, pool: Pool, library: Library, statement_timeout: str | None) -> None:
-        self._pool, self._library = pool, library
+class RetrieverService:
+    def __init__(self, pool: Pool, backend: Backend, statement_timeout: str | None) -> None:
+        self._pool, self._backend = pool, backend
         self._settings = {"statement_timeout": statement_timeout} if statement_timeout else {}
 
-    async def page(self, call: Call, query: str | None, skip: int, size: int) -> str:
-        return await self._run(call, lambda own: self._library.page(own, query, skip, size))
+    async def list_retrievers(self, call: Call, query: str | None, skip: int, size: int) -> str:
+        return await self._run(
+            call, lambda own: self._backend.list_retrievers(own, query, skip, size)
+        )
 
     async def describe(self, call: Call, name: str) -> str:
         call.name(name)
-        return await self._run(call, lambda own: self._library.describe(own, name))
+        return await self._run(call, lambda own: self._backend.describe(own, name))
 
     async def invoke(self, call: Call, name: str, **options: Any) -> str:
         call.name(name)
         request = arguments.request(
             name, **options, require_row_security=True, request_id=call.request_id
         )
-        answer = await self._run(call, lambda own: self._library.ask(own, request))
-        call.note_answer(exact.loads(answer))
+        answer = await self._run(call, lambda own: self._backend.retrieve(own, request))
+        call.record_result(lossless_json.loads(answer))
         return answer
 
     async def fetch_text(self, call: Call, name: str, key: str, start: int, max_chars: int) -> str:
         call.name(name)
         return await self._run(
             call,
-            lambda own: self._library.fetch_text(
+            lambda own: self._backend.fetch_text(
                 own, name, key, start, max_chars, require_row_security=True
             ),
         )
 
     async def caller(self, call: Call) -> str:
-        has_extension = isinstance(self._library, Registered)
-        return await self._run(call, lambda own: offers.caller(own, has_extension))
+        has_extension = isinstance(self._backend, ExtensionBackend)
+        return await self._run(call, lambda own: capabilities.caller(own, has_extension))
 
     async def edit(self, call: Call, work: Callable[..., Result], *given: Any) -> Result:
         """`work` takes a session, and then `given`, which starts with a retriever's name, if any."""
         if given:
             call.name(given[0])
-        if not isinstance(self._library, Registered):
-            raise Failure(403, "these retrievers are defined in a file", "Edit it there.")
+        if not isinstance(self._backend, ExtensionBackend):
+            raise HttpError(403, "these retrievers are defined in a file", "Edit it there.")
         return await self._run(call, lambda own: work(own, *given))
 
     async def is_reachable(self) -> bool:
-        if self._pool.lent and not self._pool.idle:
+        if self._pool.in_use and not self._pool.idle:
             return True  # A server that is only busy should keep its share of the load.
         try:
-            await threads.run_lent(self._pool.lend, None, lambda own: own.step())
-        except Busy:
+            await threads.run_with(self._pool.acquire, None, lambda own: own.step())
+        except PoolExhausted:
             return True
         except psycopg.Error:
             return False
@@ -80,24 +82,24 @@ class Database:
     async def _run(self, call: Call, work: Callable[[ClientSession], Result]) -> Result:
         task = asyncio.create_task(self._as_caller(call, work))
         try:
-            endings = [task, call.left] if call.left else [task]
+            endings = [task, call.disconnected] if call.disconnected else [task]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             if not task.done():
-                raise Failure(499, "the client left")
+                raise HttpError(499, "the client left")
             return task.result()
         finally:
             task.cancel()
 
     async def _as_caller(self, call: Call, work: Callable[[ClientSession], Result]) -> Result:
-        assert call.bearer is not None
-        roles = call.bearer.roles
+        assert call.principal is not None
+        roles = call.principal.roles
         if len(roles) > 1:
-            granted = await threads.run_lent(self._pool.lend, None, _granted_roles)
+            granted = await threads.run_with(self._pool.acquire, None, _granted_roles)
             roles = [each for each in roles if each in granted]
             _require_one(roles)
         call.role = roles[0] if roles else None
-        identity = Identity(call.role, call.bearer.claims, self._settings)
-        return await threads.run_lent(self._pool.lend, identity, work)
+        identity = Identity(call.role, call.principal.claims, self._settings)
+        return await threads.run_with(self._pool.acquire, identity, work)
 
 
 def _granted_roles(session: ClientSession) -> list[str]:
@@ -108,7 +110,7 @@ def _granted_roles(session: ClientSession) -> list[str]:
 def _require_one(roles: list[str]) -> None:
     if not roles:
         hint = "Grant one of them to the role that the server logs in as."
-        raise Failure(403, "the server cannot act as any of the token's roles", hint)
+        raise HttpError(403, "the server cannot act as any of the token's roles", hint)
     if len(roles) > 1:
         hint = f"Choose one with the header X-Role: {' or '.join(sorted(roles))}."
-        raise Failure(403, "the token has several roles that the server can act as", hint)
+        raise HttpError(403, "the token has several roles that the server can act as", hint)
