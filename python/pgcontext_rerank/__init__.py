@@ -1,6 +1,6 @@
 """Search and rerank text in PostgreSQL from Python, on your own connection."""
 
-from .client import rerank, rerank_async
+from .client import rerank, rerank_async, retrieve, retrieve_async
 from .database.identity import Identity
 from .errors import (
     Cancelled,
@@ -24,7 +24,6 @@ from .results import (
     Retrieved,
     RetrievedRow,
 )
-from .retrievers import retrieve, retrieve_async
 from .search import Search
 from .worker import Worker
 

@@ -1,4 +1,4 @@
-"""Checking what a program passes, before the database or a worker sees it."""
+"""Validation of a program's arguments, before they reach the database or a worker."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ FailurePolicy = Literal["require_reranker", "allow_fused_fallback"]
 
 
 def as_json(value: object, field: str) -> str | None:
-    """JSON that PostgreSQL is sure to read. Its own complaint would log the content."""
+    """Serialize to JSON that PostgreSQL will accept, because its parse errors log the content."""
     if value is None:
         return None
     if isinstance(value, msgspec.Raw):
@@ -31,33 +31,27 @@ def as_json(value: object, field: str) -> str | None:
 
 
 def json_round_trip(value: object, field: str) -> Any:
-    """A value as it would come back from JSON, which is how the extension gets it."""
+    """Convert a value to JSON and back, so that both backends receive the same thing."""
     return json.loads(as_json(value, field) or "null")
 
 
 def _encode_default(value: Any) -> object:
-    """UUIDs, dates and decimals become strings, and NumPy's values lists or numbers."""
+    """Convert UUIDs, dates and decimals to strings, and NumPy values to lists or numbers."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return f"\\x{value.hex()}"  # As bytea reads them.
+        return f"\\x{value.hex()}"  # This is bytea's hex format.
     return value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value)
 
 
 def check_options(options: Mapping[str, object], known: Iterable[str]) -> None:
-    """A misspelt filter must not pass for none."""
+    """Reject unknown options, so that a misspelt `filter` does not silently match every row."""
     if unknown := options.keys() - known:
         raise TypeError(f"unknown option: {min(unknown)}")
 
 
 def request(name: str, args: object = None, filter: object = None, **options: object) -> Request:
-    """None leaves an option at its default."""
-    given = {
-        key: json_round_trip(value, key) for key, value in options.items() if value is not None
-    }
-    return Request(
-        json_round_trip(name, "name"),
-        as_json(args, "args"),
-        filter_json=as_json(filter, "filter"),
-        **given,
-    )
+    """Build the engine's request. An option that is None keeps its default."""
+    given = {key: json_round_trip(each, key) for key, each in options.items() if each is not None}
+    name, args_json = json_round_trip(name, "name"), as_json(args, "args")
+    return Request(name, args_json, filter_json=as_json(filter, "filter"), **given)

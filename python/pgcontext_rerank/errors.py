@@ -1,4 +1,4 @@
-"""One exception for each of the usual SQLSTATEs. Others stay psycopg's."""
+"""An exception class for each common SQLSTATE. Other errors keep their psycopg class."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ WITHOUT_EXTENSION = (
 
 
 class WorkerError(Exception):
-    """A worker could not be started, or serves no single model that was asked for."""
+    """A worker could not be started, or does not serve exactly one matching model."""
 
 
 class RerankError(Exception):
@@ -23,7 +23,7 @@ class RerankError(Exception):
 
     def __init__(self, message: str, hint: str | None = None, *, by_reranker: bool = False) -> None:
         super().__init__(message)
-        #: The reranker failed; the call itself was in order.
+        #: True if the call was valid and its model failed.
         self.by_reranker = by_reranker
         self.hint = hint
         if hint:
@@ -72,22 +72,17 @@ def hint_of(error: psycopg.Error) -> str | None:
 
 
 def describe(error: RerankError | psycopg.Error) -> str:
-    """One line for people: the message, the SQLSTATE and the hint."""
+    """Format an error as one line, with its SQLSTATE and hint."""
     if isinstance(error, RerankError):
-        message, hint = str(error), error.hint
-    else:
-        message, hint = primary_message(error), hint_of(error)
-    return (
-        f"{message} (SQLSTATE {error.sqlstate}). {hint or ''}".strip()
-        if error.sqlstate
-        else message
-    )
+        return error_line(str(error), error.sqlstate, error.hint)
+    if not error.sqlstate:
+        return primary_message(error)
+    return error_line(primary_message(error), error.sqlstate, hint_of(error))
 
 
-def from_statement(error: psycopg.Error) -> DatabaseError:
-    """A failed statement, as the engine expects it."""
-    condition = type(error).__name__ if type(error).sqlstate else None
-    return DatabaseError(str(error.sqlstate), condition, error.diag.message_primary or "")
+def error_line(message: str, sqlstate: str | None, hint: str | None) -> str:
+    code = f" (SQLSTATE {sqlstate})" if sqlstate else ""
+    return f"{message}{code}. {hint or ''}".strip()
 
 
 @contextmanager
@@ -98,15 +93,14 @@ def translated() -> Iterator[None]:
     except EngineError as cause:
         raise _from_engine_error(cause) from None
     except (DatabaseError, psycopg.Error) as caught:
-        # The engine lets one through only if it can quote nothing of the caller's.
+        # The engine passes on a database error only if it cannot quote the caller's data.
         error = caught.__cause__ if isinstance(caught, DatabaseError) else caught
         assert isinstance(error, psycopg.Error)
         if error.sqlstate not in BY_SQLSTATE:
             raise error from None
-        kind, by_reranker = BY_SQLSTATE[error.sqlstate], error.diag.constraint_name == "reranker"
-        raise kind(
-            primary_message(error), error.diag.message_hint, by_reranker=by_reranker
-        ) from error
+        kind, hint = BY_SQLSTATE[error.sqlstate], error.diag.message_hint
+        by_reranker = error.diag.constraint_name == "reranker"
+        raise kind(primary_message(error), hint, by_reranker=by_reranker) from error
 
 
 def _from_engine_error(cause: EngineError) -> RerankError | psycopg.Error:

@@ -1,28 +1,27 @@
-"""Reading an answer's JSON, whose columns may hold any number and be nested to any depth."""
+"""JSON parsing that keeps every digit of a number, and accepts any depth of nesting."""
 
 import json
 import re
 from decimal import Decimal
 from typing import Any
 
-# Python refuses to read a much longer integer, and to recurse much deeper.
+# These stay within Python's limits on integer parsing and on recursion.
 MAX_INTEGER_DIGITS = 4000
 MAX_DEPTH = 200
 STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}]')
 
 
 def loads(text: str) -> Any:
-    """A number is a Decimal only if a float or an int would not be that very number."""
+    """Parse JSON. A number becomes a Decimal only if a float or an int cannot hold it exactly."""
     try:
         return json.loads(text, parse_float=_parse_float, parse_int=_parse_int)
     except RecursionError:
-        return json.loads(
-            limit_depth(text, MAX_DEPTH), parse_float=_parse_float, parse_int=_parse_int
-        )
+        text = limit_depth(text, MAX_DEPTH)
+        return json.loads(text, parse_float=_parse_float, parse_int=_parse_int)
 
 
 def limit_depth(text: str, max_depth: int) -> str:
-    """JSON in which whatever was nested deeper than that is a string of its own JSON."""
+    """Replace each value nested deeper than `max_depth` with a string that holds its JSON."""
     parts, depth, copied = [], 0, 0
     for token in STRING_OR_BRACKET.finditer(text):
         if token[0] in "[{":

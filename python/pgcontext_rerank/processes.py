@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .errors import WorkerError
 
-# A private worker gets only these variables, so no database credential can be among them.
+# A private worker inherits only these, which keeps database credentials away from it.
 INHERITED_VARIABLES = (
     "PATH LANG LC_ALL TMPDIR PYTHONPATH LD_LIBRARY_PATH CUDA_VISIBLE_DEVICES SSL_CERT_FILE "
     "SSL_CERT_DIR HTTPS_PROXY https_proxy NO_PROXY no_proxy"
@@ -27,28 +27,28 @@ RESTART_DELAY = 5
 
 class PrivateWorker:
     def __init__(self, manifest: Path, start_timeout: float = START_TIMEOUT) -> None:
-        """Blocks until it is ready."""
+        """Start the worker, and block until it accepts connections."""
         self._folder = tempfile.mkdtemp(prefix="pgcontext-", dir="/tmp")
         self._path = f"{self._folder}/worker.sock"
         self.address = f"unix:{self._path}"
         self._process = subprocess.Popen(
             [*COMMAND, f"--manifest={manifest}", f"--listen={self.address}"],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,  # Ours may be a protocol's.
+            stdout=subprocess.DEVNULL,  # This process may be speaking MCP on its own stdout.
             env=_environment(manifest),
             start_new_session=True,
         )
         try:
             self._wait_until_listening(start_timeout)
         except BaseException:
-            self.stop()
+            self.close()
             raise
 
     @property
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def stop(self) -> None:
+    def close(self) -> None:
         assert self._process.stdin is not None
         self._process.stdin.close()
         self._process.terminate()
@@ -73,7 +73,7 @@ class PrivateWorker:
 
 
 class _SharedWorkers:
-    """A process has one worker for each manifest, however many searches name it."""
+    """Keeps one worker for each manifest in this process, however many searches use it."""
 
     def __init__(self) -> None:
         self.reset()
@@ -84,7 +84,7 @@ class _SharedWorkers:
         self._next_restart: dict[Path, float] = {}
 
     def address(self, manifest: Path) -> str:
-        """It starts the worker if that has not been started, or has died."""
+        """Return the worker's address, starting the worker if it is not running."""
         with self._lock:
             if manifest not in self._workers:
                 self._workers[manifest] = PrivateWorker(manifest)
@@ -93,10 +93,10 @@ class _SharedWorkers:
             return self._workers[manifest].address
 
     def _restart(self, manifest: Path) -> None:
-        """If that fails, the dead one's address stays, and calls find a worker that is down."""
+        """Restart a worker. On failure its old address stays, so calls see it as unavailable."""
         if time.monotonic() < self._next_restart.get(manifest, 0):
             return
-        self._workers[manifest].stop()
+        self._workers[manifest].close()
         try:
             self._workers[manifest] = PrivateWorker(manifest)
         except WorkerError:
@@ -105,12 +105,12 @@ class _SharedWorkers:
     def stop(self) -> None:
         with self._lock:
             while self._workers:
-                self._workers.popitem()[1].stop()
+                self._workers.popitem()[1].close()
 
 
 shared = _SharedWorkers()
 atexit.register(shared.stop)
-os.register_at_fork(after_in_child=shared.reset)  # They are the parent's to stop.
+os.register_at_fork(after_in_child=shared.reset)  # Only the parent may stop its workers.
 
 
 def _environment(manifest: Path) -> dict[str, str]:
@@ -120,5 +120,5 @@ def _environment(manifest: Path) -> dict[str, str]:
         credential = json.loads(path.read_bytes())["credential"]
         names += [credential, credential + "_FILE"]
     except (OSError, ValueError, LookupError, TypeError):
-        pass  # It names no secret, or the worker will say what is wrong with it.
+        pass  # The manifest names no credential, or is invalid, which the worker will report.
     return {name: os.environ[name] for name in names if name in os.environ}

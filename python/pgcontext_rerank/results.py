@@ -1,4 +1,4 @@
-"""What the client returns."""
+"""The result types of the client library."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Contribution:
-    """What one ranking gave to a row's fused score."""
+    """One ranking's share of a row's fused score."""
 
     profile: str
     rank: int
@@ -37,7 +37,7 @@ class RankedRow:
 
 @dataclass(frozen=True)
 class Reranked:
-    """The rows, best first. With no candidates there are none, and no request was made."""
+    """The rows, best first. With no candidates, it is empty and no request was made."""
 
     results: list[RankedRow] = field(default_factory=list)
     status: Literal["reranked", "partial_reranked", "degraded_reranker"] = "reranked"
@@ -65,10 +65,10 @@ class RetrievedRow:
     contributions: list[Contribution]
     #: A number that a float would round is a Decimal.
     columns: dict[str, Any]
-    #: From a search: the part of the text that answers best, and its offset in characters.
+    #: For a search: the best-matching part of the text, and its offset in characters.
     passage: str | None = None
     passage_start: int | None = None
-    #: From a search, whose `score` is a blend: the reranker's own, if it scored this row.
+    #: For a search, where `score` is a blend: the reranker's score alone, if it scored this row.
     reranker_score: float | None = None
 
 
@@ -105,7 +105,7 @@ class Retrieved:
     incomplete_reason: str | None
     branches: list[BranchReport]
     rerank: RerankReport
-    #: How the rows were ranked, and why the answer is less than it could be.
+    #: How the rows were ranked, and why the result is degraded, if it is.
     status: Literal[
         "reranked", "fused", "partial_reranked", "degraded_reranker", "degraded_embedder"
     ]
@@ -115,7 +115,7 @@ class Retrieved:
 
 
 class Hits(Retrieved):
-    """A search's answer, which is also the sequence of its rows."""
+    """A search's result, which also acts as a sequence of its rows."""
 
     def __iter__(self) -> Iterator[RetrievedRow]:
         return iter(self.rows)

@@ -1,4 +1,4 @@
-"""`Search`: a whole search from Python, with the extension or without it."""
+"""The `Search` class, which runs a search with or without the extension."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,9 +11,10 @@ from pgcontext_engine.search.pipeline import Request
 
 from . import arguments
 from .arguments import FailurePolicy
-from .backends import Backend
+from .backends import Backend, TextRequest
 from .backends.extension import ExtensionBackend
-from .backends.standalone import StandaloneBackend, config_file, entries
+from .backends.standalone import config_file, entries
+from .backends.standalone.backend import StandaloneBackend
 from .database import threads
 from .database.identity import Identity
 from .database.session import ClientSession
@@ -32,8 +33,7 @@ class SearchOptions(TypedDict, total=False):
     timeout_millis: int | None
     #: The other arguments of a retriever that takes more than its question.
     args: Mapping[str, Any] | None
-    #: Refuse a role that escapes the table's row-level security. That is the default for an
-    #: identity that has claims or settings.
+    #: Reject a role that bypasses row-level security. On by default with claims or settings.
     require_row_security: bool | None
 
 
@@ -50,24 +50,23 @@ class Search:
     ) -> None:
         arguments.check_options(settings, OptionalSettings.__optional_keys__)
         given = {"source_table": source_table, "text_columns": text_columns, **settings}
-        # A model may be a Worker or a path. The rest are taken as they would come from JSON.
-        given |= {
-            key: arguments.json_round_trip(given[key], key) for key in given.keys() - entries.KINDS
-        }
+        # A model may be a Worker or a path. Every other setting must be a JSON value.
+        for key in given.keys() - entries.KINDS:
+            given[key] = arguments.json_round_trip(given[key], key)
         entry = entries.search(None, given, Path.cwd())
         self.name = entry.name
         self._backend = StandaloneBackend([entry], limits.BRANCH_ROWS)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], name: str) -> Self:
-        """A search or a retriever from a TOML file."""
+        """Load a search or a retriever from a TOML file."""
         backend = config_file.load(Path(path))
         backend.entry(name)
         return cls._of(backend, name)
 
     @classmethod
     def registered(cls, name: str) -> Self:
-        """A search or a retriever in the extension, which then does the work."""
+        """Use a search or a retriever that is registered in the extension, and runs there."""
         return cls._of(ExtensionBackend(), name)
 
     @classmethod
@@ -84,11 +83,10 @@ class Search:
         identity: Identity | None = None,
         **options: Unpack[SearchOptions],
     ) -> Hits:
-        """The best rows that the connection's role, or else `identity`, may read."""
+        """Return the best rows that `identity`, or else the connection's role, may read."""
         session = ClientSession.on(connection, identity)
-        return decode(
-            self._backend.retrieve(session, self._request(question, identity, options)), Hits
-        )
+        request = self._request(question, identity, options)
+        return decode(self._backend.retrieve(session, request), Hits)
 
     async def run_async(
         self,
@@ -98,11 +96,9 @@ class Search:
         identity: Identity | None = None,
         **options: Unpack[SearchOptions],
     ) -> Hits:
-        """As `run`. Cancelling the task cancels the query, and the worker's scoring."""
+        """Search asynchronously. Cancelling the task cancels the query and the worker's scoring."""
         request = self._request(question, identity, options)
-        answer = await threads.run(
-            connection, identity, lambda own: self._backend.retrieve(own, request)
-        )
+        answer = await threads.run(connection, identity, self._backend.retrieve, request)
         return decode(answer, Hits)
 
     def fetch_text(
@@ -114,8 +110,10 @@ class Search:
         *,
         identity: Identity | None = None,
     ) -> Excerpt:
-        """Read on in a row's text, from an offset in characters."""
-        return self._fetch(ClientSession.on(connection, identity), identity, key, start, max_chars)
+        """Return part of a row's text, starting at an offset in characters."""
+        session = ClientSession.on(connection, identity)
+        request = TextRequest(self.name, key, start, max_chars, _expects_row_security(identity))
+        return decode(self._backend.fetch_text(session, request), Excerpt)
 
     async def fetch_text_async(
         self,
@@ -126,18 +124,9 @@ class Search:
         *,
         identity: Identity | None = None,
     ) -> Excerpt:
-        return await threads.run(
-            connection, identity, lambda own: self._fetch(own, identity, key, start, max_chars)
-        )
-
-    def _fetch(
-        self, session: ClientSession, identity: Identity | None, key: str, start: int, count: int
-    ) -> Excerpt:
-        is_required = _expects_row_security(identity)
-        text = self._backend.fetch_text(
-            session, self.name, key, start, count, require_row_security=is_required
-        )
-        return decode(text, Excerpt)
+        request = TextRequest(self.name, key, start, max_chars, _expects_row_security(identity))
+        answer = await threads.run(connection, identity, self._backend.fetch_text, request)
+        return decode(answer, Excerpt)
 
     def _request(self, question: str, identity: Identity | None, options: SearchOptions) -> Request:
         arguments.check_options(options, SearchOptions.__optional_keys__)
@@ -146,10 +135,10 @@ class Search:
         others: dict[str, Any] = dict(options)
         if others.get("require_row_security") is None:
             others["require_row_security"] = _expects_row_security(identity)
-        return arguments.request(
-            self.name, question=question, max_rows=others.pop("top_n", None), **others
-        )
+        others["max_rows"] = others.pop("top_n", None)
+        return arguments.request(self.name, question=question, **others)
 
 
 def _expects_row_security(identity: Identity | None) -> bool:
-    return isinstance(identity, Identity) and identity.expects_row_security
+    """Return whether the identity has claims or settings, which only a policy would enforce."""
+    return isinstance(identity, Identity) and bool(identity.claims or identity.settings)

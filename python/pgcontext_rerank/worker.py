@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ class Worker:
     """A `pgcontext-worker serve` at unix:PATH or tcp:HOST:PORT.
 
     Each call makes its own connection, so threads and tasks may share one Worker. Name a
-    `model` if it serves several. Beyond loopback, `tls` is required.
+    `model` if it serves several. Any host but loopback requires `tls`.
     """
 
     address: str
@@ -35,8 +35,5 @@ class Worker:
         cls, manifest: str | os.PathLike[str], start_timeout: float = START_TIMEOUT
     ) -> Iterator["Worker"]:
         """Run a private worker for the length of a `with` block. Blocks until it is ready."""
-        private = PrivateWorker(Path(manifest), start_timeout)
-        try:
+        with closing(PrivateWorker(Path(manifest), start_timeout)) as private:
             yield cls(private.address)
-        finally:
-            private.stop()

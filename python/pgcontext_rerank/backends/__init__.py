@@ -1,8 +1,8 @@
-"""A set of retrievers, wherever they are defined. The commands and the fronts work on any."""
+"""Retrievers run in one of two backends: in the extension, or standalone in this process."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pgcontext_engine.search.filling import Unembedded
 from pgcontext_engine.search.pipeline import Request
@@ -12,38 +12,33 @@ from ..database.session import ClientSession
 Transaction = Callable[[], AbstractContextManager[object]]
 
 
-class Backend(Protocol):
-    """Each answer is JSON text, so that no number loses digits on the way."""
+class TextRequest(NamedTuple):
+    """The arguments of pgcontext.fetch_text(), in order."""
 
-    def list_retrievers(
-        self, session: ClientSession, query: str | None, skip: int, size: int
-    ) -> str:
-        """The retrievers that the caller may run, and that match the query."""
+    retriever: str
+    key: str
+    start: int
+    max_chars: int
+    require_row_security: bool
+
+
+class Backend(Protocol):
+    """A set of retrievers. Results are JSON text, so that no number loses digits."""
+
+    def list_page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
+        """Return one page of the retrievers that match the query and that the caller may run."""
 
     def describe(self, session: ClientSession, name: str) -> str: ...
 
     def retrieve(self, session: ClientSession, request: Request) -> str: ...
 
-    def fetch_text(
-        self,
-        session: ClientSession,
-        name: str,
-        key: str,
-        start: int,
-        max_chars: int,
-        *,
-        require_row_security: bool = False,
-    ) -> str: ...
+    def fetch_text(self, session: ClientSession, request: TextRequest) -> str: ...
 
-    def unembedded_rows(
-        self, session: ClientSession, name: str, limit: int, full_scan: bool
-    ) -> Unembedded:
-        """The rows of a search that need a vector. Only a thorough look finds another model's."""
+    def unembedded(self, session: ClientSession, name: str, limit: int, stale: bool) -> Unembedded:
+        """Find rows with no vector. With `stale`, also scan for vectors from another model."""
 
-    def embed_rows(
-        self, session: ClientSession, name: str, keys: list[str], transaction: Transaction
-    ) -> int:
-        """Embed these rows. Returns how many now have their text's vector."""
+    def embed(self, session: ClientSession, name: str, keys: list[str], begin: Transaction) -> int:
+        """Embed these rows, and return how many now have an up-to-date vector."""
 
     def check_embedder(self, session: ClientSession, name: str) -> None:
-        """Fail unless a search's embedder can embed anything at all."""
+        """Raise an error if the search's embedder cannot embed even a trivial text."""

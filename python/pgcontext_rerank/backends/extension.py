@@ -1,4 +1,4 @@
-"""The retrievers that are registered in the extension."""
+"""The backend whose retrievers are registered in the extension, and run in the server."""
 
 from pgcontext_engine import values
 from pgcontext_engine.search.filling import Unembedded
@@ -6,10 +6,10 @@ from pgcontext_engine.search.pipeline import Request
 from pgcontext_engine.session import Statement, qualified
 
 from ..database.session import ClientSession
-from ..database.statements import bound, fetch, first_value, in_extension
-from . import Transaction
+from ..database.statements import execute, extension_errors, read_json
+from . import TextRequest, Transaction
 
-# One more than a page tells whether there is a next.
+# Fetching one extra row shows whether there is a next page.
 LIST = qualified("""
     SELECT pg.jsonb_build_object(
         'retrievers', found[:$3::pg.int4],
@@ -28,47 +28,27 @@ CHECK_EMBEDDER = """
 
 
 class ExtensionBackend:
-    def list_retrievers(
-        self, session: ClientSession, query: str | None, skip: int, size: int
-    ) -> str:
-        return _read(session, bound(LIST, query, skip, size))
+    def list_page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
+        return read_json(session, LIST, query, skip, size)
 
     def describe(self, session: ClientSession, name: str) -> str:
-        return _read(session, bound(DESCRIBE, name))
+        return read_json(session, DESCRIBE, name)
 
     def retrieve(self, session: ClientSession, request: Request) -> str:
         options = request._asdict()
         given = [options.pop(each) for each in ("retriever", "args_json", "filter_json")]
-        return _read(session, bound(RETRIEVE, *given, values.dumps(options)))
+        return read_json(session, RETRIEVE, *given, values.dumps(options))
 
-    def fetch_text(
-        self,
-        session: ClientSession,
-        name: str,
-        key: str,
-        start: int,
-        max_chars: int,
-        *,
-        require_row_security: bool = False,
-    ) -> str:
-        return _read(session, bound(FETCH_TEXT, name, key, start, max_chars, require_row_security))
+    def fetch_text(self, session: ClientSession, request: TextRequest) -> str:
+        return read_json(session, FETCH_TEXT, *request)
 
-    def unembedded_rows(
-        self, session: ClientSession, name: str, limit: int, full_scan: bool
-    ) -> Unembedded:
-        asked = bound("SELECT * FROM pgcontext._waiting($1, $2, $3)", name, limit, full_scan)
-        with in_extension():
-            return Unembedded(**session.run(asked)[0])
+    def unembedded(self, session: ClientSession, name: str, limit: int, stale: bool) -> Unembedded:
+        sql = "SELECT * FROM pgcontext._waiting($1, $2, $3)"
+        with extension_errors():
+            return Unembedded(**session.run(Statement(sql, values=(name, limit, stale)))[0])
 
-    def embed_rows(
-        self, session: ClientSession, name: str, keys: list[str], transaction: Transaction
-    ) -> int:
-        return len(fetch(session, bound("SELECT pgcontext._fill($1, $2)", name, keys)))
+    def embed(self, session: ClientSession, name: str, keys: list[str], begin: Transaction) -> int:
+        return len(execute(session, "SELECT pgcontext._fill($1, $2)", name, keys))
 
     def check_embedder(self, session: ClientSession, name: str) -> None:
-        fetch(session, bound(CHECK_EMBEDDER, name))
-
-
-def _read(session: ClientSession, statement: Statement) -> str:
-    with in_extension():
-        return str(first_value(*session.step(statement)))
+        execute(session, CHECK_EMBEDDER, name)

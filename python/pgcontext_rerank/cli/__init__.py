@@ -6,7 +6,14 @@ import click
 import psycopg
 
 from ..errors import RerankError, WorkerError, describe
-from . import evaluating, operating, searching, serving
+from .doctor import doctor
+from .embed import embed
+from .evaluate import evaluate
+from .finalize import finalize
+from .init import init
+from .install import install
+from .search import search
+from .serve import mcp, serve
 
 
 class ErrorReportingGroup(click.Group):
@@ -22,17 +29,7 @@ class ErrorReportingGroup(click.Group):
 @click.group(
     cls=ErrorReportingGroup,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    commands=[
-        searching.search,
-        searching.init,
-        searching.embed,
-        evaluating.evaluate,
-        serving.mcp,
-        serving.serve,
-        operating.doctor,
-        operating.install,
-        operating.finalize,
-    ],
+    commands=[search, init, embed, evaluate, mcp, serve, doctor, install, finalize],
 )
 @click.version_option(package_name="pgcontext-rerank")
 def main() -> None:

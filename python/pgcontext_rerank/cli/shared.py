@@ -1,10 +1,10 @@
-"""What the commands have in common: their options, and reaching the database."""
+"""Options and database connections that the commands share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 import psycopg
@@ -12,7 +12,8 @@ from rich.console import Console
 
 from ..backends import Backend
 from ..backends.extension import ExtensionBackend
-from ..backends.standalone import StandaloneBackend, config_file
+from ..backends.standalone import config_file
+from ..backends.standalone.backend import StandaloneBackend
 from ..database.identity import Identity, role_name
 from ..database.session import ClientSession
 from ..errors import WITHOUT_EXTENSION
@@ -21,27 +22,20 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 EXTENSION = "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pgcontext_rerank'"
 
 role_option = click.option(
-    "--role", type=role_name, metavar="ROLE", help="Act as this role, not the one that logs in."
+    "--role", type=role_name, metavar="ROLE", help="Act as this role, not the login role."
 )
 dsn_option = click.option(
     "--dsn", default="", help="A connection string. By default, libpq's PG* variables apply."
 )
 config_option = click.option(
-    "--config", type=FILE, help="A TOML file of searches, which then need no extension."
+    "--config", type=FILE, help="A TOML file of searches, to run without the extension."
 )
-
-
-class Opened(NamedTuple):
-    connection: psycopg.Connection[Any]
-    #: It acts as the role that --role names. The connection itself does not.
-    session: ClientSession
-    backend: Backend
 
 
 def connect(dsn: str) -> psycopg.Connection[Any]:
     try:
         return psycopg.connect(dsn, autocommit=True, client_encoding="utf8", prepare_threshold=None)
-    except psycopg.ProgrammingError:  # Its message quotes the string, password and all.
+    except psycopg.ProgrammingError:  # Its message would show the password.
         raise click.BadParameter("it is not a connection string", param_hint="--dsn") from None
 
 
@@ -50,24 +44,26 @@ def read_config(path: Path | None) -> StandaloneBackend | None:
 
 
 @contextmanager
-def opened(dsn: str, role: str | None, backend: Backend | None) -> Iterator[Opened]:
-    """With no library, it is the extension's."""
+def open_backend(
+    dsn: str, role: str | None, standalone: Backend | None
+) -> Iterator[tuple[psycopg.Connection[Any], ClientSession, Backend]]:
+    """Yield a connection, a session on it that acts as `role`, and by default the extension."""
     with connect(dsn) as connection:
-        if backend is None:
+        if standalone is None:
             _require_extension(connection)
         session = ClientSession.on(connection, Identity(role))
-        yield Opened(connection, session, backend or ExtensionBackend())
-
-
-def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, soft_wrap=stderr)
+        yield connection, session, standalone or ExtensionBackend()
 
 
 def _require_extension(connection: psycopg.Connection[Any]) -> None:
     (installed,) = connection.execute(EXTENSION).fetchone() or [None]
     if installed is None:
         raise click.ClickException(f"The database lacks the extension. {WITHOUT_EXTENSION}")
-    if installed != (ours := version("pgcontext-rerank")):
+    if installed != (expected := version("pgcontext-rerank")):
         raise click.ClickException(
-            f"The database has extension {installed}, not {ours}. Run `pgcontext-rerank doctor`."
+            f"The database has extension {installed}, not {expected}. Run `pgcontext-rerank doctor`."
         )
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, soft_wrap=stderr)

@@ -1,1 +1,1 @@
-"""Reaching the database through a caller's connection, and leaving that as it was."""
+"""Database access through the caller's connection, whose state is left unchanged."""

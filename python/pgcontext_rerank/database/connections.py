@@ -1,4 +1,4 @@
-"""Finding the psycopg connection in whatever an application holds, without importing its framework."""
+"""Gets the psycopg connection from a pool or an ORM, without importing that framework."""
 
 import sys
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import Any
 
 import psycopg
 
-#: Each lends a connection for one round trip.
+#: A provider supplies a connection for one round trip.
 ConnectionProvider = Callable[[], AbstractContextManager[psycopg.Connection[Any]]]
-AsyncConnectionProvider = Callable[[], AbstractAsyncContextManager[psycopg.AsyncConnection[Any]]]
+AsyncProvider = Callable[[], AbstractAsyncContextManager[psycopg.AsyncConnection[Any]]]
 
 WRONG_TYPE = """\
 expected a psycopg 3 {0}Connection or {0}ConnectionPool, a SQLAlchemy {0}Session or {0}Connection, \
@@ -42,14 +42,14 @@ def provider(target: Any) -> ConnectionProvider:
     if _is_instance(target, "sqlalchemy.Connection"):
         target = target.connection.driver_connection
     elif is_django(target):
-        target.cursor().close()  # It connects, and makes Django's own checks.
+        target.cursor().close()  # This connects, and runs Django's own checks.
         target = target.connection
     if not isinstance(target, psycopg.Connection):
         raise _wrong_type(target, "")
     return lambda: nullcontext(target)
 
 
-async def async_provider(target: Any) -> AsyncConnectionProvider:
+async def async_provider(target: Any) -> AsyncProvider:
     if _is_instance(target, "psycopg_pool.AsyncConnectionPool"):
         return target.connection  # type: ignore[no-any-return]
     if _is_instance(target, *ASYNC_CLASSES[-2:]):
@@ -74,11 +74,10 @@ def is_async(target: object) -> bool:
 
 
 def _is_instance(target: object, *classes: str) -> bool:
-    """A class whose module has not been imported has no instance."""
+    """Check classes by dotted name. One whose module is not imported can have no instances."""
     paths = (each.rpartition(".") for each in classes)
-    return any(
-        isinstance(target, getattr(sys.modules.get(module), name, ())) for module, _, name in paths
-    )
+    loaded = tuple(getattr(sys.modules.get(module), name, ()) for module, _, name in paths)
+    return isinstance(target, loaded)
 
 
 def _wrong_type(target: object, prefix: str) -> TypeError:

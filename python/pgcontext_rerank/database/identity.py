@@ -1,4 +1,4 @@
-"""Whom a call is for."""
+"""The database identity under which a call runs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from ..arguments import as_json
 
 @dataclass(frozen=True)
 class Identity:
-    """What the table's policies go by. It holds for one call, and is never left on a connection.
+    """The role and settings that policies see. They apply to one call, not to the connection.
 
     `role` is as for SET ROLE, `claims` become request.jwt.claims, and `settings` are any others,
     such as {"app.tenant": "acme"}. Whatever is left out stays as the connection has it.
@@ -23,21 +23,16 @@ class Identity:
         if self.role is not None:
             role_name(self.role)
         if not all(isinstance(each, str) for each in self.settings.values()):
-            # NULL would reset the setting, and so pass for no identity at all.
+            # NULL would reset the setting, and the call would run without it.
             raise TypeError("each of settings must be a string")
 
-    @property
-    def expects_row_security(self) -> bool:
-        """Claims and settings are for policies to read. A role that escapes those would get every row."""
-        return bool(self.claims or self.settings)
-
     def as_settings(self) -> dict[str, str]:
-        own = {"request.jwt.claims": as_json(self.claims, "claims"), "role": self.role}
-        return {**self.settings, **{name: text for name, text in own.items() if text is not None}}
+        extra = {"request.jwt.claims": as_json(self.claims, "claims"), "role": self.role}
+        return {**self.settings, **{name: text for name, text in extra.items() if text is not None}}
 
 
 def role_name(name: object) -> str:
-    """A name that SET ROLE takes as it is. It reads "none" as the login role, and cuts a long one."""
+    """Validate a role name. SET ROLE treats "none" as the login role, and truncates long names."""
     if not isinstance(name, str) or name in ("", "none") or len(name.encode()) > 63:
         raise ValueError("it names no role")
     return name

@@ -1,7 +1,7 @@
-"""Running a few statements in one round trip, in a transaction or a savepoint of their own.
+"""Runs several statements in one round trip, in their own transaction or savepoint.
 
-This speaks to libpq through psycopg's lower layer. So one generator serves both kinds of
-connection, and the caller's autocommit mode, factories and prepared statements play no part.
+It uses psycopg's low-level libpq interface, so that one generator serves sync and async
+connections, whatever their autocommit mode, factories and prepared statements.
 """
 
 from collections.abc import Sequence
@@ -20,35 +20,33 @@ from pgcontext_engine.session import Rows, Statement
 from ..errors import InvalidArgument
 
 AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
-#: SQL and its values. With None in place of those, it is only parsed.
+#: SQL and its parameters. If the parameters are None, the SQL is only parsed.
 Message = tuple[bytes, Sequence[Buffer | None] | None]
 
 
 class TransactionCommands(NamedTuple):
     begin: Sequence[str]
     on_success: Sequence[str]
-    #: This runs in any case, and is sent with the rest, so nothing can leave the frame open.
+    #: These always run, and are sent with the rest, so the transaction cannot be left open.
     end: Sequence[str]
 
 
+BEGIN_READ_ONLY = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"
+SET_READ_ONLY = "SET LOCAL transaction_read_only = on"
 SAVE, RELEASE = "SAVEPOINT pgcontext", "RELEASE pgcontext"
 ROLLBACK = ["ROLLBACK TO pgcontext", RELEASE]
-#: By whether the caller has a transaction open, and whether what is done is kept.
+#: The key is (the caller has a transaction open, the batch commits).
 TRANSACTION_COMMANDS = {
-    (False, False): TransactionCommands(
-        ["BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"], [], ["ROLLBACK"]
-    ),
+    (False, False): TransactionCommands([BEGIN_READ_ONLY], [], ["ROLLBACK"]),
     (False, True): TransactionCommands(["BEGIN"], [], ["COMMIT"]),
-    (True, False): TransactionCommands(
-        [SAVE, "SET LOCAL transaction_read_only = on"], [], ROLLBACK
-    ),
+    (True, False): TransactionCommands([SAVE, SET_READ_ONLY], [], ROLLBACK),
     (True, True): TransactionCommands([SAVE], [RELEASE, SAVE], ROLLBACK),
 }
 
 
 class Batch(NamedTuple):
     statements: Sequence[Statement]
-    #: Otherwise it is read-only, and is rolled back.
+    #: If false, the batch is read-only and is rolled back.
     commit: bool
 
 
@@ -66,7 +64,7 @@ class TextLoader(TextBinaryLoader):
 
 
 class AdaptContext(NamedTuple):
-    """Frameworks register loaders of their own on a connection. These are psycopg's."""
+    """Selects psycopg's default loaders over any that a framework registered on the connection."""
 
     connection: AnyConnection
     adapters: AdaptersMap
@@ -78,20 +76,17 @@ for _name in ("text", "name", "varchar"):
 
 
 def exchange(connection: AnyConnection, batch: Batch) -> PQGen[BatchResult]:
-    """For the connection's `wait`, under its lock."""
+    """Run a batch. Pass this generator to the connection's `wait`, while holding its lock."""
     pgconn = connection.pgconn
     if connection.closed:
         raise psycopg.OperationalError("the connection is closed")
     if pgconn.pipeline_status:
         raise psycopg.ProgrammingError("call this outside the connection's pipeline() block")
-    transformer, encoding = (
-        Transformer(AdaptContext(connection, ADAPTERS)),
-        connection.info.encoding,
-    )
+    transformer = Transformer(AdaptContext(connection, ADAPTERS))
+    encoding = connection.info.encoding
     messages = [_message(each, transformer, encoding) for each in batch.statements]
-    commands = TRANSACTION_COMMANDS[
-        pgconn.transaction_status != TransactionStatus.IDLE, batch.commit
-    ]
+    in_transaction = pgconn.transaction_status != TransactionStatus.IDLE
+    commands = TRANSACTION_COMMANDS[in_transaction, batch.commit]
 
     try:
         pgconn.enter_pipeline_mode()
@@ -99,26 +94,25 @@ def exchange(connection: AnyConnection, batch: Batch) -> PQGen[BatchResult]:
         results = yield from _receive(pgconn, encoding)
         pgconn.exit_pipeline_mode()
     except BaseException:
-        # psycopg lets this finish after a cancellation. If it could not, the connection's next
-        # user might be given these results.
+        # Close the connection, or its next user could receive these unread results.
         pgconn.finish()
         raise
 
-    own = range(len(commands.begin), len(commands.begin) + len(messages))
+    batch_positions = range(len(commands.begin), len(commands.begin) + len(messages))
     row_sets: list[Rows] = []
     for position, result in enumerate(results):
         if result.status == ExecStatus.FATAL_ERROR:
             error = psycopg.errors.error_from_result(result, encoding)
-            if position not in own:
+            if position not in batch_positions:
                 raise error
             return BatchResult(row_sets, error)
-        if position in own:
+        if position in batch_positions:
             row_sets.append(_rows(result, transformer))
     return BatchResult(row_sets, None)
 
 
 def _message(statement: Statement, transformer: abc.Transformer, encoding: str) -> Message:
-    """psycopg's own complaints would hold the text."""
+    """Encode a statement. psycopg's errors are replaced, because they would quote the text."""
     values = statement.values
     try:
         sql = statement.sql.encode("utf-8" if encoding == "ascii" else encoding)
@@ -136,7 +130,7 @@ def _send(pgconn: PGconn, commands: TransactionCommands, messages: list[Message]
     for sql, values in messages:
         if values is None:
             pgconn.send_prepare(b"", sql)
-        else:  # In binary, no setting of the session can round a number.
+        else:  # In binary format, no session setting can round a number.
             pgconn.send_query_params(sql, values, result_format=Format.BINARY)
     for part in (commands.on_success, commands.end):
         for command in part:
@@ -153,7 +147,7 @@ def _receive(pgconn: PGconn, encoding: str) -> PQGen[list[PGresult]]:
             if pgconn.status == psycopg.pq.ConnStatus.BAD:
                 raise psycopg.OperationalError("the connection is lost")
     except psycopg.OperationalError:
-        for result in results:  # The server may have said why it hung up.
+        for result in results:  # The server may have said why it disconnected.
             if result.error_field(psycopg.pq.DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
                 raise psycopg.errors.error_from_result(result, encoding) from None
         raise

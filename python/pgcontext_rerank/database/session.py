@@ -1,13 +1,13 @@
-"""The engine's session, on psycopg."""
+"""The engine's Session protocol, implemented with psycopg."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from pgcontext_engine.errors import CANCELLED
+from pgcontext_engine.errors import CANCELLED, DatabaseError
 from pgcontext_engine.session import Rows, Session, Statement, set_local
 
-from ..errors import PermissionDenied, from_statement
+from ..errors import PermissionDenied
 from . import connections, pipeline
 from .identity import Identity
 from .pipeline import Batch, BatchResult
@@ -16,11 +16,9 @@ logger = logging.getLogger("pgcontext_rerank")
 
 
 class ClientSession(Session):
-    """It holds a connection only during a round trip, and sets the identity anew in each."""
+    """A session that holds a connection only for each round trip, and sets the identity in each."""
 
-    def __init__(
-        self, send: Callable[[Batch], BatchResult], identity: Identity | None = None
-    ) -> None:
+    def __init__(self, send: Callable[[Batch], BatchResult], identity: Identity | None) -> None:
         if not isinstance(identity, Identity | None):
             raise TypeError('identity must be an Identity, such as Identity(role="customer")')
         self._send = send
@@ -41,33 +39,29 @@ class ClientSession(Session):
         return self.commit(statement)[0]
 
     def commit(self, *statements: Statement) -> list[Rows]:
-        """As `run`, for several that succeed or fail together."""
-        return self._exchange(Batch(statements, commit=True))
+        """Run several statements atomically, and keep their effects."""
+        return self._exchange(statements, commit=True)
 
     def step(self, *statements: Statement) -> list[Rows]:
-        return self._exchange(Batch(statements, commit=False))
+        return self._exchange(statements, commit=False)
 
     def warn(self, message: str, hint: str) -> None:
         logger.warning("%s. %s", message, hint)
 
     def check_for_interrupts(self) -> None:
-        """Python raises KeyboardInterrupt by itself."""
+        """Do nothing, because Python raises KeyboardInterrupt by itself."""
 
-    def _exchange(self, batch: Batch) -> list[Rows]:
-        row_sets, error = self._send(
-            batch._replace(statements=[*self._set_identity, *batch.statements])
-        )
+    def _exchange(self, statements: Sequence[Statement], commit: bool) -> list[Rows]:
+        row_sets, error = self._send(Batch([*self._set_identity, *statements], commit))
         if error is None:
             return row_sets[len(self._set_identity) :]
         if error.sqlstate in (None, CANCELLED):
             raise error
         if len(row_sets) < len(self._set_identity):
-            raise _cannot_become()
-        raise from_statement(error) from error
-
-
-def _cannot_become() -> PermissionDenied:
-    return PermissionDenied(
-        "the connection cannot act as that role, or take those settings",
-        "The role must exist, and be granted to the one that logs in. A setting's name has a dot.",
-    )
+            raise PermissionDenied(
+                "the connection cannot act as that role, or take those settings",
+                "The role must exist and be granted to the login role. A custom setting's name needs a dot.",
+            )
+        condition = type(error).__name__ if type(error).sqlstate else None
+        message = error.diag.message_primary or ""
+        raise DatabaseError(str(error.sqlstate), condition, message) from error

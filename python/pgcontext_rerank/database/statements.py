@@ -1,25 +1,22 @@
-"""Calling one of the extension's functions."""
+"""Helpers that call the extension's SQL functions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from pgcontext_engine.errors import DatabaseError
-from pgcontext_engine.session import Rows, Statement, only_value
+from pgcontext_engine.session import Statement, only_value
 
 from ..errors import WITHOUT_EXTENSION, NotReady, translated
 from .session import ClientSession
 
-# The schema, a function or a view does not exist.
+# The SQLSTATEs for a missing schema, function and view.
 UNDEFINED = ("3F000", "42883", "42P01")
 
 
-def bound(sql: str, *values: object) -> Statement:
-    return Statement(sql, values=values)
-
-
 @contextmanager
-def in_extension() -> Iterator[None]:
+def extension_errors() -> Iterator[None]:
+    """Translate errors, and raise NotReady if they show that the extension is missing."""
     with translated():
         try:
             yield
@@ -32,11 +29,20 @@ def in_extension() -> Iterator[None]:
             raise
 
 
-def first_value(rows: Rows) -> Any:
+def execute(session: ClientSession, sql: str, *values: object) -> Any:
+    """Run a statement in its own transaction or savepoint, and return its value, if it has one."""
+    with extension_errors():
+        rows = session.run(Statement(sql, values=values))
     return only_value(rows) if rows else None
 
 
-def fetch(session: ClientSession, statement: Statement) -> Any:
-    """Outside a transaction, it commits. Inside one, its failure aborts nothing else."""
-    with in_extension():
-        return first_value(session.run(statement))
+def read_json(session: ClientSession, sql: str, *values: object) -> str:
+    """Run a read-only query that returns JSON text."""
+    with extension_errors():
+        return str(only_value(*session.step(Statement(sql, values=values))))
+
+
+def read_catalog_json(session: ClientSession, sql: str, *values: object) -> str:
+    """Run a catalog query that returns JSON text, with search_path pinned."""
+    with extension_errors():
+        return str(only_value(session.read_catalog(Statement(sql, values=values))))

@@ -1,26 +1,26 @@
-"""Running the engine for an event loop. It works in a thread, and the loop does its round trips."""
+"""Async support: the engine runs in a thread, and the event loop does its database I/O."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..errors import Cancelled
 from . import connections, pipeline
-from .connections import AsyncConnectionProvider
+from .connections import AsyncProvider
 from .identity import Identity
 from .pipeline import Batch, BatchResult
 from .session import ClientSession
 
 Result = TypeVar("Result")
 
-# A request to cancel could land on the SAVEPOINT of a quick round trip, and abort the caller's
-# transaction. So it is sent only for one that lasts.
+# A cancel request could hit the SAVEPOINT of a quick round trip, and abort the caller's
+# transaction. So it is sent only if the round trip is still running after this long.
 GRACE_SECONDS = 0.1
 
 
 class EventLoopSession(ClientSession):
-    def __init__(self, acquire: AsyncConnectionProvider, identity: Identity | None) -> None:
+    def __init__(self, acquire: AsyncProvider, identity: Identity | None) -> None:
         super().__init__(self._send_from_thread, identity)
         self._acquire, self._loop = acquire, asyncio.get_running_loop()
         self._is_cancelled = False
@@ -32,8 +32,10 @@ class EventLoopSession(ClientSession):
             raise Cancelled("the call was cancelled")
 
     def cancel(self) -> None:
-        """Only the wait for a connection or the round trip is cancelled, and only once. psycopg
-        then needs a moment, and a pool loses a connection if it is cancelled as it takes one back."""
+        """Cancel only the wait for a connection or the round trip, and only once.
+
+        psycopg needs time to clean up, and a pool leaks a connection if its return is cancelled.
+        """
         self._is_cancelled = True
         if self._acquiring:
             self._acquiring.cancel()
@@ -57,31 +59,29 @@ class EventLoopSession(ClientSession):
 
 
 async def run(
-    connection: object, identity: Identity | None, work: Callable[[ClientSession], Result]
+    connection: object, identity: Identity | None, work: Callable[..., Result], *args: Any
 ) -> Result:
-    """Cancelling this cancels the query, and hangs up on the worker, except under Django."""
-    if connections.is_django(connection):  # Its connections belong to threads.
+    """Run `work(session, *args)`. Except under Django, cancelling stops the query and the worker."""
+    if connections.is_django(connection):  # Django's connections are thread-local.
         from asgiref.sync import sync_to_async
 
-        return await sync_to_async(lambda: work(ClientSession.on(connection, identity)))()
-    return await run_with(await connections.async_provider(connection), identity, work)
+        return await sync_to_async(lambda: work(ClientSession.on(connection, identity), *args))()
+    return await run_with(await connections.async_provider(connection), identity, work, *args)
 
 
 async def run_with(
-    acquire: AsyncConnectionProvider,
-    identity: Identity | None,
-    work: Callable[[ClientSession], Result],
+    acquire: AsyncProvider, identity: Identity | None, work: Callable[..., Result], *args: Any
 ) -> Result:
     session = EventLoopSession(acquire, identity)
-    # A thread of its own, because the loop's few would all come to wait for models.
+    # Calls that wait for a model would exhaust the loop's small default executor.
     executor = ThreadPoolExecutor(1, "pgcontext")
-    future = asyncio.wrap_future(executor.submit(work, session))
+    future = asyncio.wrap_future(executor.submit(work, session, *args))
     executor.shutdown(wait=False)
-    future.add_done_callback(lambda done: done.exception())  # Or asyncio would log it.
+    future.add_done_callback(lambda done: done.exception())  # This stops asyncio logging it.
     try:
         await asyncio.wait([future])
     except asyncio.CancelledError:
         session.cancel()
-        await asyncio.wait([future])  # The connection is then fit for use again.
+        await asyncio.wait([future])  # Wait until the connection is usable again.
         raise
     return future.result()

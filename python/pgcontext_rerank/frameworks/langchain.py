@@ -19,14 +19,14 @@ IDENTITY_USAGE = (
 
 
 class SearchRetriever(BaseRetriever):
-    """Each call names its `identity`, and may give any option of `Search.run`."""
+    """Each call must pass an `identity`, and may pass any option of `Search.run`."""
 
     search: Search
-    #: Whatever `Search.run` or `Search.run_async` takes. A pool suits a retriever that is shared.
+    #: Anything that `Search.run` or `Search.run_async` accepts. Use a pool for a shared retriever.
     connection: Any = Field(repr=False)
-    #: Those of `Search.run`, for every call.
+    #: Default options for `Search.run`.
     options: dict[str, Any] = Field(default_factory=dict, repr=False)
-    #: It makes the question's vector, for a search that has no embedder.
+    #: This embeds the question, for a search that has no embedder.
     embeddings: Embeddings | None = None
 
     def invoke(
@@ -66,5 +66,6 @@ def _with_identity(config: RunnableConfig | None, overrides: dict[str, Any]) -> 
 
 def _documents(hits: Hits) -> list[Document]:
     return [
-        Document(each.text, id=each.key, metadata=each.metadata) for each in shared.passages(hits)
+        Document(row.passage or "", id=row.key, metadata=metadata)
+        for row, metadata in shared.rows_with_metadata(hits)
     ]

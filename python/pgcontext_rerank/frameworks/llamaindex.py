@@ -15,7 +15,7 @@ from . import shared
 
 
 class SearchRetriever(BaseRetriever):
-    """It retrieves only through `acting_as`, because LlamaIndex passes on nothing but a question."""
+    """Use it through `acting_as`, because LlamaIndex passes a retriever only the question."""
 
     def __init__(self, search: Search, connection: Any, **options: Unpack[SearchOptions]) -> None:
         """`connection` and `options` are as for `Search.run`, or `Search.run_async`."""
@@ -24,23 +24,20 @@ class SearchRetriever(BaseRetriever):
         self._options: dict[str, Any] = dict(options)
 
     def acting_as(self, identity: Identity, **options: Unpack[SearchOptions]) -> Self:
-        """A copy for one caller, which costs next to nothing."""
+        """Return a cheap copy that retrieves as `identity`."""
         clone = copy.copy(self)
         clone._options = shared.merge_options(self._options, {**options, "identity": identity})
         return clone
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return _nodes(
-            self._search.run(self._connection, query_bundle.query_str, **self._checked_options())
-        )
+        options = self._checked_options()
+        return _nodes(self._search.run(self._connection, query_bundle.query_str, **options))
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         if not is_async(self._connection):
             return await asyncio.to_thread(self._retrieve, query_bundle)
-        question = query_bundle.query_str
-        return _nodes(
-            await self._search.run_async(self._connection, question, **self._checked_options())
-        )
+        question, options = query_bundle.query_str, self._checked_options()
+        return _nodes(await self._search.run_async(self._connection, question, **options))
 
     def _checked_options(self) -> dict[str, Any]:
         shared.require_identity(self._options.get("identity"), "acting_as(…).retrieve(question)")
@@ -51,13 +48,13 @@ def _nodes(hits: Hits) -> list[NodeWithScore]:
     return [
         NodeWithScore(
             node=TextNode(
-                id_=each.key,
-                text=each.text,
-                metadata=each.metadata,
+                id_=row.key,
+                text=row.passage or "",
+                metadata=metadata,
                 excluded_llm_metadata_keys=[shared.METADATA_KEY],
                 excluded_embed_metadata_keys=[shared.METADATA_KEY],
             ),
-            score=each.score,
+            score=row.score,
         )
-        for each in shared.passages(hits)
+        for row, metadata in shared.rows_with_metadata(hits)
     ]

@@ -1,25 +1,18 @@
-"""What a framework's retriever makes of a search."""
+"""Code shared by the LangChain and LlamaIndex retrievers."""
 
 import logging
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..database.identity import Identity
-from ..results import Hits
+from ..results import Hits, RetrievedRow
 
-#: The name, among a document's metadata, of what the search says of it.
+#: The key in a document's metadata that holds its score and the search's status.
 METADATA_KEY = "pgcontext"
 
 
-class Passage(NamedTuple):
-    key: str
-    text: str
-    score: float
-    metadata: dict[str, Any]
-
-
 def require_identity(identity: object, usage: str) -> Identity:
-    """A retriever outlives its callers, so it never guesses whose call this is."""
+    """Require an explicit identity, because one retriever is shared by many users."""
     if not isinstance(identity, Identity):
         raise TypeError(
             f"say whom this call is for, as in {usage}. Identity() stands for the connection's own role."
@@ -27,22 +20,22 @@ def require_identity(identity: object, usage: str) -> Identity:
     return identity
 
 
-def merge_options(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """A call's options replace the retriever's, except that its filter can only narrow."""
-    filters = [each["filter"] for each in (defaults, own) if each.get("filter") is not None]
-    return defaults | own | {"filter": {"must": filters} if filters else None}
+def merge_options(defaults: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Override the retriever's options with a call's. A call's filter can only narrow the rows."""
+    filters = [each["filter"] for each in (defaults, overrides) if each.get("filter") is not None]
+    return defaults | overrides | {"filter": {"must": filters} if filters else None}
 
 
-def passages(hits: Hits) -> Iterator[Passage]:
-    if not (hits or hits.complete):  # No document is left to carry the reason.
+def rows_with_metadata(hits: Hits) -> Iterator[tuple[RetrievedRow, dict[str, Any]]]:
+    if not (hits or hits.complete):  # There is no document whose metadata could report this.
         message = "nothing was found, but rows may be missing: %s"
         logging.getLogger("pgcontext_rerank").warning(message, hits.incomplete_reason)
     for row in hits:
-        own = {
+        details = {
             "key": row.key,
             "score": row.score,
             "passage_start": row.passage_start,
             "status": hits.status,
             "degraded_reason": hits.degraded_reason,
         }
-        yield Passage(row.key, row.passage or "", row.score, row.columns | {METADATA_KEY: own})
+        yield row, row.columns | {METADATA_KEY: details}

@@ -16,6 +16,6 @@ SET LOCAL lock_timeout = '5s';"""
 NOTHING_TO_DO = "-- The table is prepared already, so there is nothing to do."
 
 
-def text(target: Target) -> str:
+def script(target: Target) -> str:
     steps = [*tsvector_column.steps(target), *vector_column.steps(target)]
     return "\n\n".join([HEADER, *steps, "COMMIT;"]) if steps else NOTHING_TO_DO

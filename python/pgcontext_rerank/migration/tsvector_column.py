@@ -1,4 +1,4 @@
-"""The steps that add each row's words."""
+"""The migration steps that add the tsvector column for full-text search."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ WHOLE_ROW_TRIGGERS = """
     SELECT tgname FROM pg_trigger, (SELECT %s::oid) target (oid)
     WHERE (tgrelid = target.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(target.oid)))
       AND tgtype & 2 = 2 AND tgqual::text ~ ':varno 2 :varattno 0 '"""
-# DROP COLUMN would take indexes, constraints, statistics and grants along without a word.
+# DROP COLUMN would silently drop its indexes, constraints, statistics and grants too.
 DEPENDENTS = """
     SELECT dependent FROM pg_attribute a, (SELECT %s::oid, %s::name) target (oid, name), LATERAL (
         SELECT pg_describe_object(classid, objid, 0) FROM pg_depend
@@ -32,27 +32,25 @@ EXPRESSION = """
     JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = %s AND attname = %s"""
 
 ADD_COLUMN = """\
--- Each row's words, for keyword search. The text is folded so that accents, ligatures, parts of
--- codes, Chinese and Japanese are found. The comment tells a search to fold its question alike.
+-- Each row's words, for keyword search. The text is normalized, to match accents, ligatures, parts
+-- of codes, Chinese and Japanese. The comment tells a search how to normalize its question.
 ALTER TABLE {table} ADD {column} tsvector GENERATED ALWAYS AS (
     {parsed}
 ) STORED;"""
 
 
 def steps(target: Target) -> Iterator[str]:
-    session, table, wishes = target.session, target.table, target.wishes
+    session, table = target.session, target.table
     recovered, other_comment = _recover_analyzer(target)
     existing = tsvector_column.generated(session, table, COLUMN, recovered)
-    language = wishes.language and analyzers.canonical_language(session, wishes.language)
-    analyzer = analyzers.current(
-        session, language or (existing.analyzer.language if existing else None)
-    )
-    if existing == tsvector_column.Generated(analyzer, set(wishes.text_columns)):
+    language = target.language and analyzers.canonical_language(session, target.language)
+    language = language or (existing.analyzer.language if existing else None)
+    analyzer = analyzers.current(session, language)
+    new_comment = tsvector_column.as_comment(analyzer)
+    if existing == tsvector_column.Generated(analyzer, set(target.text_columns)):
         if recovered:
-            comment = _comment(
-                target, f"{tsvector_column.as_comment(analyzer)} {other_comment}".strip()
-            )
-            yield f"-- This tells a search to fold its question as the words were.\n{comment}"
+            comment = _comment(target, f"{new_comment} {other_comment}".strip())
+            yield f"-- This tells a search how to normalize its question.\n{comment}"
         return
     if COLUMN in table.columns:
         if not existing:
@@ -71,16 +69,13 @@ def steps(target: Target) -> Iterator[str]:
             f'the WHEN of trigger "{triggers[0][0]}" has NEW.*, which cannot go with a generated column',
             "Have it compare the columns by name.",
         )
-    parsed = (
-        _to_tsvector(target, analyzer.language, normalization)
-        for normalization in analyzer.normalizations()
-    )
+    parsed = (_to_tsvector(target, analyzer.language, each) for each in analyzer.normalizations())
     added = ADD_COLUMN.format(table=table.sql, column=COLUMN, parsed="\n    || ".join(parsed))
-    yield f"{added}\n{_comment(target, tsvector_column.as_comment(analyzer))}"
+    yield f"{added}\n{_comment(target, new_comment)}"
 
 
 def _recover_analyzer(target: Target) -> tuple[Analyzer | None, str]:
-    """If the column lacks its comment: the analyzer that its expression shows, and any other comment."""
+    """If init's comment is gone, return the analyzer that the expression implies, and any comment."""
     ((expression, comment),) = target.rows(EXPRESSION, target.table.oid, COLUMN) or [("", None)]
     language = re.search(r"'([^']+)'::regconfig", expression)
     if tsvector_column.from_comment(comment) or not language:
@@ -95,7 +90,7 @@ def _comment(target: Target, text: str) -> str:
 
 def _to_tsvector(target: Target, language: str, normalization: Steps) -> str:
     joined = " || chr(10) || ".join(
-        f"coalesce({identifier(each)}::text, '')" for each in target.wishes.text_columns
+        f"coalesce({identifier(each)}::text, '')" for each in target.text_columns
     )
     lines = [
         f"to_tsvector({target.literal(language)},",

@@ -1,4 +1,4 @@
-"""The steps that add each row's vector, and the trigger that keeps it true to the text."""
+"""The migration steps that add the vector column, and the trigger that clears stale vectors."""
 
 import hashlib
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ WITHOUT_PGVECTOR = """\
 
 
 def steps(target: Target) -> Iterator[str]:
-    table, dimensions, given = target.table, target.wishes.dimensions, target.wishes.vector_column
+    table, dimensions, given = target.table, target.dimensions, target.vector_column
     name = given or vectors.DEFAULT_NAME
     column, model = identifier(name), identifier(vectors.model_column(name))
     info, snapshot = vectors.describe(target.session, table, name), table.columns.get(name)
@@ -74,7 +74,7 @@ def steps(target: Target) -> Iterator[str]:
             f'{table.title} has a column "{vectors.model_column(name)}" that init did not add',
             "init needs that name. Rename the column, or leave out --dimensions and --vector-column.",
         )
-    if has_model_column and not is_resized and {*info.reset_by} == {*target.wishes.text_columns}:
+    if has_model_column and not is_resized and {*info.reset_by} == {*target.text_columns}:
         return
     if old_name:
         yield f"DROP TRIGGER {identifier(vectors.trigger_name(old_name))} ON {table.sql};"
@@ -90,9 +90,8 @@ def steps(target: Target) -> Iterator[str]:
             f"CREATE INDEX ON {table.sql} ({model});"
         )
     if snapshot and (has_model_column or is_resized):
-        ((kind,),) = target.rows(
-            TYPE, snapshot.type_oid, dimensions if is_resized else snapshot.typmod
-        )
+        typmod = dimensions if is_resized else snapshot.typmod
+        ((kind,),) = target.rows(TYPE, snapshot.type_oid, typmod)
         yield CLEAR_VECTORS.format(table=table.sql, column=column, type=kind, model=model)
     if not info.has_queue_index:
         queue = f"CREATE INDEX ON {table.sql} ((true)) WHERE {column} IS NULL;"
@@ -109,16 +108,15 @@ def _check(target: Target, name: str, is_prepared: bool, is_resized: bool) -> No
         )
     snapshot = table.columns.get(name)
     if snapshot and not vectors.holds_vectors(target.session, table, name):
-        raise bad_column(
-            f'column "{name}" does not hold vectors', "Name another in --vector-column."
-        )
-    if snapshot and not (is_prepared or target.wishes.vector_column):
+        hint = "Name another in --vector-column."
+        raise bad_column(f'column "{name}" does not hold vectors', hint)
+    if snapshot and not (is_prepared or target.vector_column):
         raise bad_column(
             f'{table.title} has a column "{name}" that init did not add',
             "Name a new column in --vector-column, or that one to have `embed` fill it.",
         )
-    if is_resized and target.wishes.vector_column:
-        raise invalid(f'column "{name}" has other dimensions', "Give its own, or change it.")
+    if is_resized and target.vector_column:
+        raise invalid(f'column "{name}" has other dimensions', "Match them, or alter the column.")
 
 
 def _name_in_trigger(target: Target, attnum: int) -> str | None:
@@ -150,11 +148,11 @@ def _add_column(target: Target, column: str, dimensions: int) -> str:
 
 
 def _reset_trigger(target: Target, name: str) -> Iterator[str]:
-    """Yield the trigger, after its function unless an identical one exists. None is replaced."""
+    """Yield the trigger, and its function unless an identical one exists. Never replace one."""
     table, body = target.table, _function_body(name)
     function = f"{table.name}_reset_{name}"
     while True:
-        if len(function.encode()) > MAX_NAME_BYTES:  # Cut short, it could be another table's.
+        if len(function.encode()) > MAX_NAME_BYTES:  # Truncated, it could collide with another.
             function = f"reset_vector_{hashlib.sha256(function.encode()).hexdigest()[:16]}"
         existing = target.rows(IS_REUSABLE, body, table.oid, function)
         if existing != [(False,)]:
@@ -165,7 +163,7 @@ def _reset_trigger(target: Target, name: str) -> Iterator[str]:
         yield RESET_FUNCTION.format(function=function, body=target.literal(body))
     changed = (
         f'OLD.{each}::text COLLATE "C" IS DISTINCT FROM NEW.{each}::text'
-        for each in map(identifier, target.wishes.text_columns)
+        for each in map(identifier, target.text_columns)
     )
     yield RESET_TRIGGER.format(
         function=function,

@@ -10,22 +10,9 @@ from fastapi.security import HTTPBearer
 
 from .. import arguments
 from ..results import Excerpt, Retrieved
-from . import capabilities, editing
+from . import capabilities, editing, schemas
 from .calls import Call
-from .schemas import (
-    Caller,
-    Certification,
-    Choices,
-    Description,
-    Invocation,
-    Listing,
-    NamedSearch,
-    Problem,
-    Reading,
-    Registration,
-    SearchChanges,
-    Skip,
-)
+from .schemas import Certification, Description, Invocation, Listing, NamedSearch, Skip
 from .service import RetrieverService
 
 PAGE_SIZE = 100
@@ -35,7 +22,7 @@ LOSSLESS_ENCODER = msgspec.json.Encoder(decimal_format="number")
 async def _call(
     request: Request, _: Annotated[object, Depends(HTTPBearer(bearerFormat="JWT"))]
 ) -> Call:
-    """The door has checked the token. The dependency puts it in the OpenAPI document."""
+    """Return the current call. HTTPBearer only documents what AuthMiddleware has checked."""
     call: Call = request.state.call
     call.operation = request.scope["endpoint"].__name__
     return call
@@ -49,7 +36,7 @@ def _json(text: str) -> Response:
 
 
 def _lossless_options(body: Invocation, sent: bytes) -> dict[str, Any]:
-    """FastAPI reads numbers as floats, and a rounded one would match another row."""
+    """Parse `args` and `filter` again, because FastAPI's rounded floats could match other rows."""
     options = dict(body)
     for field in ("args", "filter"):
         if arguments.as_json(options[field], field):
@@ -59,25 +46,25 @@ def _lossless_options(body: Invocation, sent: bytes) -> dict[str, Any]:
 
 
 def routes(service: RetrieverService) -> APIRouter:
-    errors: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, "5XX": {"model": Problem}}
-    router = APIRouter(prefix="/api/v1", responses=errors)
+    error = {"model": schemas.Problem}
+    router = APIRouter(prefix="/api/v1", responses={"4XX": error, "5XX": error})
     _add_read_routes(router, service)
     _add_edit_routes(router, service)
     return router
 
 
 def _add_read_routes(router: APIRouter, service: RetrieverService) -> None:
-    @router.get("/caller", response_model=Caller)
+    @router.get("/caller", response_model=schemas.Caller)
     async def describe_caller(call: CurrentCall) -> Response:
         return _json(await service.caller(call))
 
     @router.get("/retrievers", response_model=Listing)
     async def list_retrievers(call: CurrentCall, skip: Skip = 0) -> Response:
-        return _json(await service.list_retrievers(call, None, skip, PAGE_SIZE))
+        return _json(await service.list_page(call, None, skip, PAGE_SIZE))
 
     @router.get("/retrievers/search", response_model=Listing)
     async def search_retrievers(call: CurrentCall, q: str = "", skip: Skip = 0) -> Response:
-        return _json(await service.list_retrievers(call, q, skip, PAGE_SIZE))
+        return _json(await service.list_page(call, q, skip, PAGE_SIZE))
 
     @router.get("/retrievers/{name}", response_model=Description)
     async def describe_retriever(call: CurrentCall, name: str) -> Response:
@@ -91,20 +78,22 @@ def _add_read_routes(router: APIRouter, service: RetrieverService) -> None:
         return _json(await service.invoke(call, name, **options))
 
     @router.post("/retrievers/{name}/text", response_model=Excerpt)
-    async def fetch_text(call: CurrentCall, name: str, body: Reading) -> Response:
-        """It is a POST so that no key is in a URL, which proxies log."""
+    async def fetch_text(call: CurrentCall, name: str, body: schemas.Reading) -> Response:
+        """Return part of a row's text. It is a POST to keep keys out of URLs, which proxies log."""
         return _json(await service.fetch_text(call, name, body.key, body.start, body.max_chars))
 
 
 def _add_edit_routes(router: APIRouter, service: RetrieverService) -> None:
     @router.post("/retrievers", response_model=Description)
-    async def create_or_replace_retriever(call: CurrentCall, body: Registration) -> Response:
+    async def create_or_replace_retriever(
+        call: CurrentCall, body: schemas.Registration
+    ) -> Response:
         given = body.name, body.definition, body.revision
         return _json(await service.edit(call, editing.register, *given))
 
     @router.delete("/retrievers/{name}", status_code=204)
     async def drop_retriever(call: CurrentCall, name: str) -> None:
-        await service.edit(call, editing.drop_retriever, name)
+        await service.edit(call, editing.drop, name, "retriever")
 
     @router.post("/retrievers/{name}/certify", response_model=Description)
     async def certify_retriever(
@@ -117,9 +106,9 @@ def _add_edit_routes(router: APIRouter, service: RetrieverService) -> None:
     async def decertify_retriever(call: CurrentCall, name: str) -> Response:
         return _json(await service.edit(call, editing.decertify, name))
 
-    @router.get("/choices", response_model=Choices)
+    @router.get("/choices", response_model=schemas.Choices)
     async def list_choices(call: CurrentCall) -> Response:
-        """What this role may make a search or a retriever of."""
+        """List what this role can use to create a search or a retriever."""
         return _json(await service.edit(call, capabilities.choices))
 
     @router.post("/searches", response_model=Description)
@@ -128,10 +117,9 @@ def _add_edit_routes(router: APIRouter, service: RetrieverService) -> None:
         return _json(await service.edit(call, editing.create_search, *given))
 
     @router.patch("/searches/{name}", response_model=Description)
-    async def alter_search(call: CurrentCall, name: str, body: SearchChanges) -> Response:
-        return _json(
-            await service.edit(call, editing.alter_search, name, body.model_extra, body.revision)
-        )
+    async def alter_search(call: CurrentCall, name: str, body: schemas.SearchChanges) -> Response:
+        given = name, body.model_extra, body.revision
+        return _json(await service.edit(call, editing.alter_search, *given))
 
     @router.get("/searches/{name}", response_model=NamedSearch)
     async def describe_search(call: CurrentCall, name: str) -> Response:
@@ -139,4 +127,4 @@ def _add_edit_routes(router: APIRouter, service: RetrieverService) -> None:
 
     @router.delete("/searches/{name}", status_code=204)
     async def drop_search(call: CurrentCall, name: str) -> None:
-        await service.edit(call, editing.drop_search, name)
+        await service.edit(call, editing.drop, name, "search")

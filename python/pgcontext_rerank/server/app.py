@@ -1,11 +1,10 @@
-"""The HTTP front: the API, MCP, the console, and what says whether it is well."""
+"""The ASGI application: the API, MCP, the console and the health checks."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import PurePath
-from urllib.parse import urlsplit
 
 import psycopg
 from fastapi import FastAPI, Request, Response
@@ -19,12 +18,11 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from ..errors import RerankError, WorkerError
-from . import api, http_errors, tools
-from .calls import Journal
+from . import api, http_errors, origin, tools
 from .http_errors import HttpError
 from .keys import JwksError
-from .middleware import MCP_PATH, AuthMiddleware, Rules, error_response
-from .schemas import validation_message
+from .metrics import ServerMetrics
+from .middleware import MCP_PATH, AuthMiddleware
 from .service import RetrieverService
 from .tokens import Verifier
 
@@ -49,16 +47,16 @@ CONSOLE_HEADERS = {
 def build(
     service: RetrieverService,
     verifier: Verifier,
-    journal: Journal,
+    metrics: ServerMetrics | None,
     running: Callable[[], AbstractAsyncContextManager[None]],
     public_url: str,
     origins: Sequence[str],
 ) -> FastAPI:
-    mcp_server = tools.build(service, journal, None)
+    mcp_server = tools.build(service, None)
     mcp_app = mcp_server.streamable_http_app(
         stateless_http=True,
         json_response=True,
-        # The door does this, before it looks for a token.
+        # AuthMiddleware checks the origin, before it looks for a token.
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
 
@@ -67,7 +65,7 @@ def build(
         async with mcp_server.session_manager.run(), running():
             yield
 
-    # FastAPI's own documentation pages load outside assets.
+    # FastAPI's own documentation pages would load third-party assets.
     app = FastAPI(
         title="pgcontext-rerank",
         version=version("pgcontext-rerank"),
@@ -80,25 +78,18 @@ def build(
     for path in CONSOLE:
         app.add_api_route(path, _console, include_in_schema=False)
     _add_probes(app, service, verifier)
-    expected = (
-        HttpError,
-        RerankError,
-        WorkerError,
-        psycopg.Error,
-        RequestValidationError,
-        HTTPException,
-    )
-    for kind in expected:
+    database_errors = RerankError, WorkerError, psycopg.Error
+    for kind in (*database_errors, HttpError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _handle_error)
-    own_origin = "://".join(urlsplit(public_url)[:2])
-    metadata_url = verifier.issuer and _add_metadata(app, verifier.issuer, public_url)
     app.add_middleware(
         AuthMiddleware,
-        rules=Rules(verifier, [*LOCAL_ORIGINS, own_origin, *origins], metadata_url),
-        journal=journal,
-        open_paths={*CONSOLE, "/openapi.json", "/healthz", "/readyz"},
+        verifier=verifier,
+        origins=[*LOCAL_ORIGINS, origin(public_url), *origins],
+        metadata_url=verifier.issuer and _add_metadata(app, verifier.issuer, public_url),
+        metrics=metrics,
+        public_paths={*CONSOLE, "/openapi.json", "/healthz", "/readyz"},
     )
-    if origins:  # A browser asks first, and without the token.
+    if origins:  # This must be outermost, because a preflight request has no token.
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
@@ -116,26 +107,21 @@ def _add_probes(app: FastAPI, service: RetrieverService, verifier: Verifier) -> 
 
     @app.get("/readyz", include_in_schema=False)
     async def is_ready() -> Response:
-        """A worker that is down only degrades searches, so it does not count."""
+        """Check the keys and the database. A worker that is down only degrades searches."""
         try:
             if verifier.keys:
                 await verifier.keys.current()
         except JwksError:
-            return error_response(HttpError(503, "the JWKS does not load"))
+            return HttpError(503, "the JWKS does not load").response()
         if not await service.is_reachable():
-            return error_response(HttpError(503, "the database is unavailable"))
+            return HttpError(503, "the database is unavailable").response()
         return JSONResponse({"status": "ready"})
 
 
 def _add_metadata(app: FastAPI, issuer: str, public_url: str) -> str:
-    """Tell hosts that use OAuth where to get a token. Returns the URL of that."""
-    settings = AuthSettings.model_validate(
-        {
-            "issuer_url": issuer,
-            "resource_server_url": public_url + MCP_PATH,
-            "validate_token_resource": False,
-        }
-    )
+    """Publish OAuth protected-resource metadata for MCP hosts, and return its URL."""
+    urls = {"issuer_url": issuer, "resource_server_url": public_url + MCP_PATH}
+    settings = AuthSettings.model_validate({**urls, "validate_token_resource": False})
     assert settings.resource_server_url is not None
     (route,) = create_protected_resource_routes(settings.resource_server_url, [settings.issuer_url])
     # Some hosts look only at the root.
@@ -151,14 +137,7 @@ async def _console(request: Request) -> Response:
 
 
 async def _handle_error(request: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        failure = HttpError(
-            400, validation_message(error.errors()), "Send JSON, as /openapi.json describes."
-        )
-    elif isinstance(error, HTTPException):
-        failure = HttpError(error.status_code, error.detail)
-    else:
-        failure = http_errors.from_exception(error)
+    failure = http_errors.from_exception(error)
     if call := getattr(request.state, "call", None):
         call.record_error(failure)
-    return error_response(failure)
+    return failure.response()

@@ -1,4 +1,4 @@
-"""What is known of one call, which ends as one line in the log. It holds no question and no row."""
+"""The record of one request, which becomes one log line. It never holds a question or a row."""
 
 import asyncio
 import time
@@ -19,11 +19,12 @@ MAX_SUBJECT_CHARS = 256
 
 @dataclass
 class Call:
+    #: "http", "mcp" or "stdio". The log and the metrics call it `front`.
     transport: str
     operation: str = "other"
-    #: Until the token has been checked, it is nobody's.
+    #: None until the token has been verified.
     principal: Principal | None = None
-    #: The one that it runs as, once that has been settled.
+    #: The role that the call runs as, once it has been chosen.
     role: str | None = None
     #: Done once the client has disconnected.
     disconnected: asyncio.Future[Any] | None = None
@@ -43,8 +44,8 @@ class Call:
     def has_succeeded(self) -> bool:
         return self.outcome in ("ok", "empty", "degraded")
 
-    def name(self, retriever: str) -> None:
-        """What does not look like a name may be a misplaced question."""
+    def record_retriever(self, retriever: str) -> None:
+        """Record the name only if it is valid, because other text may be a misplaced question."""
         self.retriever = retriever if NAME.fullmatch(retriever) else None
 
     def record_result(self, answer: dict[str, Any]) -> None:
@@ -65,23 +66,20 @@ class Call:
             self.retriever = None
 
 
-class Journal:
-    def __init__(self) -> None:
-        self.observers: list[Callable[[Call], None]] = []
-
-    @contextmanager
-    def recording(self, transport: str) -> Iterator[Call]:
-        call, started = Call(transport), time.monotonic()
-        try:
-            yield call
-        except asyncio.CancelledError:
-            call.outcome = "cancelled"
-            raise
-        finally:
-            call.millis["total"] = round((time.monotonic() - started) * 1000, 2)
-            for observe in self.observers:
-                observe(call)
-            _log(call)
+@contextmanager
+def logged_call(transport: str, observe: Callable[[Call], None] | None = None) -> Iterator[Call]:
+    """Time a call. At its end, pass it to `observe` and log it."""
+    call, started = Call(transport), time.monotonic()
+    try:
+        yield call
+    except asyncio.CancelledError:
+        call.outcome = "cancelled"
+        raise
+    finally:
+        call.millis["total"] = round((time.monotonic() - started) * 1000, 2)
+        if observe:
+            observe(call)
+        _log(call)
 
 
 def _log(call: Call) -> None:

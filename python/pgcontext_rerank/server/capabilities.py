@@ -1,11 +1,10 @@
-"""What a role may do, and what it may choose from, so that an editor offers nothing else."""
+"""Queries for what a role may do and use, so that the console offers only that."""
 
-from pgcontext_engine.session import only_value
 from pgcontext_engine.sources.datatypes import FIRST_USER_OID
 from pgcontext_engine.storage import tsvector_column, vector_column
 
 from ..database.session import ClientSession
-from ..database.statements import bound, in_extension
+from ..database.statements import read_catalog_json
 
 OWN_TABLES = f"""
     SELECT oid FROM pg_class c
@@ -69,16 +68,10 @@ CHOICES = f"""
 
 
 def caller(session: ClientSession, has_extension: bool) -> str:
-    with in_extension():
-        return str(
-            only_value(
-                session.read_catalog(bound(CALLER if has_extension else CALLER_WITHOUT_EXTENSION))
-            )
-        )
+    return read_catalog_json(session, CALLER if has_extension else CALLER_WITHOUT_EXTENSION)
 
 
 def choices(session: ClientSession) -> str:
     vector = vector_column.DEFAULT_NAME
-    made = [tsvector_column.DEFAULT_NAME, vector, vector_column.model_column(vector)]
-    with in_extension():
-        return str(only_value(session.read_catalog(bound(CHOICES, made))))
+    added = [tsvector_column.DEFAULT_NAME, vector, vector_column.model_column(vector)]
+    return read_catalog_json(session, CHOICES, added)

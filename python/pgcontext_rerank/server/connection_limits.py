@@ -1,6 +1,6 @@
-"""Keeping clients that connect and then do nothing from using up the server's files.
+"""Stops idle and slow clients from using up the server's file descriptors.
 
-uvicorn bounds neither the time to a request's headers, nor the number of connections that it keeps.
+uvicorn limits neither the time to send a request's headers nor the number of open connections.
 """
 
 import asyncio
@@ -15,14 +15,14 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 #: The longest that a client may take over its headers, or may leave an answer unread.
 SLOW_CLIENT_SECONDS = 10
 MAX_CONNECTIONS = 1000
-# asyncio accepts this many at a time, and a few such rounds pass before we can close any.
+# asyncio accepts this many at a time, and a few batches arrive before any can be closed.
 ACCEPT_BATCH = 32
 SPARE_FILES = 64 + 5 * ACCEPT_BATCH
 LISTEN_BACKLOG = 2048
 
 
 def max_connections(pool_size: int) -> int:
-    """A call may need two more files: to a worker, and to cancel its query."""
+    """Return how many clients fit. A call may also connect to a worker, and cancel a query."""
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if files == resource.RLIM_INFINITY:
         return MAX_CONNECTIONS
@@ -65,7 +65,7 @@ def limited_protocol(limit: int) -> type[H11Protocol]:
                 self._restart_timer()
 
         def _evict_idle(self) -> None:
-            """The first to go is the oldest that has never asked for anything. It may be this one."""
+            """Close the oldest idle connection, preferring unused ones, and this one only if no other."""
             idle: list[Any] = [each for each in self.connections if each.waits_for_client]  # type: ignore[union-attr]
             victim = min(
                 idle, key=lambda each: (each is self, bool(each.cycle), each.timer_started)
@@ -79,5 +79,5 @@ def limited_protocol(limit: int) -> type[H11Protocol]:
 class BacklogServer(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        for each in sockets or []:  # asyncio has made the queue as short as its batch.
+        for each in sockets or []:  # asyncio has set the backlog to its accept batch size.
             each.listen(LISTEN_BACKLOG)

@@ -1,13 +1,12 @@
-"""Changing the extension's retrievers and searches, for the API.
+"""The API's changes to the extension's retrievers and searches."""
 
-Each change answers with the new state, or with just the name if the caller may no longer see it.
-"""
+from typing import Literal
 
-from pgcontext_engine.session import Statement
+from pgcontext_engine.session import Statement, only_value
 
 from ..arguments import as_json
 from ..database.session import ClientSession
-from ..database.statements import bound, fetch, first_value, in_extension
+from ..database.statements import execute, extension_errors, read_catalog_json
 from ..errors import NotFound
 
 DESCRIBE_IF_VISIBLE = """
@@ -24,45 +23,39 @@ SETTINGS = """
 
 
 def register(session: ClientSession, name: str, definition: object, revision: int | None) -> str:
-    statement = bound(REGISTER, name, as_json(definition, "definition"), revision)
-    return _change(session, name, statement)
+    return _change(session, REGISTER, name, as_json(definition, "definition"), revision)
 
 
 def certify(session: ClientSession, name: str, status: str, revision: int | None) -> str:
     sql = "SELECT pgcontext.certify_retriever($1, $2, $3)"
-    return _change(session, name, bound(sql, name, status, revision))
+    return _change(session, sql, name, status, revision)
 
 
 def decertify(session: ClientSession, name: str) -> str:
-    return _change(session, name, bound("SELECT pgcontext.decertify_retriever($1)", name))
-
-
-def drop_retriever(session: ClientSession, name: str) -> None:
-    if not fetch(session, bound("SELECT pgcontext.drop_retriever($1)", name)):
-        raise NotFound("the retriever does not exist")
+    return _change(session, "SELECT pgcontext.decertify_retriever($1)", name)
 
 
 def create_search(session: ClientSession, name: str, settings: object, revision: int | None) -> str:
-    return _change(
-        session, name, bound(CREATE_SEARCH, name, as_json(settings, "settings"), revision)
-    )
+    return _change(session, CREATE_SEARCH, name, as_json(settings, "settings"), revision)
 
 
 def alter_search(session: ClientSession, name: str, settings: object, revision: int | None) -> str:
     sql = "SELECT pgcontext.alter_search($1, $2, $3)"
-    return _change(session, name, bound(sql, name, as_json(settings, "settings"), revision))
+    return _change(session, sql, name, as_json(settings, "settings"), revision)
 
 
 def search_settings(session: ClientSession, name: str) -> str:
-    with in_extension():
-        return str(first_value(session.read_catalog(bound(SETTINGS, name))))
+    return read_catalog_json(session, SETTINGS, name)
 
 
-def drop_search(session: ClientSession, name: str) -> None:
-    if not fetch(session, bound("SELECT pgcontext.drop_search($1)", name)):
-        raise NotFound("the search does not exist")
+def drop(session: ClientSession, name: str, kind: Literal["retriever", "search"]) -> None:
+    if not execute(session, f"SELECT pgcontext.drop_{kind}($1)", name):
+        raise NotFound(f"the {kind} does not exist")
 
 
-def _change(session: ClientSession, name: str, statement: Statement) -> str:
-    with in_extension():
-        return str(first_value(session.commit(statement, bound(DESCRIBE_IF_VISIBLE, name))[1]))
+def _change(session: ClientSession, sql: str, name: str, *values: object) -> str:
+    """Make a change, and return the new state, or just the name if the caller cannot see it now."""
+    change = Statement(sql, values=(name, *values))
+    with extension_errors():
+        _, described = session.commit(change, Statement(DESCRIBE_IF_VISIBLE, values=[name]))
+    return str(only_value(described))

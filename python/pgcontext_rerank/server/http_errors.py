@@ -1,10 +1,14 @@
-"""What a caller of either front is told when a call fails."""
+"""Converts exceptions to the errors that HTTP and MCP clients see."""
 
 import psycopg
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
 
 from ..errors import RerankError, WorkerError, hint_of, primary_message
 
-# By SQLSTATE, then by its class.
+# The key is a SQLSTATE, or else its two-character class.
 STATUSES = {
     "42501": 403,
     "42704": 404,
@@ -22,7 +26,7 @@ STATUSES = {
     "53": 503,
     "57": 503,
 }
-#: What the log and the metrics call each status. Any other below 500 is `invalid`.
+#: The outcome in the log and the metrics for each status. Any other status is `invalid`.
 OUTCOMES = {
     401: "unauthenticated",
     403: "denied",
@@ -47,40 +51,48 @@ class HttpError(Exception):
     def outcome(self) -> str:
         return OUTCOMES.get(self.status, "invalid")
 
-    @property
-    def line(self) -> str:
-        code = f" (SQLSTATE {self.code})" if self.code else ""
-        return f"{self}{code}. {self.hint or ''}".strip()
+    def response(self) -> JSONResponse:
+        body = {"code": self.code, "message": str(self), "hint": self.hint}
+        return JSONResponse(body, self.status, {"Retry-After": "1"} if self.status == 503 else None)
 
 
 class PoolExhausted(HttpError):
     outcome = "busy"
 
     def __init__(self) -> None:
+        message = "the server is busy: all of its database connections are in use"
         hint = "Try again in a moment. If this lasts, look for slow calls, or raise --pool-size."
-        super().__init__(
-            503, "the server is busy: all of its database connections are in use", hint
-        )
+        super().__init__(503, message, hint)
 
 
 def from_exception(error: Exception) -> HttpError:
     if isinstance(error, HttpError):
         return error
+    if isinstance(error, RequestValidationError):
+        return HttpError(400, validation_message(error), "Send JSON, as /openapi.json describes.")
+    if isinstance(error, HTTPException):
+        return HttpError(error.status_code, error.detail)
     if isinstance(error, RerankError):
         status = 502 if error.by_reranker else _status(error.sqlstate)
         return HttpError(status, str(error), error.hint, error.sqlstate)
     if isinstance(error, WorkerError):
         return HttpError(502, "a private worker does not start", "See the server's log.")
     if isinstance(error, psycopg.Error) and error.sqlstate:
-        return HttpError(
-            _status(error.sqlstate), primary_message(error), hint_of(error), error.sqlstate
-        )
+        status = _status(error.sqlstate)
+        return HttpError(status, primary_message(error), hint_of(error), error.sqlstate)
     if isinstance(error, psycopg.OperationalError):
         return HttpError(503, "the database is unavailable", "Try again in a moment.")
-    # Only its kind is told, because its message could quote the request.
-    return HttpError(
-        500, "internal error", "This is a bug; please report it.", type(error).__name__
-    )
+    # Only the exception's type is reported, because its message could quote the request.
+    hint = "This is a bug; please report it."
+    return HttpError(500, "internal error", hint, type(error).__name__)
+
+
+def validation_message(invalid: RequestValidationError | ValidationError) -> str:
+    """Describe a request's first invalid field. Pydantic's own message would quote its value."""
+    error = invalid.errors()[0]
+    if error["type"] == "extra_forbidden":
+        return "there is an unknown field"
+    return f"{'.'.join(map(str, error['loc'][:2]))}: {error['msg']}"
 
 
 def _status(sqlstate: str) -> int:

@@ -1,4 +1,4 @@
-"""The public keys that tokens are signed with: from a file, or from their issuer."""
+"""The JWKS that verifies tokens: given directly, read from a file, or fetched from the issuer."""
 
 import asyncio
 import json
@@ -17,22 +17,22 @@ from pgcontext_worker import logs
 FETCH_SECONDS = 3
 MAX_BYTES = 1024 * 1024
 REFRESH_SECONDS = 60
-# So that tokens with made-up keys cannot have us flood the issuer.
+# This stops tokens with made-up key IDs from making the server flood the issuer.
 COOLDOWN_SECONDS = 2
-# Past this, a key that the issuer has withdrawn could have gone unnoticed for too long.
+# Older keys are not used, because the issuer may have revoked them.
 STALE_SECONDS = 3600
 
 
 class JwksError(Exception):
-    """The keys cannot be had. The message holds none of them."""
+    """The keys cannot be loaded. The message never contains a key."""
 
 
 class KeySource(Protocol):
     async def current(self) -> list[jwt.PyJWK]:
-        """It waits for nothing, unless it has no keys that it may still use."""
+        """Return the keys, waiting for the network only if none is still usable."""
 
     async def refreshed(self) -> list[jwt.PyJWK]:
-        """For a token that none of the current keys has signed."""
+        """Return reloaded keys, to try on a token that no current key verifies."""
         return []
 
 
@@ -63,7 +63,7 @@ class FileKeys(KeySource):
 
 
 class RemoteKeys(KeySource):
-    """They are fetched again in the background, so a slow issuer holds up no known key."""
+    """Refreshes keys in the background, so that a slow issuer never delays a known key."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -100,15 +100,14 @@ class RemoteKeys(KeySource):
             self._keys, self._fetched_at = parse(await _get(self._url)), time.monotonic()
         except JwksError as error:
             self._problem = str(error)
-            logs.log(
-                "jwks_failed", problem=self._problem, known_keys_work=self._age <= STALE_SECONDS
-            )
+            are_usable = self._age <= STALE_SECONDS
+            logs.log("jwks_failed", problem=self._problem, known_keys_work=are_usable)
         finally:
             self._fetching, self._tried_at = None, time.monotonic()
 
 
 def parse(content: str | bytes) -> list[jwt.PyJWK]:
-    """A set of keys, or a single one. An empty set withdraws them all."""
+    """Parse a JWKS or a single JWK. An empty set is valid, and revokes every key."""
     try:
         document = json.loads(content)
         listed = document.get("keys", [document])
@@ -119,7 +118,7 @@ def parse(content: str | bytes) -> list[jwt.PyJWK]:
 
 
 async def discover(issuer: str) -> dict[str, Any]:
-    """What an issuer publishes about itself, which has its exact `issuer` and its `jwks_uri`."""
+    """Fetch an issuer's OpenID configuration, which has its exact `issuer` and its `jwks_uri`."""
     content = await _get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
     try:
         found: dict[str, Any] = json.loads(content)
@@ -127,7 +126,7 @@ async def discover(issuer: str) -> dict[str, Any]:
             return found
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
-    raise JwksError("the issuer's OpenID configuration is another's, or has no jwks_uri")
+    raise JwksError("the issuer's OpenID configuration is for another issuer, or has no jwks_uri")
 
 
 async def _get(url: str) -> bytes:
@@ -135,13 +134,11 @@ async def _get(url: str) -> bytes:
     is_local = is_loopback(parts.hostname or "")
     if parts.scheme != "https" and not (parts.scheme == "http" and is_local):
         raise JwksError("it must come over https")
-    content = b""
+    content, tls = b"", ssl.create_default_context()
     try:
         async with (
             asyncio.timeout(FETCH_SECONDS),
-            httpx.AsyncClient(
-                verify=ssl.create_default_context(), trust_env=not is_local
-            ) as client,
+            httpx.AsyncClient(verify=tls, trust_env=not is_local) as client,
             client.stream("GET", url) as response,
         ):
             if response.status_code != 200:

@@ -15,19 +15,19 @@ class ServerMetrics:
         labels = "front", "operation", "retriever", "outcome"
         self._calls = Counter(f"{PREFIX}_calls", "Every request that needs a token", labels)
         self._seconds = Histogram(
-            f"{PREFIX}_stage_seconds", "Of each answer", ("retriever", "stage"), buckets=BUCKETS
+            f"{PREFIX}_stage_seconds", "Time per stage", ("retriever", "stage"), buckets=BUCKETS
         )
         self._degraded = Counter(
-            f"{PREFIX}_degraded_answers", "Without a model or a branch", ("retriever", "reason")
+            f"{PREFIX}_degraded_answers", "Answers that lack a stage", ("retriever", "reason")
         )
-        self._empty = Counter(f"{PREFIX}_empty_answers", "Those with no row", ("retriever",))
-        connections = Gauge(f"{PREFIX}_pool_connections", "To the database", ("state",))
+        self._empty = Counter(f"{PREFIX}_empty_answers", "Answers with no rows", ("retriever",))
+        connections = Gauge(f"{PREFIX}_pool_connections", "Database connections", ("state",))
         connections.labels("idle").set_function(lambda: pool.idle)
         connections.labels("in_use").set_function(lambda: pool.in_use)
-        Gauge(f"{PREFIX}_pool_size", "How many it should have").set(pool.size)
+        Gauge(f"{PREFIX}_pool_size", "The pool's configured size").set(pool.size)
         waiting = Gauge(f"{PREFIX}_pool_waiting", "Calls that wait for a connection")
         waiting.set_function(lambda: pool.waiting)
-        # Callers may make names up, and each label's value is kept for good.
+        # Label values are kept forever, so names that callers make up must not become labels.
         self._known_names: set[str | None] = set()
 
     def observe(self, call: Call) -> None:

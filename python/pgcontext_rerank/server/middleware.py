@@ -1,4 +1,4 @@
-"""What every request to the API or to MCP passes first: its origin, its token, and a bound on its body."""
+"""Middleware that checks the origin, token and body size of each API and MCP request."""
 
 import asyncio
 import dataclasses
@@ -7,12 +7,12 @@ from collections.abc import Collection
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from . import http_errors
-from .calls import Call, Journal
+from .calls import Call, logged_call
 from .http_errors import HttpError
+from .metrics import ServerMetrics
 from .tokens import Principal, Verifier
 
 MAX_BODY_BYTES = 1024 * 1024
@@ -20,41 +20,29 @@ BODY_SECONDS = 30
 MCP_PATH = "/mcp"
 
 
-@dataclasses.dataclass(frozen=True)
-class Rules:
+@dataclasses.dataclass
+class AuthMiddleware:
+    app: ASGIApp
     verifier: Verifier
     origins: list[str]
-    #: Where a host that uses OAuth learns how to get a token.
+    #: Where an MCP host that uses OAuth learns how to get a token.
     metadata_url: str | None
+    metrics: ServerMetrics | None
+    #: These serve no data, so they need no token and are not logged.
+    public_paths: Collection[str]
 
-
-def error_response(failure: HttpError) -> JSONResponse:
-    body = {"code": failure.code, "message": str(failure), "hint": failure.hint}
-    return JSONResponse(
-        body, failure.status, {"Retry-After": "1"} if failure.status == 503 else None
-    )
-
-
-class AuthMiddleware:
-    """`open_paths` hold no data, so they need no token. No call is recorded for them."""
-
-    def __init__(
-        self, app: ASGIApp, rules: Rules, journal: Journal, open_paths: Collection[str]
-    ) -> None:
-        self._app, self._rules, self._journal, self._open_paths = app, rules, journal, open_paths
-        # A proxy's own name must work as the host, and a page under a rebound name has an origin.
-        settings = TransportSecuritySettings(validate_host=False, allowed_origins=rules.origins)
-        self._origins = TransportSecurityMiddleware(settings)
+    def __post_init__(self) -> None:
+        # Any Host must work behind a proxy. Checking the Origin is enough to stop DNS rebinding.
+        settings = TransportSecuritySettings(validate_host=False, allowed_origins=self.origins)
+        self._origin_check = TransportSecurityMiddleware(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")
-        if (
-            scope["type"] == "lifespan"
-            or path in self._open_paths
-            or path.startswith("/.well-known/")
-        ):
-            return await self._app(scope, receive, send)
-        with self._journal.recording("mcp" if path == MCP_PATH else "http") as call:
+        is_public = path in self.public_paths or path.startswith("/.well-known/")
+        if is_public or scope["type"] == "lifespan":
+            return await self.app(scope, receive, send)
+        observe = self.metrics.observe if self.metrics else None
+        with logged_call("mcp" if path == MCP_PATH else "http", observe) as call:
 
             async def send_with_headers(message: Message) -> None:
                 if message["type"] == "http.response.start":
@@ -65,35 +53,33 @@ class AuthMiddleware:
                 await self._handle(call, scope, receive, send_with_headers)
             except Exception as error:
                 call.record_error(failure := http_errors.from_exception(error))
-                await error_response(failure)(scope, receive, send_with_headers)
+                await failure.response()(scope, receive, send_with_headers)
         return None
 
     def _on_response_start(self, call: Call, start: Message) -> None:
-        headers, url = MutableHeaders(scope=start), self._rules.metadata_url
+        headers, url = MutableHeaders(scope=start), self.metadata_url
         headers["X-Trace-Id"] = call.trace_id
         if start["status"] == 401:
             headers["WWW-Authenticate"] = f'Bearer resource_metadata="{url}"' if url else "Bearer"
-        if start["status"] >= 400 and call.outcome == "ok":  # A framework has refused it.
+        if start["status"] >= 400 and call.outcome == "ok":  # FastAPI or the MCP SDK refused it.
             call.record_error(HttpError(start["status"], ""))
 
     async def _handle(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        if call.transport == "mcp" and await self._origins.validate_request(request):
-            raise HttpError(
-                403, "this origin may not call", "The server lists some with --allow-origin."
-            )
+        if call.transport == "mcp" and await self._origin_check.validate_request(request):
+            hint = "Start the server with --allow-origin to allow it."
+            raise HttpError(403, "this origin may not call", hint)
         call.principal = await self._principal(request)
         unread: list[Message] = [{"type": "http.request", "body": await _read_body(receive)}]
-        call.disconnected = disconnected = asyncio.ensure_future(
-            receive()
-        )  # Only a disconnect can still come.
+        # After the body, the only message that can still arrive is a disconnect.
+        call.disconnected = disconnected = asyncio.ensure_future(receive())
 
         async def replay() -> Message:
             return unread.pop() if unread else await asyncio.shield(disconnected)
 
         scope.setdefault("state", {})["call"] = call
         try:
-            await self._app(scope, replay, send)
+            await self.app(scope, replay, send)
         finally:
             disconnected.cancel()
 
@@ -101,7 +87,7 @@ class AuthMiddleware:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise HttpError(401, "a bearer token is required")
-        principal = await self._rules.verifier.identify(token.strip())
+        principal = await self.verifier.identify(token.strip())
         chosen = request.headers.get("X-Role")
         if chosen is None:
             return principal

@@ -1,4 +1,4 @@
-"""The fronts' connections. They come back soon after an outage, and a full pool is called busy."""
+"""The server's connection pool. It reconnects soon after an outage, and reports exhaustion."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,9 +15,9 @@ from .http_errors import PoolExhausted
 Connection = psycopg.AsyncConnection[Any]
 
 WAIT_SECONDS = 5
-# The pool's pauses between attempts double until it gives up. Then we have it start afresh.
+# The pool backs off exponentially until this timeout, after which the backoff is reset.
 RECONNECT_SECONDS = 2
-# So that a server which has vanished without a word is noticed, unless the DSN says otherwise.
+# These detect a server that disappears without closing its connections. The DSN overrides them.
 DEFAULT_TIMEOUTS = {
     "connect_timeout": 4,
     "keepalives_idle": 10,
@@ -32,7 +32,8 @@ class Pool:
         self.size = size
         self.in_use = 0
         self._is_down = False
-        self._pool: AsyncConnectionPool = AsyncConnectionPool(
+        required = {"autocommit": True, "client_encoding": "utf8"}
+        self.psycopg_pool: AsyncConnectionPool = AsyncConnectionPool(
             min_size=min_size,
             max_size=size,
             open=False,
@@ -41,23 +42,13 @@ class Pool:
             configure=self._on_connect,
             reconnect_timeout=RECONNECT_SECONDS,
             reconnect_failed=self._on_reconnect_failed,
-            kwargs={
-                **DEFAULT_TIMEOUTS,
-                **conninfo_to_dict(dsn),
-                "autocommit": True,
-                "client_encoding": "utf8",
-            },
+            kwargs={**DEFAULT_TIMEOUTS, **conninfo_to_dict(dsn), **required},
         )
-
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
-        async with self._pool:
-            yield
 
     @asynccontextmanager
     async def acquire(self) -> AsyncIterator[Connection]:
         try:
-            connection = await self._pool.getconn()
+            connection = await self.psycopg_pool.getconn()
         except PoolTimeout:
             if self.in_use:
                 raise PoolExhausted from None
@@ -67,24 +58,24 @@ class Pool:
             yield connection
         finally:
             self.in_use -= 1
-            await self._pool.putconn(connection)
+            await self.psycopg_pool.putconn(connection)
 
     @property
     def idle(self) -> int:
-        return self._pool.get_stats()["pool_available"]
+        return self.psycopg_pool.get_stats()["pool_available"]
 
     @property
     def waiting(self) -> int:
-        return self._pool.get_stats()["requests_waiting"]
+        return self.psycopg_pool.get_stats()["requests_waiting"]
 
     async def _check(self, connection: Connection) -> None:
-        """A server that has hung up has left word, so this takes no round trip."""
+        """Detect a closed connection without a round trip, by reading what the server sent."""
         try:
             for _ in ("its last message", "the end of the stream"):
                 connection.pgconn.consume_input()
         except psycopg.OperationalError:
             # After a restart they are all dead, and the pool would pause after each one.
-            await self._pool.check()
+            await self.psycopg_pool.check()
             raise
 
     async def _on_connect(self, _: Connection) -> None:
@@ -96,4 +87,4 @@ class Pool:
         if not self._is_down:
             logs.log("database_refuses_connections", hint="Run `pgcontext-rerank doctor`.")
         self._is_down = True
-        await self._pool.check()
+        await self.psycopg_pool.check()

@@ -1,7 +1,6 @@
-"""The shapes that the fronts publish in their schemas."""
+"""The request and response types in the OpenAPI document and the MCP tools' schemas."""
 
 import json
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -32,18 +31,17 @@ Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
 Offset = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_no_boolean)]
 
 EditedRevision = Annotated[
-    Offset | None, Field(description="The one that you edited, or 0 for a new one.")
+    Offset | None, Field(description="The revision that you edited, or 0 to create.")
 ]
 RowCount = Annotated[Count | None, Field(description="By default, the retriever's own.")]
 Skip = Annotated[Offset, Field(description="The last page's next_skip.")]
 Start = Annotated[Offset, Field(description="In characters, from 0.")]
 MaxChars = Annotated[Count, Field(description="How much to read.")]
 RowKey = Annotated[
-    str, Field(description="The row's key, as it came."), BeforeValidator(_key_as_text)
+    str, Field(description="The row's key, as given."), BeforeValidator(_key_as_text)
 ]
 ListQuery = Annotated[
-    str,
-    Field(description="Words for the subject. Empty lists them all.", coerce_numbers_to_str=True),
+    str, Field(description="Words to look for. Empty lists them all.", coerce_numbers_to_str=True)
 ]
 Arguments = Annotated[dict[str, Any] | None, Field(description="Values for its params, by name.")]
 RowFilter = Annotated[dict[str, Any] | None, Field(description=FILTER)]
@@ -92,7 +90,7 @@ class Caller:
     role: str
     #: The functions that change retrievers and searches, and that this role can call.
     may: list[str]
-    #: Those of the tables that it owns.
+    #: The searches on tables that this role owns.
     own_searches: list[str]
 
 
@@ -159,7 +157,7 @@ class Invocation(Body):
     filter: RowFilter = None
     skip: Skip = 0
     rerank: Rerank = True
-    revision: Count | None = Field(default=None, description="Any other than this one is refused.")
+    revision: Count | None = Field(default=None, description="Fail unless it has this revision.")
 
 
 class Reading(Body):
@@ -173,11 +171,3 @@ class Certification(Body):
     revision: int | None = Field(
         default=None, ge=1, lt=2**63, description="The revision that you reviewed."
     )
-
-
-def validation_message(errors: Sequence[Mapping[str, Any]]) -> str:
-    """What is wrong with a request, without quoting it."""
-    error = errors[0]
-    if error["type"] == "extra_forbidden":
-        return "there is an unknown field"
-    return f"{'.'.join(map(str, error['loc'][:2]))}: {error['msg']}"

@@ -1,4 +1,4 @@
-"""What both fronts ask of PostgreSQL. A call holds a connection only during each round trip."""
+"""The operations behind the HTTP API and the MCP tools, each run as the caller's role."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from pgcontext_engine.branches.placeholders import ROLES
 from pgcontext_engine.session import Statement, only_value
 
 from .. import arguments, lossless_json
-from ..backends import Backend
+from ..backends import Backend, TextRequest
 from ..backends.extension import ExtensionBackend
 from ..database import threads
 from ..database.identity import Identity
@@ -29,58 +29,51 @@ class RetrieverService:
         self._pool, self._backend = pool, backend
         self._settings = {"statement_timeout": statement_timeout} if statement_timeout else {}
 
-    async def list_retrievers(self, call: Call, query: str | None, skip: int, size: int) -> str:
-        return await self._run(
-            call, lambda own: self._backend.list_retrievers(own, query, skip, size)
-        )
+    async def list_page(self, call: Call, query: str | None, skip: int, size: int) -> str:
+        return await self._run(call, self._backend.list_page, query, skip, size)
 
     async def describe(self, call: Call, name: str) -> str:
-        call.name(name)
-        return await self._run(call, lambda own: self._backend.describe(own, name))
+        call.record_retriever(name)
+        return await self._run(call, self._backend.describe, name)
 
     async def invoke(self, call: Call, name: str, **options: Any) -> str:
-        call.name(name)
-        request = arguments.request(
-            name, **options, require_row_security=True, request_id=call.request_id
-        )
-        answer = await self._run(call, lambda own: self._backend.retrieve(own, request))
+        call.record_retriever(name)
+        options |= {"require_row_security": True, "request_id": call.request_id}
+        answer = await self._run(call, self._backend.retrieve, arguments.request(name, **options))
         call.record_result(lossless_json.loads(answer))
         return answer
 
     async def fetch_text(self, call: Call, name: str, key: str, start: int, max_chars: int) -> str:
-        call.name(name)
-        return await self._run(
-            call,
-            lambda own: self._backend.fetch_text(
-                own, name, key, start, max_chars, require_row_security=True
-            ),
-        )
+        call.record_retriever(name)
+        request = TextRequest(name, key, start, max_chars, require_row_security=True)
+        return await self._run(call, self._backend.fetch_text, request)
 
     async def caller(self, call: Call) -> str:
         has_extension = isinstance(self._backend, ExtensionBackend)
-        return await self._run(call, lambda own: capabilities.caller(own, has_extension))
+        return await self._run(call, capabilities.caller, has_extension)
 
-    async def edit(self, call: Call, work: Callable[..., Result], *given: Any) -> Result:
-        """`work` takes a session, and then `given`, which starts with a retriever's name, if any."""
-        if given:
-            call.name(given[0])
+    async def edit(self, call: Call, work: Callable[..., Result], *args: Any) -> Result:
+        """Run `work(session, *args)` in the extension. The first of `args` is a retriever's name."""
+        if args:
+            call.record_retriever(args[0])
         if not isinstance(self._backend, ExtensionBackend):
             raise HttpError(403, "these retrievers are defined in a file", "Edit it there.")
-        return await self._run(call, lambda own: work(own, *given))
+        return await self._run(call, work, *args)
 
     async def is_reachable(self) -> bool:
         if self._pool.in_use and not self._pool.idle:
             return True  # A server that is only busy should keep its share of the load.
         try:
-            await threads.run_with(self._pool.acquire, None, lambda own: own.step())
+            await threads.run_with(self._pool.acquire, None, ClientSession.step)
         except PoolExhausted:
             return True
         except psycopg.Error:
             return False
         return True
 
-    async def _run(self, call: Call, work: Callable[[ClientSession], Result]) -> Result:
-        task = asyncio.create_task(self._as_caller(call, work))
+    async def _run(self, call: Call, work: Callable[..., Result], *args: Any) -> Result:
+        """Run `work(session, *args)` as the caller, and cancel it if the client disconnects."""
+        task = asyncio.create_task(self._as_caller(call, work, *args))
         try:
             endings = [task, call.disconnected] if call.disconnected else [task]
             await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
@@ -90,7 +83,7 @@ class RetrieverService:
         finally:
             task.cancel()
 
-    async def _as_caller(self, call: Call, work: Callable[[ClientSession], Result]) -> Result:
+    async def _as_caller(self, call: Call, work: Callable[..., Result], *args: Any) -> Result:
         assert call.principal is not None
         roles = call.principal.roles
         if len(roles) > 1:
@@ -99,7 +92,7 @@ class RetrieverService:
             _require_one(roles)
         call.role = roles[0] if roles else None
         identity = Identity(call.role, call.principal.claims, self._settings)
-        return await threads.run_with(self._pool.acquire, identity, work)
+        return await threads.run_with(self._pool.acquire, identity, work, *args)
 
 
 def _granted_roles(session: ClientSession) -> list[str]:

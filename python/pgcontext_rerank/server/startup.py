@@ -1,7 +1,8 @@
-"""Running the two fronts."""
+"""Starts the HTTP server, and the MCP server on standard input and output."""
 
 import asyncio
 import logging
+import os
 import signal
 import socket
 from collections.abc import AsyncIterator, Sequence
@@ -20,7 +21,6 @@ from pgcontext_worker import logs
 from .. import processes
 from ..backends import Backend
 from . import app, connection_limits, tokens, tools
-from .calls import Journal
 from .metrics import ServerMetrics
 from .middleware import MCP_PATH
 from .pool import Pool
@@ -34,25 +34,31 @@ CAN_BECOME_SUPERUSER = """
     SELECT EXISTS (SELECT FROM pg_catalog.pg_roles
                    WHERE rolsuper AND pg_catalog.pg_has_role(session_user, oid, 'MEMBER'))"""
 SUPERUSER_LOGIN = """\
-The role that logs in is a superuser, or can become one, so a token could name any role.
-Log in as one that has no rights of its own, and is granted the roles that tokens name:
+The login role is a superuser, or can become one, so a token could name any role.
+Log in as a role that has no privileges of its own, and is granted the roles that tokens name:
   CREATE ROLE front LOGIN NOINHERIT PASSWORD '...' IN ROLE customer, editor;"""
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where `serve` listens, and how others reach it."""
+class HttpOptions:
+    """The options of `serve`."""
 
     host: str
     port: int
     public_url: str | None
-    origins: Sequence[str]
+    allow_origin: Sequence[str]
     metrics: Address | None
+    pool_size: int
+    jwks: str | None
+    jwt_issuer: str | None
+    jwt_audience: Sequence[str]
+    jwt_role_claim: str
 
 
-def verifier(*settings: Any) -> Verifier:
+def verifier(options: HttpOptions) -> Verifier:
+    keys = os.environ.get("PGCONTEXT_JWT_SECRET"), options.jwks, options.jwt_issuer
     try:
-        return asyncio.run(tokens.verifier(*settings))
+        return asyncio.run(tokens.verifier(*keys, options.jwt_audience, options.jwt_role_claim))
     except tokens.JwtSettingsError as error:
         raise click.UsageError(str(error)) from None
 
@@ -63,26 +69,26 @@ def require_no_superuser(connection: psycopg.Connection[Any]) -> None:
 
 
 def statement_timeout(connection: psycopg.Connection[Any], seconds: float | None) -> str | None:
-    """What to set for each call. By default, a limit that the login role has is left alone."""
+    """Return the statement_timeout to set in each call, or None to keep the login role's."""
     if seconds is None and connection.execute("SHOW statement_timeout").fetchall()[0][0] != "0":
         return None
     return f"{round((DEFAULT_STATEMENT_TIMEOUT if seconds is None else seconds) * 1000)}ms"
 
 
 def serve_http(
-    dsn: str, backend: Backend, timeout: str | None, pool_size: int, verifier: Verifier, site: Site
+    dsn: str, backend: Backend, timeout: str | None, verifier: Verifier, options: HttpOptions
 ) -> None:
-    pool, journal = Pool(dsn, pool_size, pool_size), Journal()
+    pool, metrics = Pool(dsn, options.pool_size, options.pool_size), None
     try:
-        family = socket.AF_INET6 if ":" in site.host else socket.AF_INET
-        listener = socket.create_server((site.host, site.port), family=family)
-        if site.metrics:
-            journal.observers.append(ServerMetrics(pool).observe)
-            server, _ = start_http_server(site.metrics.port or 0, site.metrics.place)
+        family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
+        listener = socket.create_server((options.host, options.port), family=family)
+        if options.metrics:
+            metrics = ServerMetrics(pool)
+            server, _ = start_http_server(options.metrics.port or 0, options.metrics.place)
             logs.log("metrics", port=server.server_port)
     except OSError as error:
         raise click.ClickException(f"Cannot listen there: {error.strerror}.") from None
-    url = str(Address(site.host, listener.getsockname()[1])).replace("tcp:", "http://", 1)
+    url = str(Address(options.host, listener.getsockname()[1])).replace("tcp:", "http://", 1)
 
     @asynccontextmanager
     async def running() -> AsyncIterator[None]:
@@ -91,16 +97,16 @@ def serve_http(
             yield
         logs.log("stopped")
 
-    public_url = site.public_url or url
+    public_url = (options.public_url or url).rstrip("/")
     if verifier.issuer:
         verifier = replace(verifier, resource=public_url + MCP_PATH)
     service = RetrieverService(pool, backend, timeout)
     config = uvicorn.Config(
-        app.build(service, verifier, journal, running, public_url, site.origins),
-        http=connection_limits.limited_protocol(connection_limits.max_connections(pool_size)),
+        app.build(service, verifier, metrics, running, public_url, options.allow_origin),
+        http=connection_limits.limited_protocol(connection_limits.max_connections(pool.size)),
         backlog=connection_limits.ACCEPT_BATCH,
         ws="none",
-        access_log=False,  # It would hold the words of each search for a retriever.
+        access_log=False,  # It would log the query strings of retriever searches.
         log_level="error",
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
@@ -109,29 +115,27 @@ def serve_http(
 
 def serve_stdio(dsn: str, backend: Backend, timeout: str | None, role: str | None) -> None:
     async def run() -> None:
-        pool, journal = Pool(dsn, 1, STDIO_POOL_SIZE), Journal()
-        server = tools.build(
-            RetrieverService(pool, backend, timeout), journal, Principal([role] if role else [])
-        )
+        pool, principal = Pool(dsn, 1, STDIO_POOL_SIZE), Principal([role] if role else [])
+        server = tools.build(RetrieverService(pool, backend, timeout), principal)
         async with _running(pool):
             await server.run_stdio_async()
 
-    def end(number: int, _: object) -> None:
-        processes.shared.stop()  # An exception would wait for the thread that reads our input.
+    def terminate(number: int, _: object) -> None:
+        processes.shared.stop()  # Raising instead would block on the thread that reads stdin.
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, end)
+        signal.signal(number, terminate)
     asyncio.run(run())
 
 
 @asynccontextmanager
 async def _running(pool: Pool) -> AsyncIterator[None]:
-    # During an outage it would warn of each attempt to connect or cancel, and not in JSON.
+    # During an outage, psycopg would warn about every attempt to connect, and not in JSON.
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     try:
-        async with pool.opened():
+        async with pool.psycopg_pool:
             yield
     finally:
         processes.shared.stop()  # A signal may end this process without running atexit.

@@ -1,4 +1,4 @@
-"""Checking a bearer token, and reading its roles."""
+"""Verifies a bearer token, and reads its roles."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from .http_errors import HttpError
 from .keys import JwksError, KeySource
 
 MIN_SECRET_CHARS = 32
-# For clocks that differ, as in PostgREST.
+# This allows for clock skew, as in PostgREST.
 LEEWAY_SECONDS = 30
 #: The claims by which issuers say what application a token is for.
 AUDIENCE_CLAIMS = ("aud", "azp", "client_id")
@@ -30,7 +30,7 @@ class JwtSettingsError(Exception):
 
 @dataclass(frozen=True)
 class Principal:
-    """Whoever calls. With no roles, it is the role that logs in."""
+    """The authenticated caller. With no roles, calls run as the login role."""
 
     roles: Sequence[str] = ()
     claims: dict[str, Any] | None = field(default=None, repr=False)
@@ -38,7 +38,7 @@ class Principal:
 
 @dataclass(frozen=True)
 class Verifier:
-    #: Exactly one of these two is there.
+    #: Exactly one of `secret` and `keys` is set.
     secret: str | None = field(repr=False)
     keys: KeySource | None
     audiences: Sequence[str]
@@ -58,13 +58,12 @@ class Verifier:
         except jwt.InvalidAudienceError:
             raise _wrong_audience() from None
         except (jwt.InvalidIssuerError, jwt.MissingRequiredClaimError):
-            hint = "Its iss and aud must be what --jwt-issuer and --jwt-audience say."
-            raise HttpError(
-                401, "the token is not from this server's issuer, or not for it", hint
-            ) from None
+            message = "the token is not from this server's issuer, or not for it"
+            hint = "Its iss and aud must match --jwt-issuer and --jwt-audience."
+            raise HttpError(401, message, hint) from None
         except (jwt.PyJWTError, InvalidArgument, ValueError, RecursionError):
             raise HttpError(401, "the token is not valid") from None
-        # An issuer's keys sign for all of its applications. A secret is ours alone.
+        # An issuer's keys sign for all of its applications. A secret signs only for this one.
         if self.keys and not self.audiences and self._has_other_audience(claims):
             raise _wrong_audience()
         return Principal(self._roles(claims), claims)
@@ -81,7 +80,7 @@ class Verifier:
         for source in (self.keys.current, self.keys.refreshed):
             for key in await source():
                 if wanted is None or key.key_id in (None, wanted):
-                    try:  # The key names the algorithm. The token has no say in that.
+                    try:  # The algorithm comes from the key, never from the token.
                         return self._decode(token, key, key.algorithm_name)
                     except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
                         continue
@@ -111,7 +110,7 @@ class Verifier:
             try:
                 roles.append(role_name(each))
             except ValueError:
-                continue  # A list also has roles that are not the database's.
+                continue  # The list may include roles that are not database roles.
         if not roles:
             hint = "--jwt-role-claim says where the server looks for it."
             raise HttpError(401, f"the token's claim {self.role_claim} names no role", hint)
@@ -125,7 +124,7 @@ async def verifier(
     audiences: Sequence[str],
     role_claim: str,
 ) -> Verifier:
-    """`jwks` is a file or a URL. With neither that nor a secret, the issuer is asked for one."""
+    """Build a Verifier. `jwks` is a file or a URL, and by default is discovered from the issuer."""
     if (secret and jwks) or not (secret or jwks or issuer):
         raise JwtSettingsError(ONE_KEY)
     if secret and not secret.lstrip().startswith("{"):
@@ -136,21 +135,17 @@ async def verifier(
         return Verifier(secret, None, audiences, issuer, role_claim)
     source: KeySource
     try:
-        if issuer and not (secret or jwks):
-            published = await keys.discover(issuer)
-            issuer, source = published["issuer"], keys.RemoteKeys(published["jwks_uri"])
+        if secret:
+            source = keys.StaticKeys(secret)
+        elif jwks:
+            source = keys.RemoteKeys(jwks) if "://" in jwks else keys.FileKeys(Path(jwks))
         else:
-            source = _source(secret, jwks or "")
+            published = await keys.discover(issuer or "")
+            issuer, source = published["issuer"], keys.RemoteKeys(published["jwks_uri"])
         await source.current()
     except JwksError as error:
         raise JwtSettingsError(f"The JWKS does not load: {error}.") from None
     return Verifier(None, source, audiences, issuer, role_claim)
-
-
-def _source(given: str | None, jwks: str) -> KeySource:
-    if given:
-        return keys.StaticKeys(given)
-    return keys.RemoteKeys(jwks) if "://" in jwks else keys.FileKeys(Path(jwks))
 
 
 def _wrong_audience() -> HttpError:

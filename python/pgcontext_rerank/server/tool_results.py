@@ -1,4 +1,4 @@
-"""A retriever's answer as an agent gets it: small, and with no number that its host would round."""
+"""A retriever's result for an MCP client: compact, and with no number that JavaScript rounds."""
 
 import json
 from decimal import Decimal
@@ -11,7 +11,7 @@ from pgcontext_engine import limits
 from .. import lossless_json
 
 MAX_VALUE_CHARS = 1000
-# The SDK refuses to write much deeper than this.
+# The SDK cannot serialize JSON that is nested much deeper than this.
 MAX_DEPTH = 64
 DETAIL_FIELDS = ("score_kind", "source_version", "contributions", "reranker_score")
 
@@ -46,7 +46,7 @@ class ToolResult(TypedDict):
 
 
 def javascript_safe(text: str) -> Any:
-    """JSON in which each number that JavaScript cannot hold is a string."""
+    """Parse JSON, turning each number that JavaScript cannot hold exactly into a string."""
 
     def convert(value: Any) -> Any:
         if isinstance(value, dict):

@@ -15,11 +15,12 @@ from pydantic import ValidationError
 
 from pgcontext_engine import limits
 
+from ..errors import error_line
 from ..results import Excerpt
 from . import http_errors, schemas
-from .calls import Call, Journal
+from .calls import Call, logged_call
 from .http_errors import HttpError
-from .schemas import Description, Listing, validation_message
+from .schemas import Description, Listing
 from .service import RetrieverService
 from .tokens import Principal
 from .tool_results import ToolResult, javascript_safe, without_detail
@@ -29,12 +30,12 @@ Result = TypeVar("Result")
 PAGE_SIZE = 25
 READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
-# No tool's arguments have a say in who is calling.
+# The caller comes from here, so no tool argument can change it.
 _call: ContextVar[Call] = ContextVar("call")
 
 
 class ToolServer(MCPServer):
-    def __init__(self, journal: Journal, principal: Principal | None) -> None:
+    def __init__(self, principal: Principal | None) -> None:
         super().__init__(
             "pgcontext-rerank",
             version=version("pgcontext-rerank"),
@@ -42,7 +43,7 @@ class ToolServer(MCPServer):
             log_level="WARNING",
         )
         logging.getLogger("mcp").setLevel(logging.CRITICAL)  # It logs the messages that it rejects.
-        self._journal, self._principal = journal, principal
+        self._principal = principal
 
     async def list_tools(self) -> list[Tool]:
         listed = await super().list_tools()
@@ -54,27 +55,24 @@ class ToolServer(MCPServer):
         with self._current_call(context) as call:
             _call.set(call)
             try:
-                return await super().call_tool(
-                    name, await self._checked_arguments(call, name, arguments), context
-                )
+                arguments = await self._check(call, name, arguments)
+                return await super().call_tool(name, arguments, context)
             except (HttpError, ToolError) as error:
-                failure = _failure(error.__cause__ or error)
+                failure = _as_http_error(error.__cause__ or error)
             call.record_error(failure)
-        raise ToolError(failure.line)
+        raise ToolError(error_line(str(failure), failure.code, failure.hint))
 
     @contextmanager
     def _current_call(self, context: Any) -> Iterator[Call]:
-        if self._principal is None:  # Over HTTP, the door has begun the call.
+        if self._principal is None:  # Over HTTP, AuthMiddleware has started the call.
             yield context.request_context.request.state.call
             return
-        with self._journal.recording("stdio") as call:
+        with logged_call("stdio") as call:
             call.principal = self._principal
             yield call
 
-    async def _checked_arguments(
-        self, call: Call, name: str, arguments: dict[str, Any]
-    ) -> dict[str, Any]:
-        """The SDK ignores an unknown argument, so an unfiltered answer could pass for a filtered one."""
+    async def _check(self, call: Call, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Reject unknown arguments. The SDK ignores them, so a misspelt filter would do nothing."""
         known = {tool.name: tool.input_schema["properties"] for tool in await self.list_tools()}
         if name not in known:
             raise HttpError(404, "there is no such tool", f"The tools are: {', '.join(known)}.")
@@ -85,16 +83,16 @@ class ToolServer(MCPServer):
         return {key: value for key, value in arguments.items() if value is not None}
 
 
-def _failure(error: BaseException) -> HttpError:
-    if isinstance(error, ValidationError):  # Its own message quotes the input.
-        return HttpError(400, validation_message(error.errors()))
+def _as_http_error(error: BaseException) -> HttpError:
+    if isinstance(error, ValidationError):
+        return HttpError(400, http_errors.validation_message(error))
     assert isinstance(error, Exception)
     return http_errors.from_exception(error)
 
 
-def build(service: RetrieverService, journal: Journal, principal: Principal | None) -> MCPServer:
-    """On standard input, every call is `bearer`'s. Over HTTP that is None."""
-    server = ToolServer(journal, principal)
+def build(service: RetrieverService, principal: Principal | None) -> MCPServer:
+    """Build the MCP server. `principal` is the caller on stdio, and is None over HTTP."""
+    server = ToolServer(principal)
 
     @server.tool(annotations=READ_ONLY)
     async def list_retrievers(query: schemas.ListQuery = "", skip: schemas.Skip = 0) -> Listing:
@@ -106,11 +104,11 @@ def build(service: RetrieverService, journal: Journal, principal: Principal | No
         will fail. `params` has the arguments that invoke_retriever takes. If `next_skip` is
         not null, there are more: pass it as `skip`, or narrow the query.
         """
-        return _decode(Listing, await service.list_retrievers(_call.get(), query, skip, PAGE_SIZE))
+        return _decode(Listing, await service.list_page(_call.get(), query, skip, PAGE_SIZE))
 
     @server.tool(annotations=READ_ONLY)
     async def describe_retriever(name: str) -> Description:
-        """Show one retriever from list_retrievers whole: its parameters, its `filter_keys` with their
+        """Show a retriever from list_retrievers in full: its parameters, its `filter_keys` with their
         types, and its definition. `example` has the `args` and a `filter` of a call, with made-up
         values."""
         return _decode(Description, await service.describe(_call.get(), name))

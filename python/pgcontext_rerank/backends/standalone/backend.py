@@ -1,4 +1,4 @@
-"""The retrievers that a file or a program defines. The engine runs them in this process."""
+"""Runs the engine in this process, on retrievers that a file or a program defines."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,12 +19,13 @@ from pgcontext_engine.session import fixed
 from ... import processes
 from ...database.session import ClientSession
 from ...errors import Cancelled, NotFound, RerankError, translated
-from .. import Transaction
+from .. import TextRequest, Transaction
 from .definitions import CallDefinitions
 from .entries import Entry
 from .prefetch import CatalogRead, PrefetchSession
 
-LABELS: dict[str, object] = {"description": "", "synonyms": [], "tags": [], "allowed_roles": None}
+# The fields that LIST reads, with their defaults.
+LISTED: dict[str, object] = {"description": "", "synonyms": [], "tags": [], "allowed_roles": None}
 LIST = f"""
     SELECT r.name FROM (
         SELECT name, description, synonyms, tags, allowed_roles AS roles
@@ -51,15 +52,15 @@ class StandaloneBackend:
         return self.entries[name]
 
     def start_workers(self) -> None:
-        """Otherwise each private worker starts at the first call that needs it."""
+        """Start every private worker now, instead of at the first call that needs it."""
         for entry in self.entries.values():
-            for source in entry.models.values():
-                if source.manifest:
-                    processes.shared.address(source.manifest)
+            for location in entry.models.values():
+                if location.manifest:
+                    processes.shared.address(location.manifest)
 
     @contextmanager
     def host(self, session: ClientSession, name: object, purpose: str) -> Iterator[Host]:
-        """For one call. Calls of one purpose are expected to read the same from the catalog."""
+        """Yield a Host for one call, prefetching what the last call with this `purpose` read."""
         entry = self.entry(name)
         with translated():
             expected = self._last_reads.get((entry.name, purpose), [])
@@ -67,77 +68,54 @@ class StandaloneBackend:
             yield Host(prefetch, CallDefinitions(prefetch, entry, self._max_rows), new_request_id())
         self._last_reads[entry.name, purpose] = list(prefetch.reads.values())
 
-    def list_retrievers(
-        self, session: ClientSession, query: str | None, skip: int, size: int
-    ) -> str:
-        with translated():
-            labels = [
-                {
-                    "name": name,
-                    **{key: each.document.get(key, empty) for key, empty in LABELS.items()},
-                }
-                for name, each in self.entries.items()
-            ]
-            listed = session.read_catalog(fixed(LIST, "jsonb text", values.dumps(labels), query))
-        described = [
-            self._describe(session, self.entries[row["name"]]) for row in listed[skip : skip + size]
+    def list_page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
+        records = [
+            {"name": name} | {key: each.document.get(key, empty) for key, empty in LISTED.items()}
+            for name, each in self.entries.items()
         ]
-        return values.dumps(
-            {
-                "retrievers": [summary for summary, _ in described],
-                "next_skip": skip + size if len(listed) > skip + size else None,
-            }
-        )
+        with translated():
+            matches = session.read_catalog(fixed(LIST, "jsonb text", values.dumps(records), query))
+        page = [self.entries[row["name"]] for row in matches[skip : skip + size]]
+        summaries = [self._describe(session, entry)[0] for entry in page]
+        next_skip = skip + size if len(matches) > skip + size else None
+        return values.dumps({"retrievers": summaries, "next_skip": next_skip})
 
     def describe(self, session: ClientSession, name: str) -> str:
         entry = self.entry(name)
         with translated():
-            session.step()
+            session.step()  # This fails if the identity is invalid.
             if CallDefinitions(session, entry, self._max_rows).caller_is_listed is False:
                 raise lookup.not_allowed(name)
         summary, details = self._describe(session, entry)
         return values.dumps(summary | details)
 
     def retrieve(self, session: ClientSession, request: Request) -> str:
-        with self.host(session, request.retriever, "ask") as host:
+        with self.host(session, request.retriever, "retrieve") as host:
             return pipeline.run(host, request).as_json()
 
-    def fetch_text(
-        self,
-        session: ClientSession,
-        name: str,
-        key: str,
-        start: int,
-        max_chars: int,
-        *,
-        require_row_security: bool = False,
-    ) -> str:
-        with self.host(session, name, "fetch_text") as host:
-            return values.dumps(fetch_text(host, name, key, start, max_chars, require_row_security))
+    def fetch_text(self, session: ClientSession, request: TextRequest) -> str:
+        with self.host(session, request.retriever, "fetch_text") as host:
+            return values.dumps(fetch_text(host, *request))
 
-    def unembedded_rows(
-        self, session: ClientSession, name: str, limit: int, full_scan: bool
-    ) -> Unembedded:
-        with self.host(session, name, "waiting") as host:
-            return Filler(host, name).waiting(limit, of_other_models=full_scan)
+    def unembedded(self, session: ClientSession, name: str, limit: int, stale: bool) -> Unembedded:
+        with self.host(session, name, "unembedded") as host:
+            return Filler(host, name).waiting(limit, of_other_models=stale)
 
-    def embed_rows(
-        self, session: ClientSession, name: str, keys: list[str], transaction: Transaction
-    ) -> int:
-        with self.host(session, name, "fill") as host:
+    def embed(self, session: ClientSession, name: str, keys: list[str], begin: Transaction) -> int:
+        with self.host(session, name, "embed") as host:
             filler = Filler(host, name)
             embedded = filler.embed(keys)
-            with transaction():
+            with begin():
                 return len(filler.write(embedded))
 
     def check_embedder(self, session: ClientSession, name: str) -> None:
-        with self.host(session, name, "fill") as host:
+        with self.host(session, name, "embed") as host:
             Filler(host, name).try_embedder()
 
     def _describe(
         self, session: ClientSession, entry: Entry
     ) -> tuple[dict[str, object], dict[str, object]]:
-        """What a listing says of it, and what only its description does."""
+        """Return the fields that a listing shows, and those that only `describe` adds."""
         definition, details = entry.document, descriptions.UNKNOWN
         try:
             with self.host(session, entry.name, "describe") as host:

@@ -1,6 +1,8 @@
-"""Reading a TOML file of searches and retrievers. The engine checks each of them."""
+"""Reads a TOML file of searches and retrievers. The engine validates each of them."""
 
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,38 +22,31 @@ READERS = {"searches": entries.search, "retrievers": entries.retriever}
 def load(path: Path) -> StandaloneBackend:
     document = _parse(path)
     found: dict[str, Entry] = {}
-    try:
-        with translated():
-            values.declaration(document, "the file", (), (*READERS, "max_rows"))
-            max_rows = values.integer(
-                document.get("max_rows", limits.DEFAULT_MAX_ROWS), "max_rows", 1, limits.BRANCH_ROWS
-            )
-            for section in READERS:
-                named = document.get(section, {})
-                if not (
-                    isinstance(named, dict)
-                    and all(isinstance(each, dict) for each in named.values())
-                ):
-                    raise invalid(
-                        f"{section} has keys under no name",
-                        f"Put them under one, as in [{section}.help].",
-                    )
-                for name, given in named.items():
-                    if check_name(name, f"{section}.{name}") in found:
-                        raise invalid(f"{name} is both a search and a retriever", "Rename one.")
-                    found[name] = _entry(section, name, given, path.parent)
-    except RerankError as error:
-        raise type(error)(f"{path}: {error}", error.hint) from None
+    with _error_prefix(f"{path}: "), translated():
+        values.declaration(document, "the file", (), (*READERS, "max_rows"))
+        max_rows = document.get("max_rows", limits.DEFAULT_MAX_ROWS)
+        max_rows = values.integer(max_rows, "max_rows", 1, limits.BRANCH_ROWS)
+        for section, read in READERS.items():
+            named = document.get(section, {})
+            if not (isinstance(named, dict) and all(isinstance(v, dict) for v in named.values())):
+                hint = f"Put them under one, as in [{section}.help]."
+                raise invalid(f"{section} has keys under no name", hint)
+            for name, given in named.items():
+                if check_name(name, f"{section}.{name}") in found:
+                    raise invalid(f"{name} is both a search and a retriever", "Rename one.")
+                with _error_prefix(f"in {section}.{name}, "):
+                    found[name] = read(name, given, path.parent)
     if not found:
         raise InvalidArgument(f"{path} defines nothing", "Add a table such as [searches.help].")
     return StandaloneBackend(list(found.values()), max_rows)
 
 
-def _entry(section: str, name: str, given: object, folder: Path) -> Entry:
+@contextmanager
+def _error_prefix(prefix: str) -> Iterator[None]:
     try:
-        return READERS[section](name, given, folder)
+        yield
     except RerankError as error:
-        raise type(error)(f"in {section}.{name}, {error}", error.hint) from None
+        raise type(error)(f"{prefix}{error}", error.hint) from None
 
 
 def _parse(path: Path) -> dict[str, Any]:

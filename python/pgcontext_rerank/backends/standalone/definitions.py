@@ -1,4 +1,4 @@
-"""The engine's definitions for one call: an entry, pinned to its table as that is at the start."""
+"""The engine's definitions for one call, from an entry and the current state of its table."""
 
 from functools import cached_property
 
@@ -16,7 +16,7 @@ HAS_ANY_ROLE = f"SELECT {listing.HAS_ANY_ROLE} FROM (SELECT $1::text[]) given (r
 
 
 class CallDefinitions:
-    """It knows one collection and one retriever, whatever name is asked for."""
+    """Holds one collection and one retriever, and returns them for any name."""
 
     def __init__(self, session: Session, entry: Entry, max_rows: int) -> None:
         self._session, self._entry, self._max_rows = session, entry, max_rows
@@ -29,13 +29,11 @@ class CallDefinitions:
 
     def retriever(self, name: str) -> Retriever:
         entry, document = self._entry, self._entry.document
-        # A caller who is not listed is refused before any error about the table.
+        # A caller outside allowed_roles must be rejected before any error about the table.
         if entry.is_search and self.caller_is_listed is not False:
             settings = entry.settings.copy()
-            if settings["language"]:
-                settings["language"] = analyzer.canonical_language(
-                    self._session, settings["language"]
-                )
+            if language := settings["language"]:
+                settings["language"] = analyzer.canonical_language(self._session, language)
             storage = ColumnStorage(self._session, self._table, settings["text_columns"])
             document = searches.for_storage(name, settings, storage)
         return Retriever(name, 1, document, entry.is_search, None, 1, self.caller_is_listed)
@@ -52,9 +50,8 @@ class CallDefinitions:
 
     @cached_property
     def _table(self) -> Table:
-        return registering.readable(
-            catalog.find_table(self._session, self._entry.settings["source_table"])
-        )
+        table = catalog.find_table(self._session, self._entry.settings["source_table"])
+        return registering.readable(table)
 
     @cached_property
     def _registration(self) -> Registration:

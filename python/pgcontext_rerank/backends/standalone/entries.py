@@ -1,4 +1,4 @@
-"""One search or retriever, checked as far as that is possible without the database."""
+"""A search or a retriever, validated as far as is possible without the database."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,9 +29,9 @@ class Entry:
     #: A retriever has only the settings that describe its table.
     settings: SearchSettings
     is_search: bool
-    #: A search's definition depends on its table. This is the one for a table with no storage.
+    #: A search's definition depends on its table. This one assumes that `init` has not run.
     document: Document
-    #: These two have no column snapshots. Each call takes those from the table as it then is.
+    #: `source` and `filters` have no column snapshots, because each call takes its own.
     source: Source
     filters: dict[str, FilterKey]
     models: Models
@@ -40,66 +40,52 @@ class Entry:
 def search(name: str | None, given: object, folder: Path) -> Entry:
     """Check a search's settings. By default, its name is its table's."""
     with translated():
-        sources = {}
+        locations: Models = {}
         if isinstance(given, Mapping):
             name = name or values.name(given.get("source_table"), "source_table")
-            sources = {
-                (kind, name): models.read(given[kind], kind, folder)
-                for kind in KINDS
-                if given.get(kind) is not None
-            }
-            given = {**given, **{kind: name for kind, _ in sources}}
+            kinds = [kind for kind in KINDS if given.get(kind) is not None]
+            locations = {(kind, name): models.read(given[kind], kind, folder) for kind in kinds}
+            given = {**given, **dict.fromkeys(kinds, name)}
         checked = settings.parse(given)
         name = name or checked["source_table"]
-        return _entry(name, checked, searches.definition(name, checked), sources, None)
+        return _entry(name, checked, searches.definition(name, checked), locations, None)
 
 
 def retriever(name: str, given: object, folder: Path) -> Entry:
     """Check a retriever from a file, which names its table in place of a collection and a source."""
     with translated():
-        optional = (
-            *(each for each in TABLE_SETTINGS if each not in settings.REQUIRED),
-            *SOURCE_FIELDS,
-        )
-        fields = values.declaration(
-            given, "the retriever", (*settings.REQUIRED, "branches"), (*optional, *OPTIONAL_FIELDS)
-        )
+        required = (*settings.REQUIRED, "branches")
+        table_fields = [each for each in TABLE_SETTINGS if each not in required]
+        optional = (*table_fields, *SOURCE_FIELDS, *OPTIONAL_FIELDS)
+        fields = values.declaration(given, "the retriever", required, optional)
         checked = settings.parse({key: fields.pop(key, None) for key in TABLE_SETTINGS})
         source_fields = [fields.pop(key, None) for key in SOURCE_FIELDS]
-        sources: Models = {}
+        locations: Models = {}
 
         def name_model(part: object, kind: Kind, field: str, model_name: str) -> None:
             if isinstance(part, dict) and kind in part:
-                sources[kind, model_name] = models.read(part[kind], field, folder)
+                locations[kind, model_name] = models.read(part[kind], field, folder)
                 part[kind] = model_name
 
         name_model(fields.get("rerank"), "reranker", "rerank.reranker", name)
         for index, branch in enumerate(values.array(fields["branches"], "branches")):
             field = f"branches[{index}].embedder"
             name_model(branch, "embedder", field, f"{name}.{field}")
-        return _entry(
-            name, checked, {"collection": name, "source": SOURCE, **fields}, sources, source_fields
-        )
+        document = {"collection": name, "source": SOURCE, **fields}
+        return _entry(name, checked, document, locations, source_fields)
 
 
 def _entry(
     name: str,
     checked: SearchSettings,
     document: Document,
-    sources: Models,
+    locations: Models,
     source_fields: list[Any] | None,
 ) -> Entry:
-    Definition(document)
+    Definition(document)  # This validates it.
     version_column, max_text_chars = source_fields or (None, None)
     source = registering.source(
         SOURCE, checked["text_columns"], version_column, max_text_chars, checked["allow_external"]
     )
-    return Entry(
-        name,
-        checked,
-        source_fields is None,
-        document,
-        source,
-        searches.filter_keys(checked),
-        sources,
-    )
+    is_search, filters = source_fields is None, searches.filter_keys(checked)
+    return Entry(name, checked, is_search, document, source, filters, locations)

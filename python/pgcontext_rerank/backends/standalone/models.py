@@ -1,4 +1,4 @@
-"""A model as a file or a program names it: by a worker's address, or by a manifest's path."""
+"""Where a model is served: at a worker's address, or by a private worker with a manifest."""
 
 import os
 from collections.abc import Mapping
@@ -14,15 +14,13 @@ from pgcontext_engine.workers import places
 from ... import processes
 from ...worker import Worker
 
-#: A mapping has the connection's arguments of register_reranker.
-ModelSetting = str | os.PathLike[str] | Worker | Mapping[str, Any]
 TLS_FIELDS = ("tls_ca_file", "tls_cert_file", "tls_key_file")
 MODEL_HINT = "Give unix:/PATH, tcp:HOST:PORT, or the manifest that `pgcontext-worker import MODEL --out DIR` writes."
 
 
 @dataclass(frozen=True)
 class ModelLocation:
-    """It has addresses, or else a manifest for a private worker."""
+    """Has either `addresses`, or a `manifest` for a private worker."""
 
     addresses: list[str]
     manifest: Path | None = None
@@ -31,13 +29,12 @@ class ModelLocation:
     model_revision: int | None = None
 
     def resolve(self, kind: Kind, name: str, allow_external: bool) -> Model:
-        """Whoever wrote the definition has given both of the consents that the extension asks for."""
+        """Return the engine's Model. The definition's author is trusted, so every role may use it."""
+        addresses = [processes.shared.address(self.manifest)] if self.manifest else self.addresses
         return Model(
             kind=kind,
             name=name,
-            addresses=[processes.shared.address(self.manifest)]
-            if self.manifest
-            else self.addresses,
+            addresses=addresses,
             tls=self.tls,
             model=self.model,
             model_revision=self.model_revision,
@@ -52,11 +49,10 @@ class ModelLocation:
 
 
 def read(setting: object, field: str, folder: Path) -> ModelLocation:
-    """Relative paths start at `folder`."""
+    """Parse a Worker, an address, a path relative to `folder`, or register_reranker's arguments."""
     if isinstance(setting, Worker):
-        return ModelLocation(
-            [setting.address], None, setting.tls, setting.model, setting.model_revision
-        )
+        model, revision = setting.model, setting.model_revision
+        return ModelLocation([setting.address], None, setting.tls, model, revision)
     if isinstance(setting, Mapping):
         return _from_mapping(dict(setting), field, folder)
     if isinstance(setting, str) and setting.startswith(("unix:", "tcp:")):
@@ -65,9 +61,8 @@ def read(setting: object, field: str, folder: Path) -> ModelLocation:
         raise invalid(f"{field} is neither a worker's address nor a manifest's path", MODEL_HINT)
     manifest = _path(setting, folder)
     if not os.path.isfile(manifest) and not os.path.isfile(manifest / "manifest.json"):  # noqa: PTH113
-        raise invalid(
-            f"{field} is not a worker's address, and there is no such manifest", MODEL_HINT
-        )
+        message = f"{field} is not a worker's address, and there is no such manifest"
+        raise invalid(message, MODEL_HINT)
     return ModelLocation([], manifest if manifest.is_file() else manifest / "manifest.json")
 
 

@@ -1,6 +1,5 @@
-"""Making all of a call's catalog reads in one round trip."""
+"""Prefetches all of a call's catalog reads in one round trip."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,24 +13,22 @@ class CatalogRead(NamedTuple):
 
     @property
     def key(self) -> str:
-        return repr(self)  # Its values may be lists.
+        return repr(self)  # The tuple is not hashable, because its values may be lists.
 
 
 class PrefetchSession(Session):
-    """A session for one call, which begins by making the reads that the last such call made.
+    """A session for one call, which starts by repeating the previous call's catalog reads.
 
-    Only the questions are remembered between calls, never the answers, so nothing can be stale.
+    Only the statements are remembered between calls, never their results, so nothing is stale.
     """
 
-    def __init__(
-        self, session: Session, cache: dict[object, Any], expected: Iterable[CatalogRead]
-    ) -> None:
+    def __init__(self, session: Session, cache: dict[object, Any], expected: list[CatalogRead]):
         self._session, self.cache = session, cache
         self._results: dict[str, Rows] = {}
-        #: Those that this call has made.
+        #: The reads that this call has asked for.
         self.reads: dict[str, CatalogRead] = {}
-        with suppress(DatabaseError):  # This caller may be refused before it comes to that read.
-            self._read(list(expected))
+        with suppress(DatabaseError):  # This call may never need the read that failed.
+            self._read(expected)
 
     def read_catalog(self, statement: Statement) -> Rows:
         return self._rows(CatalogRead(True, statement))
@@ -61,10 +58,7 @@ class PrefetchSession(Session):
         if not reads:
             return
         unpinned = [each for each in reads if not each.pins_search_path]
-        ordered = [
-            *unpinned,
-            CatalogRead(False, PIN_SEARCH_PATH),
-            *(each for each in reads if each not in unpinned),
-        ]
+        pinned = [each for each in reads if each.pins_search_path]
+        ordered = [*unpinned, CatalogRead(False, PIN_SEARCH_PATH), *pinned]
         results = self.step(*(each.statement for each in ordered))
         self._results |= {each.key: rows for each, rows in zip(ordered, results, strict=True)}

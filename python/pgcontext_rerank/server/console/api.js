@@ -1,18 +1,18 @@
-// Calling the API, and saying in plain words why a call failed.
+// Calls the API, and turns its failures into messages for the user.
 
 import { credentials, signOut } from "./identity.js";
 
-const pending = new Map(); // For each kind of request that a newer one replaces, how to abandon it.
+const pending = new Map(); // The AbortController of the latest request of each kind.
 
-/** A double would round a bigint or a long decimal, in a row or in a definition that is saved again. */
-export function parseExactly(text) {
+/** Parses JSON without rounding bigints or long decimals, which may be shown or saved again. */
+export function parseLossless(text) {
   const digits = (number) => number.replace(/e.*|\D/gi, "").replace(/^0+|0+$/g, "");
   const isRounded = (value, source) => typeof value === "number" && source && digits(source) !== digits(String(value));
   return JSON.parse(text, (_, value, context) => (isRounded(value, context?.source) ? JSON.rawJSON(context.source) : value));
 }
 
-/** A signal for new requests of this kind. The earlier ones end with an AbortError. */
-export function replacing(kind) {
+/** Aborts the earlier requests of this kind, and returns a signal for the new ones. */
+export function supersede(kind) {
   pending.get(kind)?.abort();
   pending.set(kind, new AbortController());
   return pending.get(kind).signal;
@@ -40,14 +40,14 @@ export async function api(path, { body, method = body ? "POST" : "GET", signal }
   if (response.ok) return answer;
   const message = `${answer.message[0].toUpperCase()}${answer.message.slice(1)}. ${answer.hint ?? ""}`.trim();
   if (response.status === 401) signOut(message);
-  throw failure(message, { status: response.status, cause: answer.message, isPassing: response.status > 500 });
+  throw failure(message, { status: response.status, cause: answer.message, isTransient: response.status > 500 });
 }
 
-const failure = (message, facts = { isPassing: true }) => Object.assign(new Error(message), facts);
+const failure = (message, facts = { isTransient: true }) => Object.assign(new Error(message), facts);
 
 function asObject(text) {
   try {
-    const value = parseExactly(text);
+    const value = parseLossless(text);
     return typeof value === "object" ? value : null;
   } catch {
     return null;

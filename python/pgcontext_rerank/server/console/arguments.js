@@ -7,24 +7,24 @@ export function argumentFields() {
   let fields = [];
   return {
     node,
-    /** What was typed stays, where its parameter does. */
+    /** Shows the fields, keeping what was typed for any parameter that still exists. */
     show(params) {
       const typed = new Map(fields.map(({ param, control }) => [param.name, control.value]));
       fields = params.map((param) => ({ param, control: control(param, typed.get(param.name) ?? "") }));
       node.replaceChildren(...fields.map(field));
     },
     read: () => Object.fromEntries(
-      fields.filter(({ control }) => control.value !== "").map(({ param, control }) => [param.name, meaning(param.type, control.value)]),
+      fields.filter(({ control }) => control.value !== "").map(({ param, control }) => [param.name, parseArgument(param.type, control.value)]),
     ),
   };
 }
 
 function control(param, value) {
-  const usual = typeof param.default === "string" ? param.default : JSON.stringify(param.default) ?? "";
+  const fallback = typeof param.default === "string" ? param.default : JSON.stringify(param.default) ?? "";
   const choices = param.type === "BOOL" ? ["true", "false"] : param.values;
   const common = { name: `arg-${param.name}`, required: Boolean(param.required) };
-  if (choices) return select(common, [["", usual && `default: ${usual}`], ...choices], value);
-  return element("input", { ...common, value, placeholder: usual || (param.type.endsWith("[]") ? "one, two" : "") });
+  if (choices) return select(common, [["", fallback && `default: ${fallback}`], ...choices], value);
+  return element("input", { ...common, value, placeholder: fallback || (param.type.endsWith("[]") ? "one, two" : "") });
 }
 
 function field({ param, control }) {
@@ -35,8 +35,8 @@ function field({ param, control }) {
   return label;
 }
 
-/** The server reads a number or a boolean from a string, and says what it expects if it cannot. */
-function meaning(type, text) {
+/** Converts a field's text. Numbers and booleans stay strings, which the server parses and validates. */
+function parseArgument(type, text) {
   if (type === "STRING" || type === "IDENT") return text;
   if (!type.endsWith("[]") && type !== "VECTOR") return text.trim();
   if (text.trim().startsWith("[")) return text.trim();

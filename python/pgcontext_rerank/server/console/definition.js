@@ -1,24 +1,24 @@
 // The screen that edits a retriever's definition as JSON, which SQL branches need.
 
 import { link } from "./router.js";
-import { api, parseExactly, retrieverPath } from "./api.js";
+import { api, parseLossless, retrieverPath } from "./api.js";
 import { may } from "./caller.js";
 import { element, labelled } from "./dom.js";
-import { draftOf, editor, nullIfGone } from "./editor.js";
-import { blamed, spans } from "./json-spans.js";
+import { draftOf, editor, nullIfNotFound } from "./editor.js";
+import { errorSpan, spans } from "./json-spans.js";
 
-// jsonb forgets the order of keys.
+// jsonb does not preserve the order of keys.
 const ORDER = ["description", "collection", "source", "columns", "params", "query_param", "branches", "rerank"];
 
 export async function savedDefinition(name, signal) {
-  const found = await api(retrieverPath(name), { signal }).catch(nullIfGone);
+  const found = await api(retrieverPath(name), { signal }).catch(nullIfNotFound);
   return found && { revision: found.revision, table: found.table, definition: found.definition };
 }
 
 export async function definitionScreen(name, signal) {
   if (!may("register_retriever")) throw new Error("This role may not write definitions. That needs EXECUTE on register_retriever.");
-  const look = () => savedDefinition(name, signal);
-  const saved = name ? await look() : null;
+  const fetchSaved = () => savedDefinition(name, signal);
+  const saved = name ? await fetchSaved() : null;
   if (name && !saved && !draftOf("retrievers", name).read()) throw new Error(`There is no retriever ${name}.`);
   const definition = name ? saved?.definition : template(await api("choices", { signal }));
   const ordered = { ...Object.fromEntries(ORDER.map((key) => [key, undefined])), ...definition };
@@ -30,26 +30,26 @@ export async function definitionScreen(name, signal) {
   }
 
   function body(text) {
-    spans(text); // Unlike JSON.parse, it says where a mistake is.
-    return { definition: parseExactly(text) };
+    spans(text); // Unlike JSON.parse, this reports where a syntax error is.
+    return { definition: parseLossless(text) };
   }
 
-  function pointAt(error) {
-    const span = error.span ?? (error.cause && blamed(error.cause, area.value));
+  function locateError(error) {
+    const span = error.span ?? (error.cause && errorSpan(error.cause, area.value));
     if (!span) return null;
     area.setSelectionRange(span[0], span[0]);
     area.blur();
-    area.focus(); // Only that scrolls to the caret.
+    area.focus(); // Only a new focus scrolls to the caret.
     area.setSelectionRange(...span);
     return `Line ${area.value.slice(0, span[0]).split("\n").length}`;
   }
 
-  const otherWay = !name && may("create_search") && element("a", { href: link({ screen: "search" }) }, "Use the form instead");
+  const otherEditor = !name && may("create_search") && element("a", { href: link({ screen: "search" }) }, "Use the form instead");
   const value = JSON.stringify(ordered, null, 2);
-  return editor({ noun: "retriever", name, saved, look, value, fields, path: "retrievers", body, pointAt, otherWay });
+  return editor({ noun: "retriever", name, saved, fetchSaved, value, fields, path: "retrievers", body, locateError, otherEditor });
 }
 
-/** One that can be saved as it is. */
+/** Returns a starting definition that is valid as it is. */
 function template({ sources: [source], rerankers }) {
   if (!source) throw new Error("A retriever needs a collection, and none is registered. A table's owner can make one with create_search.");
   const quoted = (column) => `"${column.replaceAll('"', '""')}"`;

@@ -9,10 +9,10 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
-export const quiet = (...children) => element("p", { className: "quiet" }, ...children);
+export const muted = (...children) => element("p", { className: "quiet" }, ...children);
 export const row = (...children) => element("div", { className: "row" }, ...children);
 export const badge = (word) => element("span", { className: `badge ${word.toLowerCase()}` }, word.toLowerCase());
-export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+export const pluralize = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 export function badges(retriever) {
   return [retriever.status, retriever.reranks && "reranks", !retriever.usable && "unusable"].filter(Boolean).map(badge);
@@ -29,18 +29,18 @@ export function select(properties, choices, chosen) {
 }
 
 export function button(title, action, properties = {}) {
-  return element("button", { type: "button", onclick: handled(action), ...properties }, title);
+  return element("button", { type: "button", onclick: eventHandler(action), ...properties }, title);
 }
 
-/** Shows a message above the screen, or with none removes the last. */
+/** Shows a message above the screen. With no arguments, it clears the message. */
 export function announce(className = "", ...children) {
   $("message").className = className;
   $("message").replaceChildren(...children);
   if (children.length) $("message").scrollIntoView({ block: "nearest" });
 }
 
-/** An event's handler that runs once at a time, and shows its failure with a way to try again. */
-export function handled(action) {
+/** Wraps an event handler so that it never runs twice at once, and shows its error with a retry button. */
+export function eventHandler(action) {
   let isRunning = false;
   return async function handler(event) {
     event?.preventDefault();
@@ -60,11 +60,11 @@ export function handled(action) {
 export function showError(error, tryAgain) {
   if (error.name === "AbortError") return;
   const again = element("button", { type: "button", onclick: () => tryAgain() }, "Try again");
-  announce("error", element("span", {}, error.message), ...(error.isPassing ? [again] : []));
+  announce("error", element("span", {}, error.message), ...(error.isTransient ? [again] : []));
 }
 
 /** Resolves to whether the user agreed. */
-export function confirmed(question, consequence, verb) {
+export function askToConfirm(question, consequence, verb) {
   const form = element(
     "form",
     { method: "dialog" },

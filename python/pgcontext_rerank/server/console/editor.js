@@ -1,49 +1,49 @@
-// What the two editors share: a draft that is kept, and saving over only what was opened.
+// What the two editors share: saving drafts, and detecting conflicting edits.
 
 import { go, link } from "./router.js";
 import { api } from "./api.js";
-import { kept } from "./caller.js";
-import { button, element, handled, labelled, row } from "./dom.js";
+import { storedValue } from "./caller.js";
+import { button, element, eventHandler, labelled, row } from "./dom.js";
 
-export const draftOf = (path, name) => kept("draft", path, name);
-export const nullIfGone = (error) => (error.status === 404 ? null : Promise.reject(error));
+export const draftOf = (path, name) => storedValue("draft", path, name);
+export const nullIfNotFound = (error) => (error.status === 404 ? null : Promise.reject(error));
 
 /**
- * `name` is undefined for a new one. `saved` is what is stored, with its `revision`, or null, and
- * `look()` fetches that again. `fields(value, changed)` gives the editor's own `node`, and `read()`
- * for its value. `body(value)` is what to post to `path`.
+ * Builds an editor. `name` is undefined when creating. `saved` is the stored version with its `revision`, or
+ * null, and `fetchSaved()` fetches it again. `fields(value, changed)` returns the inputs' `node` and a
+ * `read()` for their value. `body(value)` is what to post to `path`.
  */
-export function editor({ noun, name, saved, look, value, fields, path, body, pointAt, otherWay }) {
+export function editor({ noun, name, saved, fetchSaved, value, fields, path, body, locateError, otherEditor }) {
   const store = draftOf(path, name);
   const draft = store.read();
   let opened = draft ? draft.opened : saved;
-  const own = fields(draft?.value ?? value, keepDraft);
+  const inputs = fields(draft?.value ?? value, keepDraft);
   const nameField = element("input", { value: name ?? draft?.name ?? "", required: true, pattern: String.raw`\s*[A-Za-z0-9][\w.\-]{0,62}\s*`, oninput: keepDraft });
   const problem = element("div", { id: "problem", className: "error", role: "alert" });
 
   function keepDraft() {
-    store.write({ name: nameField.value, opened, value: own.read() });
+    store.write({ name: nameField.value, opened, value: inputs.read() });
   }
 
   function discardDraft() {
-    store.forget();
+    store.remove();
     go({ ...(name && { retriever: name }), screen: noun === "search" ? "search" : "definition" }, { replace: true });
   }
 
   async function save() {
     problem.replaceChildren();
     try {
-      // One that was deleted and made again may have the same revision, so all of it is compared.
-      const theirs = name ? await look() : null;
+      // A retriever that was deleted and recreated may have the same revision, so compare all of it.
+      const theirs = name ? await fetchSaved() : null;
       if (JSON.stringify(theirs) !== JSON.stringify(opened)) return showConflict(theirs);
-      return leave(await api(path, { body: { ...body(own.read()), name: nameField.value.trim(), revision: opened?.revision ?? 0 } }));
+      return leave(await api(path, { body: { ...body(inputs.read()), name: nameField.value.trim(), revision: opened?.revision ?? 0 } }));
     } catch (error) {
-      return show(element("p", {}, [pointAt(error), error.message].filter(Boolean).join(": ")));
+      return show(element("p", {}, [locateError(error), error.message].filter(Boolean).join(": ")));
     }
   }
 
   function leave({ name, revision }) {
-    store.forget();
+    store.remove();
     if (!problem.isConnected) return; // The user has moved on meanwhile.
     if (revision) go({ retriever: name }, { note: `Saved as revision ${revision}.`, replace: true });
     else go({ screen: "list" }, { note: `${name} is saved. You no longer see it, because its allowed_roles leave out your role.`, replace: true });
@@ -69,11 +69,11 @@ export function editor({ noun, name, saved, look, value, fields, path, body, poi
 
   return element(
     "form",
-    { onsubmit: handled(save), autocomplete: "off" },
-    row(element("h1", {}, name ? `Edit ${name}` : `New ${noun}`), otherWay && element("span", { className: "actions" }, otherWay)),
+    { onsubmit: eventHandler(save), autocomplete: "off" },
+    row(element("h1", {}, name ? `Edit ${name}` : `New ${noun}`), otherEditor && element("span", { className: "actions" }, otherEditor)),
     draft && element("p", { className: "notice" }, "This is the draft that you left. ", button("Discard it", discardDraft, { className: "link" })),
     !name && labelled("Name", nameField, "Letters, digits and _.- with no spaces"),
-    own.node,
+    inputs.node,
     problem,
     row(
       element("button", { className: "primary" }, "Save"),

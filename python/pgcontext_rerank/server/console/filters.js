@@ -1,9 +1,9 @@
 // Conditions on a retriever's filter keys. A row must meet them all.
 
-import { parseExactly } from "./api.js";
+import { parseLossless } from "./api.js";
 import { button, element, row, select } from "./dom.js";
 
-const TESTS = {
+const OPERATORS = {
   is: (value) => ["must", { match: value }],
   "is not": (value) => ["must_not", { match: value }],
   "is at least": (value) => ["must", { range: { gte: value } }],
@@ -18,7 +18,7 @@ export function filterFields() {
 
   function add() {
     const key = select({ ariaLabel: "Filter key" }, [...types.keys()]);
-    const test = select({ ariaLabel: "Test" }, Object.keys(TESTS));
+    const test = select({ ariaLabel: "Test" }, Object.keys(OPERATORS));
     const value = element("input", { ariaLabel: "Value", required: true });
     const line = row(key, test, value, button("Remove", () => line.remove(), { className: "link" }));
     line.classList.add("condition");
@@ -42,7 +42,7 @@ export function filterFields() {
       const filter = {};
       for (const line of list.children) {
         const [key, test, text] = [...line.children].map((control) => control.value);
-        const [clause, condition] = TESTS[test](types.get(key) === "jsonb" ? jsonValue(text) : text);
+        const [clause, condition] = OPERATORS[test](types.get(key) === "jsonb" ? jsonValue(text) : text);
         (filter[clause] ??= []).push({ key, ...condition });
       }
       return list.children.length ? filter : null;
@@ -50,10 +50,10 @@ export function filterFields() {
   };
 }
 
-/** Within JSON, 5 and "5" differ. Whatever is no JSON scalar is a string. */
+/** Parses a JSON scalar, because 5 and "5" differ in jsonb. Any other text is taken as a string. */
 function jsonValue(text) {
   try {
-    return /^\s*([[{]|null)/.test(text) ? text : parseExactly(text);
+    return /^\s*([[{]|null)/.test(text) ? text : parseLossless(text);
   } catch {
     return text;
   }

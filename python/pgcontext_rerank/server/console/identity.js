@@ -1,10 +1,10 @@
-// Who is signed in. Each change of that reloads the page, so nothing of the last identity stays on it.
+// The signed-in identity. Changing it reloads the page, so that none of the previous user's data stays.
 
-const NOT_IN_A_TOKEN = /[^\w.-]/;
+const INVALID_TOKEN_CHAR = /[^\w.-]/;
 // The claims that issuers change when they renew a token, or when its user signs in again.
-const PASSING = "exp iat nbf jti auth_time nonce at_hash c_hash sid session_id session_state amr acr aal aio rh uti".split(" ");
+const VOLATILE_CLAIMS = "exp iat nbf jti auth_time nonce at_hash c_hash sid session_id session_state amr acr aal aio rh uti".split(" ");
 
-// Read once: the tab's storage may come to hold another's token while this page is in its history.
+// These are read once, because another user may sign in while this page is in the tab's history.
 const { token, role } = sessionStorage;
 
 export const isSignedIn = Boolean(token);
@@ -13,7 +13,7 @@ export const credentials = () => ({ Authorization: `Bearer ${token}`, ...(role &
 export function signIn(pasted) {
   // Mail and chat programs add quotes, line breaks and invisible characters.
   const given = pasted.replace(/[\s\p{Cf}]/gu, "").replace(/^["'`“‘<]*(Bearer)?|["'`”’>,;]+$/gi, "");
-  const stray = given.search(NOT_IN_A_TOKEN);
+  const stray = given.search(INVALID_TOKEN_CHAR);
   if (stray >= 0) return signOut(`The token has a stray character at position ${stray + 1}. Copy it again.`);
   if (given.split(".").length !== 3) return signOut("That is not a whole token, which has three parts joined by dots. Copy it again.");
   return restart({ token: given });
@@ -22,7 +22,7 @@ export function signIn(pasted) {
 export const chooseRole = (chosen) => restart({ token, role: chosen });
 export const signOut = (reason = "") => restart({ reason });
 
-/** Why the last identity was signed out. It is told once. */
+/** Returns why the user was signed out, and clears it so that it is shown once. */
 export function takeReason() {
   const { reason } = sessionStorage;
   sessionStorage.removeItem("reason");
@@ -36,9 +36,9 @@ function restart(state) {
   location.reload();
 }
 
-/** What stays the same when a token is renewed. The server has accepted this one. */
-export function bearer() {
+/** Returns the claims that survive a renewal. The server has already verified the token. */
+export function stableClaims() {
   const bytes = Uint8Array.from(atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
   const claims = JSON.parse(new TextDecoder().decode(bytes));
-  return Object.entries(claims).filter(([name]) => !PASSING.includes(name)).sort();
+  return Object.entries(claims).filter(([name]) => !VOLATILE_CLAIMS.includes(name)).sort();
 }

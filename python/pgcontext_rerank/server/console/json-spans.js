@@ -1,9 +1,9 @@
-// Finding the place in a definition's JSON that an error is about. A span is [start, end].
+// Locates the part of a definition's JSON that an error refers to. A span is [start, end].
 
 const TOKEN = /\s*("(?:[^"\\\0-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false|null|[^]|$)/y;
 const SCALAR = /^(".|-?\d|true|false|null)/s;
 
-/** The span of each member and element, by a path such as branches[0].sql. It throws on a mistake. */
+/** Maps each path, such as branches[0].sql, to its span. Throws on a syntax error. */
 export function spans(text) {
   const found = new Map();
   let token, end = 0, lastEnd;
@@ -14,23 +14,23 @@ export function spans(text) {
     end = TOKEN.lastIndex;
   }
 
-  function refuse(expected) {
+  function fail(expected) {
     const cause = token === '"' ? "This string is not closed on its line, or has a stray backslash." : `This is not JSON: expected ${expected}.`;
     throw Object.assign(new Error(cause), { span: [end - token.length, end] });
   }
 
-  const take = (wanted, expected) => (token === wanted ? advance() : refuse(expected));
+  const take = (wanted, expected) => (token === wanted ? advance() : fail(expected));
 
   function value(path, start = end - token.length) {
     if (token === "{") sequence("}", () => member(path));
     else if (token === "[") sequence("]", (index) => value(`${path}[${index}]`));
     else if (SCALAR.test(token)) advance();
-    else refuse("a value");
+    else fail("a value");
     found.set(path, [start, lastEnd]);
   }
 
   function member(parent) {
-    if (!/^"./s.test(token)) refuse("a name in double quotes");
+    if (!/^"./s.test(token)) fail("a name in double quotes");
     const [path, start] = [(parent && `${parent}.`) + JSON.parse(token), end - token.length];
     if (found.has(path)) throw Object.assign(new Error("This name is there twice."), { span: [start, end] });
     advance();
@@ -48,14 +48,14 @@ export function spans(text) {
   }
 
   advance();
-  if (token !== "{") refuse("{");
+  if (token !== "{") fail("{");
   value("");
-  if (token) refuse("nothing after the last }");
+  if (token) fail("nothing after the last }");
   return found;
 }
 
-/** The server's message names a field by its path, or quotes a name that the definition has. */
-export function blamed(message, text) {
+/** Returns the span for a server error, which gives a field's path or quotes a name from the definition. */
+export function errorSpan(message, text) {
   const found = spans(text);
   const path = message.match(/^(?:each of )?([\w.[\]]+)/)?.[1].replace(/^definition$/, "");
   const names = [...message.matchAll(/"([^"]+)"/g)].map((match) => match[1]);

@@ -1,17 +1,17 @@
-// Rows that were marked as relevant to a question, and the CSV of them that `eval` reads.
+// Relevance judgments: the rows marked as relevant to a question, and their CSV for `eval`.
 
-import { caller, kept } from "./caller.js";
-import { button, confirmed, counted, element, quiet, row } from "./dom.js";
+import { caller, storedValue } from "./caller.js";
+import { button, askToConfirm, pluralize, element, muted, row } from "./dom.js";
 
-// What a spreadsheet would run as a formula, or would change by reading it as a number or a date.
-const NEEDS_GUARD = /^(?!(0|[1-9]\d{0,10})$)'*([-+=@＝＋－＠]|\d[-+\d.,:/eE]*$)/;
+// This matches text that a spreadsheet would run as a formula, or convert to a number or a date.
+const NEEDS_ESCAPE = /^(?!(0|[1-9]\d{0,10})$)'*([-+=@＝＋－＠]|\d[-+\d.,:/eE]*$)/;
 
-const cell = (text) => `"${(NEEDS_GUARD.test(text.trim()) ? `'${text.trim()}` : text).replaceAll('"', '""')}"`;
-const forShell = (word) => (/^\w[\w.-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const cell = (text) => `"${(NEEDS_ESCAPE.test(text.trim()) ? `'${text.trim()}` : text).replaceAll('"', '""')}"`;
+const shellQuote = (word) => (/^\w[\w.-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
-/** Keys mean nothing in another table, so marks are kept for each. */
-export function marksOf({ name: retriever, table, params, definition }) {
-  const store = kept("marks", retriever, table);
+/** Returns a retriever's judgments. They are stored per table, because keys mean nothing in another. */
+export function judgmentsOf({ name: retriever, table, params, definition }) {
+  const store = storedValue("marks", retriever, table);
   const others = params.filter(({ name, required }) => required && name !== definition.query_param);
   const args = others.length ? ` --args '{${others.map(({ name }) => `"${name}": …`).join(", ")}}'` : "";
   const marks = () => store.read() ?? []; // Read each time, because another tab may add some.
@@ -27,8 +27,8 @@ export function marksOf({ name: retriever, table, params, definition }) {
   }
 
   async function clear() {
-    if (!(await confirmed("Clear the marks?", "Any that you have not downloaded are lost.", "Clear"))) return;
-    store.forget();
+    if (!(await askToConfirm("Clear the marks?", "Any that you have not downloaded are lost.", "Clear"))) return;
+    store.remove();
     for (const box of document.querySelectorAll(".mark input")) box.checked = false;
     show();
   }
@@ -36,13 +36,13 @@ export function marksOf({ name: retriever, table, params, definition }) {
   function show() {
     const all = marks();
     const questions = new Set(all.map(([question]) => question)).size;
-    const command = `pgcontext-rerank eval ${retriever} ${fileName} --role ${forShell(caller.role)}${args}`;
-    const progress = `${counted(questions, "question")} marked, with ${counted(all.length, "row")}`;
+    const command = `pgcontext-rerank eval ${retriever} ${fileName} --role ${shellQuote(caller.role)}${args}`;
+    const progress = `${pluralize(questions, "question")} marked, with ${pluralize(all.length, "row")}`;
     node.replaceChildren(
       element("summary", {}, questions ? `${progress}. Download and evaluate` : "Mark rows as relevant, to evaluate this search"),
-      quiet("Try ten questions or more, and tick the rows that answer each. This browser keeps your marks."),
+      muted("Try ten questions or more, and tick the rows that answer each. This browser keeps your marks."),
       row(button("Download CSV", download, { disabled: !questions }), button("Clear", clear, { disabled: !questions })),
-      quiet("Then this command says what each stage earns. It connects through --dsn, or the PG variables."),
+      muted("Then this command measures how much each stage improves the ranking. It connects through --dsn, or the PG variables."),
       element("pre", {}, command),
     );
   }

@@ -1,10 +1,10 @@
-// Starting up, and showing the screen that the address names.
+// The entry point, which shows the screen that the URL names.
 
 import { current, go, link, takeNote } from "./router.js";
-import { replacing } from "./api.js";
+import { supersede } from "./api.js";
 import { caller, may, refreshCaller } from "./caller.js";
 import { definitionScreen } from "./definition.js";
-import { $, announce, button, element, quiet, row, showError } from "./dom.js";
+import { $, announce, button, element, muted, row, showError } from "./dom.js";
 import { chooseRole, isSignedIn, signIn, signOut, takeReason } from "./identity.js";
 import { markCurrent, refreshList } from "./list.js";
 import { retrieverScreen } from "./retriever.js";
@@ -13,19 +13,19 @@ import { searchScreen } from "./search.js";
 const SCREENS = { search: searchScreen, definition: definitionScreen };
 
 async function show() {
-  const { token, ...place } = current();
+  const { token, ...route } = current();
   if (token) { // A link may carry one in its fragment, which browsers never send.
-    history.replaceState(null, "", link(place));
+    history.replaceState(null, "", link(route));
     return signIn(token);
   }
   if (!isSignedIn) return showSignIn();
-  const signal = replacing("screen");
+  const signal = supersede("screen");
   $("screen").replaceChildren();
   $("sign-out").hidden = false;
   announce();
   try {
     await refreshCaller(signal);
-    await showScreen(place, signal);
+    await showScreen(route, signal);
   } catch (error) {
     const roles = error.message.match(/X-Role: (.*)\.$/)?.[1].split(" or ");
     if (roles) showRoles(roles);
@@ -46,7 +46,7 @@ async function showScreen({ screen, retriever }, signal) {
   const [[first], content] = await Promise.all([listing, build?.(retriever, signal)]);
   signal.throwIfAborted();
   if (!screen && !retriever && first) return go({ retriever: first.name }, { replace: true });
-  $("screen").replaceChildren(content ?? quiet(first ? "Choose a retriever from the list." : ""));
+  $("screen").replaceChildren(content ?? muted(first ? "Choose a retriever from the list." : ""));
   scrollTo(0, 0);
   markCurrent();
   const note = takeNote();
@@ -63,7 +63,7 @@ function showSignIn() {
 function showRoles(roles) {
   $("screen").replaceChildren(
     element("h1", {}, "Choose a role"),
-    quiet("Your token has several."),
+    muted("Your token has several."),
     row(roles.map((role) => button(role, () => chooseRole(role)))),
   );
 }
@@ -73,13 +73,13 @@ $("sign-in").onsubmit = (event) => {
   signIn($("token").value);
 };
 $("sign-out").onclick = () => signOut();
-// A double click's second half would land on whatever its first half has put there.
+// The second click of a double click would hit whatever the first one has just put there.
 addEventListener("click", (event) => {
   if (event.detail < 2 || !event.target.closest("button, a")) return;
   event.preventDefault();
   event.stopPropagation();
 }, { capture: true });
-// The browser may keep this page in its history, and show it again once another has signed in.
+// The browser may keep this page in its history, and show it again after another user signs in.
 addEventListener("pagehide", () => document.body.replaceChildren());
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 addEventListener("hashchange", show);

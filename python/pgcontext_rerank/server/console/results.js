@@ -1,13 +1,13 @@
-// An answer: its rows, how each came to its place, and what it had to go without.
+// Renders a result: its rows, how each was ranked, and any warnings.
 
-import { badge, counted, element, quiet } from "./dom.js";
+import { badge, pluralize, element, muted } from "./dom.js";
 
 const FAILURES = {
   unavailable: "is unavailable",
   timeout: "took too long",
   disabled: "is switched off",
 };
-const OMISSIONS = {
+const INCOMPLETE_REASONS = {
   branch_failed: "a branch failed",
   branch_skipped: "a branch was skipped",
   filtered_after_limit: "the filter removed rows that a branch had already cut to its LIMIT. Put ${filter} in that branch",
@@ -21,15 +21,15 @@ const OMISSIONS = {
 const millis = (value) => `${value < 10 ? value.toFixed(1) : Math.round(value)} ms`;
 const failed = (reason) => FAILURES[reason] ?? `failed (${reason})`;
 
-/** `first` has the first stage's rows, if there was a second. `markBox` makes a key's checkbox. */
+/** Returns the sections. `first` has the rows from before reranking, and `markBox` makes a key's checkbox. */
 export function results({ definition }, { final, first, count, failure }, markBox) {
   const { rows, rerank } = final;
   const before = new Map(rerank.applied ? first.map(({ key, rank }) => [key, rank]) : []);
-  const item = (each, place) => found(each, place, definition.columns ?? [], markBox);
+  const item = (each, place) => resultRow(each, place, definition.columns ?? [], markBox);
   const dropped = rerank.applied ? first.slice(0, count).filter(({ key }) => !rows.some((each) => each.key === key)) : [];
   const blend = definition.rerank?.blend;
   const blending = blend === undefined ? "" : ` A score is the reranker's log-odds, plus ${blend} times what the branches gave.`;
-  const reranking = rerank.applied && `${rerank.model} read ${counted(rerank.candidates, "row")} in ${millis(rerank.millis)}.${blending}`;
+  const reranking = rerank.applied && `${rerank.model} read ${pluralize(rerank.candidates, "row")} in ${millis(rerank.millis)}.${blending}`;
   const nothing = rerank.applied ? "No row reached min_score." : final.complete ? "Nothing matched." : "Nothing was found.";
   return [
     ...warnings(final, failure).map((text) => element("p", { className: "warning" }, text)),
@@ -42,18 +42,18 @@ export function results({ definition }, { final, first, count, failure }, markBo
   ].filter(Boolean);
 }
 
-function warnings({ status, degraded_reason: cause, rerank, complete, incomplete_reason: omission, branches }, failure) {
+function warnings({ status, degraded_reason: cause, rerank, complete, incomplete_reason: incompleteReason, branches }, failure) {
   const causes = branches.filter(({ reason }) => reason).map(({ name, reason }) => ` Branch ${name}: ${reason}.`);
   return [
     failure && `A caller would get this error, so these are the first stage's rows. ${failure.message}`,
     status === "degraded_reranker" && `Not reranked: the reranker ${failed(rerank.reason)}. This is the first stage's order.`,
     status === "degraded_embedder" && `Not searched by meaning: the embedder ${failed(cause)}.`,
-    !complete && `Rows may be missing: ${OMISSIONS[omission] ?? omission}.${causes.join("")}`,
+    !complete && `Rows may be missing: ${INCOMPLETE_REASONS[incompleteReason] ?? incompleteReason}.${causes.join("")}`,
   ].filter(Boolean);
 }
 
 function section(id, title, note, items) {
-  return element("section", { id }, element("h2", {}, title), note && quiet(note), element("ol", {}, items));
+  return element("section", { id }, element("h2", {}, title), note && muted(note), element("ol", {}, items));
 }
 
 function movement(was, rank, known) {
@@ -63,13 +63,13 @@ function movement(was, rank, known) {
   return element("span", { className, title, ariaLabel: title }, text);
 }
 
-function found({ key, score, passage, passage_start: start, columns, contributions, reranker_score: own, truncated }, place, names, markBox) {
+function resultRow({ key, score, passage, passage_start: start, columns, contributions, reranker_score: rerankerScore, truncated }, place, names, markBox) {
   const values = names
     .filter((name) => columns[name] !== null)
     .map((name) => [name, typeof columns[name] === "string" ? columns[name] : JSON.stringify(columns[name])]);
   const text = passage === undefined ? values.shift()?.[1] : `${start ? "…" : ""}${passage}`;
   const shares = contributions.map((each) => `${each.profile} #${each.rank} +${each.contribution.toFixed(3)}`);
-  const facts = [`score ${score.toFixed(3)}`, ...shares, typeof own === "number" && `reranker ${own.toPrecision(2)}`, truncated && "only its start was ranked"];
+  const facts = [`score ${score.toFixed(3)}`, ...shares, typeof rerankerScore === "number" && `reranker ${rerankerScore.toPrecision(2)}`, truncated && "only its start was ranked"];
   return element(
     "li",
     {},
@@ -78,7 +78,7 @@ function found({ key, score, passage, passage_start: start, columns, contributio
       "div",
       {},
       element("p", { className: "passage" }, text),
-      quiet([`key ${key}`, ...values.map(([name, value]) => `${name}: ${value}`)].join(" · ")),
+      muted([`key ${key}`, ...values.map(([name, value]) => `${name}: ${value}`)].join(" · ")),
       element("div", { className: "shares" }, facts.filter(Boolean).map((fact) => element("span", {}, fact))),
     ),
     markBox && markBox(key),
@@ -86,7 +86,7 @@ function found({ key, score, passage, passage_start: start, columns, contributio
 }
 
 function branch(report, declared) {
-  const note = report.reason ?? `${counted(report.candidates, "row")} in ${millis(report.millis)}`;
+  const note = report.reason ?? `${pluralize(report.candidates, "row")} in ${millis(report.millis)}`;
   return element(
     "li",
     {},

@@ -1,14 +1,14 @@
-// The screen of one retriever: its status, what may be done to it, and trying it.
+// The screen of one retriever: its status, its actions, and a form to run it.
 
 import { go, link } from "./router.js";
-import { api, replacing, retrieverPath } from "./api.js";
+import { api, supersede, retrieverPath } from "./api.js";
 import { argumentFields } from "./arguments.js";
 import { caller, may } from "./caller.js";
-import { announce, badges, button, confirmed, element, handled, quiet } from "./dom.js";
+import { announce, badges, button, askToConfirm, element, eventHandler, muted } from "./dom.js";
 import { draftOf } from "./editor.js";
 import { filterFields } from "./filters.js";
 import { refreshList } from "./list.js";
-import { marksOf } from "./judgments.js";
+import { judgmentsOf } from "./judgments.js";
 import { results } from "./results.js";
 
 const STATUSES = [
@@ -16,19 +16,19 @@ const STATUSES = [
   { title: "Deprecate", status: "DEPRECATED", path: "certify" },
   { title: "Back to draft", status: "DRAFT", path: "decertify" },
 ];
-const USUAL_ROWS = 10;
-const DEEPEST = 100;
+const DEFAULT_ROWS = 10;
+const MAX_FIRST_STAGE_ROWS = 100;
 
-export async function retrieverScreen(name, leaving) {
+export async function retrieverScreen(name, screenSignal) {
   const path = retrieverPath(name);
   const [heading, output] = ["heading", "results"].map((id) => element("div", { id }));
-  const [args, filters, marksPlace] = [argumentFields(), filterFields(), element("div", {})];
+  const [args, filters, judgmentsSlot] = [argumentFields(), filterFields(), element("div", {})];
   let shown, marks;
 
   function show(retriever) {
     if (["revision", "table", "definition"].some((key) => JSON.stringify(retriever[key]) !== JSON.stringify(shown?.[key]))) {
-      marks = marksOf(retriever);
-      marksPlace.replaceChildren(retriever.definition.query_param ? marks.node : "");
+      marks = judgmentsOf(retriever);
+      judgmentsSlot.replaceChildren(retriever.definition.query_param ? marks.node : "");
       args.show(retriever.params);
       filters.show(retriever.filter_keys);
       output.replaceChildren();
@@ -40,28 +40,28 @@ export async function retrieverScreen(name, leaving) {
   function statusButton({ title, status, path: action }) {
     const body = action === "certify" ? { status, revision: shown.revision } : {};
     const change = async () => {
-      show(await api(`${path}/${action}`, { body }).catch(showAnothersEdit));
+      show(await api(`${path}/${action}`, { body }).catch(showConflict));
       await refreshList();
     };
     return may(`${action}_retriever`) && button(title, change, { disabled: shown.status === status });
   }
 
-  async function showAnothersEdit(error) {
+  async function showConflict(error) {
     if (error.status !== 409) throw error;
-    show(await api(path, { signal: leaving }));
+    show(await api(path, { signal: screenSignal }));
     throw new Error("Someone has just changed this retriever. Review it as it now is, and then try again.");
   }
 
   async function run() {
-    const signal = AbortSignal.any([leaving, replacing("run")]);
-    output.replaceChildren(quiet("Searching…"));
+    const signal = AbortSignal.any([screenSignal, supersede("run")]);
+    output.replaceChildren(muted("Searching…"));
     try {
       const before = shown.revision;
       show(await api(path, { signal }));
       if (shown.revision !== before) announce("notice", `Someone has changed this retriever. This is revision ${shown.revision}.`);
       const body = { args: args.read(), filter: filters.read(), revision: shown.revision };
       const question = body.args[shown.definition.query_param];
-      const answers = await bothStages(shown, (options) => api(`${path}/invoke`, { body: { ...body, ...options }, signal }));
+      const answers = await runBothStages(shown, (options) => api(`${path}/invoke`, { body: { ...body, ...options }, signal }));
       output.replaceChildren(...results(shown, answers, question?.trim() && ((key) => marks.box(question, key))));
     } catch (error) {
       if (!signal.aborted) output.replaceChildren();
@@ -69,19 +69,19 @@ export async function retrieverScreen(name, leaving) {
     }
   }
 
-  show(await api(path, { signal: leaving }));
-  const onsubmit = (event) => handled(run)(event); // A new question need not wait for the last.
+  show(await api(path, { signal: screenSignal }));
+  const onsubmit = (event) => eventHandler(run)(event); // A new question need not wait for the last.
   const runButton = element("button", { className: "primary" }, "Run");
   const form = element("form", { onsubmit, autocomplete: "off" }, args.node, filters.node, runButton);
-  return element("section", {}, heading, form, marksPlace, output);
+  return element("section", {}, heading, form, judgmentsSlot, output);
 }
 
-/** The first stage is asked for more rows, to tell where each of the final ones came from. */
-async function bothStages({ reranks, definition, max_rows: ceiling }, ask) {
-  if (!reranks) return { final: await ask({}) };
-  const count = Math.min(definition.default_rows ?? definition.rerank.top_n ?? USUAL_ROWS, ceiling ?? Infinity);
-  const deeper = { rerank: false, max_rows: Math.max(count, Math.min(ceiling ?? count, DEEPEST)) };
-  const [first, second] = await Promise.allSettled([ask(deeper), ask({})]);
+/** Runs with and without reranking. The latter fetches more rows, to show how far each row moved. */
+async function runBothStages({ reranks, definition, max_rows: maxRows }, invoke) {
+  if (!reranks) return { final: await invoke({}) };
+  const count = Math.min(definition.default_rows ?? definition.rerank.top_n ?? DEFAULT_ROWS, maxRows ?? Infinity);
+  const deeper = { rerank: false, max_rows: Math.max(count, Math.min(maxRows ?? count, MAX_FIRST_STAGE_ROWS)) };
+  const [first, second] = await Promise.allSettled([invoke(deeper), invoke({})]);
   if (first.reason) throw first.reason;
   if (second.reason?.name === "AbortError") throw second.reason;
   if (second.reason) return { final: { ...first.value, rows: first.value.rows.slice(0, count) }, failure: second.reason };
@@ -109,15 +109,15 @@ function describe(retriever, statusButtons) {
   return [
     element("div", { className: "row" }, element("h1", {}, name), element("span", {}, badges(retriever)), actions),
     element("p", {}, retriever.description),
-    quiet(history.filter(Boolean).join(" · ")),
+    muted(history.filter(Boolean).join(" · ")),
     element("p", { className: "error" }, retriever.problem),
   ];
 }
 
 async function remove(name, kind) {
   const consequence = "Programs and agents that call it will fail. Its table stays as it is. This cannot be undone.";
-  if (!(await confirmed(`Delete ${name}?`, consequence, "Delete"))) return;
+  if (!(await askToConfirm(`Delete ${name}?`, consequence, "Delete"))) return;
   await api(`${kind}/${encodeURIComponent(name)}`, { method: "DELETE" });
-  for (const path of ["searches", "retrievers"]) draftOf(path, name).forget();
+  for (const path of ["searches", "retrievers"]) draftOf(path, name).remove();
   go({ screen: "list" }, { note: `${name} is deleted.`, replace: true });
 }

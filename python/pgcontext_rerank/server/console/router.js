@@ -1,19 +1,19 @@
-// The address holds the screen and the retriever, and never a question or a token.
+// The URL's fragment holds the screen and the retriever, and never a question or a token.
 
 export const current = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-export const link = (place) => `#${new URLSearchParams(place)}`;
+export const link = (route) => `#${new URLSearchParams(route)}`;
 
-let arrivalNote = null;
+let pendingNote = null;
 
-/** Goes there, and then shows the note. With `replace`, Back passes over the screen that is left. */
-export function go(place, { note = null, replace = false } = {}) {
-  arrivalNote = note;
-  history[replace ? "replaceState" : "pushState"](null, "", link(place));
+/** Navigates, and then shows the note. With `replace`, Back skips the screen that is being left. */
+export function go(route, { note = null, replace = false } = {}) {
+  pendingNote = note;
+  history[replace ? "replaceState" : "pushState"](null, "", link(route));
   dispatchEvent(new HashChangeEvent("hashchange"));
 }
 
 export function takeNote() {
-  const note = arrivalNote;
-  arrivalNote = null;
+  const note = pendingNote;
+  pendingNote = null;
   return note;
 }

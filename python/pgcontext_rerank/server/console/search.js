@@ -1,14 +1,14 @@
-// The screen that makes or changes a search, by choosing among what this role may use.
+// The form that creates or edits a search.
 
 import { go, link } from "./router.js";
 import { api } from "./api.js";
 import { may } from "./caller.js";
 import { savedDefinition } from "./definition.js";
-import { element, labelled, quiet, select } from "./dom.js";
-import { draftOf, editor, nullIfGone } from "./editor.js";
+import { element, labelled, muted, select } from "./dom.js";
+import { draftOf, editor, nullIfNotFound } from "./editor.js";
 
-const USUAL_TEXT = /^(title|name|subject|heading|question|answer|summary|description|body|content|text)$/i;
-// What to do in the form about an error that speaks of create_search.
+const LIKELY_TEXT_COLUMN = /^(title|name|subject|heading|question|answer|summary|description|body|content|text)$/i;
+// These translate create_search's errors into the form's own terms.
 const ADVICE = [
   [/key_columns|no primary key/, "Choose the columns of the Key"],
   [/text_columns/, "Choose some Text to search"],
@@ -20,32 +20,32 @@ export async function searchScreen(name, signal) {
   const choices = await api("choices", { signal });
   const asJson = { ...(name && { retriever: name }), screen: "definition" };
   // Someone may have changed it in a way that the form cannot show.
-  const look = async () => (await api(`searches/${encodeURIComponent(name)}`, { signal }).catch(nullIfGone)) ?? savedDefinition(name, signal);
-  const saved = name ? await look() : null;
+  const fetchSaved = async () => (await api(`searches/${encodeURIComponent(name)}`, { signal }).catch(nullIfNotFound)) ?? savedDefinition(name, signal);
+  const saved = name ? await fetchSaved() : null;
   if (name && !saved?.source_table && !draftOf("searches", name).read()) return go(asJson, { replace: true });
   return editor({
     noun: "search",
     name,
     saved,
-    look,
-    pointAt: ({ cause }) => ADVICE.find(([pattern]) => pattern.test(cause))?.[1],
-    value: saved ?? { ...usualFor(choices.tables[0], choices), reranker: firstLocal(choices.rerankers) },
+    fetchSaved,
+    locateError: ({ cause }) => ADVICE.find(([pattern]) => pattern.test(cause))?.[1],
+    value: saved ?? { ...defaultsFor(choices.tables[0], choices), reranker: firstLocal(choices.rerankers) },
     fields: (value, changed) => fields(value, choices, changed),
     path: "searches",
     body: (value) => value,
-    otherWay: may("register_retriever") && element("a", { href: link(asJson) }, "Write JSON, for SQL branches"),
+    otherEditor: may("register_retriever") && element("a", { href: link(asJson) }, "Write JSON, for SQL branches"),
   });
 }
 
 const firstLocal = (models) => models.find(({ external }) => !external)?.name ?? null;
 
-/** The settings that depend on the table. */
-function usualFor({ name, columns, has_vectors: hasVectors }, { embedders }) {
+/** Returns defaults for the settings that depend on the table. */
+function defaultsFor({ name, columns, has_vectors: hasVectors }, { embedders }) {
   const texts = columns.filter((column) => column.is_text);
   const prepared = texts.filter((column) => column.is_prepared);
   return {
     source_table: name,
-    text_columns: (prepared.length ? prepared : texts.filter((column) => USUAL_TEXT.test(column.name))).map((column) => column.name),
+    text_columns: (prepared.length ? prepared : texts.filter((column) => LIKELY_TEXT_COLUMN.test(column.name))).map((column) => column.name),
     embedder: hasVectors ? firstLocal(embedders) : null,
     ...Object.fromEntries(["key_columns", "columns", "filter_columns", "filter_paths", "group_by", "words_column", "vector_column"].map((key) => [key, null])),
   };
@@ -82,7 +82,7 @@ function fields(given, choices, changed) {
       };
       return element("label", { className: "choice" }, input, name);
     };
-    return element("fieldset", {}, element("legend", {}, title), [...new Set([...names, ...(settings[key] ?? [])])].map(box), quiet(help));
+    return element("fieldset", {}, element("legend", {}, title), [...new Set([...names, ...(settings[key] ?? [])])].map(box), muted(help));
   }
 
   function draw() {
@@ -97,7 +97,7 @@ function fields(given, choices, changed) {
     node.replaceChildren(...[
       labelled("Description", description, "It tells people and agents what is in here."),
       oneOf("Table", "source_table", choices.tables.map(({ name }) => name), "These are the ones that your role owns.",
-        (name) => (tableNamed(name) ? usualFor(tableNamed(name), choices) : {})),
+        (name) => (tableNamed(name) ? defaultsFor(tableNamed(name), choices) : {})),
       someOf("Text to search", "text_columns", table.columns.filter((column) => column.is_text).map(({ name }) => name), "They are joined in the order in which you choose them."),
       (table.needs_key || settings.key_columns) && someOf("Key", "key_columns", names, "The columns that tell one row from another."),
       someOf("Return with each row", "columns", names),

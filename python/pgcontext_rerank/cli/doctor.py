@@ -1,10 +1,13 @@
-"""Checking an installation, and saying how to mend it."""
+"""The `doctor` command."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+import click
 import psycopg
 from psycopg import sql
 
@@ -17,12 +20,13 @@ from pgcontext_engine.sources import catalog, row_security
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.workers import asking
 
-from .backends import Backend
-from .backends.extension import ExtensionBackend
-from .backends.standalone import StandaloneBackend
-from .backends.standalone.entries import Entry
-from .database.session import ClientSession
-from .errors import (
+from ..backends import Backend
+from ..backends.extension import ExtensionBackend
+from ..backends.standalone.backend import StandaloneBackend
+from ..backends.standalone.entries import Entry
+from ..database.identity import Identity
+from ..database.session import ClientSession
+from ..errors import (
     WITHOUT_EXTENSION,
     PermissionDenied,
     RerankError,
@@ -30,7 +34,8 @@ from .errors import (
     describe,
     translated,
 )
-from .install import MIN_SERVER_VERSION, plpython_advice
+from .install import MIN_PG_VERSION, plpython_advice
+from .shared import config_option, connect, dsn_option, read_config, role_option
 
 SERVER = (
     "SELECT current_setting('server_version_num')::int / 10000 AS major, current_database()::text"
@@ -57,23 +62,40 @@ RETRIEVERS = """
 class Finding:
     subject: str
     problem: str | None = None
-    remedy: str = ""
+    hint: str = ""
 
 
-def examine(session: ClientSession, configured: StandaloneBackend | None) -> Iterator[Finding]:
-    """The searches of a file, or with no file the extension."""
+@click.command()
+@config_option
+@role_option
+@dsn_option
+def doctor(dsn: str, config: Path | None, role: str | None) -> None:
+    """Check the server, each search and each model, and say how to fix any problem."""
+    failed, standalone = False, read_config(config)
+    with connect(dsn) as connection:
+        for finding in _check_all(ClientSession.on(connection, Identity(role)), standalone):
+            if finding.problem:
+                failed = True
+                click.secho(f"FAIL  {finding.subject}: {finding.problem}", fg="red")
+                click.echo(f"      {finding.hint}")
+            else:
+                click.echo(f"ok    {finding.subject}")
+    sys.exit(int(failed))
+
+
+def _check_all(session: ClientSession, standalone: StandaloneBackend | None) -> Iterator[Finding]:
     ((major, database),) = _select(session, SERVER)
-    problem = "it is too old" if major < MIN_SERVER_VERSION else None
-    yield Finding(f"PostgreSQL {major}", problem, f"Upgrade to {MIN_SERVER_VERSION} or later.")
+    problem = "it is too old" if major < MIN_PG_VERSION else None
+    yield Finding(f"PostgreSQL {major}", problem, f"Upgrade to {MIN_PG_VERSION} or later.")
     if problem:
         return
-    if configured:
-        for entry in configured.entries.values():
-            yield from _entry(session, configured, entry)
+    if standalone:
+        for entry in standalone.entries.values():
+            yield from _check_entry(session, standalone, entry)
         return
-    yield (installation := _installation(session, major, database))
+    yield (installation := _check_installation(session, major, database))
     if not installation.problem:
-        yield from _registrations(session)
+        yield from _check_registrations(session)
 
 
 def _select(session: ClientSession, query: str, *values: object) -> list[tuple[Any, ...]]:
@@ -81,52 +103,58 @@ def _select(session: ClientSession, query: str, *values: object) -> list[tuple[A
         return [tuple(row.values()) for row in session.run(Statement(query, values=values))]
 
 
-def _installation(session: ClientSession, major: int, database: str) -> Finding:
+def _check_installation(session: ClientSession, major: int, database: str) -> Finding:
     extensions = {name: versions for name, *versions in _select(session, EXTENSIONS)}
-    on_disk, in_use = extensions.get("pgcontext_rerank", (None, None))
-    ours = version("pgcontext-rerank")
+    on_disk, installed = extensions.get("pgcontext_rerank", (None, None))
+    expected = version("pgcontext-rerank")
     steps = []
     if "plpython3u" not in extensions:
         steps.append(plpython_advice(major))
-    if on_disk != ours:
-        steps.append(f"Run `pgcontext-rerank install` on the server, from version {ours}.")
-    if in_use is None:
+    if on_disk != expected:
+        steps.append(f"Run `pgcontext-rerank install` on the server, from version {expected}.")
+    if installed is None:
         steps.append("Run CREATE EXTENSION pgcontext_rerank CASCADE.")
-        remedy = f"{WITHOUT_EXTENSION}\n      To search from SQL itself, on a server of your own: "
-        return Finding("extension", f"it is not in database {database}", remedy + " ".join(steps))
-    if in_use != ours:
+        hint = f"{WITHOUT_EXTENSION}\n      To search from SQL itself, on a server of your own: "
+        return Finding("extension", f"it is not in database {database}", hint + " ".join(steps))
+    if installed != expected:
         steps.append("As a superuser, ALTER EXTENSION pgcontext_rerank UPDATE.")
-    problem = f"this command is of version {ours}, and the server's files are of {on_disk}"
-    if on_disk == ours:
-        problem = f"it has not been updated to {ours}" if in_use != ours else "PL/Python is missing"
-    return Finding(f"extension {in_use}", problem if steps else None, " ".join(steps))
+    problem = f"this command is of version {expected}, and the server's files are of {on_disk}"
+    if on_disk == expected:
+        problem = (
+            f"it has not been updated to {expected}"
+            if installed != expected
+            else "PL/Python is missing"
+        )
+    return Finding(f"extension {installed}", problem if steps else None, " ".join(steps))
 
 
-def _registrations(session: ClientSession) -> Iterator[Finding]:
+def _check_registrations(session: ClientSession) -> Iterator[Finding]:
     for subject, name, problem, is_search in _select(session, REGISTRATIONS):
         refresh = f"SELECT pgcontext.refresh_collection({sql.quote(name)})"
-        remedy = f"As the table's owner, {refresh}; or register it again, or drop it."
-        yield Finding(subject, problem, _search_remedy(name) if is_search else remedy)
+        hint = f"As the table's owner, {refresh}; or register it again, or drop it."
+        yield Finding(subject, problem, _search_hint(name) if is_search else hint)
     for schema, name in _select(session, TABLES):
         if table := catalog.describe_by_name(session, schema, name):
-            yield from _policies(session, table)
+            yield from _check_policies(session, table)
     for kind in ("reranker", "embedder"):
-        yield from _registered_models(session, kind)
+        yield from _check_models(session, kind)
     for name, is_search, problem, embeds in _select(session, RETRIEVERS):
-        if is_search:
-            yield Finding(f"search {name}", problem, _search_remedy(name))
-        else:
-            yield Finding(f"retriever {name}", problem, "Fix what it names, or register it again.")
+        hint = _search_hint(name) if is_search else "Fix what it names, or register it again."
+        yield Finding(_title(name, is_search), problem, hint)
         if embeds and not problem:
-            yield _vectors(session, ExtensionBackend(), name)
+            yield _check_vectors(session, ExtensionBackend(), name)
 
 
-def _search_remedy(name: str) -> str:
+def _title(name: str, is_search: bool) -> str:
+    return f"{'search' if is_search else 'retriever'} {name}"
+
+
+def _search_hint(name: str) -> str:
     alter = f"SELECT pgcontext.alter_search({sql.quote(name)}, '{{}}')"
     return f"Fix what it names. To accept a change of its table, {alter} as the owner, with any new names."
 
 
-def _registered_models(session: ClientSession, kind: str) -> Iterator[Finding]:
+def _check_models(session: ClientSession, kind: str) -> Iterator[Finding]:
     listed = f"SELECT {kind}, enabled, problem, allowed_roles FROM pgcontext.{kind}s ORDER BY 1"
     for name, enabled, problem, roles in _select(session, listed):
         switch = (
@@ -137,37 +165,39 @@ def _registered_models(session: ClientSession, kind: str) -> Iterator[Finding]:
         yield Finding(f"{kind} {name}", problem, f"SELECT pgcontext.{switch}.")
         report = _select(session, f"SELECT * FROM pgcontext.check_{kind}($1)", name)
         consent = None if roles else "Register it with allowed_roles."
-        yield from _workers(f"{kind} {name}", report, consent)
+        yield from _check_workers(f"{kind} {name}", report, consent)
 
 
-def _entry(session: ClientSession, backend: StandaloneBackend, entry: Entry) -> Iterator[Finding]:
+def _check_entry(
+    session: ClientSession, backend: StandaloneBackend, entry: Entry
+) -> Iterator[Finding]:
     findings = []
-    for (kind, name), source in entry.models.items():
+    for (kind, name), location in entry.models.items():
         try:
             with translated():
-                report = asking.check(session, source.resolve(kind, name, True))
+                report = asking.check(session, location.resolve(kind, name, True))
         except (RerankError, WorkerError) as error:
             hint = getattr(error, "hint", "Import the model again.")
             findings.append(Finding(f"{kind} of {name}", str(error), hint))
             continue
         consent = None if entry.source.allow_external else "Set allow_external = true."
-        places = [(source.manifest or address, *rest) for address, *rest in report]
-        findings += _workers(f"{kind} of {name}", places, consent)
+        located = [(location.manifest or address, *rest) for address, *rest in report]
+        findings += _check_workers(f"{kind} of {name}", located, consent)
     yield from findings
     if any(each.problem for each in findings):
         return
-    subject = f"{'search' if entry.is_search else 'retriever'} {entry.name}"
+    subject = _title(entry.name, entry.is_search)
     try:
         with backend.host(session, entry.name, "doctor") as host:
-            findings = list(_retriever(host, entry.name, subject))
+            findings = list(_check_retriever(host, entry.name, subject))
     except RerankError as error:
         findings = [Finding(subject, str(error), error.hint or "")]
     yield from findings
     if not findings[0].problem and any(kind == "embedder" for kind, _ in entry.models):
-        yield _vectors(session, backend, entry.name)
+        yield _check_vectors(session, backend, entry.name)
 
 
-def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
+def _check_retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
     retriever = host.definitions.retriever(name)
     if retriever is None or retriever.caller_is_listed is False:
         yield Finding(f"{subject}, not checked: this role is not in its allowed_roles")
@@ -175,35 +205,34 @@ def _retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
         yield Finding(subject, problem.message, problem.hint)
     else:
         definition = Definition(retriever.document)
-        health.check_new(host, definition)  # A file has not been through registration.
+        health.check_new(host, definition)  # In the extension, registration does this.
         yield Finding(subject)
-        yield from _policies(host.session, lookup.bind(host, retriever, definition).table)
+        yield from _check_policies(host.session, lookup.bind(host, retriever, definition).table)
         for warning in health.warnings(host, retriever):
             yield Finding(f"words of {name}", *warning)
 
 
-def _policies(session: Session, table: Table) -> Iterator[Finding]:
+def _check_policies(session: Session, table: Table) -> Iterator[Finding]:
     try:
         row_security.require(session, table, may_bypass=True)
     except EngineError as error:
         yield Finding(f"policies of {table.title}", str(error), error.hint)
 
 
-def _workers(
+def _check_workers(
     subject: str, report: Iterable[tuple[Any, ...]], missing_consent: str | None
 ) -> Iterator[Finding]:
-    for place, external, problem in report:
+    for address, external, problem in report:
+        hint = _address_hint(address, problem or "")
         if external and missing_consent:
-            problem = "it is external, and no text may go to it"
-            yield Finding(f"{subject} at {place}", problem, missing_consent)
-        else:
-            yield Finding(f"{subject} at {place}", problem, _address_remedy(place, problem or ""))
+            problem, hint = "it is external, and no text may go to it", missing_consent
+        yield Finding(f"{subject} at {address}", problem, hint)
 
 
-def _vectors(session: ClientSession, backend: Backend, search: str) -> Finding:
+def _check_vectors(session: ClientSession, backend: Backend, search: str) -> Finding:
     subject = f"vectors of search {search}"
     try:
-        found = backend.unembedded_rows(session, search, 1, full_scan=True)
+        found = backend.unembedded(session, search, 1, stale=True)
     except PermissionDenied:
         return Finding(f"{subject}, not counted: this role cannot read them")
     except (RerankError, psycopg.DatabaseError) as error:
@@ -215,7 +244,7 @@ def _vectors(session: ClientSession, backend: Backend, search: str) -> Finding:
     return Finding(subject, problem, f"Run `pgcontext-rerank embed {search}{more}`.")
 
 
-def _address_remedy(address: str, problem: str) -> str:
+def _address_hint(address: str, problem: str) -> str:
     if "another model" in problem:
         return "Give the worker that model's manifest, or name the model that it serves now."
     if "Permission denied" in problem:

@@ -1,22 +1,23 @@
-"""`mcp` and `serve`."""
+"""The `mcp` and `serve` commands."""
 
 import importlib.util
-import os
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import click
 
 from pgcontext_engine.workers.addresses import Address, is_loopback
 
-from ..backends.standalone import StandaloneBackend
-from .shared import config_option, dsn_option, opened, read_config, role_option
+from ..backends.standalone.backend import StandaloneBackend
+from ..server import origin
+from .shared import config_option, dsn_option, open_backend, read_config, role_option
 
 timeout_option = click.option(
     "--statement-timeout",
     type=click.FloatRange(0, 86400),
     metavar="SECONDS",
-    help="By default the login role's own, or else 30. With 0 there is no limit.",
+    help="By default, the login role's statement_timeout, or else 30. With 0 there is no limit.",
 )
 
 
@@ -25,8 +26,8 @@ def _require_server_extra() -> None:
         raise click.ClickException("This needs the package's extra, as in: pip install '.[server]'")
 
 
-def _started(config: Path | None) -> StandaloneBackend | None:
-    """A model that does not load should stop the server, and not its first caller."""
+def _load_and_start(config: Path | None) -> StandaloneBackend | None:
+    """Start the file's workers now, so that a bad model fails at start-up and not in a request."""
     backend = read_config(config)
     if backend:
         backend.start_workers()
@@ -38,14 +39,6 @@ def _url(text: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
         raise ValueError("it must be a URL, such as https://search.example.com")
     return text
-
-
-def _origin(text: str) -> str:
-    """As a browser sends it, with no path."""
-    parts = urlsplit(text.lower())
-    if not (parts.scheme and parts.netloc):
-        raise ValueError("it must be an origin, such as https://app.example.com")
-    return f"{parts.scheme}://{parts.netloc}"
 
 
 def _tcp_address(text: str) -> Address:
@@ -62,23 +55,23 @@ def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: floa
     _require_server_extra()
     from ..server import startup
 
-    with opened(dsn, None, _started(config)) as (connection, _, backend):
+    with open_backend(dsn, None, _load_and_start(config)) as (connection, _, backend):
         timeout = startup.statement_timeout(connection, statement_timeout)
     startup.serve_stdio(dsn, backend, timeout, role)
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", help="Beyond loopback, put TLS in front.")
+@click.option("--host", default="127.0.0.1", help="Use a TLS proxy unless this is loopback.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000)
 @click.option(
-    "--public-url", type=_url, metavar="URL", help="Where clients reach it, through a proxy."
+    "--public-url", type=_url, metavar="URL", help="The URL that clients use, behind a proxy."
 )
 @click.option(
     "--allow-origin",
     multiple=True,
-    type=_origin,
+    type=origin,
     metavar="ORIGIN",
-    help="Another whose pages may call /mcp and the API.",
+    help="Another origin whose pages may call /mcp and the API.",
 )
 @click.option(
     "--metrics", type=_tcp_address, metavar="HOST:PORT", help="Serve Prometheus metrics there."
@@ -90,7 +83,7 @@ def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: floa
     "--jwt-issuer",
     type=_url,
     metavar="URL",
-    help="Accept only its tokens. It can stand in for --jwks.",
+    help="Accept only this issuer's tokens. Without --jwks, its keys are discovered.",
 )
 @click.option("--jwt-audience", multiple=True, help="Accept only tokens with this aud. Repeatable.")
 @click.option(
@@ -98,36 +91,21 @@ def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: floa
 )
 @config_option
 @dsn_option
-def serve(
-    dsn: str,
-    config: Path | None,
-    host: str,
-    port: int,
-    public_url: str | None,
-    allow_origin: tuple[str, ...],
-    metrics: Address | None,
-    pool_size: int,
-    statement_timeout: float | None,
-    jwks: str | None,
-    jwt_issuer: str | None,
-    jwt_audience: tuple[str, ...],
-    jwt_role_claim: str,
-) -> None:
+def serve(dsn: str, config: Path | None, statement_timeout: float | None, **given: Any) -> None:
     """Serve the HTTP API, MCP at /mcp, and the console at /.
 
-    Each request needs a JWT whose role claim names a role granted to the one that logs in.
+    Each request needs a JWT whose role claim names a role granted to the login role.
     """
     _require_server_extra()
     from ..server import startup
 
-    secret = os.environ.get("PGCONTEXT_JWT_SECRET")
-    if jwt_issuer and not (public_url or is_loopback(host)):
+    options = startup.HttpOptions(**given)
+    if options.jwt_issuer and not (options.public_url or is_loopback(options.host)):
         raise click.UsageError(
             "With --jwt-issuer, give --public-url. MCP hosts ask for a token for it."
         )
-    verifier = startup.verifier(secret, jwks, jwt_issuer, jwt_audience, jwt_role_claim)
-    with opened(dsn, None, _started(config)) as (connection, _, backend):
+    verifier = startup.verifier(options)
+    with open_backend(dsn, None, _load_and_start(config)) as (connection, _, backend):
         startup.require_no_superuser(connection)
         timeout = startup.statement_timeout(connection, statement_timeout)
-    site = startup.Site(host, port, public_url and public_url.rstrip("/"), allow_origin, metrics)
-    startup.serve_http(dsn, backend, timeout, pool_size, verifier, site)
+    startup.serve_http(dsn, backend, timeout, verifier, options)

@@ -1,4 +1,4 @@
-"""Copying the extension that this package carries into PostgreSQL's folder."""
+"""The `install` command, which copies the bundled extension into PostgreSQL's folder."""
 
 import re
 import shutil
@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-BUNDLED = Path(__file__).parent / "extension"
-MIN_SERVER_VERSION = 15
+BUNDLED = Path(__file__).parents[1] / "extension"
+MIN_PG_VERSION = 15
 INSTALL_NOTHING = (
     "On a managed host, install nothing: give --text or --config to the other commands."
 )
@@ -21,23 +21,25 @@ def plpython_advice(major: int) -> str:
     )
 
 
-def install(pg_config: str) -> Path:
-    """Returns the folder that the files went to."""
+@click.command()
+@click.option(
+    "--pg-config", default="pg_config", envvar="PG_CONFIG", help="The server's pg_config."
+)
+def install(pg_config: str) -> None:
+    """Copy the extension into PostgreSQL's folder."""
     if not BUNDLED.is_dir():
         raise click.ClickException("An editable install carries no extension: run `make install`.")
     try:
         answer = subprocess.check_output([pg_config, "--sharedir", "--version"], text=True)
     except (OSError, subprocess.CalledProcessError):
         raise click.ClickException(
-            f"Cannot run {pg_config}. Run this on the database server, and name the server's "
-            f"own with --pg-config. {INSTALL_NOTHING}"
+            f"Cannot run {pg_config}. Run this on the database server, and give the path of "
+            f"its pg_config in --pg-config. {INSTALL_NOTHING}"
         ) from None
     share, version = answer.splitlines()
     major = int(re.findall(r"\d+", version)[0])
-    if major < MIN_SERVER_VERSION:
-        raise click.ClickException(
-            f"{version} is too old: {MIN_SERVER_VERSION} or later is needed."
-        )
+    if major < MIN_PG_VERSION:
+        raise click.ClickException(f"{version} is too old: {MIN_PG_VERSION} or later is needed.")
     target = Path(share) / "extension"
     try:
         for path in BUNDLED.iterdir():
@@ -49,4 +51,5 @@ def install(pg_config: str) -> Path:
         ) from None
     if not (target / "plpython3u.control").exists():
         click.echo(f"PL/Python is missing. {plpython_advice(major)} {INSTALL_NOTHING}", err=True)
-    return target
+    click.echo(f"Installed in {target}. Next, as a superuser:")
+    click.echo("  CREATE EXTENSION pgcontext_rerank CASCADE;")

@@ -1,25 +1,23 @@
-"""`eval`."""
+"""The `eval` command."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from .shared import FILE, config_option, dsn_option, opened, read_config, role_option
+from .shared import FILE, config_option, dsn_option, open_backend, read_config, role_option
 
 
 @click.command("eval")
 @click.argument("retriever")
 @click.argument("judgments", type=click.Path(exists=True, path_type=Path))
 @click.option("--queries", type=FILE, help="The queries, unless JUDGMENTS holds their text.")
-@click.option("--split", default="test", help="Which judgments of a BEIR folder.")
-@click.option("--encoding", default="utf-8-sig", show_default="UTF-8", help="Of the files.")
+@click.option("--split", default="test", help="Which split of a BEIR folder to use.")
+@click.option("--encoding", default="utf-8-sig", show_default="UTF-8", help="The files' encoding.")
 @click.option(
-    "--key-column",
-    metavar="NAME",
-    help="The column that the judged keys are from, such as a document's ID.",
+    "--key-column", metavar="NAME", help="The column of the judged keys, such as a document ID."
 )
-@click.option("--against", metavar="RETRIEVER", help="Compare with this one, not stage by stage.")
+@click.option("--against", metavar="RETRIEVER", help="Compare with this, not stage by stage.")
 @role_option
 @click.option("--args", default="{}", help="The retriever's other arguments, as JSON.")
 @click.option("--query-args", type=FILE, help="JSON lines of arguments for each query, by _id.")
@@ -28,7 +26,7 @@ from .shared import FILE, config_option, dsn_option, opened, read_config, role_o
     "depths",
     type=click.IntRange(1),
     multiple=True,
-    help="Candidates to rerank, if not its own. Repeatable.",
+    help="How many candidates to rerank, in place of the retriever's setting. Repeatable.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @click.option(
@@ -44,5 +42,5 @@ def evaluate(dsn: str, role: str | None, config: Path | None, **options: Any) ->
     """
     from ..evaluation.command import EvalOptions, run
 
-    with opened(dsn, role, read_config(config)) as (_, session, backend):
+    with open_backend(dsn, role, read_config(config)) as (_, session, backend):
         run(backend, session, EvalOptions(**options))

@@ -1,18 +1,21 @@
-"""`embed`: giving a vector to each row that waits for one."""
+"""The `embed` command, which backfills missing vectors."""
 
 import random
+import sys
 import time
+from pathlib import Path
 
+import click
 import psycopg
-from rich.console import Console
 from rich.progress import Progress
 
 from pgcontext_engine import limits
 from pgcontext_engine.search.filling import Unembedded
 
-from .backends import Backend, Transaction
-from .database.session import ClientSession
-from .errors import RerankError, describe
+from ..backends import Backend, Transaction
+from ..database.session import ClientSession
+from ..errors import RerankError, describe
+from .shared import config_option, console, dsn_option, open_backend, read_config, role_option
 
 KEYS_PER_SCAN = 20_000
 POLL_SECONDS = 1
@@ -21,36 +24,48 @@ RETRY_SECONDS = 60
 ROW_ERROR_CLASSES = ("22", "23", "27", "44", "54", "P0")
 ROW_SECURITY_WARNING = (
     "Row-level security applies to this role, so only the rows that it may read and update get "
-    "a vector. To embed them all, connect as a role that escapes it."
+    "a vector. To embed them all, connect as a role that bypasses it."
 )
 
 
-class Filling:
-    """Each batch commits by itself, so this may be killed, rerun, and run twice at once."""
+@click.command()
+@click.argument("search")
+@click.option("--follow", is_flag=True, help="Keep running, and embed rows as they change.")
+@config_option
+@role_option
+@dsn_option
+def embed(dsn: str, search: str, follow: bool, config: Path | None, role: str | None) -> None:
+    """Embed each row of SEARCH that has no vector. The exit status is 1 if any is left."""
+    with open_backend(dsn, role, read_config(config)) as (connection, session, backend):
+        backfill = Backfill(backend, session, connection.transaction, search)
+        if follow:
+            backfill.follow()
+        remaining = backfill.run()
+    click.echo(backfill.report())
+    if others := max(remaining - len(backfill.failed), 0):
+        reasons = "they are locked, keep changing, or this role may not update them"
+        click.echo(f"{others} still wait: {reasons}.")
+    sys.exit(int(bool(remaining or backfill.failed)))
 
-    def __init__(
-        self,
-        backend: Backend,
-        session: ClientSession,
-        transaction: Transaction,
-        search: str,
-        console: Console,
-    ) -> None:
-        self._backend, self._session, self._transaction = backend, session, transaction
-        self._search, self._console = search, console
+
+class Backfill:
+    """Each batch commits separately, so it is safe to kill, rerun, or run twice at once."""
+
+    def __init__(self, backend: Backend, session: ClientSession, begin: Transaction, search: str):
+        self._backend, self._session, self._begin, self._search = backend, session, begin, search
+        self._console = console(stderr=True)
         self.embedded = 0
-        #: The keys of rows that could not be embedded, and the causes, which quote no row.
+        #: The keys of rows that could not be embedded, and the errors, which never quote a row.
         self.failed: set[str] = set()
         self.causes: set[str] = set()
-        # The model for which no row has another's vector. Only a full scan can tell.
+        # While the model is this one, a full scan would find no vector from another model.
         self._fully_scanned_model: str | None = None
         self._has_warned = False
 
     def run(self) -> int:
-        """Go on until no row can be embedded. Returns how many still wait."""
-        with Progress(
-            console=self._console, transient=True, disable=not self._console.is_terminal
-        ) as bar:
+        """Embed rows until no more can be embedded, and return how many still have no vector."""
+        is_hidden = not self._console.is_terminal
+        with Progress(console=self._console, transient=True, disable=is_hidden) as bar:
             task, done = bar.add_task("Embedding"), 0
             while True:
                 found = self._unembedded_rows()
@@ -64,7 +79,7 @@ class Filling:
                     return found.rows
 
     def follow(self) -> None:
-        """Run for good. An outage of the embedder is waited out, and failed rows are retried."""
+        """Run forever, waiting out embedder outages and retrying failed rows."""
         retry_at, last_status = time.monotonic() + RETRY_SECONDS, ""
         while True:
             try:
@@ -90,11 +105,9 @@ class Filling:
 
     def _unembedded_rows(self) -> Unembedded:
         limit = KEYS_PER_SCAN + len(self.failed)
-        found = self._backend.unembedded_rows(self._session, self._search, limit, full_scan=False)
+        found = self._backend.unembedded(self._session, self._search, limit, stale=False)
         if found.model != self._fully_scanned_model:
-            found = self._backend.unembedded_rows(
-                self._session, self._search, limit, full_scan=True
-            )
+            found = self._backend.unembedded(self._session, self._search, limit, stale=True)
             if self.failed.issuperset(found.keys):
                 self._fully_scanned_model = found.model
         if found.is_under_policies and not self._has_warned:
@@ -103,11 +116,9 @@ class Filling:
         return found
 
     def _embed_batch(self, keys: list[str]) -> None:
-        """A batch that fails is halved, until the row at fault stands alone."""
+        """Embed a batch. If that fails, bisect it to isolate the rows that cause the error."""
         try:
-            self.embedded += self._backend.embed_rows(
-                self._session, self._search, keys, self._transaction
-            )
+            self.embedded += self._backend.embed(self._session, self._search, keys, self._begin)
         except (RerankError, psycopg.DatabaseError) as error:
             if not self._may_be_row_error(error):
                 raise
@@ -126,7 +137,7 @@ class Filling:
 
 
 def _batches(keys: list[str]) -> list[list[str]]:
-    """In random order, so that two runs at once seldom work on the same rows."""
+    """Split keys into shuffled batches, so that concurrent runs seldom take the same rows."""
     size = limits.TEXTS_TO_EMBED
     batches = [keys[start : start + size] for start in range(0, len(keys), size)]
     random.shuffle(batches)

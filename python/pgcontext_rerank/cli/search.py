@@ -1,0 +1,153 @@
+"""The `search` command."""
+
+import json
+import unicodedata
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pgcontext_engine import limits
+from pgcontext_engine.sources.filters import CLAUSES
+
+from .. import arguments
+from ..backends.standalone import entries
+from ..backends.standalone.backend import StandaloneBackend
+from ..errors import PermissionDenied
+from ..results import Retrieved, decode
+from .shared import config_option, console, dsn_option, open_backend, read_config, role_option
+
+MODEL = "A worker's address, or a manifest's path."
+UNREPORTED_REASONS = (None, "not_configured", "no_candidates")
+
+
+@click.command()
+@click.argument("search")
+@click.argument("question")
+@click.option(
+    "--top-n", type=click.IntRange(1, limits.BRANCH_ROWS), help="How many rows. By default, 10."
+)
+@click.option("--filter", "filter_json", metavar="JSON", help="Which rows to search.")
+@click.option("--json", "as_json", is_flag=True, help="Print the JSON that retrieve() returns.")
+@click.option(
+    "--text",
+    "text_columns",
+    multiple=True,
+    metavar="COLUMN",
+    help="A column to search. Repeatable.",
+)
+@click.option("--reranker", metavar="MODEL", help=MODEL)
+@click.option("--embedder", metavar="MODEL", help=MODEL)
+@click.option(
+    "--key", "key_columns", multiple=True, metavar="COLUMN", help="By default, the primary key."
+)
+@click.option("--column", "columns", multiple=True, metavar="COLUMN", help="A column to show too.")
+@click.option("--language", help="A text search configuration.")
+@click.option("--vector-column", metavar="COLUMN", help="By default, the one that init adds.")
+@click.option("--allow-external", is_flag=True, help="Let text go to a hosted model.")
+@config_option
+@role_option
+@dsn_option
+def search(
+    dsn: str,
+    search: str,
+    question: str,
+    top_n: int | None,
+    filter_json: str | None,
+    as_json: bool,
+    config: Path | None,
+    role: str | None,
+    **table_options: Any,
+) -> None:
+    """Ask SEARCH a QUESTION, and show the best rows.
+
+    SEARCH is a search in the extension, or in the file that --config names. With --text it is a
+    table or a view, and nothing needs to be set up. The options from --text to --allow-external
+    apply only in that case.
+    """
+    row_filter = _read_filter(filter_json)
+    given = {name: value for name, value in table_options.items() if value}
+    settings = arguments.json_round_trip(given, "an option")
+    if settings and (config or "text_columns" not in settings):
+        raise click.UsageError("To search a table as it is, give --text, and no --config.")
+    standalone = read_config(config)
+    if settings:
+        filter_columns = sorted(set(_filter_keys(row_filter)))
+        settings |= {"source_table": search, "filter_columns": filter_columns}
+        entry = entries.search(None, settings, Path.cwd())
+        standalone = StandaloneBackend([entry], limits.BRANCH_ROWS)
+    request = arguments.request(search, question=question, max_rows=top_n)
+    request = request._replace(filter_json=filter_json)
+    with open_backend(dsn, role, standalone) as (_, session, backend):
+        try:
+            answer = backend.retrieve(session, request._replace(require_row_security=True))
+        except PermissionDenied as error:
+            answer = backend.retrieve(session, request)  # Any other denial is raised again here.
+            if not as_json:
+                click.echo(f"Warning: {error}, so every row was searched. {error.hint}", err=True)
+    if as_json:
+        click.echo(answer.encode())
+    else:
+        _print_table(decode(answer, Retrieved), console())
+
+
+def _read_filter(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict):
+        raise click.BadParameter("it must be a JSON object", param_hint="--filter")
+    arguments.as_json(document, "--filter")
+    return document
+
+
+def _filter_keys(condition: object) -> Iterator[str]:
+    """Yield the keys that a filter uses. A search with --text may filter on any column."""
+    if isinstance(condition, dict):
+        if isinstance(key := condition.get("key"), str):
+            yield key
+        for members in (condition.get(clause) for clause in CLAUSES):
+            for member in members if isinstance(members, list) else []:
+                yield from _filter_keys(member)
+
+
+def _print_table(answer: Retrieved, console: Console) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    names = answer.rows[0].columns if answer.rows else []
+    for title in ("Rank", "Key", "Score", *names, "Passage"):
+        table.add_column(_escaped(title), overflow="fold")
+    for row in answer.rows:
+        cells = [row.key, f"{row.score:.3f}", *map(_cell, row.columns.values()), row.passage or ""]
+        table.add_row(str(row.rank), *map(_escaped, cells))
+    if answer.rows:
+        console.print(table)
+    else:
+        console.print("Nothing matched." if answer.complete else "Nothing was found.")
+    if not answer.complete:
+        console.print(f"Rows that match may be missing: {answer.incomplete_reason}.")
+    for branch in answer.branches:
+        if branch.reason:
+            console.print(_escaped(f"The branch {branch.name} {branch.status}: {branch.reason}"))
+    if answer.rerank.reason not in UNREPORTED_REASONS:
+        console.print(f"Not reranked: {answer.rerank.reason}.")
+
+
+def _cell(value: object) -> str:
+    if value is None or isinstance(value, str | Decimal):
+        return str(value or "")
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _escaped(text: str) -> Text:
+    """Return text that cannot act as markup or as a terminal control code."""
+    shown = (" " if unicodedata.category(each) == "Cc" else each for each in text)
+    return Text("".join(shown))
