@@ -116,15 +116,12 @@ def _check_installation(session: ClientSession, major: int, database: str) -> Fi
         steps.append("Run CREATE EXTENSION pgcontext_rerank CASCADE.")
         hint = f"{WITHOUT_EXTENSION}\n      To search from SQL itself, on a server of your own: "
         return Finding("extension", f"it is not in database {database}", hint + " ".join(steps))
+    problem = "PL/Python is missing"
     if installed != expected:
         steps.append("As a superuser, ALTER EXTENSION pgcontext_rerank UPDATE.")
-    problem = f"this command is of version {expected}, and the server's files are of {on_disk}"
-    if on_disk == expected:
-        problem = (
-            f"it has not been updated to {expected}"
-            if installed != expected
-            else "PL/Python is missing"
-        )
+        problem = f"it has not been updated to {expected}"
+    if on_disk != expected:
+        problem = f"this command is of version {expected}, and the server's files are of {on_disk}"
     return Finding(f"extension {installed}", problem if steps else None, " ".join(steps))
 
 
@@ -157,12 +154,9 @@ def _search_hint(name: str) -> str:
 def _check_models(session: ClientSession, kind: str) -> Iterator[Finding]:
     listed = f"SELECT {kind}, enabled, problem, allowed_roles FROM pgcontext.{kind}s ORDER BY 1"
     for name, enabled, problem, roles in _select(session, listed):
-        switch = (
-            "configure(reranking_enabled => true)"
-            if enabled
-            else f"set_{kind}_enabled({sql.quote(name)}, true)"
-        )
-        yield Finding(f"{kind} {name}", problem, f"SELECT pgcontext.{switch}.")
+        enable = f"set_{kind}_enabled({sql.quote(name)}, true)"
+        fix = "configure(reranking_enabled => true)" if enabled else enable
+        yield Finding(f"{kind} {name}", problem, f"SELECT pgcontext.{fix}.")
         report = _select(session, f"SELECT * FROM pgcontext.check_{kind}($1)", name)
         consent = None if roles else "Register it with allowed_roles."
         yield from _check_workers(f"{kind} {name}", report, consent)

@@ -52,9 +52,8 @@ class EventLoopSession(ClientSession):
         async with self._acquire() as acquired, acquired.lock:
             self._acquiring = None
             self.check_for_interrupts()
-            self._round_trip = asyncio.create_task(
-                acquired.wait(pipeline.exchange(acquired, batch))
-            )
+            exchange = pipeline.exchange(acquired, batch)
+            self._round_trip = asyncio.create_task(acquired.wait(exchange))
             return await self._round_trip
 
 

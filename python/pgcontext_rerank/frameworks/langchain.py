@@ -13,9 +13,7 @@ from ..results import Hits
 from ..search import Search
 from . import shared
 
-IDENTITY_USAGE = (
-    'invoke(question, identity=…), or config={"configurable": {"identity": …}} in a chain'
-)
+USAGE = 'invoke(question, identity=…), or config={"configurable": {"identity": …}} in a chain'
 
 
 class SearchRetriever(BaseRetriever):
@@ -61,7 +59,7 @@ class SearchRetriever(BaseRetriever):
 
 def _with_identity(config: RunnableConfig | None, overrides: dict[str, Any]) -> dict[str, Any]:
     identity = overrides.get("identity") or ensure_config(config)["configurable"].get("identity")
-    return overrides | {"identity": shared.require_identity(identity, IDENTITY_USAGE)}
+    return overrides | {"identity": shared.require_identity(identity, USAGE)}
 
 
 def _documents(hits: Hits) -> list[Document]:

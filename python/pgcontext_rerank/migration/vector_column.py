@@ -11,7 +11,7 @@ from .target import Target
 
 MAX_INDEXED_DIMENSIONS = 2000
 MAX_NAME_BYTES = 63
-ROW_SECURITY_AND_PGVECTOR = """
+RLS_AND_PGVECTOR = """
     SELECT relrowsecurity,
            (SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'vector'),
            EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector')
@@ -130,11 +130,9 @@ def _name_in_trigger(target: Target, attnum: int) -> str | None:
 
 def _add_column(target: Target, column: str, dimensions: int) -> str:
     table = target.table.sql
-    ((has_policies, schema, could_have_pgvector),) = target.rows(
-        ROW_SECURITY_AND_PGVECTOR, target.table.oid
-    )
+    ((has_policies, schema, is_available),) = target.rows(RLS_AND_PGVECTOR, target.table.oid)
     if schema is None:
-        advice = " For more, CREATE EXTENSION vector first." if could_have_pgvector else ""
+        advice = " For more, CREATE EXTENSION vector first." if is_available else ""
         return f"{WITHOUT_PGVECTOR}{advice}\nALTER TABLE {table} ADD {column} real[];"
     lines = [
         "-- Each row's vector.",

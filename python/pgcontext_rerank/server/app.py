@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import PurePath
 
 import psycopg
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
@@ -18,11 +18,12 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from ..errors import RerankError, WorkerError
-from . import api, http_errors, origin, tools
+from . import api, editing, http_errors, origin, tools
 from .http_errors import HttpError
 from .keys import JwksError
 from .metrics import ServerMetrics
 from .middleware import MCP_PATH, AuthMiddleware
+from .schemas import Problem
 from .service import RetrieverService
 from .tokens import Verifier
 
@@ -73,7 +74,11 @@ def build(
         docs_url=None,
         redoc_url=None,
     )
-    app.include_router(api.routes(service))
+    error = {"model": Problem}
+    router = APIRouter(prefix="/api/v1", responses={"4XX": error, "5XX": error})
+    api.add_routes(router, service)
+    editing.add_routes(router, service)
+    app.include_router(router)
     app.router.routes.extend(mcp_app.routes)
     for path in CONSOLE:
         app.add_api_route(path, _console, include_in_schema=False)

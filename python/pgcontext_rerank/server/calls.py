@@ -40,10 +40,6 @@ class Call:
     def trace_id(self) -> str:
         return trace_id(self.request_id)
 
-    @property
-    def has_succeeded(self) -> bool:
-        return self.outcome in ("ok", "empty", "degraded")
-
     def record_retriever(self, retriever: str) -> None:
         """Record the name only if it is valid, because other text may be a misplaced question."""
         self.retriever = retriever if NAME.fullmatch(retriever) else None

@@ -1,6 +1,6 @@
-"""The API's changes to the extension's retrievers and searches."""
+"""The API's routes that change the extension's retrievers and searches."""
 
-from typing import Literal
+from fastapi import APIRouter, Response
 
 from pgcontext_engine.session import Statement, only_value
 
@@ -8,13 +8,21 @@ from ..arguments import as_json
 from ..database.session import ClientSession
 from ..database.statements import execute, extension_errors, read_catalog_json
 from ..errors import NotFound
+from . import capabilities
+from .api import CurrentCall, json_response
+from .calls import Call
+from .schemas import Certification, Choices, Description, NamedSearch, Registration, SearchChanges
+from .service import RetrieverService
 
 DESCRIBE_IF_VISIBLE = """
     SELECT CASE WHEN EXISTS (SELECT FROM pgcontext.retrievers WHERE name OPERATOR(pg_catalog.=) $1::pg_catalog.text)
                 THEN pgcontext.describe_retriever($1) ELSE pg_catalog.jsonb_build_object('name', $1)
            END::pg_catalog.text"""
-REGISTER = "SELECT pgcontext._edit_retriever($1, pgcontext._bounded($2, 'definition'), $3)"
-CREATE_SEARCH = "SELECT pgcontext._create_search($1, pgcontext._bounded($2, 'settings'), $3)"
+REGISTER = "SELECT pgcontext._edit_retriever($1, pgcontext._bounded($3, 'definition'), $2)"
+CREATE_SEARCH = "SELECT pgcontext._create_search($1, pgcontext._bounded($3, 'settings'), $2)"
+ALTER_SEARCH = "SELECT pgcontext.alter_search($1, $3, $2)"
+CERTIFY = "SELECT pgcontext.certify_retriever($1, $2, $3)"
+DECERTIFY = "SELECT pgcontext.decertify_retriever($1)"
 # The revision is read first, so that a change in between makes it seem old rather than current.
 SETTINGS = """
     SELECT (jsonb_build_object('name', $1::text,
@@ -22,40 +30,59 @@ SETTINGS = """
             || pgcontext.search_settings($1))::text"""
 
 
-def register(session: ClientSession, name: str, definition: object, revision: int | None) -> str:
-    return _change(session, REGISTER, name, as_json(definition, "definition"), revision)
+def add_routes(router: APIRouter, service: RetrieverService) -> None:
+    async def change(call: Call, sql: str, name: str, *values: object, **jsons: object) -> Response:
+        """Respond with the new state, or with just the name if the caller can no longer see it."""
 
+        def commit(session: ClientSession) -> str:
+            parameters = [name, *values, *(as_json(each, field) for field, each in jsons.items())]
+            describe = Statement(DESCRIBE_IF_VISIBLE, values=[name])
+            with extension_errors():
+                _, described = session.commit(Statement(sql, values=parameters), describe)
+            return str(only_value(described))
 
-def certify(session: ClientSession, name: str, status: str, revision: int | None) -> str:
-    sql = "SELECT pgcontext.certify_retriever($1, $2, $3)"
-    return _change(session, sql, name, status, revision)
+        return json_response(await service.edit(call, name, commit))
 
+    @router.post("/retrievers", response_model=Description)
+    async def create_or_replace_retriever(call: CurrentCall, body: Registration) -> Response:
+        return await change(call, REGISTER, body.name, body.revision, definition=body.definition)
 
-def decertify(session: ClientSession, name: str) -> str:
-    return _change(session, "SELECT pgcontext.decertify_retriever($1)", name)
+    @router.delete("/retrievers/{name}", status_code=204)
+    async def drop_retriever(call: CurrentCall, name: str) -> None:
+        if not await service.edit(call, name, execute, "SELECT pgcontext.drop_retriever($1)", name):
+            raise NotFound("the retriever does not exist")
 
+    @router.post("/retrievers/{name}/certify", response_model=Description)
+    async def certify_retriever(
+        call: CurrentCall, name: str, body: Certification | None = None
+    ) -> Response:
+        body = body or Certification()
+        return await change(call, CERTIFY, name, body.status, body.revision)
 
-def create_search(session: ClientSession, name: str, settings: object, revision: int | None) -> str:
-    return _change(session, CREATE_SEARCH, name, as_json(settings, "settings"), revision)
+    @router.post("/retrievers/{name}/decertify", response_model=Description)
+    async def decertify_retriever(call: CurrentCall, name: str) -> Response:
+        return await change(call, DECERTIFY, name)
 
+    @router.get("/choices", response_model=Choices)
+    async def list_choices(call: CurrentCall) -> Response:
+        """List what this role can use to create a search or a retriever."""
+        return json_response(await service.edit(call, None, capabilities.choices))
 
-def alter_search(session: ClientSession, name: str, settings: object, revision: int | None) -> str:
-    sql = "SELECT pgcontext.alter_search($1, $2, $3)"
-    return _change(session, sql, name, as_json(settings, "settings"), revision)
+    @router.post("/searches", response_model=Description)
+    async def create_or_replace_search(call: CurrentCall, body: NamedSearch) -> Response:
+        return await change(
+            call, CREATE_SEARCH, body.name, body.revision, settings=body.model_extra
+        )
 
+    @router.patch("/searches/{name}", response_model=Description)
+    async def alter_search(call: CurrentCall, name: str, body: SearchChanges) -> Response:
+        return await change(call, ALTER_SEARCH, name, body.revision, settings=body.model_extra)
 
-def search_settings(session: ClientSession, name: str) -> str:
-    return read_catalog_json(session, SETTINGS, name)
+    @router.get("/searches/{name}", response_model=NamedSearch)
+    async def describe_search(call: CurrentCall, name: str) -> Response:
+        return json_response(await service.edit(call, name, read_catalog_json, SETTINGS, name))
 
-
-def drop(session: ClientSession, name: str, kind: Literal["retriever", "search"]) -> None:
-    if not execute(session, f"SELECT pgcontext.drop_{kind}($1)", name):
-        raise NotFound(f"the {kind} does not exist")
-
-
-def _change(session: ClientSession, sql: str, name: str, *values: object) -> str:
-    """Make a change, and return the new state, or just the name if the caller cannot see it now."""
-    change = Statement(sql, values=(name, *values))
-    with extension_errors():
-        _, described = session.commit(change, Statement(DESCRIBE_IF_VISIBLE, values=[name]))
-    return str(only_value(described))
+    @router.delete("/searches/{name}", status_code=204)
+    async def drop_search(call: CurrentCall, name: str) -> None:
+        if not await service.edit(call, name, execute, "SELECT pgcontext.drop_search($1)", name):
+            raise NotFound("the search does not exist")

@@ -31,7 +31,7 @@ class ServerMetrics:
         self._known_names: set[str | None] = set()
 
     def observe(self, call: Call) -> None:
-        if call.has_succeeded:
+        if call.outcome in ("ok", "empty", "degraded"):
             self._known_names.add(call.retriever)
         retriever = (call.retriever if call.retriever in self._known_names else None) or ""
         self._calls.labels(call.transport, call.operation, retriever, call.outcome).inc()

@@ -21,7 +21,7 @@ from .calls import Call
 from .http_errors import HttpError, PoolExhausted
 from .pool import Pool
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 class RetrieverService:
@@ -52,10 +52,10 @@ class RetrieverService:
         has_extension = isinstance(self._backend, ExtensionBackend)
         return await self._run(call, capabilities.caller, has_extension)
 
-    async def edit(self, call: Call, work: Callable[..., Result], *args: Any) -> Result:
-        """Run `work(session, *args)` in the extension. The first of `args` is a retriever's name."""
-        if args:
-            call.record_retriever(args[0])
+    async def edit(self, call: Call, name: str | None, work: Callable[..., T], *args: Any) -> T:
+        """Run `work(session, *args)`, which needs the extension, for the retriever `name`."""
+        if name is not None:
+            call.record_retriever(name)
         if not isinstance(self._backend, ExtensionBackend):
             raise HttpError(403, "these retrievers are defined in a file", "Edit it there.")
         return await self._run(call, work, *args)
@@ -71,7 +71,7 @@ class RetrieverService:
             return False
         return True
 
-    async def _run(self, call: Call, work: Callable[..., Result], *args: Any) -> Result:
+    async def _run(self, call: Call, work: Callable[..., T], *args: Any) -> T:
         """Run `work(session, *args)` as the caller, and cancel it if the client disconnects."""
         task = asyncio.create_task(self._as_caller(call, work, *args))
         try:
@@ -83,27 +83,25 @@ class RetrieverService:
         finally:
             task.cancel()
 
-    async def _as_caller(self, call: Call, work: Callable[..., Result], *args: Any) -> Result:
+    async def _as_caller(self, call: Call, work: Callable[..., T], *args: Any) -> T:
         assert call.principal is not None
         roles = call.principal.roles
         if len(roles) > 1:
-            granted = await threads.run_with(self._pool.acquire, None, _granted_roles)
-            roles = [each for each in roles if each in granted]
-            _require_one(roles)
+            roles = [await threads.run_with(self._pool.acquire, None, _choose_role, roles)]
         call.role = roles[0] if roles else None
         identity = Identity(call.role, call.principal.claims, self._settings)
         return await threads.run_with(self._pool.acquire, identity, work, *args)
 
 
-def _granted_roles(session: ClientSession) -> list[str]:
+def _choose_role(session: ClientSession, token_roles: list[str]) -> str:
+    """Return the one role of the token's that the server can act as."""
     with translated():
-        return list(only_value(session.read_catalog(Statement(ROLES))))
-
-
-def _require_one(roles: list[str]) -> None:
+        granted = only_value(session.read_catalog(Statement(ROLES)))
+    roles = [each for each in token_roles if each in granted]
     if not roles:
         hint = "Grant one of them to the role that the server logs in as."
         raise HttpError(403, "the server cannot act as any of the token's roles", hint)
     if len(roles) > 1:
         hint = f"Choose one with the header X-Role: {' or '.join(sorted(roles))}."
         raise HttpError(403, "the token has several roles that the server can act as", hint)
+    return roles[0]

@@ -11,10 +11,6 @@ class CatalogRead(NamedTuple):
     pins_search_path: bool
     statement: Statement
 
-    @property
-    def key(self) -> str:
-        return repr(self)  # The tuple is not hashable, because its values may be lists.
-
 
 class PrefetchSession(Session):
     """A session for one call, which starts by repeating the previous call's catalog reads.
@@ -24,6 +20,7 @@ class PrefetchSession(Session):
 
     def __init__(self, session: Session, cache: dict[object, Any], expected: list[CatalogRead]):
         self._session, self.cache = session, cache
+        # The keys are each read's repr(), because a statement's values may be unhashable lists.
         self._results: dict[str, Rows] = {}
         #: The reads that this call has asked for.
         self.reads: dict[str, CatalogRead] = {}
@@ -49,10 +46,11 @@ class PrefetchSession(Session):
         self._session.check_for_interrupts()
 
     def _rows(self, read: CatalogRead) -> Rows:
-        if read.key not in self._results:
+        key = repr(read)
+        if key not in self._results:
             self._read([read])
-        self.reads[read.key] = read
-        return self._results[read.key]
+        self.reads[key] = read
+        return self._results[key]
 
     def _read(self, reads: list[CatalogRead]) -> None:
         if not reads:
@@ -61,4 +59,4 @@ class PrefetchSession(Session):
         pinned = [each for each in reads if each.pins_search_path]
         ordered = [*unpinned, CatalogRead(False, PIN_SEARCH_PATH), *pinned]
         results = self.step(*(each.statement for each in ordered))
-        self._results |= {each.key: rows for each, rows in zip(ordered, results, strict=True)}
+        self._results |= {repr(each): rows for each, rows in zip(ordered, results, strict=True)}

@@ -29,10 +29,6 @@ function entry(retriever) {
   return element("a", properties, element("strong", {}, name), muted(description), badges(retriever));
 }
 
-export function markCurrent() {
-  $("list").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
-}
-
 function relist(pages) {
   pageCount = pages;
   return refreshList().catch((error) => showError(error, () => relist(pages)));

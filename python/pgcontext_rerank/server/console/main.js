@@ -6,7 +6,7 @@ import { caller, may, refreshCaller } from "./caller.js";
 import { definitionScreen } from "./definition.js";
 import { $, announce, button, element, muted, row, showError } from "./dom.js";
 import { chooseRole, isSignedIn, signIn, signOut, takeReason } from "./identity.js";
-import { markCurrent, refreshList } from "./list.js";
+import { refreshList } from "./list.js";
 import { retrieverScreen } from "./retriever.js";
 import { searchScreen } from "./search.js";
 
@@ -48,7 +48,7 @@ async function showScreen({ screen, retriever }, signal) {
   if (!screen && !retriever && first) return go({ retriever: first.name }, { replace: true });
   $("screen").replaceChildren(content ?? muted(first ? "Choose a retriever from the list." : ""));
   scrollTo(0, 0);
-  markCurrent();
+  $("list").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   const note = takeNote();
   if (note) announce("notice", note);
 }
