@@ -9,7 +9,7 @@ import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from pgcontext_rerank import processes
+from pgcontext_rerank.worker import shared_workers
 from pgcontext_worker.cli import serve as serve_command
 from support.manual import NODE_MODULES, reading
 from support.sql import call, column, one
@@ -29,7 +29,7 @@ def newcomer(serve, minilm, mini, tmp_path, monkeypatch):
         (tmp_path / name).symlink_to(manifest.parent)
     with reading(ROOT, tmp_path, places, monkeypatch) as someone:
         yield someone
-    processes.shared.stop()
+    shared_workers.stop()
 
 
 @pytest.fixture

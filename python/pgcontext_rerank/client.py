@@ -17,10 +17,9 @@ from pgcontext_worker import frames as worker_frames
 from pgcontext_worker.frames import Envelope
 
 from .arguments import FailurePolicy, as_json, check_options, request
-from .backends.extension import ExtensionBackend
+from .backends.extension import ExtensionBackend, execute
 from .database import threads
 from .database.session import ClientSession
-from .database.statements import execute
 from .errors import InvalidArgument, LimitExceeded, WorkerError, translated
 from .results import Reranked, Retrieved, decode
 from .worker import Worker

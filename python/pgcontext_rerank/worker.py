@@ -1,7 +1,16 @@
-"""Where a worker listens, and how to start one."""
+"""A worker's address, and private workers: child processes that get no database credential."""
 
+import atexit
+import json
 import os
+import shutil
+import socket
 import ssl
+import subprocess
+import sys
+import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -9,7 +18,17 @@ from pathlib import Path
 
 from pgcontext_engine.workers.addresses import Address
 
-from .processes import START_TIMEOUT, PrivateWorker
+from .errors import WorkerError
+
+# A private worker inherits only these, which keeps database credentials away from it.
+INHERITED_VARIABLES = (
+    "PATH LANG LC_ALL TMPDIR PYTHONPATH LD_LIBRARY_PATH CUDA_VISIBLE_DEVICES SSL_CERT_FILE "
+    "SSL_CERT_DIR HTTPS_PROXY https_proxy NO_PROXY no_proxy"
+)
+COMMAND = [sys.executable, "-P", "-m", "pgcontext_worker", "serve", "--quiet", "--exit-with-stdin"]
+START_TIMEOUT = 120
+STOP_TIMEOUT = 5
+RESTART_DELAY = 5
 
 
 @dataclass(frozen=True)
@@ -37,3 +56,102 @@ class Worker:
         """Run a private worker for the length of a `with` block. Blocks until it is ready."""
         with closing(PrivateWorker(Path(manifest), start_timeout)) as private:
             yield cls(private.address)
+
+
+class PrivateWorker:
+    def __init__(self, manifest: Path, start_timeout: float = START_TIMEOUT) -> None:
+        """Start the worker, and block until it accepts connections."""
+        self._folder = tempfile.mkdtemp(prefix="pgcontext-", dir="/tmp")
+        self._path = f"{self._folder}/worker.sock"
+        self.address = f"unix:{self._path}"
+        self._process = subprocess.Popen(
+            [*COMMAND, f"--manifest={manifest}", f"--listen={self.address}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,  # This process may be speaking MCP on its own stdout.
+            env=_environment(manifest),
+            start_new_session=True,
+        )
+        try:
+            self._wait_until_listening(start_timeout)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+        self._process.terminate()
+        try:
+            self._process.wait(STOP_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _wait_until_listening(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.is_running:
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(self._path) == 0:
+                    return
+            if time.monotonic() > deadline:
+                raise WorkerError(f"the worker did not start within {seconds} seconds")
+            time.sleep(0.01)
+        status = self._process.returncode
+        raise WorkerError(f"the worker exited with status {status}; see standard error")
+
+
+class _SharedWorkers:
+    """Keeps one worker for each manifest in this process, however many searches use it."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.RLock()  # A signal handler may call stop.
+        self._workers: dict[Path, PrivateWorker] = {}
+        self._next_restart: dict[Path, float] = {}
+
+    def address(self, manifest: Path) -> str:
+        """Return the worker's address, starting the worker if it is not running."""
+        with self._lock:
+            if manifest not in self._workers:
+                self._workers[manifest] = PrivateWorker(manifest)
+            elif not self._workers[manifest].is_running:
+                self._restart(manifest)
+            return self._workers[manifest].address
+
+    def _restart(self, manifest: Path) -> None:
+        """Restart a worker. On failure its old address stays, so calls see it as unavailable."""
+        if time.monotonic() < self._next_restart.get(manifest, 0):
+            return
+        self._workers[manifest].close()
+        try:
+            self._workers[manifest] = PrivateWorker(manifest)
+        except WorkerError:
+            self._next_restart[manifest] = time.monotonic() + RESTART_DELAY
+
+    def stop(self) -> None:
+        with self._lock:
+            while self._workers:
+                self._workers.popitem()[1].close()
+
+
+shared_workers = _SharedWorkers()
+atexit.register(shared_workers.stop)
+os.register_at_fork(after_in_child=shared_workers.reset)  # Only the parent may stop its workers.
+
+
+def _environment(manifest: Path) -> dict[str, str]:
+    names = INHERITED_VARIABLES.split()
+    try:
+        path = manifest / "manifest.json" if manifest.is_dir() else manifest
+        credential = json.loads(path.read_bytes())["credential"]
+        names += [credential, credential + "_FILE"]
+    except (OSError, ValueError, LookupError, TypeError):
+        pass  # The manifest names no credential, or is invalid, which the worker will report.
+    return {name: os.environ[name] for name in names if name in os.environ}

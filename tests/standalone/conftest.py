@@ -2,7 +2,7 @@
 
 import pytest
 
-from pgcontext_rerank import processes
+from pgcontext_rerank.worker import shared_workers
 from support.puppet import puppet_at
 from support.searches import make_notes
 
@@ -20,7 +20,7 @@ def notes(owner):
         UPDATE notes SET topic = CASE WHEN id = 3 THEN 'gifts' ELSE 'help' END"""
     )
     yield
-    processes.shared.stop()
+    shared_workers.stop()
 
 
 @pytest.fixture

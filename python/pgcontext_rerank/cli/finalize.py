@@ -11,8 +11,8 @@ import psycopg
 from pgcontext_engine.limits import ANSWER_BYTES
 
 from ..arguments import as_json
+from ..backends.extension import execute
 from ..database.session import ClientSession
-from ..database.statements import execute
 from ..errors import InvalidArgument, RerankError, describe
 from .shared import connect, dsn_option
 

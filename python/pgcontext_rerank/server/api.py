@@ -71,6 +71,4 @@ def add_routes(router: APIRouter, service: RetrieverService) -> None:
     @router.post("/retrievers/{name}/text", response_model=Excerpt)
     async def fetch_text(call: CurrentCall, name: str, body: Reading) -> Response:
         """Return part of a row's text. It is a POST to keep keys out of URLs, which proxies log."""
-        return json_response(
-            await service.fetch_text(call, name, body.key, body.start, body.max_chars)
-        )
+        return json_response(await service.fetch_text(call, name, **dict(body)))

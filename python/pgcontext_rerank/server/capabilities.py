@@ -3,9 +3,6 @@
 from pgcontext_engine.sources.datatypes import FIRST_USER_OID
 from pgcontext_engine.storage import tsvector_column, vector_column
 
-from ..database.session import ClientSession
-from ..database.statements import read_catalog_json
-
 OWN_TABLES = f"""
     SELECT oid FROM pg_class c
     WHERE relkind IN ('r', 'p', 'v', 'm') AND relpersistence <> 't' AND NOT relispartition
@@ -37,7 +34,9 @@ MODELS = """(
     SELECT coalesce(json_agg(json_build_object('name', {0}, 'model', model, 'external', external IS TRUE,
                                                'max_candidates', max_candidates) ORDER BY {0}), '[]')
     FROM pgcontext.{0}s WHERE usable AND coalesce(pgcontext._has_any_role(allowed_roles), external IS NOT TRUE))"""
-# $1 has the names of init's columns: for words, for vectors, and for their model.
+_VECTORS = vector_column.DEFAULT_NAME
+INIT_COLUMNS = [tsvector_column.DEFAULT_NAME, _VECTORS, vector_column.model_column(_VECTORS)]
+# $1 is INIT_COLUMNS.
 CHOICES = f"""
     SELECT json_build_object(
         'tables', ARRAY(
@@ -65,13 +64,3 @@ CHOICES = f"""
         'rerankers', {MODELS.format("reranker")},
         'embedders', {MODELS.format("embedder")},
         'languages', ARRAY(SELECT oid::regconfig::text FROM pg_ts_config ORDER BY 1))::text"""
-
-
-def caller(session: ClientSession, has_extension: bool) -> str:
-    return read_catalog_json(session, CALLER if has_extension else CALLER_WITHOUT_EXTENSION)
-
-
-def choices(session: ClientSession) -> str:
-    vector = vector_column.DEFAULT_NAME
-    added = [tsvector_column.DEFAULT_NAME, vector, vector_column.model_column(vector)]
-    return read_catalog_json(session, CHOICES, added)

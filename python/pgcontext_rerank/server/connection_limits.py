@@ -67,9 +67,7 @@ def limited_protocol(limit: int) -> type[H11Protocol]:
         def _evict_idle(self) -> None:
             """Close the oldest idle connection, preferring unused ones, and this one only if no other."""
             idle: list[Any] = [each for each in self.connections if each.waits_for_client]  # type: ignore[union-attr]
-            victim = min(
-                idle, key=lambda each: (each is self, bool(each.cycle), each.timer_started)
-            )
+            victim = min(idle, key=lambda c: (c is self, bool(c.cycle), c.timer_started))
             self.connections.discard(victim)
             victim.transport.abort()
 

@@ -5,12 +5,12 @@ from fastapi import APIRouter, Response
 from pgcontext_engine.session import Statement, only_value
 
 from ..arguments import as_json
+from ..backends.extension import execute, extension_errors, read_catalog_json
 from ..database.session import ClientSession
-from ..database.statements import execute, extension_errors, read_catalog_json
 from ..errors import NotFound
-from . import capabilities
 from .api import CurrentCall, json_response
 from .calls import Call
+from .capabilities import CHOICES, INIT_COLUMNS
 from .schemas import Certification, Choices, Description, NamedSearch, Registration, SearchChanges
 from .service import RetrieverService
 
@@ -66,7 +66,9 @@ def add_routes(router: APIRouter, service: RetrieverService) -> None:
     @router.get("/choices", response_model=Choices)
     async def list_choices(call: CurrentCall) -> Response:
         """List what this role can use to create a search or a retriever."""
-        return json_response(await service.edit(call, None, capabilities.choices))
+        return json_response(
+            await service.edit(call, None, read_catalog_json, CHOICES, INIT_COLUMNS)
+        )
 
     @router.post("/searches", response_model=Description)
     async def create_or_replace_search(call: CurrentCall, body: NamedSearch) -> Response:

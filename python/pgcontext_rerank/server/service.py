@@ -11,7 +11,7 @@ from pgcontext_engine.session import Statement, only_value
 
 from .. import arguments, lossless_json
 from ..backends import Backend, TextRequest
-from ..backends.extension import ExtensionBackend
+from ..backends.extension import ExtensionBackend, read_catalog_json
 from ..database import threads
 from ..database.identity import Identity
 from ..database.session import ClientSession
@@ -50,7 +50,8 @@ class RetrieverService:
 
     async def caller(self, call: Call) -> str:
         has_extension = isinstance(self._backend, ExtensionBackend)
-        return await self._run(call, capabilities.caller, has_extension)
+        sql = capabilities.CALLER if has_extension else capabilities.CALLER_WITHOUT_EXTENSION
+        return await self._run(call, read_catalog_json, sql)
 
     async def edit(self, call: Call, name: str | None, work: Callable[..., T], *args: Any) -> T:
         """Run `work(session, *args)`, which needs the extension, for the retriever `name`."""

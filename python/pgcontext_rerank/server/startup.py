@@ -18,8 +18,8 @@ from prometheus_client import start_http_server
 from pgcontext_engine.workers.addresses import Address
 from pgcontext_worker import logs
 
-from .. import processes
 from ..backends import Backend
+from ..worker import shared_workers
 from . import app, connection_limits, tokens, tools
 from .metrics import ServerMetrics
 from .middleware import MCP_PATH
@@ -41,8 +41,6 @@ Log in as a role that has no privileges of its own, and is granted the roles tha
 
 @dataclass(frozen=True)
 class HttpOptions:
-    """The options of `serve`."""
-
     host: str
     port: int
     public_url: str | None
@@ -121,7 +119,7 @@ def serve_stdio(dsn: str, backend: Backend, timeout: str | None, role: str | Non
             await server.run_stdio_async()
 
     def terminate(number: int, _: object) -> None:
-        processes.shared.stop()  # Raising instead would block on the thread that reads stdin.
+        shared_workers.stop()  # Raising instead would block on the thread that reads stdin.
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
@@ -138,4 +136,4 @@ async def _running(pool: Pool) -> AsyncIterator[None]:
         async with pool.psycopg_pool:
             yield
     finally:
-        processes.shared.stop()  # A signal may end this process without running atexit.
+        shared_workers.stop()  # A signal may end this process without running atexit.

@@ -16,9 +16,9 @@ from pgcontext_engine.search.filling import Filler, Unembedded
 from pgcontext_engine.search.pipeline import Request
 from pgcontext_engine.session import fixed
 
-from ... import processes
 from ...database.session import ClientSession
 from ...errors import Cancelled, NotFound, RerankError, translated
+from ...worker import shared_workers
 from .. import TextRequest, Transaction
 from .definitions import CallDefinitions
 from .entries import Entry
@@ -56,7 +56,7 @@ class StandaloneBackend:
         for entry in self.entries.values():
             for location in entry.models.values():
                 if location.manifest:
-                    processes.shared.address(location.manifest)
+                    shared_workers.address(location.manifest)
 
     @contextmanager
     def host(self, session: ClientSession, name: object, purpose: str) -> Iterator[Host]:

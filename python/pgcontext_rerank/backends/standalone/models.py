@@ -11,8 +11,7 @@ from pgcontext_engine.definitions import Kind, Model, Tls
 from pgcontext_engine.errors import invalid
 from pgcontext_engine.workers import places
 
-from ... import processes
-from ...worker import Worker
+from ...worker import Worker, shared_workers
 
 TLS_FIELDS = ("tls_ca_file", "tls_cert_file", "tls_key_file")
 MODEL_HINT = "Give unix:/PATH, tcp:HOST:PORT, or the manifest that `pgcontext-worker import MODEL --out DIR` writes."
@@ -30,7 +29,7 @@ class ModelLocation:
 
     def resolve(self, kind: Kind, name: str, allow_external: bool) -> Model:
         """Return the engine's Model. The definition's author is trusted, so every role may use it."""
-        addresses = [processes.shared.address(self.manifest)] if self.manifest else self.addresses
+        addresses = [shared_workers.address(self.manifest)] if self.manifest else self.addresses
         return Model(
             kind=kind,
             name=name,
