@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
+import pytest
 
 from support.clusters import seeded
 from support.retrievers import define, retrieve
@@ -75,6 +76,7 @@ def test_finalizes_race_cleanups(connect, north, admin):
     assert one(admin, "SELECT count(*) FROM pgcontext._requests") == 0
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_and_restarted_under_load(serve, manifest, worker, connect):
     seen, done = [Counter() for _ in range(4)], threading.Event()
 
@@ -123,6 +125,7 @@ def test_a_changed_artifact_reaches_no_worker(serve, manifest):
     )
 
 
+@pytest.mark.slow
 def test_calls_leave_no_python_objects_behind(worker, admin):
     define(admin)
     admin.execute(

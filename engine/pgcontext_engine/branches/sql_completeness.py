@@ -2,7 +2,7 @@
 
 import re
 
-from ..session import Parameters, Rows, Session, Statement, fixed, only_value
+from ..session import BindParameters, Rows, Session, Statement, only_value, prepared
 from ..sources.datatypes import FIRST_USER_OID
 from .parameters import Arguments
 
@@ -21,7 +21,7 @@ COUNTERS = """
     FROM pg_catalog.unnest($1::pg_catalog.text[]::pg_catalog.oid[]) index"""
 
 # A placeholder that is turned into a tsquery, and the argument before it if there is one.
-WORDS = re.compile(
+TSQUERY_CALL = re.compile(
     r"(?:any_words|to_tsquery)\s*\((?:\s*(?P<config>[^,()]+?)\s*(?:::\s*regconfig\s*)?,)?\s*\$\{(?P<name>\w+)\}",
     re.IGNORECASE,
 )
@@ -32,18 +32,18 @@ def index_counters(session: Session) -> list[Statement]:
 
     Their counters show a scan even from within a function, which no plan would.
     """
-    oids = only_value(session.read_catalog(fixed(APPROXIMATE_INDEXES)))
-    return [fixed(COUNTERS, "text[]", oids)] if oids else []
+    oids = only_value(session.read_catalog(prepared(APPROXIMATE_INDEXES)))
+    return [prepared(COUNTERS, "text[]", oids)] if oids else []
 
 
-def may_have_grown(before: Rows, after: Rows) -> bool:
+def may_have_scanned(before: Rows, after: Rows) -> bool:
     return only_value(before) is None or only_value(before) != only_value(after)
 
 
 def has_no_searchable_word(session: Session, sql: str, arguments: Arguments) -> bool:
     """Whether it searches by words, and was given only stop words and punctuation."""
-    parameters, lengths = Parameters(), []
-    for call in WORDS.finditer(sql):
+    parameters, lengths = BindParameters(), []
+    for call in TSQUERY_CALL.finditer(sql):
         if isinstance(text := arguments.get(call["name"]), str):
             config = parameters.bind(_config(call["config"] or "", arguments))
             config = f"COALESCE({config}::pg_catalog.regconfig, pg_catalog.get_current_ts_config())"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import limits, values
 from ..errors import bad_state, denied, invalid, too_large
 from ..sources.keys import Key
-from ..sources.rows import Reader, Row
+from ..sources.rows import RowReader, SourceRow
 from .candidates import Candidate
 
 
@@ -23,16 +23,16 @@ class Released(NamedTuple):
     #: The reranker's score, once there is one.
     score: float | None = None
 
-    def cut(self, max_bytes: int) -> "Released":
+    def truncate(self, max_bytes: int) -> "Released":
         """Return it with its text shortened to `max_bytes`, if that is longer."""
         text = values.truncate(self.text, max_bytes)
         return self if len(text) == len(self.text) else self._replace(text=text, truncated=True)
 
 
 def release(
-    reader: Reader,
+    reader: RowReader,
     candidates: list[Candidate],
-    rows: Sequence[Row | None] | None = None,
+    rows: Sequence[SourceRow | None] | None = None,
     *,
     strict: bool = False,
 ) -> list[Released]:
@@ -57,7 +57,7 @@ def release(
     return list(released.values())
 
 
-def _release_row(reader: Reader, candidate: Candidate, row: Row, strict: bool) -> Released:
+def _release_row(reader: RowReader, candidate: Candidate, row: SourceRow, strict: bool) -> Released:
     if row.version is None or row.version < 1:
         raise bad_state(
             f"the version of {candidate.field if strict else 'a row'} is not positive",
@@ -70,12 +70,12 @@ def _release_row(reader: Reader, candidate: Candidate, row: Row, strict: bool) -
             "Register the source with max_text_chars.",
         )
     point_id = candidate.position
-    if reader.binding.key.is_one_integer and 1 <= int(row.key[0]) <= limits.EXACT_IN_JAVASCRIPT:
+    if reader.binding.key.is_one_integer and 1 <= int(row.key[0]) <= limits.JS_INTEGER_LIMIT:
         point_id = int(row.key[0])
     whole = row.text.decode(errors="ignore")
     text = whole[:max_chars]
     truncated = row.truncated or len(text) < len(whole)
     candidate = candidate._replace(key=row.key)
-    return Released(candidate, point_id, row.version, row.digest, text, truncated).cut(
+    return Released(candidate, point_id, row.version, row.digest, text, truncated).truncate(
         limits.TEXT_BYTES
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..definitions import ColumnSnapshot, ColumnSnapshots
 from ..errors import DatabaseError, bad_column, bad_state, not_found
-from ..session import Rows, Session, Statement, fixed, identifier, only_value
+from ..session import Rows, Session, Statement, identifier, only_value, prepared
 from .dependencies import ViewDependencies
 
 TABLE_KINDS = ("r", "p")
@@ -66,7 +66,7 @@ class Table(NamedTuple):
         return self.kind in VIEW_KINDS
 
     @property
-    def can_be_a_collection(self) -> bool:
+    def is_searchable(self) -> bool:
         return self.kind in (*TABLE_KINDS, *VIEW_KINDS) and not self.is_temporary
 
     @property
@@ -98,22 +98,22 @@ class Table(NamedTuple):
 
 
 def statements(oid: int, *, is_view: bool) -> list[Statement]:
-    """Those whose answers `from_answers` takes."""
+    """Those whose answers `from_results` takes."""
     if not is_view:
-        return [fixed(DESCRIBE, "oid", oid)]
+        return [prepared(DESCRIBE, "oid", oid)]
     from . import views  # Most sources are tables, and each new backend would pay for it.
 
-    return [fixed(DESCRIBE, "oid", oid), fixed(views.DESCRIBE, "oid", oid)]
+    return [prepared(DESCRIBE, "oid", oid), prepared(views.DESCRIBE, "oid", oid)]
 
 
 def describe(session: Session, oid: int) -> Table | None:
-    answers = [session.read_catalog(*statements(oid, is_view=False))]
-    if answers[0] and answers[0][0]["kind"] in VIEW_KINDS:
-        answers.append(session.read_catalog(statements(oid, is_view=True)[1]))
-    return from_answers(oid, *answers)
+    results = [session.read_catalog(*statements(oid, is_view=False))]
+    if results[0] and results[0][0]["kind"] in VIEW_KINDS:
+        results.append(session.read_catalog(statements(oid, is_view=True)[1]))
+    return from_results(oid, *results)
 
 
-def from_answers(oid: int, rows: Rows, reads: Rows = ()) -> Table | None:
+def from_results(oid: int, rows: Rows, view_rows: Rows = ()) -> Table | None:
     if not rows:
         return None
     (row,) = rows
@@ -138,25 +138,25 @@ def from_answers(oid: int, rows: Rows, reads: Rows = ()) -> Table | None:
         not_null=not_null,
         primary_key=next((key for is_primary, key in indexes if is_primary), []),
         unique_keys=[key for _, key in indexes],
-        dependencies=_dependencies(reads) if reads else ViewDependencies(),
+        dependencies=_dependencies(view_rows) if view_rows else ViewDependencies(),
     )
 
 
-def _dependencies(reads: Rows) -> ViewDependencies:
+def _dependencies(view_rows: Rows) -> ViewDependencies:
     from . import views
 
-    return views.from_rows(reads)
+    return views.from_rows(view_rows)
 
 
 def describe_by_name(session: Session, schema: str, name: str) -> Table | None:
-    rows = session.read_catalog(fixed(OID_BY_NAME, "text name", schema, name))
+    rows = session.read_catalog(prepared(OID_BY_NAME, "text name", schema, name))
     return describe(session, rows[0]["oid"]) if rows else None
 
 
 def find_table(session: Session, name: str) -> Table:
     """Return the table that a name means to the caller, written as in SQL."""
     try:
-        oid = only_value(session.resolve_names(fixed(TABLE_OID, "text", name)))
+        oid = only_value(session.resolve_names(prepared(TABLE_OID, "text", name)))
     except DatabaseError as error:
         if error.sqlstate not in MALFORMED_NAME:
             raise

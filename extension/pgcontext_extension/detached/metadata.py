@@ -2,42 +2,42 @@
 
 from pgcontext_engine import limits
 from pgcontext_engine.ranking.candidates import Candidate
-from pgcontext_engine.session import Parameters
+from pgcontext_engine.session import BindParameters
 from pgcontext_engine.sources import filters
 from pgcontext_engine.sources.binding import Binding
 from pgcontext_engine.sources.lookups import ALIAS
-from pgcontext_engine.sources.rows import Reader, prefix_sql
+from pgcontext_engine.sources.rows import RowReader, prefix_sql
 
 
-class Metadata:
+class MetadataCheck:
     def __init__(self, binding: Binding, candidates: list[Candidate]) -> None:
-        self._targets: dict[str, filters.Subject] = {}
+        self._targets: dict[str, filters.FilterTarget] = {}
         for each in candidates:
             for index, key in enumerate(each.metadata):
                 if key not in self._targets:
                     field = f"{each.field}.metadata[{index}].key"
-                    self._targets[key] = filters.subject(binding, key, field)
+                    self._targets[key] = filters.resolve_target(binding, key, field)
 
-    def mismatches(self, reader: Reader, candidates: list[Candidate]) -> list[Candidate]:
+    def mismatches(self, reader: RowReader, candidates: list[Candidate]) -> list[Candidate]:
         """Return the candidates whose metadata is not that of their row now."""
         if not self._targets:
             return []
         aliases = {key: f"metadata{index}" for index, key in enumerate(self._targets)}
 
-        def outputs(parameters: Parameters, _: object) -> dict[str, str]:
+        def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
             return {
-                aliases[key]: each.plain_sql(parameters, ALIAS)
+                aliases[key]: each.unquoted_sql(parameters, ALIAS)
                 for key, each in self._targets.items()
             }
 
-        printed = {
+        text_outputs = {
             alias: (
                 prefix_sql(f"{alias}::pg_catalog.text", limits.METADATA_VALUE_BYTES),
                 self._targets[key].type,
             )
             for key, alias in aliases.items()
         }
-        rows = reader.select([each.key for each in candidates], outputs, printed=printed)
+        rows = reader.select([each.key for each in candidates], outputs, text_outputs=text_outputs)
         return [
             each
             for each, row in zip(candidates, rows, strict=True)

@@ -1,12 +1,12 @@
 """Registering and dropping what a collection offers: sources of text, and filter keys."""
 
-from pgcontext_engine.definitions import ColumnSnapshots, FilterKey, Source
+from pgcontext_engine.definitions import ColumnSnapshots, FilterKey, TextSource
 from pgcontext_engine.errors import DatabaseError, EngineError, invalid
 from pgcontext_engine.host import Host
 from pgcontext_engine.session import only_value
-from pgcontext_engine.sources import registering
+from pgcontext_engine.sources import validation
 from pgcontext_engine.sources.catalog import Table
-from pgcontext_engine.sources.collection import CLOSED, Collection
+from pgcontext_engine.sources.collection import INVALID_ATTNUM, Collection
 
 from .. import gate
 from ..registry import snapshots_json
@@ -42,10 +42,12 @@ def register_source(
     max_text_chars: int | None,
     allow_external: bool | None,
 ) -> int:
-    collection = ownership.take(host, name)
+    collection = ownership.lock_owned(host, name)
     table = collection.usable_table()
     names = _text_columns(host, text_columns, table)
-    source = registering.source(source_name, names, version_column, max_text_chars, allow_external)
+    source = validation.parse_source(
+        source_name, names, version_column, max_text_chars, allow_external
+    )
     _save_source(host, collection, _snapshot_source(host, collection, table, source))
     return int(only_value(gate.run(host, SOURCE_ID, "text text", name, source.name)))
 
@@ -53,7 +55,7 @@ def register_source(
 def register_filter_column(
     host: Host, name: str | None, key: str | None, column: str | None
 ) -> None:
-    register_filter(host, name, registering.filter_key(key, column, None))
+    register_filter(host, name, validation.parse_filter_key(key, column, None))
 
 
 def register_jsonb_path(
@@ -61,11 +63,11 @@ def register_jsonb_path(
 ) -> None:
     if not path:
         raise invalid("jsonb_path must not be empty", "Give the keys, as in ARRAY['a', 'b'].")
-    register_filter(host, name, registering.filter_key(key, column, path))
+    register_filter(host, name, validation.parse_filter_key(key, column, path))
 
 
 def register_filter(host: Host, name: str | None, key: FilterKey) -> None:
-    collection = ownership.take(host, name)
+    collection = ownership.lock_owned(host, name)
     _save_filter(
         host, collection, _snapshot_filter(host, collection, collection.usable_table(), key)
     )
@@ -73,12 +75,14 @@ def register_filter(host: Host, name: str | None, key: FilterKey) -> None:
 
 def drop_source(host: Host, name: str | None, source_name: str | None) -> bool:
     sql = "DELETE FROM pgcontext._sources WHERE collection = $1 AND name = $2 RETURNING id"
-    return bool(gate.run(host, sql, "text text", ownership.take(host, name).name, source_name))
+    return bool(
+        gate.run(host, sql, "text text", ownership.lock_owned(host, name).name, source_name)
+    )
 
 
 def drop_filter(host: Host, name: str | None, key: str | None) -> bool:
     sql = "DELETE FROM pgcontext._filters WHERE collection = $1 AND name = $2 RETURNING id"
-    return bool(gate.run(host, sql, "text text", ownership.take(host, name).name, key))
+    return bool(gate.run(host, sql, "text text", ownership.lock_owned(host, name).name, key))
 
 
 def renames(collection: Collection, table: Table, snapshots: ColumnSnapshots) -> dict[str, str]:
@@ -92,15 +96,18 @@ def renames(collection: Collection, table: Table, snapshots: ColumnSnapshots) ->
     }
 
 
-def move(host: Host, before: Collection, after: Collection, table: Table) -> None:
+def rebind(host: Host, before: Collection, after: Collection, table: Table) -> None:
     """Pin each source and filter key to the table that their collection has been moved to."""
 
-    def close(
-        kind: str, name: str, snapshots: ColumnSnapshots, refusal: EngineError
+    def invalidate(
+        kind: str, name: str, snapshots: ColumnSnapshots, error: EngineError
     ) -> ColumnSnapshots:
         hint = "Register it again, or drop it."
-        host.session.warn(f'{kind} "{name}" is unusable: {refusal}', hint)
-        return {column: snapshot._replace(attnum=CLOSED) for column, snapshot in snapshots.items()}
+        host.session.warn(f'{kind} "{name}" is unusable: {error}', hint)
+        return {
+            column: snapshot._replace(attnum=INVALID_ATTNUM)
+            for column, snapshot in snapshots.items()
+        }
 
     for source in before.registered.sources.values():
         now = renames(before, table, source.snapshots)
@@ -110,17 +117,17 @@ def move(host: Host, before: Collection, after: Collection, table: Table) -> Non
         )
         try:
             source = _snapshot_source(host, after, table, followed)
-        except EngineError as refusal:
+        except EngineError as error:
             source = source._replace(
-                snapshots=close("source", source.name, source.snapshots, refusal)
+                snapshots=invalidate("source", source.name, source.snapshots, error)
             )
         _save_source(host, after, source)
     for key in before.registered.filters.values():
         column = renames(before, table, key.snapshots)[key.column]
         try:
             key = _snapshot_filter(host, after, table, key._replace(column=column))
-        except EngineError as refusal:
-            key = key._replace(snapshots=close("filter key", key.name, key.snapshots, refusal))
+        except EngineError as error:
+            key = key._replace(snapshots=invalidate("filter key", key.name, key.snapshots, error))
         _save_filter(host, after, key)
 
 
@@ -135,8 +142,10 @@ def _text_columns(host: Host, given: str | list[str] | None, table: Table) -> ob
     return given if isinstance(given, list) else [given]
 
 
-def _snapshot_source(host: Host, collection: Collection, table: Table, source: Source) -> Source:
-    names = registering.columns_of_source(host.session, table, source)
+def _snapshot_source(
+    host: Host, collection: Collection, table: Table, source: TextSource
+) -> TextSource:
+    names = validation.source_columns(host.session, table, source)
     old = collection.registered.sources.get(source.name)
     return source._replace(
         snapshots=_snapshots(collection, table, names, old.snapshots if old else {})
@@ -144,7 +153,7 @@ def _snapshot_source(host: Host, collection: Collection, table: Table, source: S
 
 
 def _snapshot_filter(host: Host, collection: Collection, table: Table, key: FilterKey) -> FilterKey:
-    registering.check_filter(host.session, table, key)
+    validation.check_filter(host.session, table, key)
     old = collection.registered.filters.get(key.name)
     return key._replace(
         snapshots=_snapshots(collection, table, [key.column], old.snapshots if old else {})
@@ -160,7 +169,7 @@ def _snapshots(
     return table.snapshots(names)
 
 
-def _save_source(host: Host, collection: Collection, source: Source) -> None:
+def _save_source(host: Host, collection: Collection, source: TextSource) -> None:
     gate.run(
         host,
         SAVE_SOURCE,

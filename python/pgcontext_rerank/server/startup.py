@@ -82,7 +82,7 @@ def serve_http(
         listener = socket.create_server((options.host, options.port), family=family)
         if options.metrics:
             metrics = ServerMetrics(pool)
-            server, _ = start_http_server(options.metrics.port or 0, options.metrics.place)
+            server, _ = start_http_server(options.metrics.port or 0, options.metrics.host_or_path)
             logs.log("metrics", port=server.server_port)
     except OSError as error:
         raise click.ClickException(f"Cannot listen there: {error.strerror}.") from None

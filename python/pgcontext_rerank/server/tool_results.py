@@ -53,7 +53,7 @@ def javascript_safe(text: str) -> Any:
             return {key: convert(each) for key, each in value.items()}
         if isinstance(value, list):
             return list(map(convert, value))
-        is_large = isinstance(value, int) and abs(value) >= limits.EXACT_IN_JAVASCRIPT
+        is_large = isinstance(value, int) and abs(value) >= limits.JS_INTEGER_LIMIT
         return str(value) if is_large or isinstance(value, Decimal) else value
 
     return convert(lossless_json.loads(lossless_json.limit_depth(text, MAX_DEPTH)))

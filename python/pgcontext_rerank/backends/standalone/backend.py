@@ -14,7 +14,7 @@ from pgcontext_engine.search import pipeline
 from pgcontext_engine.search.fetch_text import fetch_text
 from pgcontext_engine.search.filling import Filler, Unembedded
 from pgcontext_engine.search.pipeline import Request
-from pgcontext_engine.session import fixed
+from pgcontext_engine.session import prepared
 
 from ...database.session import ClientSession
 from ...errors import Cancelled, NotFound, RerankError, translated
@@ -74,7 +74,9 @@ class StandaloneBackend:
             for name, each in self.entries.items()
         ]
         with translated():
-            matches = session.read_catalog(fixed(LIST, "jsonb text", values.dumps(records), query))
+            matches = session.read_catalog(
+                prepared(LIST, "jsonb text", values.dumps(records), query)
+            )
         page = [self.entries[row["name"]] for row in matches[skip : skip + size]]
         summaries = [self._describe(session, entry)[0] for entry in page]
         next_skip = skip + size if len(matches) > skip + size else None
@@ -84,7 +86,7 @@ class StandaloneBackend:
         entry = self.entry(name)
         with translated():
             session.step()  # This fails if the identity is invalid.
-            if CallDefinitions(session, entry, self._max_rows).caller_is_listed is False:
+            if CallDefinitions(session, entry, self._max_rows).caller_is_allowed is False:
                 raise lookup.not_allowed(name)
         summary, details = self._describe(session, entry)
         return values.dumps(summary | details)
@@ -116,7 +118,7 @@ class StandaloneBackend:
         self, session: ClientSession, entry: Entry
     ) -> tuple[dict[str, object], dict[str, object]]:
         """Return the fields that a listing shows, and those that only `describe` adds."""
-        definition, details = entry.document, descriptions.UNKNOWN
+        definition, details = entry.document, descriptions.EMPTY_DETAILS
         try:
             with self.host(session, entry.name, "describe") as host:
                 retriever = lookup.get(host, entry.name)
