@@ -12,13 +12,7 @@ from pgcontext_engine import limits
 from pgcontext_engine.workers import admission, failover, frames
 from pgcontext_engine.workers.connection import NonBlocking
 from pgcontext_engine.workers.failover import Attempt
-from pgcontext_engine.workers.frames import (
-    ExpectedResponse,
-    Greeting,
-    ServedModel,
-    WorkerAnswer,
-    WorkerFailure,
-)
+from pgcontext_engine.workers.frames import Greeting, ServedModel, WorkerAnswer, WorkerFailure
 from pgcontext_worker import frames as worker_frames
 from pgcontext_worker.frames import Envelope
 
@@ -147,10 +141,10 @@ class _TwoPhaseRerank:
             line = self._prepare(session, model)
             if not (line and (sent := self._envelope)):
                 return {}
-            asked = ExpectedResponse(
+            expected = frames.ExpectedResponse(
                 sent.request_id, sent.model, sent.model_revision, sent.occurrence_ids
             )
-            return frames.read_answer((yield from attempt.connection.round_trip(line)), asked)
+            return frames.read_answer((yield from attempt.connection.round_trip(line)), expected)
 
         worker, deadline = self.worker, time.monotonic() + self._timeout
         with translated():

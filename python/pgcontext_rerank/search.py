@@ -61,7 +61,7 @@ class Search:
     def from_config(cls, path: str | os.PathLike[str], name: str) -> Self:
         """Load a search or a retriever from a TOML file."""
         backend = config_file.load(Path(path))
-        backend.entry(name)
+        backend.entry(name)  # This fails if the file does not define it.
         return cls._of(backend, name)
 
     @classmethod

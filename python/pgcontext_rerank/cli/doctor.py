@@ -2,10 +2,9 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import psycopg
@@ -58,8 +57,7 @@ RETRIEVERS = """
     FROM pgcontext.retrievers LEFT JOIN pgcontext._collections USING (name) ORDER BY name"""
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     subject: str
     problem: str | None = None
     hint: str = ""

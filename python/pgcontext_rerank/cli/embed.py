@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 import psycopg
+from rich.console import Console
 from rich.progress import Progress
 
 from pgcontext_engine import limits
@@ -15,7 +16,7 @@ from pgcontext_engine.search.filling import Unembedded
 from ..backends import Backend, Transaction
 from ..database.session import ClientSession
 from ..errors import RerankError, describe
-from .shared import config_option, console, dsn_option, open_backend, read_config, role_option
+from .shared import config_option, dsn_option, open_backend, read_config, role_option
 
 KEYS_PER_SCAN = 20_000
 POLL_SECONDS = 1
@@ -53,7 +54,7 @@ class Backfill:
 
     def __init__(self, backend: Backend, session: ClientSession, begin: Transaction, search: str):
         self._backend, self._session, self._begin, self._search = backend, session, begin, search
-        self._console = console(stderr=True)
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self.embedded = 0
         #: The keys of rows that could not be embedded, and the errors, which never quote a row.
         self.failed: set[str] = set()

@@ -21,7 +21,7 @@ from ..backends.standalone import entries
 from ..backends.standalone.backend import StandaloneBackend
 from ..errors import PermissionDenied
 from ..results import Retrieved, decode
-from .shared import config_option, console, dsn_option, open_backend, read_config, role_option
+from .shared import config_option, dsn_option, open_backend, read_config, role_option
 
 MODEL = "A worker's address, or a manifest's path."
 UNREPORTED_REASONS = (None, "not_configured", "no_candidates")
@@ -94,7 +94,7 @@ def search(
     if as_json:
         click.echo(answer.encode())
     else:
-        _print_table(decode(answer, Retrieved), console())
+        _print_table(decode(answer, Retrieved), Console(markup=False, highlight=False))
 
 
 def _read_filter(text: str | None) -> dict[str, Any] | None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 import psycopg
-from rich.console import Console
 
 from ..backends import Backend
 from ..backends.extension import ExtensionBackend
@@ -63,7 +62,3 @@ def _require_extension(connection: psycopg.Connection[Any]) -> None:
         raise click.ClickException(
             f"The database has extension {installed}, not {expected}. Run `pgcontext-rerank doctor`."
         )
-
-
-def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, soft_wrap=stderr)

@@ -83,8 +83,8 @@ def build(
     for path in CONSOLE:
         app.add_api_route(path, _console, include_in_schema=False)
     _add_probes(app, service, verifier)
-    database_errors = RerankError, WorkerError, psycopg.Error
-    for kind in (*database_errors, HttpError, RequestValidationError, HTTPException):
+    call_errors = RerankError, WorkerError, psycopg.Error
+    for kind in (*call_errors, HttpError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _handle_error)
     app.add_middleware(
         AuthMiddleware,

@@ -21,15 +21,13 @@ SPARE_FILES = 64 + 5 * ACCEPT_BATCH
 LISTEN_BACKLOG = 2048
 
 
-def max_connections(pool_size: int) -> int:
-    """Return how many clients fit. A call may also connect to a worker, and cancel a query."""
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    if files == resource.RLIM_INFINITY:
-        return MAX_CONNECTIONS
-    return max(min((files - SPARE_FILES - 2 * pool_size) // 2, MAX_CONNECTIONS), 8)
+def limited_protocol(pool_size: int) -> type[H11Protocol]:
+    """Return an HTTP protocol that keeps only as many connections as the file limit allows."""
+    limit, files = MAX_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if files != resource.RLIM_INFINITY:
+        # A call may also connect to a worker, and cancel a query.
+        limit = max(min((files - SPARE_FILES - 2 * pool_size) // 2, limit), 8)
 
-
-def limited_protocol(limit: int) -> type[H11Protocol]:
     class LimitedProtocol(H11Protocol):
         _timer: asyncio.TimerHandle | None = None
 

@@ -65,11 +65,13 @@ class PoolExhausted(HttpError):
         super().__init__(503, message, hint)
 
 
-def from_exception(error: Exception) -> HttpError:
+def from_exception(error: BaseException) -> HttpError:
     if isinstance(error, HttpError):
         return error
     if isinstance(error, RequestValidationError):
-        return HttpError(400, validation_message(error), "Send JSON, as /openapi.json describes.")
+        return HttpError(400, _validation_message(error), "Send JSON, as /openapi.json describes.")
+    if isinstance(error, ValidationError):  # An MCP tool's arguments are invalid.
+        return HttpError(400, _validation_message(error))
     if isinstance(error, HTTPException):
         return HttpError(error.status_code, error.detail)
     if isinstance(error, RerankError):
@@ -87,7 +89,7 @@ def from_exception(error: Exception) -> HttpError:
     return HttpError(500, "internal error", hint, type(error).__name__)
 
 
-def validation_message(invalid: RequestValidationError | ValidationError) -> str:
+def _validation_message(invalid: RequestValidationError | ValidationError) -> str:
     """Describe a request's first invalid field. Pydantic's own message would quote its value."""
     error = invalid.errors()[0]
     if error["type"] == "extra_forbidden":

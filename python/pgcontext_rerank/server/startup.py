@@ -101,7 +101,7 @@ def serve_http(
     service = RetrieverService(pool, backend, timeout)
     config = uvicorn.Config(
         app.build(service, verifier, metrics, running, public_url, options.allow_origin),
-        http=connection_limits.limited_protocol(connection_limits.max_connections(pool.size)),
+        http=connection_limits.limited_protocol(pool.size),
         backlog=connection_limits.ACCEPT_BATCH,
         ws="none",
         access_log=False,  # It would log the query strings of retriever searches.

@@ -11,7 +11,6 @@ import msgspec
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import Tool, ToolAnnotations
-from pydantic import ValidationError
 
 from pgcontext_engine import limits
 
@@ -58,7 +57,7 @@ class ToolServer(MCPServer):
                 arguments = await self._check(call, name, arguments)
                 return await super().call_tool(name, arguments, context)
             except (HttpError, ToolError) as error:
-                failure = _as_http_error(error.__cause__ or error)
+                failure = http_errors.from_exception(error.__cause__ or error)
             call.record_error(failure)
         raise ToolError(error_line(str(failure), failure.code, failure.hint))
 
@@ -81,13 +80,6 @@ class ToolServer(MCPServer):
             hint = f"Its arguments are: {', '.join(known[name])}. A retriever's own go within args."
             raise HttpError(400, f"{name} was given an argument that it does not take", hint)
         return {key: value for key, value in arguments.items() if value is not None}
-
-
-def _as_http_error(error: BaseException) -> HttpError:
-    if isinstance(error, ValidationError):
-        return HttpError(400, http_errors.validation_message(error))
-    assert isinstance(error, Exception)
-    return http_errors.from_exception(error)
 
 
 def build(service: RetrieverService, principal: Principal | None) -> MCPServer:

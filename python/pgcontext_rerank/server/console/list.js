@@ -1,5 +1,3 @@
-// The list of retrievers.
-
 import { current, link } from "./router.js";
 import { api, supersede } from "./api.js";
 import { $, badges, button, element, muted, showError } from "./dom.js";
