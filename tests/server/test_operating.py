@@ -18,7 +18,7 @@ from support.worker import wait_until
 SLEEPING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
 # No option sets these two limits.
 SHORT_WAIT = {"pgcontext_rerank.server.pool.WAIT_SECONDS": 2}
-SHORT_PATIENCE = {"pgcontext_rerank.server.sockets.SLOW_CLIENT_SECONDS": 2}
+SHORT_PATIENCE = {"pgcontext_rerank.server.connection_limits.SLOW_CLIENT_SECONDS": 2}
 
 
 def invoke(front, name="found", question=QUERY, role="north"):

@@ -11,7 +11,7 @@ from psycopg.pq import TransactionStatus
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 import pgcontext_rerank as client
-from pgcontext_engine.workers import asking
+from pgcontext_engine.workers import dispatch
 from pgcontext_rerank import Identity, Search, Worker
 from support.sql import SENTINEL, one
 from support.worker import wait_until
@@ -140,7 +140,8 @@ def test_each_call_goes_by_its_own_search_path(owner, north):
 def test_a_warm_search_takes_at_most_eight_round_trips(
     request, vectors, opening, puppet, commands, cluster, database, owner, monkeypatch
 ):
-    monkeypatch.setattr(asking, "JUST_READ_SECONDS", 60)  # On a busy machine, workers greet late.
+    # On a busy machine, workers greet late.
+    monkeypatch.setattr(dispatch, "RECHECK_AFTER_SECONDS", 60)
     if vectors == "pgvector":
         request.getfixturevalue("pgvector")
     commands.init("notes", "--text", "body", "--dimensions", 4)

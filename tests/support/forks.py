@@ -16,7 +16,7 @@ from tools.front import USUAL_FILE_LIMIT, Front
 
 FORKS = multiprocessing.get_context("forkserver")
 # Each child imports the package `support`, and so pytest.
-FORKS.set_forkserver_preload(["pytest", "pgcontext_rerank.cli", "pgcontext_rerank.server.commands"])
+FORKS.set_forkserver_preload(["pytest", "pgcontext_rerank.cli", "pgcontext_rerank.server.startup"])
 
 
 class Process(FORKS.Process):

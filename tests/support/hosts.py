@@ -16,6 +16,7 @@ from pgcontext_engine.host import Host, new_request_id
 from pgcontext_engine.ranking import rerank as ranking
 from pgcontext_extension.registry import Registry
 from pgcontext_rerank import arguments
+from pgcontext_rerank.backends import TextRequest
 from pgcontext_rerank.backends.standalone import config_file
 from pgcontext_rerank.database.session import ClientSession
 from pgcontext_rerank.errors import RerankError, hint_of, translated
@@ -122,7 +123,8 @@ class ClientHost:
 
     def fetch_text(self, connection, retriever, key, start=0, max_chars=8000):
         with self._backend(connection, retriever) as (backend, session):
-            return json.loads(backend.fetch_text(session, retriever, key, start, max_chars))
+            request = TextRequest(retriever, key, start, max_chars, require_row_security=False)
+            return json.loads(backend.fetch_text(session, request))
 
     @contextmanager
     def _backend(self, connection, name):
