@@ -1,6 +1,6 @@
-"""Telling the server's log that calls are going without a model or a branch.
+"""Logging calls that ran without a model or a branch.
 
-It is a warning because a line at the level LOG would have the caller's statement after it.
+The level is WARNING, because PostgreSQL would log the caller's statement after a LOG message.
 """
 
 import time
@@ -14,18 +14,13 @@ _suppressed = 0
 
 
 def log(host: Host, subject: str, reason: str) -> None:
-    """Each connection writes at most one line a minute."""
+    """Log a degraded call, at most once a minute for each connection."""
     global _next_log_time, _suppressed
     if time.monotonic() < _next_log_time:
         _suppressed += 1
         return
-    more = (
-        f", as were {_suppressed} more on this connection since the last such line"
-        if _suppressed
-        else ""
-    )
+    message = f"a call of {subject} was degraded ({reason}, trace_id {trace_id(host.request_id)})"
+    if _suppressed:
+        message += f", as were {_suppressed} more on this connection since the last such line"
     _next_log_time, _suppressed = time.monotonic() + LOG_INTERVAL_SECONDS, 0
-    host.session.warn(
-        f"pgcontext: a call of {subject} was degraded ({reason}, trace_id {trace_id(host.request_id)}){more}",
-        "Run `pgcontext-rerank doctor`.",
-    )
+    host.session.warn(f"pgcontext: {message}", "Run `pgcontext-rerank doctor`.")

@@ -1,9 +1,8 @@
-"""What the views and describe_retriever() cannot tell in SQL: why something is unusable."""
+"""The parts of the views and of describe_retriever() that need the engine, such as drift."""
 
 from pgcontext_engine import values
 from pgcontext_engine.host import Host
 from pgcontext_engine.retrievers import descriptions, health, lookup
-from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import collection as collections
 
 DESCRIBE = """
@@ -23,11 +22,11 @@ def collection_problem(
 
 
 def retriever_health(host: Host, name: str) -> tuple[bool, str | None]:
-    """Whether it is usable, and its problem."""
+    """Return whether the retriever is usable, and its problem if it has one."""
     problem = health.problem(host, lookup.get(host, name))
     return (not problem.is_fatal, problem.message) if problem else (True, None)
 
 
 def describe_retriever(host: Host, name: str | None) -> str:
     details = values.dumps(descriptions.details(host, lookup.get(host, name)))
-    return str(only_value(host.session.query(DESCRIBE, "text jsonb", name, details)))
+    return str(host.session.query_value(DESCRIBE, "text jsonb", name, details))

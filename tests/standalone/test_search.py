@@ -140,8 +140,9 @@ def test_each_call_goes_by_its_own_search_path(owner, north):
 def test_a_warm_search_takes_at_most_eight_round_trips(
     request, vectors, opening, puppet, commands, cluster, database, owner, monkeypatch
 ):
-    # On a busy machine, workers greet late.
-    monkeypatch.setattr(dispatch, "RECHECK_AFTER_SECONDS", 60)
+    monkeypatch.setattr(
+        dispatch, "RECHECK_AFTER_SECONDS", 60
+    )  # On a busy machine, workers greet late.
     if vectors == "pgvector":
         request.getfixturevalue("pgvector")
     commands.init("notes", "--text", "body", "--dimensions", 4)
@@ -195,7 +196,7 @@ def test_a_worker_that_is_down_or_not_the_one_named(puppet, north):
 def test_a_users_settings_do_not_pass_for_a_policy_that_the_role_escapes(owner, commands):
     notes, user = Search("notes", ["body"]), Identity(settings={"app.member": "u1"})
     for call in (notes.run, notes.fetch_text):
-        with pytest.raises(client.PermissionDenied, match="escapes"):
+        with pytest.raises(client.PermissionDenied, match="bypasses"):
             call(owner, "1", identity=user)
     assert notes.run(owner, "refunds", identity=user, require_row_security=False)
     for role, is_told in (("owner", True), ("north", False)):

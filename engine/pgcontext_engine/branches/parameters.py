@@ -22,15 +22,14 @@ class Parameter:
         self.name = checked_name(given["name"], f"{field}.name")
         self.type = values.choice(given["type"], f"{field}.type", TYPES)
         self.required = values.boolean(given.get("required", False), f"{field}.required")
-        values.string(
-            given.get("description", ""), f"{field}.description", limits.DESCRIPTION_BYTES
-        )
+        description = given.get("description", "")
+        values.string(description, f"{field}.description", limits.DESCRIPTION_BYTES)
         self.values = values.names(given.get("values", []), f"{field}.values", limits.IDENTIFIERS)
-        if ("values" in given or self.type == "IDENT") and not (
-            self.values and self.type == "IDENT"
-        ):
+        is_identifier = self.type == "IDENT"
+        if (is_identifier and not self.values) or ("values" in given and not is_identifier):
             raise invalid(
-                f"{field}.values is for an IDENT, which needs some", "List its identifiers."
+                f"{field}.values is required for an IDENT, and not allowed otherwise",
+                "List its identifiers.",
             )
         self.dimensions = None
         if "dimensions" in given:
@@ -39,11 +38,11 @@ class Parameter:
             )
             if self.type != "VECTOR":
                 raise invalid(f"{field}.dimensions is for a VECTOR", "Leave it out.")
-        self.default = (
-            self.read(given["default"], f"{field}.default") if "default" in given else None
-        )
+        self.default = None
+        if "default" in given:
+            self.default = self.read(given["default"], f"{field}.default")
         if self.required and self.default is not None:
-            raise invalid(f"{field} is required, yet has a default", "Keep one of the two.")
+            raise invalid(f"{field} is required but has a default", "Keep one of the two.")
 
     def read(self, value: object, field: str) -> Any:
         if self.type.endswith("[]"):
@@ -53,15 +52,10 @@ class Parameter:
             return values.choice(value, field, self.values)
         if self.type != "VECTOR":
             return _scalar(self.type, value, field)
-        vector = [
-            values.number(each, f"each of {field}")
-            for each in values.array(value, field, limits.DIMENSIONS)
-        ]
-        if (
-            not vector
-            or len(vector) != (self.dimensions or len(vector))
-            or max(map(abs, vector)) > limits.FLOAT4
-        ):
+        given = values.array(value, field, limits.DIMENSIONS)
+        vector = [values.number(each, f"each of {field}") for each in given]
+        has_right_size = vector and self.dimensions in (None, len(vector))
+        if not has_right_size or max(map(abs, vector)) > limits.FLOAT4:
             raise invalid(
                 f"{field} is not a valid vector",
                 f"Give {self.dimensions or 'some'} numbers that fit a real.",
@@ -86,16 +80,14 @@ def _scalar(kind: str, value: object, field: str) -> object:
 
 
 def _coerce(kind: str, value: object, field: str) -> object:
-    """Agents and JavaScript quote numbers, leave codes unquoted, and pass one value for a list."""
+    """Accept what agents and JavaScript send: quoted numbers, unquoted codes, or a scalar for a list."""
     if kind.endswith("[]") or kind == "VECTOR":
         if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
             value = values.parse(value, field, limits.LARGE_JSON)
         if kind == "VECTOR":
             return value
-        return [
-            _coerce(kind[:-2], each, field)
-            for each in (value if isinstance(value, list) else [value])
-        ]
+        items = value if isinstance(value, list) else [value]
+        return [_coerce(kind[:-2], each, field) for each in items]
     if kind == "STRING" and type(value) in (int, Decimal):
         return values.scalar_text(value, field)
     if kind in ("INT", "NUMBER") and isinstance(value, str) and JSON_NUMBER.fullmatch(value):
@@ -114,13 +106,13 @@ def checked_name(value: object, field: str) -> str:
 
 
 def read_arguments(parameters: Declarations, document: object) -> Arguments:
-    """A value for each parameter: its argument, else its default, else None."""
+    """Return each parameter's value: its argument, else its default, else None."""
     hint = f"The parameters are: {', '.join(parameters) or 'none'}."
     given = {} if document is None else document
     if not isinstance(given, dict):
         raise invalid("args must be a JSON object", hint)
     for name in given.keys() - parameters.keys():
-        # What does not look like a name may be a misplaced value.
+        # Anything that does not look like a name may be a misplaced value, so it is not quoted.
         shown = f'argument "{name}"' if NAME.fullmatch(name) else "an argument"
         raise invalid(f"{shown} is not a parameter of this retriever", hint)
     arguments = {}

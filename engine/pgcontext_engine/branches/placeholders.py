@@ -1,4 +1,4 @@
-"""Writing a SQL branch as a statement, with a bound value for each of its placeholders."""
+"""Splitting a SQL branch at its placeholders, and binding a value to each of them."""
 
 import re
 from typing import Any
@@ -10,7 +10,28 @@ from ..sources import datatypes
 from ..sources.binding import Binding
 from ..sources.filters import Filter
 from .parameters import Arguments, Declarations
-from .templates import Template
+
+TOKEN = re.compile(
+    r"""
+      (?P<placeholder> \$\{ [^}]* \}? )
+    | (?P<comment> --[^\n\r]* )
+    | (?P<block> /\* )
+    | (?P<quoted> [eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" )
+    | (?P<dollar> \$ (?:[^\W\d]\w*)? \$ )
+    | (?P<positional> \$\d )
+    | (?P<word> \w (?:\w|\$(?!\{))* )
+    | (?P<space> \s+ )
+    | (?P<other> . )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+COMMENT_EDGE = re.compile(r"/\*|\*/")
+PLACEHOLDER_IN_QUOTES = re.compile(r"\$\{[\w.]+\}")
+HINT = "Give one SELECT, with ${name} for each value."
+UNMATCHED = "has an unmatched quote, comment or bracket"
+
+#: SQL fragments alternating with placeholder names. It starts and ends with SQL.
+Template = list[str]
 
 # With an alias, as in ${filter:d}, it names the columns of that table.
 FILTER = re.compile(r"filter(?::([A-Za-z_][A-Za-z0-9_]*))?")
@@ -18,7 +39,7 @@ SQL_TYPES = {"STRING": "text", "INT": "int8", "NUMBER": "float8", "BOOL": "bool"
 
 VECTOR_TYPE = """
     SELECT format('%s.vector', extnamespace::regnamespace) FROM pg_extension WHERE extname = 'vector'"""
-# From 16 on, a member may be one only to administer a role, with none of its rights.
+# Since PostgreSQL 16, a membership may grant only ADMIN, with none of the role's privileges.
 ROLES = """
     SELECT ARRAY(
         SELECT rolname::text FROM pg_roles
@@ -27,6 +48,53 @@ ROLES = """
 IDENTITY = (
     "SELECT current_setting('request.jwt.claims', true) AS claims, current_user::text AS role"
 )
+
+
+def split(sql: str, field: str) -> Template:
+    """Split SQL at its placeholders, and raise unless it is a single statement."""
+    parts: list[list[str]] = [[]]
+    position = depth = 0
+    ended = False
+    while token := TOKEN.match(sql, position):
+        kind, position = token.lastgroup, token.end()
+        if kind == "block":
+            position = _end_of_comment(sql, position)
+        elif kind == "dollar":
+            closing = sql.find(token[0], position)
+            position = closing + len(token[0]) if closing >= 0 else -1
+        text = sql[token.start() : position]
+        depth += {"(": 1, ")": -1}.get(text, 0)
+        is_unclosed = text in ("'", '"') or (kind == "placeholder" and text[-1] != "}")
+        if position < 0 or depth < 0 or is_unclosed:
+            raise invalid(f"{field} {UNMATCHED}", HINT)
+        if kind in ("comment", "block", "space"):
+            parts[-1].append(text)
+        elif text == ";":
+            ended = True
+        elif ended:
+            raise invalid(f"{field} holds more than one statement", HINT)
+        elif kind == "positional":
+            raise invalid(f"{field} uses a numbered parameter", HINT)
+        elif kind == "placeholder":
+            parts += [[text[2:-1]], []]
+        elif kind in ("quoted", "dollar") and PLACEHOLDER_IN_QUOTES.search(text):
+            hint = "Values are bound: write '%' || ${q} || '%'."
+            raise invalid(f"{field} has a placeholder inside quotes", hint)
+        else:
+            parts[-1].append(text)
+    if depth:
+        raise invalid(f"{field} {UNMATCHED}", HINT)
+    return ["".join(part) for part in parts]
+
+
+def _end_of_comment(sql: str, position: int) -> int:
+    """Return the position after a block comment, which may nest, or -1 if it is not closed."""
+    depth = 1
+    for edge in COMMENT_EDGE.finditer(sql, position):
+        depth += 1 if edge[0] == "/*" else -1
+        if not depth:
+            return edge.end()
+    return -1
 
 
 def is_built_in(name: str) -> bool:
@@ -42,10 +110,8 @@ def statement(
     row_filter: Filter | None = None,
 ) -> Statement:
     """Return a statement of the branch's keys, each with its `score`."""
-    parameters, key = BindParameters(), binding.key
-    sql = substitute(
-        binding.host.session, parameters, template, declarations, arguments, row_filter
-    )
+    session, parameters, key = binding.host.session, BindParameters(), binding.key
+    sql = substitute(session, parameters, template, declarations, arguments, row_filter)
     # The added NULL stands in for a score when the branch gives none.
     columns = ", ".join([*(f"b.{each}" for each in key.aliases), "b.score::pg_catalog.float8"])
     select = (
@@ -65,10 +131,10 @@ def substitute(
     arguments: Arguments | None,
     row_filter: Filter | None = None,
 ) -> str:
-    """Return the branch's SQL with its placeholders bound. With no `arguments`, it is only to be checked."""
+    """Return the branch's SQL with its placeholders bound. Without `arguments`, it is only for parsing."""
 
     def sql_for(name: str) -> str:
-        # A parameter of that name comes before ${filter}.
+        # A declared parameter named "filter" takes precedence over the built-in placeholder.
         if declared := declarations.get(name):
             value = next(iter(declared.values), None) if arguments is None else arguments[name]
             return _argument(session, parameters, declared.type, value)
@@ -76,12 +142,10 @@ def substitute(
             alias = match[1] and match[1].lower()
             if row_filter:
                 return row_filter.sql(parameters, alias)
-            # Naming the alias shows a wrong one at registration.
-            return (
-                f"(true OR {identifier(alias)}.* IS NULL)"
-                if alias and arguments is None
-                else "(true)"
-            )
+            # Referring to the alias makes a wrong one fail at registration.
+            if alias and arguments is None:
+                return f"(true OR {identifier(alias)}.* IS NULL)"
+            return "(true)"
         if name == "user.roles":
             return f"({parameters.bind_texts(only_value(session.read_catalog(prepared(ROLES))))})"
         return f"({parameters.bind(_user_id(session))})"

@@ -12,7 +12,7 @@ FALLBACK_HINT = "With failure_policy => 'allow_fused_fallback', the first-stage 
 
 
 class RerankOrder(NamedTuple):
-    """Rows, best first, before the recheck. In a fallback they have no scores."""
+    """The rows, best first, before the recheck. After a fallback they have no scores."""
 
     rows: list[Released]
     degraded_reason: str | None
@@ -43,7 +43,7 @@ def order(
         error = invalid("the response came after the request expired", "Raise ttl_millis.")
     elif len(answer) < len(sent) and not allow_partial:
         reason = "partial_output"
-        error = invalid("response.scores leaves out a candidate", FALLBACK_HINT)
+        error = invalid("response.scores omits a candidate", FALLBACK_HINT)
     else:
         by_id = {each.candidate.occurrence_id: each for each in sent}
         best_first = sorted(answer, key=lambda occurrence: (-answer[occurrence], occurrence))

@@ -24,7 +24,6 @@ class Released(NamedTuple):
     score: float | None = None
 
     def truncate(self, max_bytes: int) -> "Released":
-        """Return it with its text shortened to `max_bytes`, if that is longer."""
         text = values.truncate(self.text, max_bytes)
         return self if len(text) == len(self.text) else self._replace(text=text, truncated=True)
 
@@ -76,6 +75,5 @@ def _release_row(reader: RowReader, candidate: Candidate, row: SourceRow, strict
     text = whole[:max_chars]
     truncated = row.truncated or len(text) < len(whole)
     candidate = candidate._replace(key=row.key)
-    return Released(candidate, point_id, row.version, row.digest, text, truncated).truncate(
-        limits.TEXT_BYTES
-    )
+    released = Released(candidate, point_id, row.version, row.digest, text, truncated)
+    return released.truncate(limits.TEXT_BYTES)

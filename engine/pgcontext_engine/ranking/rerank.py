@@ -1,4 +1,4 @@
-"""One call: release, score and recheck, with the state between them in memory."""
+"""Reranking in one call: release the rows' text, have it scored, and recheck the rows."""
 
 import time
 from collections.abc import Callable
@@ -11,15 +11,18 @@ from ..sources import keys
 from ..sources.binding import Binding
 from ..sources.keys import Key
 from ..sources.rows import RowReader, make_reader
-from ..workers import admission
-from . import ordering, scoring
+from ..workers import admission, dispatch, frames
+from ..workers.connection import NonBlocking
+from ..workers.frames import ServedModel, WorkerFailure
+from . import ordering
 from .candidates import Candidate
+from .envelope import Envelope
 from .recheck import Recheck
 from .release import Released, release
 
 
 class RerankArguments(NamedTuple):
-    """The unchecked arguments that every way of reranking in one call shares."""
+    """The arguments that all single-call rerank functions share, not yet validated."""
 
     reranker: object
     top_n: object = None
@@ -41,6 +44,14 @@ class RerankOutcome(NamedTuple):
     is_external: bool
 
 
+class Scored(NamedTuple):
+    #: The rows that were sent, with their texts as truncated for the request.
+    sent: list[Released]
+    answer: frames.WorkerAnswer
+    #: None if no worker answered.
+    served: ServedModel | None = None
+
+
 class RerankCall:
     def __init__(self, host: Host, query: object, options: RerankArguments) -> None:
         self._host = host
@@ -53,48 +64,49 @@ class RerankCall:
         self.reranker = admission.get_model(host.definitions, "reranker", options.reranker)
 
     def admit(self, candidates: int) -> None:
-        """Refuse a caller or a size before any row is read."""
-        admission.require_allowed_role(self.reranker)
-        admission.check_candidate_limit(
-            candidates, self.reranker.max_candidates, self.reranker.title
-        )
+        """Check the caller's role and the number of candidates, before any row is read."""
+        reranker = self.reranker
+        admission.require_allowed_role(reranker)
+        admission.check_candidate_limit(candidates, reranker.max_candidates, reranker.title)
 
     def rank_rows(
         self, reader: RowReader, released: list[Released], deadline: float, n_optional: int = 0
     ) -> RerankOutcome:
-        """Score and recheck. The last `n_optional` rows are left out if the model takes no more."""
+        """Score and recheck rows. The last `n_optional` are dropped if they exceed the model's limit."""
 
         def recheck(rows: list[Released]) -> list[Released]:
             return Recheck(reader, rows).kept
 
         allow_external = reader.binding.source.allow_external
-        return self._rank(released, recheck, allow_external, deadline, n_optional)
+        return self.rank(released, recheck, allow_external, deadline, n_optional)
 
-    def rank_texts(self, texts: list[Released]) -> RerankOutcome:
-        # The caller holds these texts already, so only the reranker's allowed_roles apply.
-        return self._rank(texts, list, True, time.monotonic() + self.seconds, 0)
-
-    def _rank(
+    def rank(
         self,
         released: list[Released],
         recheck: Callable[[list[Released]], list[Released]],
         allow_external: bool,
         deadline: float,
-        n_optional: int,
+        n_optional: int = 0,
     ) -> RerankOutcome:
-        scored = scoring.score(
-            self._host,
-            self.reranker,
-            self._query,
-            released,
-            recheck=recheck,
-            allow_external=allow_external,
-            deadline=deadline,
-            n_optional=n_optional,
-        )
+        """Score the texts. `recheck` returns those that may still be sent or returned."""
+
+        def exchange(worker: dispatch.ReadyWorker) -> NonBlocking[Scored | WorkerFailure]:
+            fitting = released[: max(worker.served.max_candidates, len(released) - n_optional)]
+            return self._score(worker, recheck(fitting) if worker.needs_recheck else fitting)
+
+        scored = Scored([], {})
+        if released:
+            result = dispatch.send(
+                self._host,
+                self.reranker,
+                exchange,
+                allow_external=allow_external,
+                deadline=deadline,
+            )
+            scored = Scored(released, result) if isinstance(result, WorkerFailure) else result
         order = ordering.order(scored.sent, scored.answer, fallback=self._fallback)
         rows = kept = recheck(order.rows)
-        if self._min_score is not None:  # A fallback has no scores to hold to it.
+        if self._min_score is not None:  # It does not apply to a fallback, which has no scores.
             rows = [each for each in rows if each.score is None or each.score >= self._min_score]
         model_info = scored.served or self.reranker
         return RerankOutcome(
@@ -108,6 +120,23 @@ class RerankCall:
             is_external=bool(scored.served and scored.served.external),
         )
 
+    def _score(
+        self, worker: dispatch.ReadyWorker, rows: list[Released]
+    ) -> NonBlocking[Scored | WorkerFailure]:
+        if not rows:
+            return Scored([], {})
+        host, served = self._host, worker.served
+        admission.check_candidate_limit(len(rows), served.max_candidates, "the model's manifest")
+        envelope = Envelope(host.request_id, served.model, served.model_revision, self._query, rows)
+        envelope, line = envelope.truncate_to_fit(
+            host.session, worker.expires_at_micros, served.max_request_bytes
+        )
+        reply = yield from worker.connection.round_trip(line)
+        answer = frames.read_answer(reply, envelope.expected)
+        if isinstance(answer, WorkerFailure):
+            return answer
+        return Scored(envelope.released, answer, served)
+
 
 def rerank(
     host: Host,
@@ -118,7 +147,7 @@ def rerank(
     filter_json: str | None,
     options: RerankArguments,
 ) -> RerankOutcome:
-    """Each row's `candidate.position` is where its key stands in `key_texts`, from 1."""
+    """Rerank rows by key. Each `candidate.position` is a position in `key_texts`, from 1."""
     call = RerankCall(host, query, options)
     deadline = time.monotonic() + call.seconds
     binding = Binding(host, collections.get(host, collection), source_name)
@@ -138,7 +167,7 @@ def rerank(
 def rerank_texts(
     host: Host, query: object, documents: list[Any] | None, options: RerankArguments
 ) -> RerankOutcome:
-    """Each row's `candidate.position` is where its text stands in `documents`, from 1."""
+    """Rerank the caller's texts. Each `candidate.position` is a position in `documents`, from 1."""
     call = RerankCall(host, query, options)
     documents = values.flat(documents, "documents")
     call.admit(len(documents))
@@ -146,4 +175,6 @@ def rerank_texts(
         Released(Candidate.at(position, ()), position, 1, b"", text or "", False)
         for position, text in enumerate(documents, 1)
     ]
-    return call.rank_texts([each.truncate(limits.TEXT_BYTES) for each in texts])
+    texts = [each.truncate(limits.TEXT_BYTES) for each in texts]
+    # The caller supplied these texts, so only the reranker's allowed_roles apply.
+    return call.rank(texts, list, allow_external=True, deadline=time.monotonic() + call.seconds)

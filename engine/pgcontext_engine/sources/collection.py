@@ -1,4 +1,4 @@
-"""A collection's registration beside its table as it is now, and the drift between them."""
+"""A registered collection with its live table, and detection of schema drift between the two."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from . import catalog
 from .catalog import Table
 
 VARCHAR = "character varying"
-# No column has this attnum, so what is pinned to it stays unusable until it is registered again.
+# No column has this attnum, so a snapshot with it stays invalid until it is registered again.
 INVALID_ATTNUM = 0
 
 
@@ -36,7 +36,7 @@ class Collection(NamedTuple):
     @property
     def drift_hint(self) -> str:
         if self.registered.is_search:
-            return "Its owner can accept the change by calling alter_search(), with any names that are new."
+            return "Its owner can accept the change by calling alter_search(), with any new names."
         return "Its owner can accept the change with refresh_collection(), or register again."
 
     def source(self, name: str) -> TextSource:
@@ -48,7 +48,7 @@ class Collection(NamedTuple):
         return self.registered.sources[name]
 
     def usable_table(self, snapshots: ColumnSnapshots | None = None) -> Table:
-        """The table, if it is as it was registered, and so are these columns."""
+        """Return the table, or raise if it or these columns have drifted since registration."""
         if self.table:
             require_no_rls_bypass(self.table)
         if drift := self.drift(snapshots):
@@ -62,7 +62,7 @@ class Collection(NamedTuple):
         return self.table
 
     def problem(self, part: TextSource | FilterKey | None = None) -> str | None:
-        """Why the collection, or this part of it, cannot be used."""
+        """Return why the collection, or this part of it, cannot be used, or None if it can."""
         snapshots = part.snapshots if part else None
         try:
             table = self.usable_table(snapshots)
@@ -93,23 +93,18 @@ class Collection(NamedTuple):
 
     @property
     def table_is_gone(self) -> bool:
-        registered = self.registered
-        return self.table is None or (
-            registered.has_valid_oids and self.table.oid != registered.table_oid
-        )
+        if self.table is None:
+            return True
+        return self.registered.has_valid_oids and self.table.oid != self.registered.table_oid
 
     @property
     def views_have_changed(self) -> bool:
-        stored, live = (
-            self.registered.views,
-            self.table.dependencies.snapshots if self.table else [],
-        )
-        # A restore and pg_upgrade both store each definition anew, so only options compare.
+        stored = self.registered.views
+        live = self.table.dependencies.snapshots if self.table else []
+        # A restore or pg_upgrade rewrites each stored definition, so only options can be compared.
         if not self.registered.has_valid_oids or len({each.server for each in stored + live}) > 1:
-            stored, live = (
-                sorted(each._replace(server=0, definition="") for each in snapshots)
-                for snapshots in (stored, live)
-            )
+            stored = sorted(each._replace(server=0, definition="") for each in stored)
+            live = sorted(each._replace(server=0, definition="") for each in live)
         return stored != live
 
     def column_change(self, snapshots: ColumnSnapshots) -> str | None:
@@ -126,9 +121,8 @@ class Collection(NamedTuple):
         if snapshot.attnum != live.attnum and (has_valid_oids or snapshot.attnum == INVALID_ATTNUM):
             return "was replaced"
         widened = live.type == VARCHAR and (live.typmod == -1 or -1 < snapshot.typmod < live.typmod)
-        same_type = snapshot.type == live.type and (
-            snapshot.type_oid == live.type_oid or not has_valid_oids
-        )
+        same_oid = snapshot.type_oid == live.type_oid or not has_valid_oids
+        same_type = snapshot.type == live.type and same_oid
         if not same_type or (snapshot.typmod != live.typmod and not widened):
             return "has another type"
         if snapshot.collation != live.collation:
@@ -146,11 +140,11 @@ def require_no_rls_bypass(table: Table) -> None:
 
 
 def require_consent(table: Table, source: TextSource) -> None:
-    """allow_external is a table's owner's to give, and anyone may make a view of a table."""
+    """Allow allow_external on a view only if its owner owns the tables, since anyone can create one."""
     for each in table.dependencies.tables if source.allow_external else []:
         if not each.has_view_owner:
             raise denied(
-                f"the owner of {table.title} must be owner of table {each.name} to let its text out",
+                f"the owner of {table.title} must be owner of table {each.name} to send its text to an external model",
                 "Leave out allow_external, or give the view to that table's owner.",
             )
 
@@ -159,9 +153,9 @@ def find(host: Host, name: object) -> Collection | None:
     registered = host.definitions.collection(values.name(name, "collection"))
     if registered is None:
         return None
-    table = (
-        catalog.describe(host.session, registered.table_oid) if registered.has_valid_oids else None
-    )
+    table = None
+    if registered.has_valid_oids:
+        table = catalog.describe(host.session, registered.table_oid)
     table_name = registered.table_schema, registered.table_name
     return Collection(registered, table or catalog.describe_by_name(host.session, *table_name))
 

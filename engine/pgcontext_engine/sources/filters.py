@@ -1,7 +1,7 @@
-"""A filter: read and checked once, then written as SQL wherever it applies.
+"""Parsing a JSON filter, and compiling it to a SQL condition.
 
 Every value becomes a parameter. A condition is true or false, never NULL, so that must_not
-keeps the rows of which nothing is known.
+keeps the rows whose value is NULL.
 """
 
 from decimal import Decimal
@@ -24,7 +24,7 @@ TimeLiterals = dict[str, list[str]]
 
 
 class FilterTarget(NamedTuple):
-    """What a filter key stands for."""
+    """The column, or the path in a JSON column, that a filter key refers to."""
 
     column: str
     #: For JSON, the path within the column, which may be empty. Otherwise None.
@@ -43,13 +43,13 @@ class FilterTarget(NamedTuple):
         return f"({column} OPERATOR(pg_catalog.#>) {path})::pg_catalog.jsonb"
 
     def unquoted_sql(self, parameters: BindParameters, alias: str | None) -> str:
-        """As `sql`, but a JSON string loses its quotes and a JSON null is NULL."""
+        """Return SQL like `sql`, except that a JSON string is unquoted and a JSON null is NULL."""
         sql = self.sql(parameters, alias)
         return sql if self.path is None else f"({sql} OPERATOR(pg_catalog.#>>) '{{}}')"
 
 
 class Operand(NamedTuple):
-    """Values as text that is sure to cast to their type. A match has several; a bound has one."""
+    """An operator and its validated values. A match may have several, and a range bound has one."""
 
     operator: str
     texts: list[str]
@@ -57,7 +57,7 @@ class Operand(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """A match or a range. An array passes when one of its elements does."""
+    """A match or range test. An array passes if any of its elements does."""
 
     target: FilterTarget
     operands: list[Operand]
@@ -75,9 +75,8 @@ class Comparison(NamedTuple):
             predicate = self._predicate(parameters, "e.v", kind.element)
         else:
             # Unlike IS TRUE, this leaves the comparison for an index to use.
-            return (
-                f"({self._predicate(parameters, target, kind)} AND {target} IS DISTINCT FROM NULL)"
-            )
+            predicate = self._predicate(parameters, target, kind)
+            return f"({predicate} AND {target} IS DISTINCT FROM NULL)"
         return f"EXISTS (SELECT FROM (SELECT {elements}) e(v) WHERE {predicate})"
 
     def _predicate(self, parameters: BindParameters, value: str, kind: DataType) -> str:
@@ -88,15 +87,14 @@ class Comparison(NamedTuple):
                 continue
             bound = cast.bind(parameters, texts[0])
             parts.append(kind.compare(value, operator, bound))
-            if kind.name == datatypes.JSONB:  # It sorts any boolean above any number, and so on.
-                parts.append(
-                    f"pg_catalog.jsonb_typeof({value}) {EQUALS} pg_catalog.jsonb_typeof({bound})"
-                )
+            if kind.name == datatypes.JSONB:  # jsonb also orders values of different types.
+                type_of = "pg_catalog.jsonb_typeof"
+                parts.append(f"{type_of}({value}) {EQUALS} {type_of}({bound})")
         return f"{'NOT ' if self.is_except else ''}({' AND '.join(parts)})"
 
 
 class NullTest(NamedTuple):
-    """is_null, or with `or_empty` is_empty."""
+    """An is_null test, or an is_empty test if `or_empty` is set."""
 
     target: FilterTarget
     or_empty: bool
@@ -107,9 +105,8 @@ class NullTest(NamedTuple):
         if self.or_empty and self.target.path is not None:
             predicate += f" OR {self.target.sql(parameters, alias)} {EQUALS} '[]'"
         elif self.or_empty and self.target.type.element:
-            predicate += (
-                f" OR pg_catalog.cardinality({self.target.sql(parameters, alias)}) {EQUALS} 0"
-            )
+            array = self.target.sql(parameters, alias)
+            predicate += f" OR pg_catalog.cardinality({array}) {EQUALS} 0"
         return f"{'' if self.wanted else 'NOT '}({predicate})"
 
 
@@ -130,26 +127,24 @@ Condition = BoolCondition | Comparison | NullTest
 
 
 class Filter:
-    """Pass an earlier filter's `time_literals` to keep its meaning in another session."""
+    """A parsed filter. Pass an earlier one's `time_literals` to keep its meaning in another session."""
 
     def __init__(
         self, binding: Binding, text: str, time_literals: TimeLiterals | None = None
     ) -> None:
         self._binding = binding
         self.time_literals = dict(time_literals or {})
-        self._root = self._bool_condition(
-            values.parse(text, "filter", limits.FILTER_JSON), "filter"
-        )
+        document = values.parse(text, "filter", limits.FILTER_JSON)
+        self._root = self._bool_condition(document, "filter")
 
     def sql(self, parameters: BindParameters, alias: str | None) -> str:
-        """The condition, on the columns of the table that has this alias, or on bare names."""
+        """Return the SQL condition, with its columns qualified by `alias` if there is one."""
         return self._root.sql(parameters, alias)
 
     def _bool_condition(self, document: object, field: str) -> BoolCondition:
         given = values.record(document, field, optional=CLAUSES, nulls=False)
-        group = BoolCondition(
-            *(self._conditions(given.get(each, []), f"{field}.{each}") for each in CLAUSES)
-        )
+        clauses = [self._conditions(given.get(each, []), f"{field}.{each}") for each in CLAUSES]
+        group = BoolCondition(*clauses)
         if "should" in given and not group.should:
             raise invalid(f"{field}.should is empty", "Add a condition, or leave it out.")
         if not any(group):
@@ -202,14 +197,11 @@ class Filter:
         self, target: FilterTarget, operator: str, items: list[object], field: str
     ) -> Operand:
         session, kind = self._binding.host.session, target.type.element or target.type
-        texts = self.time_literals.get(field) or [
-            values.literal_text(item, field) for item in items
-        ]
+        stored = self.time_literals.get(field)
+        texts = stored or [values.literal_text(item, field) for item in items]
         if kind.name == datatypes.JSONB:
             pairs = zip(items, texts, strict=True)
-            as_json = [
-                values.dumps(text) if isinstance(item, str) else text for item, text in pairs
-            ]
+            as_json = [values.dumps(text) if isinstance(raw, str) else text for raw, text in pairs]
             return Operand(operator, as_json, kind)
         if kind.is_integer and any(isinstance(item, Decimal) for item in items):
             kind = datatypes.lookup(session, datatypes.NUMERIC_OID)
@@ -225,7 +217,6 @@ def resolve_target(binding: Binding, key: object, field: str) -> FilterTarget:
     kind = binding.type_of(registered.column)
     if registered.path or kind.name == datatypes.JSONB:
         jsonb = datatypes.lookup(binding.host.session, datatypes.JSONB_OID)
-        return FilterTarget(
-            registered.column, registered.path or [], jsonb, kind.name == datatypes.JSON
-        )
+        is_json = kind.name == datatypes.JSON
+        return FilterTarget(registered.column, registered.path or [], jsonb, is_json)
     return FilterTarget(registered.column, None, kind)

@@ -1,10 +1,10 @@
-"""Where a worker listens."""
+"""The socket addresses of workers."""
 
 from typing import NamedTuple
 
 
 class Address(NamedTuple):
-    """A path, or a host with its port."""
+    """A Unix socket's path, or a TCP host and port."""
 
     host_or_path: str
     port: int | None = None
@@ -20,8 +20,10 @@ class Address(NamedTuple):
         raise ValueError("it must be unix:PATH or tcp:HOST:PORT")
 
     def __str__(self) -> str:
-        host = f"[{self.host_or_path}]" if ":" in self.host_or_path else self.host_or_path
-        return f"unix:{self.host_or_path}" if self.port is None else f"tcp:{host}:{self.port}"
+        name = self.host_or_path
+        if self.port is None:
+            return f"unix:{name}"
+        return f"tcp:[{name}]:{self.port}" if ":" in name else f"tcp:{name}:{self.port}"
 
     @property
     def is_local(self) -> bool:
@@ -29,7 +31,7 @@ class Address(NamedTuple):
 
 
 def is_loopback(host: str) -> bool:
-    import ipaddress  # A backend that uses a Unix socket need not pay for it.
+    import ipaddress  # Imported lazily, since Unix sockets do not need it.
 
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback

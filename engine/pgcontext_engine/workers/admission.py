@@ -1,4 +1,4 @@
-"""Who may send what to a model: its roles, its ceilings, and the consents to let text out."""
+"""Admission control for models: allowed roles, candidate limits, and egress to external ones."""
 
 from .. import values
 from ..definitions import Definitions, Kind, Model
@@ -20,21 +20,19 @@ def require_allowed_role(model: Model) -> None:
         raise _role_not_allowed(model.kind, model.name)
 
 
-def check_candidate_limit(candidates: int, ceiling: int, limited_by: str) -> None:
-    if candidates > ceiling:
-        raise too_large(
-            f"{limited_by} takes at most {ceiling} candidates", "Lower the search's LIMIT."
-        )
+def check_candidate_limit(candidates: int, limit: int, subject: str) -> None:
+    if candidates > limit:
+        raise too_large(f"{subject} takes at most {limit} candidates", "Lower the search's LIMIT.")
 
 
 def require_egress(
     kind: Kind, name: str, *, source_allows: bool, role_is_allowed: bool | None
 ) -> None:
-    """The two consents that text needs to reach an external model."""
+    """Refuse to send text to an external model unless both its owner and allowed_roles permit it."""
     if not source_allows:
         raise denied(
             f'{kind} "{name}" is external, and this text may not be sent out',
-            "To allow that, the table's owner can set allow_external.",
+            "The table's owner can permit it by setting allow_external.",
         )
     if not role_is_allowed:
         raise _role_not_allowed(kind, name)
@@ -43,5 +41,5 @@ def require_egress(
 def _role_not_allowed(kind: Kind, name: str) -> EngineError:
     return denied(
         f'this role may not use {kind} "{name}"',
-        f"Register the {kind} with the role in allowed_roles. An external one has none by default.",
+        f"Add the role to the {kind}'s allowed_roles. An external {kind} allows no role by default.",
     )

@@ -1,4 +1,4 @@
-"""Having an embedder's workers turn texts into vectors."""
+"""Embedding texts with an embedder's workers."""
 
 import base64
 import math
@@ -23,7 +23,7 @@ RESPONSE_JSON = (limits.VECTORS_BYTES, 4_096)
 
 
 class Embedded(NamedTuple):
-    #: As `frames.model_tag` gives it.
+    #: The result of `frames.model_tag`.
     model: str
     vectors: dict[int, Vector]
 
@@ -38,23 +38,22 @@ def embed(
     allow_external: bool = True,
     recheck: Callable[[dict[int, str]], dict[int, str]] = dict,
 ) -> Embedded | WorkerFailure:
-    """A vector for each text, by the same number, or the failure. No text may be blank.
+    """Return a vector for each text under the same key, or the failure. No text may be blank.
 
-    The defaults are for text that the caller holds already.
+    The defaults suit text that the caller supplied, which needs no recheck or owner's consent.
     """
     admission.require_allowed_role(embedder)
     admission.check_candidate_limit(len(texts), embedder.max_candidates, embedder.title)
 
     def exchange(worker: ReadyWorker) -> NonBlocking[Embedded | WorkerFailure]:
-        identity = worker.served.model, worker.served.model_revision
+        served = worker.served
+        tag = frames.model_tag(served.model, served.model_revision)
         allowed = recheck(texts) if worker.needs_recheck else texts
         if not allowed:
-            return Embedded(frames.model_tag(*identity), {})
-        admission.check_candidate_limit(
-            len(allowed), worker.served.max_candidates, "the model's manifest"
-        )
-        max_bytes = min(limits.TEXT_BYTES, worker.served.max_request_bytes // len(allowed))
-        expected = ExpectedResponse(host.request_id, *identity, allowed)
+            return Embedded(tag, {})
+        admission.check_candidate_limit(len(allowed), served.max_candidates, "the model's manifest")
+        max_bytes = min(limits.TEXT_BYTES, served.max_request_bytes // len(allowed))
+        expected = ExpectedResponse(host.request_id, served.model, served.model_revision, allowed)
         request = {
             "frame": "embed_request_v1",
             "request_id": expected.request_id,
@@ -64,13 +63,11 @@ def embed(
             "purpose": purpose,
             "texts": [values.truncate(text.strip(), max_bytes) for text in allowed.values()],
         }
-        line = yield from worker.connection.round_trip(
-            values.dumps(request).encode(), limits.VECTORS_BYTES
-        )
+        line = values.dumps(request).encode()
+        reply = yield from worker.connection.round_trip(line, limits.VECTORS_BYTES)
         try:
-            return _parse_response(
-                values.parse(line.decode(errors="replace"), "it", RESPONSE_JSON), expected
-            )
+            document = values.parse(reply.decode(errors="replace"), "it", RESPONSE_JSON)
+            return _parse_response(document, expected)
         except EngineError as error:
             raise frames.malformed(str(error)) from None
 
@@ -78,7 +75,7 @@ def embed(
 
 
 def embed_one(host: Host, embedder: Model, purpose: str, text: str) -> Vector:
-    """Of a text that the caller holds already."""
+    """Embed a text that the caller supplied, and raise if the worker fails."""
     answer = embed(host, embedder, purpose, {0: text}, time.monotonic() + limits.WAIT_MILLIS / 1000)
     if isinstance(answer, WorkerFailure):
         raise as_error(answer)
@@ -87,9 +84,8 @@ def embed_one(host: Host, embedder: Model, purpose: str, text: str) -> Vector:
 
 def as_error(answer: WorkerFailure) -> EngineError:
     message = f"the embedder failed: {answer.reason} ({answer.cause})"
-    return bad_state(
-        message, "Run `pgcontext-rerank doctor`, and see the worker's log."
-    ).as_worker_error()
+    hint = "Run `pgcontext-rerank doctor`, and see the worker's log."
+    return bad_state(message, hint).as_worker_error()
 
 
 def _parse_response(document: object, expected: ExpectedResponse) -> Embedded | WorkerFailure:
@@ -98,11 +94,9 @@ def _parse_response(document: object, expected: ExpectedResponse) -> Embedded | 
     response = values.record(document, "response", RESPONSE_FIELDS)
     values.choice(response["frame"], "response.frame", ["embed_response_v1"])
     frames.require_same_request(response, expected)
-    vectors = [
-        _decode_vector(each) for each in values.array(response["vectors"], "response.vectors")
-    ]
+    vectors = list(map(_decode_vector, values.array(response["vectors"], "response.vectors")))
     if len(vectors) != len(expected.occurrence_ids) or len(set(map(len, vectors))) != 1:
-        raise invalid("response.vectors has not one vector for each text, all alike in size", "")
+        raise invalid("response.vectors must have one vector per text, all of the same size", "")
     numbered = dict(zip(expected.occurrence_ids, vectors, strict=True))
     return Embedded(frames.model_tag(expected.model, expected.model_revision), numbered)
 

@@ -1,4 +1,4 @@
-"""Trying several addresses in order, within one deadline, staying cancellable."""
+"""Failover across a model's addresses, within one deadline and without blocking cancellation."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from .addresses import Address
 from .connection import NonBlocking, WorkerConnection, wait
 from .frames import Greeting, WorkerFailure
 
-T = TypeVar("Result")
+T = TypeVar("T")
 
 INTERRUPT_CHECK_SECONDS = 0.02
 FAILOVER_DELAY_SECONDS = 1.0
@@ -19,7 +19,7 @@ TIMED_OUT = WorkerFailure("timeout", "no answer came in time")
 
 
 class Attempt(Generic[T]):
-    """A conversation with one address. Once the worker has greeted, `on_greeting` leads it."""
+    """One try at one address: the handshake, followed by whatever `on_greeting` does."""
 
     def __init__(self, connection: WorkerConnection, on_greeting: "GreetingHandler[T]") -> None:
         self.connection = connection
@@ -44,7 +44,7 @@ class Attempt(Generic[T]):
         return (yield from on_greeting(self, greeting))
 
 
-#: It returns None to let the next address try.
+#: A handler returns None to fail over to the next address.
 GreetingHandler = Callable[[Attempt[T], Greeting], NonBlocking[T | None]]
 
 
@@ -55,10 +55,10 @@ def try_addresses(
     deadline: float,
     on_greeting: GreetingHandler[T],
 ) -> list[Attempt[T]]:
-    """The attempts made, ending as soon as one has a result.
+    """Try the addresses in order until one gives a result, and return all the attempts.
 
-    The next address starts when the last has failed, or has used its share of the time.
-    A slow attempt is not abandoned for that: it may still answer first.
+    The next attempt starts when the previous one has failed or has used its share of the time. A
+    slow attempt keeps running, since it may still answer first.
     """
     attempts: list[Attempt[T]] = []
     ready: list[WorkerConnection] = []
@@ -66,15 +66,10 @@ def try_addresses(
     try:
         while (now := time.monotonic()) < deadline:
             untried = len(addresses) - len(attempts)
-            if untried and (
-                not attempts or now >= _next_attempt_time(attempts[-1], deadline, untried)
-            ):
-                attempts.append(
-                    Attempt(
-                        WorkerConnection(Address.parse(addresses[len(attempts)]), tls), on_greeting
-                    )
-                )
-                ready.append(attempts[-1].connection)
+            if untried and now >= _next_attempt_time(attempts, deadline, untried):
+                connection = WorkerConnection(Address.parse(addresses[len(attempts)]), tls)
+                attempts.append(Attempt(connection, on_greeting))
+                ready.append(connection)
             for attempt in attempts:
                 if attempt.connection in ready:
                     attempt.advance()
@@ -96,15 +91,13 @@ def try_addresses(
 def fetch_greeting(
     session: Session, addresses: Sequence[str], tls: Tls
 ) -> Greeting | WorkerFailure:
-    """The first greeting, or else why none came."""
 
     def return_greeting(_: Attempt[Greeting], greeting: Greeting) -> NonBlocking[Greeting]:
         yield from ()
         return greeting
 
-    attempts = try_addresses(
-        session, addresses, tls, time.monotonic() + GREETING_TIMEOUT_SECONDS, return_greeting
-    )
+    deadline = time.monotonic() + GREETING_TIMEOUT_SECONDS
+    attempts = try_addresses(session, addresses, tls, deadline, return_greeting)
     return next((each.result for each in attempts if each.result), overall_failure(attempts))
 
 
@@ -114,9 +107,10 @@ def overall_failure(attempts: Sequence[Attempt[T]]) -> WorkerFailure:
     return TIMED_OUT
 
 
-def _next_attempt_time(attempt: Attempt[T], deadline: float, untried: int) -> float:
-    if attempt.is_finished:
+def _next_attempt_time(attempts: list[Attempt[T]], deadline: float, untried: int) -> float:
+    if not attempts or attempts[-1].is_finished:
         return 0
+    attempt = attempts[-1]
     share = (deadline - attempt.started) / (untried + 1)
     has_greeting = attempt.connection.greeting is not None
     return attempt.started + (share if has_greeting else min(share, FAILOVER_DELAY_SECONDS))

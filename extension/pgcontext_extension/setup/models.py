@@ -1,4 +1,4 @@
-"""Registering, switching, checking and dropping rerankers and embedders."""
+"""Managing rerankers and embedders, and the database-wide settings."""
 
 from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import Kind, TlsFiles
@@ -18,6 +18,17 @@ SAVE = """
         external = coalesce($5, CASE WHEN (old.addresses, old.model) = ($2, $3) THEN old.external END),
         enabled = coalesce($12, old.enabled)"""
 SAVE_TYPES = "text text[] text int8 bool text text text text[] int4 int4 bool"
+SAVE_SETTING = """
+    INSERT INTO pgcontext._settings VALUES ($1, $2)
+    ON CONFLICT (name) DO UPDATE SET value = excluded.value"""
+
+
+def configure(host: Host, reranking_enabled: bool | None, max_rows: int | None) -> None:
+    if max_rows is not None:
+        values.integer(max_rows, "max_rows", 1, limits.BRANCH_ROWS)
+    for name, value in (("reranking_enabled", reranking_enabled), ("max_rows", max_rows)):
+        if value is not None:
+            gate.run(host, SAVE_SETTING, "text text", name, str(value))
 
 
 def register(
@@ -75,11 +86,11 @@ def _identify(
     model: str | None,
     revision: int | None,
 ) -> tuple[str, int, bool | None]:
-    """The model and revision to pin, and whether it is external, if a worker says."""
+    """Return the model's name and revision, and whether it is external if a worker reports that."""
     validation.check_identity(model, revision)
     greeting = failover.fetch_greeting(host.session, addresses, tls)
     if isinstance(greeting, WorkerFailure):
-        problem = f"no worker greeted: {greeting.cause}"
+        problem = f"no worker answered: {greeting.cause}"
     elif served := greeting.only_match(kind, model, revision):
         return served.model, served.model_revision, served.external
     else:
@@ -87,7 +98,7 @@ def _identify(
     if model is None or revision is None:
         raise bad_state(
             problem,
-            "Start the worker, with a --socket-group of the server's, or give model and model_revision.",
+            "Start the worker with --socket-group set to the server's group, or give model and model_revision.",
         )
     # A migration may run before its worker is deployed.
     hint = f"The {kind} is registered. Run check_{kind}() once the worker is up."

@@ -33,9 +33,10 @@ def register(host: Host, name: str | None, text: str | None, revision: int | Non
 def save(
     host: Host, name: str, text: str | None, revision: int | None, has_changed: bool = False
 ) -> int:
-    """The caller's right to do so has been checked. `revision` is the one expected, or 0 for none.
+    """Save a retriever and return its revision. The caller must have checked privileges.
 
-    With `has_changed`, the revision rises even if the definition is the same.
+    `revision` is the expected current one, or 0 for a new retriever. With `has_changed`, the
+    revision increases even if the definition is the same.
     """
     definition = Definition(values.parse(text, "definition", limits.DEFINITION_JSON))
     roles.require_existing(host, definition.allowed_roles or [], "allowed_roles")
@@ -45,13 +46,12 @@ def save(
             f"the database allows at most {ceiling} rows",
             "Ask for fewer, or see configure(max_rows).",
         )
-    row = name, text, definition.allowed_roles, snapshots_json(health.check_new(host, definition))
-    if saved := gate.run(
-        host, SAVE, "text jsonb text[] jsonb int8 bool", *row, revision, has_changed
-    ):
+    columns = snapshots_json(health.check_new(host, definition))
+    row = name, text, definition.allowed_roles, columns, revision, has_changed
+    if saved := gate.run(host, SAVE, "text jsonb text[] jsonb int8 bool", *row):
         return int(only_value(saved))
     if revision == 0:
-        raise bad_state(f'retriever "{name}" exists already', "Pick another name.")
+        raise bad_state(f'retriever "{name}" already exists', "Pick another name.")
     raise lookup.other_revision(name)
 
 
@@ -72,6 +72,6 @@ def decertify(host: Host, name: str | None) -> None:
 
 def _set_certification(host: Host, name: str | None, status: str, revision: int | None) -> None:
     seen = lookup.get(host, name, revision)
-    caller = only_value(host.session.query("SELECT current_user"))
+    caller = host.session.query_value("SELECT current_user")
     if not gate.run(host, CERTIFY, "text text text int8", name, status, caller, seen.revision):
         raise lookup.other_revision(seen.name)
