@@ -1,4 +1,4 @@
-"""`Search`: a whole search from Python, with the extension or without it."""
+"""The `Search` class, which runs a search with or without the extension."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,13 +11,14 @@ from pgcontext_engine.search.pipeline import Request
 
 from . import arguments
 from .arguments import FailurePolicy
-from .configured import Configured, entries, files
+from .backends import Backend, TextRequest
+from .backends.extension import ExtensionBackend
+from .backends.standalone import config_file, entries
+from .backends.standalone.backend import StandaloneBackend
 from .database import threads
 from .database.identity import Identity
 from .database.session import ClientSession
 from .errors import InvalidArgument
-from .library import Library
-from .registered import Registered
 from .results import Excerpt, Hits, decode
 
 
@@ -32,8 +33,7 @@ class SearchOptions(TypedDict, total=False):
     timeout_millis: int | None
     #: The other arguments of a retriever that takes more than its question.
     args: Mapping[str, Any] | None
-    #: Refuse a role that escapes the table's row-level security. That is the default for an
-    #: identity that has claims or settings.
+    #: Reject a role that bypasses row-level security. On by default with claims or settings.
     require_row_security: bool | None
 
 
@@ -43,35 +43,36 @@ class Search:
     Make it once, at start-up. Threads and tasks may share it.
     """
 
-    _library: Library
+    _backend: Backend
 
     def __init__(
         self, source_table: str, text_columns: Sequence[str], **settings: Unpack[OptionalSettings]
     ) -> None:
         arguments.check_options(settings, OptionalSettings.__optional_keys__)
         given = {"source_table": source_table, "text_columns": text_columns, **settings}
-        # A model may be a Worker or a path. The rest are taken as they would come from JSON.
-        given |= {key: arguments.plain(given[key], key) for key in given.keys() - entries.KINDS}
+        # A model may be a Worker or a path. Every other setting must be a JSON value.
+        for key in given.keys() - entries.KINDS:
+            given[key] = arguments.json_round_trip(given[key], key)
         entry = entries.search(None, given, Path.cwd())
         self.name = entry.name
-        self._library = Configured([entry], limits.BRANCH_ROWS)
+        self._backend = StandaloneBackend([entry], limits.BRANCH_ROWS)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], name: str) -> Self:
-        """A search or a retriever from a TOML file."""
-        library = files.load(Path(path))
-        library.entry(name)
-        return cls._of(library, name)
+        """Load a search or a retriever from a TOML file."""
+        backend = config_file.load(Path(path))
+        backend.entry(name)  # This fails if the file does not define it.
+        return cls._of(backend, name)
 
     @classmethod
     def registered(cls, name: str) -> Self:
-        """A search or a retriever in the extension, which then does the work."""
-        return cls._of(Registered(), name)
+        """Use a search or a retriever that is registered in the extension, and runs there."""
+        return cls._of(ExtensionBackend(), name)
 
     @classmethod
-    def _of(cls, library: Library, name: str) -> Self:
+    def _of(cls, backend: Backend, name: str) -> Self:
         search = cls.__new__(cls)
-        search.name, search._library = name, library
+        search.name, search._backend = name, backend
         return search
 
     def run(
@@ -82,9 +83,10 @@ class Search:
         identity: Identity | None = None,
         **options: Unpack[SearchOptions],
     ) -> Hits:
-        """The best rows that the connection's role, or else `identity`, may read."""
+        """Return the best rows that `identity`, or else the connection's role, may read."""
         session = ClientSession.on(connection, identity)
-        return decode(self._library.ask(session, self._request(question, identity, options)), Hits)
+        request = self._request(question, identity, options)
+        return decode(self._backend.retrieve(session, request), Hits)
 
     async def run_async(
         self,
@@ -94,11 +96,9 @@ class Search:
         identity: Identity | None = None,
         **options: Unpack[SearchOptions],
     ) -> Hits:
-        """As `run`. Cancelling the task cancels the query, and the worker's scoring."""
+        """Search asynchronously. Cancelling the task cancels the query and the worker's scoring."""
         request = self._request(question, identity, options)
-        answer = await threads.run(
-            connection, identity, lambda own: self._library.ask(own, request)
-        )
+        answer = await threads.run(connection, identity, self._backend.retrieve, request)
         return decode(answer, Hits)
 
     def fetch_text(
@@ -110,8 +110,10 @@ class Search:
         *,
         identity: Identity | None = None,
     ) -> Excerpt:
-        """Read on in a row's text, from an offset in characters."""
-        return self._fetch(ClientSession.on(connection, identity), identity, key, start, max_chars)
+        """Return part of a row's text, starting at an offset in characters."""
+        session = ClientSession.on(connection, identity)
+        request = TextRequest(self.name, key, start, max_chars, _expects_row_security(identity))
+        return decode(self._backend.fetch_text(session, request), Excerpt)
 
     async def fetch_text_async(
         self,
@@ -122,18 +124,9 @@ class Search:
         *,
         identity: Identity | None = None,
     ) -> Excerpt:
-        return await threads.run(
-            connection, identity, lambda own: self._fetch(own, identity, key, start, max_chars)
-        )
-
-    def _fetch(
-        self, session: ClientSession, identity: Identity | None, key: str, start: int, count: int
-    ) -> Excerpt:
-        is_required = _counts_on_policies(identity)
-        text = self._library.fetch_text(
-            session, self.name, key, start, count, require_row_security=is_required
-        )
-        return decode(text, Excerpt)
+        request = TextRequest(self.name, key, start, max_chars, _expects_row_security(identity))
+        answer = await threads.run(connection, identity, self._backend.fetch_text, request)
+        return decode(answer, Excerpt)
 
     def _request(self, question: str, identity: Identity | None, options: SearchOptions) -> Request:
         arguments.check_options(options, SearchOptions.__optional_keys__)
@@ -141,11 +134,11 @@ class Search:
             raise InvalidArgument("question must be a string")
         others: dict[str, Any] = dict(options)
         if others.get("require_row_security") is None:
-            others["require_row_security"] = _counts_on_policies(identity)
-        return arguments.request(
-            self.name, question=question, max_rows=others.pop("top_n", None), **others
-        )
+            others["require_row_security"] = _expects_row_security(identity)
+        others["max_rows"] = others.pop("top_n", None)
+        return arguments.request(self.name, question=question, **others)
 
 
-def _counts_on_policies(identity: Identity | None) -> bool:
-    return isinstance(identity, Identity) and identity.counts_on_policies
+def _expects_row_security(identity: Identity | None) -> bool:
+    """Return whether the identity has claims or settings, which only a policy would enforce."""
+    return isinstance(identity, Identity) and bool(identity.claims or identity.settings)

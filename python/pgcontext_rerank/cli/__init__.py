@@ -6,10 +6,17 @@ import click
 import psycopg
 
 from ..errors import RerankError, WorkerError, describe
-from . import evaluating, operating, searching, serving
+from .doctor import doctor
+from .embed import embed
+from .evaluate import evaluate
+from .finalize import finalize
+from .init import init
+from .install import install
+from .search import search
+from .serve import mcp, serve
 
 
-class Commands(click.Group):
+class ErrorReportingGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -20,19 +27,9 @@ class Commands(click.Group):
 
 
 @click.group(
-    cls=Commands,
+    cls=ErrorReportingGroup,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    commands=[
-        searching.search,
-        searching.init,
-        searching.embed,
-        evaluating.evaluate,
-        serving.mcp,
-        serving.serve,
-        operating.doctor,
-        operating.install,
-        operating.finalize,
-    ],
+    commands=[search, init, embed, evaluate, mcp, serve, doctor, install, finalize],
 )
 @click.version_option(package_name="pgcontext-rerank")
 def main() -> None:

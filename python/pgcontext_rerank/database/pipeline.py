@@ -1,7 +1,7 @@
-"""Running a few statements in one round trip, in a transaction or a savepoint of their own.
+"""Runs several statements in one round trip, in their own transaction or savepoint.
 
-This speaks to libpq through psycopg's lower layer. So one generator serves both kinds of
-connection, and the caller's autocommit mode, factories and prepared statements play no part.
+It uses psycopg's low-level libpq interface, so that one generator serves sync and async
+connections, whatever their autocommit mode, factories and prepared statements.
 """
 
 from collections.abc import Sequence
@@ -20,38 +20,40 @@ from pgcontext_engine.session import Rows, Statement
 from ..errors import InvalidArgument
 
 AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
-#: SQL and its values. With None in place of those, it is only parsed.
+#: SQL and its parameters. If the parameters are None, the SQL is only parsed.
 Message = tuple[bytes, Sequence[Buffer | None] | None]
 
 
-class Frame(NamedTuple):
-    opening: Sequence[str]
-    if_all_succeed: Sequence[str]
-    #: This runs in any case, and is sent with the rest, so nothing can leave the frame open.
-    closing: Sequence[str]
+class TransactionCommands(NamedTuple):
+    begin: Sequence[str]
+    on_success: Sequence[str]
+    #: These always run, and are sent with the rest, so the transaction cannot be left open.
+    end: Sequence[str]
 
 
+BEGIN_READ_ONLY = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"
+SET_READ_ONLY = "SET LOCAL transaction_read_only = on"
 SAVE, RELEASE = "SAVEPOINT pgcontext", "RELEASE pgcontext"
-UNDO = ["ROLLBACK TO pgcontext", RELEASE]
-#: By whether the caller has a transaction open, and whether what is done is kept.
-FRAMES = {
-    (False, False): Frame(["BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"], [], ["ROLLBACK"]),
-    (False, True): Frame(["BEGIN"], [], ["COMMIT"]),
-    (True, False): Frame([SAVE, "SET LOCAL transaction_read_only = on"], [], UNDO),
-    (True, True): Frame([SAVE], [RELEASE, SAVE], UNDO),
+ROLLBACK = ["ROLLBACK TO pgcontext", RELEASE]
+#: The key is (the caller has a transaction open, the batch commits).
+TRANSACTION_COMMANDS = {
+    (False, False): TransactionCommands([BEGIN_READ_ONLY], [], ["ROLLBACK"]),
+    (False, True): TransactionCommands(["BEGIN"], [], ["COMMIT"]),
+    (True, False): TransactionCommands([SAVE, SET_READ_ONLY], [], ROLLBACK),
+    (True, True): TransactionCommands([SAVE], [RELEASE, SAVE], ROLLBACK),
 }
 
 
 class Batch(NamedTuple):
     statements: Sequence[Statement]
-    #: Otherwise it is read-only, and is rolled back.
-    is_kept: bool
+    #: If false, the batch is read-only and is rolled back.
+    commit: bool
 
 
-class Outcome(NamedTuple):
+class BatchResult(NamedTuple):
     """The rows of each statement, up to the first that failed."""
 
-    answers: list[Rows]
+    row_sets: list[Rows]
     error: psycopg.Error | None
 
 
@@ -61,8 +63,8 @@ class TextLoader(TextBinaryLoader):
         return text if isinstance(text, str) else bytes(text).decode()
 
 
-class Context(NamedTuple):
-    """Frameworks register loaders of their own on a connection. These are psycopg's."""
+class AdaptContext(NamedTuple):
+    """Selects psycopg's default loaders over any that a framework registered on the connection."""
 
     connection: AnyConnection
     adapters: AdaptersMap
@@ -73,43 +75,44 @@ for _name in ("text", "name", "varchar"):
     ADAPTERS.register_loader(_name, TextLoader)
 
 
-def exchange(connection: AnyConnection, batch: Batch) -> PQGen[Outcome]:
-    """For the connection's `wait`, under its lock."""
+def exchange(connection: AnyConnection, batch: Batch) -> PQGen[BatchResult]:
+    """Run a batch. Pass this generator to the connection's `wait`, while holding its lock."""
     pgconn = connection.pgconn
     if connection.closed:
         raise psycopg.OperationalError("the connection is closed")
     if pgconn.pipeline_status:
         raise psycopg.ProgrammingError("call this outside the connection's pipeline() block")
-    transformer, encoding = Transformer(Context(connection, ADAPTERS)), connection.info.encoding
+    transformer = Transformer(AdaptContext(connection, ADAPTERS))
+    encoding = connection.info.encoding
     messages = [_message(each, transformer, encoding) for each in batch.statements]
-    frame = FRAMES[pgconn.transaction_status != TransactionStatus.IDLE, batch.is_kept]
+    in_transaction = pgconn.transaction_status != TransactionStatus.IDLE
+    commands = TRANSACTION_COMMANDS[in_transaction, batch.commit]
 
     try:
         pgconn.enter_pipeline_mode()
-        _send(pgconn, frame, messages)
+        _send(pgconn, commands, messages)
         results = yield from _receive(pgconn, encoding)
         pgconn.exit_pipeline_mode()
     except BaseException:
-        # psycopg lets this finish after a cancellation. If it could not, the connection's next
-        # user might be given these results.
+        # Close the connection, or its next user could receive these unread results.
         pgconn.finish()
         raise
 
-    own = range(len(frame.opening), len(frame.opening) + len(messages))
-    answers: list[Rows] = []
+    batch_positions = range(len(commands.begin), len(commands.begin) + len(messages))
+    row_sets: list[Rows] = []
     for position, result in enumerate(results):
         if result.status == ExecStatus.FATAL_ERROR:
             error = psycopg.errors.error_from_result(result, encoding)
-            if position not in own:
+            if position not in batch_positions:
                 raise error
-            return Outcome(answers, error)
-        if position in own:
-            answers.append(_rows(result, transformer))
-    return Outcome(answers, None)
+            return BatchResult(row_sets, error)
+        if position in batch_positions:
+            row_sets.append(_rows(result, transformer))
+    return BatchResult(row_sets, None)
 
 
 def _message(statement: Statement, transformer: abc.Transformer, encoding: str) -> Message:
-    """psycopg's own complaints would hold the text."""
+    """Encode a statement. psycopg's errors are replaced, because they would quote the text."""
     values = statement.values
     try:
         sql = statement.sql.encode("utf-8" if encoding == "ascii" else encoding)
@@ -121,15 +124,15 @@ def _message(statement: Statement, transformer: abc.Transformer, encoding: str) 
     return sql, None if statement.mode == "parse_only" else dumped
 
 
-def _send(pgconn: PGconn, frame: Frame, messages: list[Message]) -> None:
-    for command in frame.opening:
+def _send(pgconn: PGconn, commands: TransactionCommands, messages: list[Message]) -> None:
+    for command in commands.begin:
         pgconn.send_query_params(command.encode(), None)
     for sql, values in messages:
         if values is None:
             pgconn.send_prepare(b"", sql)
-        else:  # In binary, no setting of the session can round a number.
+        else:  # In binary format, no session setting can round a number.
             pgconn.send_query_params(sql, values, result_format=Format.BINARY)
-    for part in (frame.if_all_succeed, frame.closing):
+    for part in (commands.on_success, commands.end):
         for command in part:
             pgconn.send_query_params(command.encode(), None)
         pgconn.pipeline_sync()
@@ -144,7 +147,7 @@ def _receive(pgconn: PGconn, encoding: str) -> PQGen[list[PGresult]]:
             if pgconn.status == psycopg.pq.ConnStatus.BAD:
                 raise psycopg.OperationalError("the connection is lost")
     except psycopg.OperationalError:
-        for result in results:  # The server may have said why it hung up.
+        for result in results:  # The server may have said why it disconnected.
             if result.error_field(psycopg.pq.DiagnosticField.SEVERITY_NONLOCALIZED) == b"FATAL":
                 raise psycopg.errors.error_from_result(result, encoding) from None
         raise

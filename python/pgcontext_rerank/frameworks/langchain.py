@@ -13,18 +13,18 @@ from ..results import Hits
 from ..search import Search
 from . import shared
 
-HOW = 'invoke(question, identity=…), or config={"configurable": {"identity": …}} in a chain'
+USAGE = 'invoke(question, identity=…), or config={"configurable": {"identity": …}} in a chain'
 
 
 class SearchRetriever(BaseRetriever):
-    """Each call names its `identity`, and may give any option of `Search.run`."""
+    """Each call must pass an `identity`, and may pass any option of `Search.run`."""
 
     search: Search
-    #: Whatever `Search.run` or `Search.run_async` takes. A pool suits a retriever that is shared.
+    #: Anything that `Search.run` or `Search.run_async` accepts. Use a pool for a shared retriever.
     connection: Any = Field(repr=False)
-    #: Those of `Search.run`, for every call.
+    #: Default options for `Search.run`.
     options: dict[str, Any] = Field(default_factory=dict, repr=False)
-    #: It makes the question's vector, for a search that has no embedder.
+    #: This embeds the question, for a search that has no embedder.
     embeddings: Embeddings | None = None
 
     def invoke(
@@ -38,31 +38,32 @@ class SearchRetriever(BaseRetriever):
         return await super().ainvoke(input, config, **_with_identity(config, kwargs))
 
     def _get_relevant_documents(
-        self, query: str, *, run_manager: Any, **own: Any
+        self, query: str, *, run_manager: Any, **overrides: Any
     ) -> list[Document]:
         if self.embeddings:
-            own["vector"] = self.embeddings.embed_query(query)
-        options = shared.merged(self.options, own)
+            overrides["vector"] = self.embeddings.embed_query(query)
+        options = shared.merge_options(self.options, overrides)
         return _documents(self.search.run(self.connection, query, **options))
 
     async def _aget_relevant_documents(
-        self, query: str, *, run_manager: Any, **own: Any
+        self, query: str, *, run_manager: Any, **overrides: Any
     ) -> list[Document]:
         if not is_async(self.connection):
             blocking = self._get_relevant_documents
-            return await run_in_executor(None, blocking, query, run_manager=None, **own)
+            return await run_in_executor(None, blocking, query, run_manager=None, **overrides)
         if self.embeddings:
-            own["vector"] = await self.embeddings.aembed_query(query)
-        options = shared.merged(self.options, own)
+            overrides["vector"] = await self.embeddings.aembed_query(query)
+        options = shared.merge_options(self.options, overrides)
         return _documents(await self.search.run_async(self.connection, query, **options))
 
 
-def _with_identity(config: RunnableConfig | None, own: dict[str, Any]) -> dict[str, Any]:
-    identity = own.get("identity") or ensure_config(config)["configurable"].get("identity")
-    return own | {"identity": shared.require_identity(identity, HOW)}
+def _with_identity(config: RunnableConfig | None, overrides: dict[str, Any]) -> dict[str, Any]:
+    identity = overrides.get("identity") or ensure_config(config)["configurable"].get("identity")
+    return overrides | {"identity": shared.require_identity(identity, USAGE)}
 
 
 def _documents(hits: Hits) -> list[Document]:
     return [
-        Document(each.text, id=each.key, metadata=each.metadata) for each in shared.passages(hits)
+        Document(row.passage or "", id=row.key, metadata=metadata)
+        for row, metadata in shared.rows_with_metadata(hits)
     ]

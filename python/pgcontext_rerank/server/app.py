@@ -1,14 +1,13 @@
-"""The HTTP front: the API, MCP, the console, and what says whether it is well."""
+"""The ASGI application: the API, MCP, the console and the health checks."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import PurePath
-from urllib.parse import urlsplit
 
 import psycopg
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
@@ -19,13 +18,13 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 
 from ..errors import RerankError, WorkerError
-from . import api, failures, tools
-from .calls import Journal
-from .database import Database
-from .door import MCP_PATH, Door, Rules, problem
-from .failures import Failure
-from .keys import BadKeys
-from .shapes import name_the_fields
+from . import api, editing, http_errors, origin, tools
+from .http_errors import HttpError
+from .keys import JwksError
+from .metrics import ServerMetrics
+from .middleware import MCP_PATH, AuthMiddleware
+from .schemas import Problem
+from .service import RetrieverService
 from .tokens import Verifier
 
 LOCAL_ORIGINS = [
@@ -47,27 +46,27 @@ CONSOLE_HEADERS = {
 
 
 def build(
-    database: Database,
+    service: RetrieverService,
     verifier: Verifier,
-    journal: Journal,
+    metrics: ServerMetrics | None,
     running: Callable[[], AbstractAsyncContextManager[None]],
     public_url: str,
     origins: Sequence[str],
 ) -> FastAPI:
-    agents = tools.build(database, journal, None)
-    agents_app = agents.streamable_http_app(
+    mcp_server = tools.build(service, None)
+    mcp_app = mcp_server.streamable_http_app(
         stateless_http=True,
         json_response=True,
-        # The door does this, before it looks for a token.
+        # AuthMiddleware checks the origin, before it looks for a token.
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with agents.session_manager.run(), running():
+        async with mcp_server.session_manager.run(), running():
             yield
 
-    # FastAPI's own documentation pages load outside assets.
+    # FastAPI's own documentation pages would load third-party assets.
     app = FastAPI(
         title="pgcontext-rerank",
         version=version("pgcontext-rerank"),
@@ -75,30 +74,27 @@ def build(
         docs_url=None,
         redoc_url=None,
     )
-    app.include_router(api.routes(database))
-    app.router.routes.extend(agents_app.routes)
+    error = {"model": Problem}
+    router = APIRouter(prefix="/api/v1", responses={"4XX": error, "5XX": error})
+    api.add_routes(router, service)
+    editing.add_routes(router, service)
+    app.include_router(router)
+    app.router.routes.extend(mcp_app.routes)
     for path in CONSOLE:
         app.add_api_route(path, _console, include_in_schema=False)
-    _add_probes(app, database, verifier)
-    expected = (
-        Failure,
-        RerankError,
-        WorkerError,
-        psycopg.Error,
-        RequestValidationError,
-        HTTPException,
-    )
-    for kind in expected:
-        app.add_exception_handler(kind, _explain)
-    own_origin = "://".join(urlsplit(public_url)[:2])
-    metadata_url = verifier.issuer and _add_metadata(app, verifier.issuer, public_url)
+    _add_probes(app, service, verifier)
+    call_errors = RerankError, WorkerError, psycopg.Error
+    for kind in (*call_errors, HttpError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _handle_error)
     app.add_middleware(
-        Door,
-        rules=Rules(verifier, [*LOCAL_ORIGINS, own_origin, *origins], metadata_url),
-        journal=journal,
-        open_paths={*CONSOLE, "/openapi.json", "/healthz", "/readyz"},
+        AuthMiddleware,
+        verifier=verifier,
+        origins=[*LOCAL_ORIGINS, origin(public_url), *origins],
+        metadata_url=verifier.issuer and _add_metadata(app, verifier.issuer, public_url),
+        metrics=metrics,
+        public_paths={*CONSOLE, "/openapi.json", "/healthz", "/readyz"},
     )
-    if origins:  # A browser asks first, and without the token.
+    if origins:  # This must be outermost, because a preflight request has no token.
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
@@ -109,33 +105,28 @@ def build(
     return app
 
 
-def _add_probes(app: FastAPI, database: Database, verifier: Verifier) -> None:
+def _add_probes(app: FastAPI, service: RetrieverService, verifier: Verifier) -> None:
     @app.get("/healthz", include_in_schema=False)
     async def is_alive() -> Response:
         return JSONResponse({"status": "alive"})
 
     @app.get("/readyz", include_in_schema=False)
     async def is_ready() -> Response:
-        """A worker that is down only degrades searches, so it does not count."""
+        """Check the keys and the database. A worker that is down only degrades searches."""
         try:
             if verifier.keys:
                 await verifier.keys.current()
-        except BadKeys:
-            return problem(Failure(503, "the JWKS does not load"))
-        if not await database.is_reachable():
-            return problem(Failure(503, "the database is unavailable"))
+        except JwksError:
+            return HttpError(503, "the JWKS does not load").response()
+        if not await service.is_reachable():
+            return HttpError(503, "the database is unavailable").response()
         return JSONResponse({"status": "ready"})
 
 
 def _add_metadata(app: FastAPI, issuer: str, public_url: str) -> str:
-    """Tell hosts that use OAuth where to get a token. Returns the URL of that."""
-    settings = AuthSettings.model_validate(
-        {
-            "issuer_url": issuer,
-            "resource_server_url": public_url + MCP_PATH,
-            "validate_token_resource": False,
-        }
-    )
+    """Publish OAuth protected-resource metadata for MCP hosts, and return its URL."""
+    urls = {"issuer_url": issuer, "resource_server_url": public_url + MCP_PATH}
+    settings = AuthSettings.model_validate({**urls, "validate_token_resource": False})
     assert settings.resource_server_url is not None
     (route,) = create_protected_resource_routes(settings.resource_server_url, [settings.issuer_url])
     # Some hosts look only at the root.
@@ -150,15 +141,8 @@ async def _console(request: Request) -> Response:
     return Response(file.read_bytes(), media_type=media_type, headers=CONSOLE_HEADERS)
 
 
-async def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        failure = Failure(
-            400, name_the_fields(error.errors()), "Send JSON, as /openapi.json describes."
-        )
-    elif isinstance(error, HTTPException):
-        failure = Failure(error.status_code, error.detail)
-    else:
-        failure = failures.of(error)
+async def _handle_error(request: Request, error: Exception) -> Response:
+    failure = http_errors.from_exception(error)
     if call := getattr(request.state, "call", None):
-        call.note_failure(failure)
-    return problem(failure)
+        call.record_error(failure)
+    return failure.response()

@@ -1,4 +1,4 @@
-"""The public keys that tokens are signed with: from a file, or from their issuer."""
+"""The JWKS that verifies tokens: given directly, read from a file, or fetched from the issuer."""
 
 import asyncio
 import json
@@ -17,26 +17,26 @@ from pgcontext_worker import logs
 FETCH_SECONDS = 3
 MAX_BYTES = 1024 * 1024
 REFRESH_SECONDS = 60
-# So that tokens with made-up keys cannot have us flood the issuer.
+# This stops tokens with made-up key IDs from making the server flood the issuer.
 COOLDOWN_SECONDS = 2
-# Past this, a key that the issuer has withdrawn could have gone unnoticed for too long.
+# Older keys are not used, because the issuer may have revoked them.
 STALE_SECONDS = 3600
 
 
-class BadKeys(Exception):
-    """The keys cannot be had. The message holds none of them."""
+class JwksError(Exception):
+    """The keys cannot be loaded. The message never contains a key."""
 
 
-class Keys(Protocol):
+class KeySource(Protocol):
     async def current(self) -> list[jwt.PyJWK]:
-        """It waits for nothing, unless it has no keys that it may still use."""
+        """Return the keys, waiting for the network only if none is still usable."""
 
-    async def renewed(self) -> list[jwt.PyJWK]:
-        """For a token that none of the current keys has signed."""
+    async def refreshed(self) -> list[jwt.PyJWK]:
+        """Return reloaded keys, to try on a token that no current key verifies."""
         return []
 
 
-class GivenKeys(Keys):
+class StaticKeys(KeySource):
     def __init__(self, text: str) -> None:
         self._keys = parse(text)
 
@@ -44,7 +44,7 @@ class GivenKeys(Keys):
         return self._keys
 
 
-class FileKeys(Keys):
+class FileKeys(KeySource):
     """The file is read for each token, so a key that is taken out of it stops working at once."""
 
     def __init__(self, path: Path) -> None:
@@ -56,14 +56,14 @@ class FileKeys(Keys):
         try:
             content = self._path.read_bytes()
         except OSError as error:
-            raise BadKeys(f"its file cannot be read: {error.strerror}") from None
+            raise JwksError(f"its file cannot be read: {error.strerror}") from None
         if content != self._content:
             self._keys, self._content = parse(content), content
         return self._keys
 
 
-class IssuersKeys(Keys):
-    """They are fetched again in the background, so a slow issuer holds up no known key."""
+class RemoteKeys(KeySource):
+    """Refreshes keys in the background, so that a slow issuer never delays a known key."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -74,14 +74,14 @@ class IssuersKeys(Keys):
 
     async def current(self) -> list[jwt.PyJWK]:
         if self._age > STALE_SECONDS:
-            await self.renewed()
+            await self.refreshed()
         elif self._age > REFRESH_SECONDS:
             self._start()
         if self._age > STALE_SECONDS:
-            raise BadKeys(self._problem)
+            raise JwksError(self._problem)
         return self._keys
 
-    async def renewed(self) -> list[jwt.PyJWK]:
+    async def refreshed(self) -> list[jwt.PyJWK]:
         if fetching := self._start():
             await asyncio.shield(fetching)
         return self._keys
@@ -98,28 +98,27 @@ class IssuersKeys(Keys):
     async def _fetch(self) -> None:
         try:
             self._keys, self._fetched_at = parse(await _get(self._url)), time.monotonic()
-        except BadKeys as error:
+        except JwksError as error:
             self._problem = str(error)
-            logs.log(
-                "jwks_failed", problem=self._problem, known_keys_work=self._age <= STALE_SECONDS
-            )
+            are_usable = self._age <= STALE_SECONDS
+            logs.log("jwks_failed", problem=self._problem, known_keys_work=are_usable)
         finally:
             self._fetching, self._tried_at = None, time.monotonic()
 
 
 def parse(content: str | bytes) -> list[jwt.PyJWK]:
-    """A set of keys, or a single one. An empty set withdraws them all."""
+    """Parse a JWKS or a single JWK. An empty set is valid, and revokes every key."""
     try:
         document = json.loads(content)
         listed = document.get("keys", [document])
         keys = jwt.PyJWKSet(listed).keys if listed != [] else []
     except (ValueError, TypeError, AttributeError, RecursionError, jwt.PyJWTError):
-        raise BadKeys("it is not a JSON set of keys") from None
+        raise JwksError("it is not a JSON set of keys") from None
     return [key for key in keys if key.public_key_use in (None, "sig")]
 
 
 async def discover(issuer: str) -> dict[str, Any]:
-    """What an issuer publishes about itself, which has its exact `issuer` and its `jwks_uri`."""
+    """Fetch an issuer's OpenID configuration, which has its exact `issuer` and its `jwks_uri`."""
     content = await _get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")
     try:
         found: dict[str, Any] = json.loads(content)
@@ -127,28 +126,26 @@ async def discover(issuer: str) -> dict[str, Any]:
             return found
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
-    raise BadKeys("the issuer's OpenID configuration is another's, or has no jwks_uri")
+    raise JwksError("the issuer's OpenID configuration is for another issuer, or has no jwks_uri")
 
 
 async def _get(url: str) -> bytes:
     parts = urlsplit(url)
     is_local = is_loopback(parts.hostname or "")
     if parts.scheme != "https" and not (parts.scheme == "http" and is_local):
-        raise BadKeys("it must come over https")
-    content = b""
+        raise JwksError("it must come over https")
+    content, tls = b"", ssl.create_default_context()
     try:
         async with (
             asyncio.timeout(FETCH_SECONDS),
-            httpx.AsyncClient(
-                verify=ssl.create_default_context(), trust_env=not is_local
-            ) as client,
+            httpx.AsyncClient(verify=tls, trust_env=not is_local) as client,
             client.stream("GET", url) as response,
         ):
             if response.status_code != 200:
-                raise BadKeys(f"the issuer answers with status {response.status_code}")
+                raise JwksError(f"the issuer answers with status {response.status_code}")
             async for part in response.aiter_bytes():
                 if len(content := content + part) > MAX_BYTES:
-                    raise BadKeys(f"it is larger than {MAX_BYTES} bytes")
+                    raise JwksError(f"it is larger than {MAX_BYTES} bytes")
     except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-        raise BadKeys(f"the issuer does not answer: {type(error).__name__}") from None
+        raise JwksError(f"the issuer does not answer: {type(error).__name__}") from None
     return content

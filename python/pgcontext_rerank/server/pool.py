@@ -1,4 +1,4 @@
-"""The fronts' connections. They come back soon after an outage, and a full pool is called busy."""
+"""The server's connection pool. It reconnects soon after an outage, and reports exhaustion."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,15 +10,15 @@ from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from pgcontext_worker import logs
 
-from .failures import Busy
+from .http_errors import PoolExhausted
 
 Connection = psycopg.AsyncConnection[Any]
 
 WAIT_SECONDS = 5
-# The pool's pauses between attempts double until it gives up. Then we have it start afresh.
+# The pool backs off exponentially until this timeout, after which the backoff is reset.
 RECONNECT_SECONDS = 2
-# So that a server which has vanished without a word is noticed, unless the DSN says otherwise.
-PATIENCE = {
+# These detect a server that disappears without closing its connections. The DSN overrides them.
+DEFAULT_TIMEOUTS = {
     "connect_timeout": 4,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
@@ -28,72 +28,63 @@ PATIENCE = {
 
 
 class Pool:
-    def __init__(self, dsn: str, smallest: int, size: int) -> None:
+    def __init__(self, dsn: str, min_size: int, size: int) -> None:
         self.size = size
-        self.lent = 0
+        self.in_use = 0
         self._is_down = False
-        self._pool: AsyncConnectionPool = AsyncConnectionPool(
-            min_size=smallest,
+        required = {"autocommit": True, "client_encoding": "utf8"}
+        self.psycopg_pool: AsyncConnectionPool = AsyncConnectionPool(
+            min_size=min_size,
             max_size=size,
             open=False,
             timeout=WAIT_SECONDS,
             check=self._check,
-            configure=self._note_connection,
+            configure=self._on_connect,
             reconnect_timeout=RECONNECT_SECONDS,
-            reconnect_failed=self._start_afresh,
-            kwargs={
-                **PATIENCE,
-                **conninfo_to_dict(dsn),
-                "autocommit": True,
-                "client_encoding": "utf8",
-            },
+            reconnect_failed=self._on_reconnect_failed,
+            kwargs={**DEFAULT_TIMEOUTS, **conninfo_to_dict(dsn), **required},
         )
 
     @asynccontextmanager
-    async def opened(self) -> AsyncIterator[None]:
-        async with self._pool:
-            yield
-
-    @asynccontextmanager
-    async def lend(self) -> AsyncIterator[Connection]:
+    async def acquire(self) -> AsyncIterator[Connection]:
         try:
-            connection = await self._pool.getconn()
+            connection = await self.psycopg_pool.getconn()
         except PoolTimeout:
-            if self.lent:
-                raise Busy from None
+            if self.in_use:
+                raise PoolExhausted from None
             raise
-        self.lent += 1
+        self.in_use += 1
         try:
             yield connection
         finally:
-            self.lent -= 1
-            await self._pool.putconn(connection)
+            self.in_use -= 1
+            await self.psycopg_pool.putconn(connection)
 
     @property
     def idle(self) -> int:
-        return self._pool.get_stats()["pool_available"]
+        return self.psycopg_pool.get_stats()["pool_available"]
 
     @property
     def waiting(self) -> int:
-        return self._pool.get_stats()["requests_waiting"]
+        return self.psycopg_pool.get_stats()["requests_waiting"]
 
     async def _check(self, connection: Connection) -> None:
-        """A server that has hung up has left word, so this takes no round trip."""
+        """Detect a closed connection without a round trip, by reading what the server sent."""
         try:
             for _ in ("its last message", "the end of the stream"):
                 connection.pgconn.consume_input()
         except psycopg.OperationalError:
             # After a restart they are all dead, and the pool would pause after each one.
-            await self._pool.check()
+            await self.psycopg_pool.check()
             raise
 
-    async def _note_connection(self, _: Connection) -> None:
+    async def _on_connect(self, _: Connection) -> None:
         if self._is_down:
             logs.log("database_is_back")
         self._is_down = False
 
-    async def _start_afresh(self, _: object) -> None:
+    async def _on_reconnect_failed(self, _: object) -> None:
         if not self._is_down:
             logs.log("database_refuses_connections", hint="Run `pgcontext-rerank doctor`.")
         self._is_down = True
-        await self._pool.check()
+        await self.psycopg_pool.check()

@@ -1,0 +1,111 @@
+"""The `mcp` and `serve` commands."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from pgcontext_engine.workers.addresses import Address, is_loopback
+
+from ..backends.standalone.backend import StandaloneBackend
+from ..server import origin
+from .shared import config_option, dsn_option, open_backend, read_config, role_option
+
+timeout_option = click.option(
+    "--statement-timeout",
+    type=click.FloatRange(0, 86400),
+    metavar="SECONDS",
+    help="By default, the login role's statement_timeout, or else 30. With 0 there is no limit.",
+)
+
+
+def _require_server_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("fastapi", "jwt", "mcp", "psycopg_pool", "uvicorn"))):
+        raise click.ClickException("This needs the package's extra, as in: pip install '.[server]'")
+
+
+def _load_and_start(config: Path | None) -> StandaloneBackend | None:
+    """Start the file's workers now, so that a bad model fails at start-up and not in a request."""
+    backend = read_config(config)
+    if backend:
+        backend.start_workers()
+    return backend
+
+
+def _url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.fragment:
+        raise ValueError("it must be a URL, such as https://search.example.com")
+    return text
+
+
+def _tcp_address(text: str) -> Address:
+    return Address.parse(f"tcp:{text.removeprefix('tcp:')}")
+
+
+@click.command()
+@role_option
+@timeout_option
+@config_option
+@dsn_option
+def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: float | None) -> None:
+    """Offer the retrievers as MCP tools, on standard input and output."""
+    _require_server_extra()
+    from ..server import startup
+
+    with open_backend(dsn, None, _load_and_start(config)) as (connection, _, backend):
+        timeout = startup.statement_timeout(connection, statement_timeout)
+    startup.serve_stdio(dsn, backend, timeout, role)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", help="Use a TLS proxy unless this is loopback.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000)
+@click.option(
+    "--public-url", type=_url, metavar="URL", help="The URL that clients use, behind a proxy."
+)
+@click.option(
+    "--allow-origin",
+    multiple=True,
+    type=origin,
+    metavar="ORIGIN",
+    help="Another origin whose pages may call /mcp and the API.",
+)
+@click.option(
+    "--metrics", type=_tcp_address, metavar="HOST:PORT", help="Serve Prometheus metrics there."
+)
+@click.option("--pool-size", type=click.IntRange(1), default=10, help="Database connections.")
+@timeout_option
+@click.option("--jwks", metavar="FILE_OR_URL", help="Public keys, instead of PGCONTEXT_JWT_SECRET.")
+@click.option(
+    "--jwt-issuer",
+    type=_url,
+    metavar="URL",
+    help="Accept only this issuer's tokens. Without --jwks, its keys are discovered.",
+)
+@click.option("--jwt-audience", multiple=True, help="Accept only tokens with this aud. Repeatable.")
+@click.option(
+    "--jwt-role-claim", default="role", metavar="PATH", help="Such as realm_access.roles."
+)
+@config_option
+@dsn_option
+def serve(dsn: str, config: Path | None, statement_timeout: float | None, **given: Any) -> None:
+    """Serve the HTTP API, MCP at /mcp, and the console at /.
+
+    Each request needs a JWT whose role claim names a role granted to the login role.
+    """
+    _require_server_extra()
+    from ..server import startup
+
+    options = startup.HttpOptions(**given)
+    if options.jwt_issuer and not (options.public_url or is_loopback(options.host)):
+        raise click.UsageError(
+            "With --jwt-issuer, give --public-url. MCP hosts ask for a token for it."
+        )
+    verifier = startup.verifier(options)
+    with open_backend(dsn, None, _load_and_start(config)) as (connection, _, backend):
+        startup.require_no_superuser(connection)
+        timeout = startup.statement_timeout(connection, statement_timeout)
+    startup.serve_http(dsn, backend, timeout, verifier, options)
