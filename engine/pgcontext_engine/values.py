@@ -2,12 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from . import limits
 from .errors import invalid, too_large
+
+T = TypeVar("T")
 
 
 def dumps(value: object) -> str:
@@ -105,11 +107,20 @@ def _suggestion(given: object, known: Sequence[str]) -> str:
     return f"Did you mean {by_lower[near[0]]}? " if near and word else ""
 
 
-def declaration(
-    value: object, field: str, required: Sequence[str], optional: Sequence[str]
-) -> dict[str, Any]:
-    """Check an object in a definition. Every role can read those, so errors may name its fields."""
-    return record(value, field, required, optional, nulls=False, is_public=True)
+class Declaration:
+    """An object in a definition. Every role can read those, so errors may name its fields."""
+
+    def __init__(self, value: object, path: str, required: Sequence[str], optional: str) -> None:
+        """`optional` is a space-separated list of the fields that may be left out."""
+        self.fields = record(value, path, required, optional.split(), nulls=False, is_public=True)
+        self._prefix = "" if path == "definition" else f"{path}."
+
+    def get(self, key: str, default: object, check: Callable[..., T], *bounds: object) -> T:
+        """Return a field, or else the default, after one of this module's checks."""
+        return check(self.fields.get(key, default), self._prefix + key, *bounds)
+
+    def optional(self, key: str, check: Callable[..., T], *bounds: object) -> T | None:
+        return self.get(key, None, check, *bounds) if key in self.fields else None
 
 
 def array(value: object, field: str, max_items: int | None = None) -> list[Any]:
@@ -125,9 +136,8 @@ def integer(value: object, field: str, low: int = 1, high: int = limits.INT64) -
         value = int(value)
     if type(value) is not int or not low <= value <= high:
         quotes = ", with no quotes" if isinstance(value, str) else ""
-        raise invalid(
-            f"{field} must be an integer in range", f"Give one from {low} to {high}{quotes}."
-        )
+        hint = f"Give one from {low} to {high}{quotes}."
+        raise invalid(f"{field} must be an integer in range", hint)
     return value
 
 
@@ -170,18 +180,22 @@ def string(value: object, field: str, max_bytes: int) -> str:
     return value
 
 
-def non_blank(value: object, field: str, max_bytes: int) -> str:
+def non_blank(value: object, field: str, max_bytes: int = limits.KIB) -> str:
     text = string(value, field, max_bytes)
     if not text.strip():
         raise invalid(f"{field} must not be blank", "Give it some text.")
     return text
 
 
+def description(value: object, field: str) -> str:
+    return string(value, field, limits.DESCRIPTION_BYTES)
+
+
 def name(value: object, field: str) -> str:
     return non_blank(value, field, limits.NAME_BYTES)
 
 
-def names(value: object, field: str, max_items: int) -> list[str]:
+def names(value: object, field: str, max_items: int = limits.LIST_ENTRIES) -> list[str]:
     found = [name(each, f"each of {field}") for each in array(value, field, max_items)]
     if len(set(found)) < len(found):
         raise invalid(f"{field} repeats a name", "Give each once.")

@@ -6,7 +6,7 @@ from pgcontext_engine import limits, values
 from pgcontext_engine.host import Host
 from pgcontext_engine.search import pipeline
 from pgcontext_engine.search.fetch_text import fetch_text as fetch_row_text
-from pgcontext_engine.search.pipeline import Request
+from pgcontext_engine.search.request import Request
 from pgcontext_engine.search.results import Retrieved
 from pgcontext_engine.sources import keys
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from pgcontext_engine.search.pipeline import Request
+from pgcontext_engine.search.request import Request
 
 from .errors import InvalidArgument
 

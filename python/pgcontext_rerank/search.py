@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from pgcontext_engine import limits
 from pgcontext_engine.retrievers.settings import OptionalSettings
-from pgcontext_engine.search.pipeline import Request
+from pgcontext_engine.search.request import Request
 
 from . import arguments
 from .arguments import FailurePolicy

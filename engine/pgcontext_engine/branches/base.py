@@ -1,9 +1,8 @@
 """What every kind of branch has, takes and returns."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import limits, values
+from .. import values
 from ..errors import EngineError
 from ..sources.binding import Binding
 from .parameters import Arguments, Declarations
@@ -56,20 +55,15 @@ class Branch:
     #: Whether it searches for the question, with SQL that the engine writes.
     is_built_in = True
 
-    def __init__(
-        self, document: object, field: str, required: Sequence[str], optional: Sequence[str]
-    ) -> None:
-        shared = [each for each in ("name", "weight", "optional") if each not in required]
-        given = values.declaration(document, field, required, (*optional, *shared))
-        self._given, self._field = given, field
-        self.name = values.name(given.get("name", given.get("kind")), f"{field}.name")
-        self.weight = values.weight(given.get("weight", 1), f"{field}.weight")
-        self.optional = self._boolean("optional")
+    def __init__(self, given: values.Declaration) -> None:
+        self.name = given.get("name", given.fields.get("kind"), values.name)
+        self.weight = given.get("weight", 1, values.weight)
+        self.optional = given.get("optional", False, values.boolean)
         #: The column that it searches, if not the default one.
-        self.column = self._string("column")
-        self.embedder = self._string("embedder")
+        self.column = given.optional("column", values.non_blank)
+        self.embedder = given.optional("embedder", values.non_blank)
         #: The model that made any vectors that are stored without their model's name.
-        self.model = self._string("model")
+        self.model = given.optional("model", values.non_blank)
 
     def run(self, scan: Scan, query: Query) -> BranchResult:
         raise NotImplementedError
@@ -92,13 +86,6 @@ class Branch:
     def _skipped(self, argument: str) -> BranchResult:
         return BranchResult(self, [], "branch_skipped", "skipped", f'no argument "{argument}"')
 
-    def _failed(self, error: EngineError) -> BranchResult:
-        return BranchResult(self, [], "branch_failed", "failed", f"{error} ({error.sqlstate})")
-
-    def _string(self, key: str) -> str | None:
-        if key not in self._given:
-            return None
-        return values.non_blank(self._given[key], f"{self._field}.{key}", limits.KIB)
-
-    def _boolean(self, key: str) -> bool:
-        return values.boolean(self._given.get(key, False), f"{self._field}.{key}")
+    def _failed(self, error: EngineError, embedder_failure: str | None = None) -> BranchResult:
+        outcome = "branch_failed", "failed", f"{error} ({error.sqlstate})"
+        return BranchResult(self, [], *outcome, embedder_failure=embedder_failure)

@@ -2,7 +2,7 @@
 
 import json
 
-from .. import limits
+from .. import limits, values
 from ..session import BindParameters, qualified
 from ..sources.binding import Binding
 from ..storage.columns import storage_of
@@ -41,8 +41,10 @@ BM25 = qualified(f"""
 
 class KeywordBranch(Branch):
     def __init__(self, document: object, field: str, parameters: Declarations) -> None:
-        super().__init__(document, field, ("kind",), ("column", "language"))
-        self.language = self._string("language")
+        optional = "column language name weight optional"
+        given = values.Declaration(document, field, ["kind"], optional)
+        super().__init__(given)
+        self.language = given.optional("language", values.non_blank)
 
     def run(self, scan: Scan, query: Query) -> BranchResult:
         lexemes = scan.storage.lexemes(self.column, self.language)

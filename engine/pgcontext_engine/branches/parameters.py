@@ -17,30 +17,21 @@ Arguments = dict[str, Any]
 
 class Parameter:
     def __init__(self, document: object, field: str) -> None:
-        optional = ("required", "default", "description", "values", "dimensions")
-        given = values.declaration(document, field, ("name", "type"), optional)
-        self.name = checked_name(given["name"], f"{field}.name")
-        self.type = values.choice(given["type"], f"{field}.type", TYPES)
-        self.required = values.boolean(given.get("required", False), f"{field}.required")
-        description = given.get("description", "")
-        values.string(description, f"{field}.description", limits.DESCRIPTION_BYTES)
-        self.values = values.names(given.get("values", []), f"{field}.values", limits.IDENTIFIERS)
+        optional = "required default description values dimensions"
+        given = values.Declaration(document, field, ["name", "type"], optional)
+        self.name = given.get("name", None, checked_name)
+        self.type = given.get("type", None, values.choice, TYPES)
+        self.required = given.get("required", False, values.boolean)
+        given.optional("description", values.description)
+        self.values = given.get("values", [], values.names, limits.IDENTIFIERS)
         is_identifier = self.type == "IDENT"
-        if (is_identifier and not self.values) or ("values" in given and not is_identifier):
-            raise invalid(
-                f"{field}.values is required for an IDENT, and not allowed otherwise",
-                "List its identifiers.",
-            )
-        self.dimensions = None
-        if "dimensions" in given:
-            self.dimensions = values.integer(
-                given["dimensions"], f"{field}.dimensions", 1, limits.DIMENSIONS
-            )
-            if self.type != "VECTOR":
-                raise invalid(f"{field}.dimensions is for a VECTOR", "Leave it out.")
-        self.default = None
-        if "default" in given:
-            self.default = self.read(given["default"], f"{field}.default")
+        if (is_identifier and not self.values) or ("values" in given.fields and not is_identifier):
+            problem = "is required for an IDENT, and not allowed otherwise"
+            raise invalid(f"{field}.values {problem}", "List its identifiers.")
+        self.dimensions = given.optional("dimensions", values.integer, 1, limits.DIMENSIONS)
+        if self.dimensions and self.type != "VECTOR":
+            raise invalid(f"{field}.dimensions is for a VECTOR", "Leave it out.")
+        self.default = given.optional("default", self.read)
         if self.required and self.default is not None:
             raise invalid(f"{field} is required but has a default", "Keep one of the two.")
 

@@ -57,11 +57,8 @@ class Scan(NamedTuple):
     def select(self, parameters: BindParameters, outputs: str, join: str = "") -> str:
         """Return a SELECT of every entry that the caller may read and that passes the filter."""
         start, end = self.storage.span_sql
-        columns = [
-            *lookups.key_outputs(self.reader.binding.key),
-            f"{start} AS span_start",
-            f"{end} AS span_end",
-        ]
+        columns = lookups.key_outputs(self.reader.binding.key)
+        columns += [f"{start} AS span_start", f"{end} AS span_end"]
         if self.group_by:
             columns.append(f"{lookups.column(self.group_by)} AS grouped")
         condition = self.reader.condition(parameters)
@@ -84,9 +81,8 @@ class Scan(NamedTuple):
         """Run a statement with the outputs of `top` and `more`, and return its hits and its rows."""
         key = self.reader.binding.key
         outputs = [*key.text_outputs, "span_start", "span_end", "score", "grouped", *more]
-        rows = self.reader.run(
-            datatypes.select_as_text(sql, outputs, key.types), parameters, {**SETTINGS, **settings}
-        )
+        sql = datatypes.select_as_text(sql, outputs, key.types)
+        rows = self.reader.run(sql, parameters, {**SETTINGS, **settings})
         hits = [
             Hit(found, row["score"], Span(row["span_start"], row["span_end"]), row["grouped"])
             for row in rows

@@ -23,9 +23,10 @@ class SqlBranch(Branch):
     is_built_in = False
 
     def __init__(self, document: object, field: str, parameters: Declarations) -> None:
-        super().__init__(document, field, ("name", "sql"), ())
+        given = values.Declaration(document, field, ["name", "sql"], "weight optional")
+        super().__init__(given)
+        self.sql = given.get("sql", None, values.non_blank, limits.QUERY_BYTES)
         field += ".sql"
-        self.sql = values.non_blank(self._given["sql"], field, limits.QUERY_BYTES)
         self.template = placeholders.split(self.sql, field)
         self.placeholders = self.template[1::2]
         for name in self.placeholders:
@@ -111,10 +112,9 @@ class SqlBranch(Branch):
             if key := binding.key.from_row(row):
                 is_finite = row["score"] is not None and math.isfinite(row["score"])
                 scores.setdefault(key, row["score"] if is_finite else None)
+        field = f'a key from branch "{self.name}"'
         try:
-            binding.key.check(
-                binding.host.session, list(scores), lambda _: f'a key from branch "{self.name}"'
-            )
+            binding.key.check(binding.host.session, list(scores), lambda _: field)
         except EngineError as error:
             raise bad_state(str(error), "It must return the collection's key first.") from None
         return scores
@@ -126,10 +126,8 @@ class SqlBranch(Branch):
 
         def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
             group = lookups.column(scan.group_by) if scan.group_by else "NULL"
-            return {
-                "passes": scan.reader.condition(parameters),
-                "grouped": f"{group}::pg_catalog.text",
-            }
+            passes = scan.reader.condition(parameters)
+            return {"passes": passes, "grouped": f"{group}::pg_catalog.text"}
 
         rows = scan.reader.select(list(scores), outputs)
         hits: dict[Key, Hit] = {}
@@ -138,7 +136,5 @@ class SqlBranch(Branch):
                 hits.setdefault(row["key"], Hit(row["key"], score, None, row["grouped"]))
             elif row:
                 incomplete_reason = incomplete_reason or "filtered_after_limit"
-        are_all_hidden = bool(rows) and not any(rows)
-        return BranchResult(
-            self, list(hits.values()), incomplete_reason, are_all_hidden=are_all_hidden
-        )
+        result = BranchResult(self, list(hits.values()), incomplete_reason)
+        return result._replace(are_all_hidden=bool(rows) and not any(rows))

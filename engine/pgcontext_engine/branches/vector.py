@@ -1,9 +1,9 @@
 """The vector branch: the rows nearest to the question, by cosine similarity."""
 
 import math
-import time
+from functools import partial
 
-from .. import limits
+from .. import limits, values
 from ..errors import bad_state, invalid
 from ..session import BindParameters
 from ..sources.binding import Binding
@@ -27,16 +27,15 @@ NEAREST = """
 
 class VectorBranch(Branch):
     def __init__(self, document: object, field: str, parameters: Declarations) -> None:
-        super().__init__(
-            document, field, ("kind",), ("column", "embedder", "param", "model", "approximate")
-        )
+        optional = "column embedder param model approximate name weight optional"
+        given = values.Declaration(document, field, ["kind"], optional)
+        super().__init__(given)
         #: The parameter with the question's vector, where there is no embedder.
-        self.param = self._string("param")
-        self.approximate = self._boolean("approximate")
+        self.param = given.optional("param", values.non_blank)
+        self.approximate = given.get("approximate", False, values.boolean)
         if bool(self.embedder) == bool(self.param):
-            raise invalid(
-                f"{field} needs one of embedder and param", "Say where the vector comes from."
-            )
+            hint = "Say where the vector comes from."
+            raise invalid(f"{field} needs one of embedder and param", hint)
         if self.param and self.param not in vector_names(parameters):
             raise invalid(f"{field}.param is not a VECTOR parameter", "Add it to params.")
 
@@ -45,17 +44,12 @@ class VectorBranch(Branch):
         if self.embedder and query.question.strip():
             host = scan.reader.binding.host
             embedder = admission.get_model(host.definitions, "embedder", self.embedder)
-            deadline = min(
-                time.monotonic() + limits.QUESTION_EMBEDDING_SECONDS,
-                scan.reader.deadline or math.inf,
-            )
+            deadline = scan.reader.deadline_within(limits.QUESTION_EMBEDDING_SECONDS)
             answer = embedding.embed(host, embedder, "query", {0: query.question}, deadline)
             if isinstance(answer, WorkerFailure):
                 if not (self.optional if query.may_degrade is None else query.may_degrade):
                     raise embedding.as_error(answer)
-                return self._failed(embedding.as_error(answer))._replace(
-                    embedder_failure=answer.reason
-                )
+                return self._failed(embedding.as_error(answer), answer.reason)
             model, vector = answer.model, answer.vectors[0]
         if vector is None:
             return self._skipped(self.param or query.question_param)
@@ -82,30 +76,25 @@ class VectorBranch(Branch):
                 "Give the question's vector, from the model that filled that column.",
             )
         unit, is_filtered = [each / norm for each in vector], scan.reader.filter is not None
+        nearest, n_scored = partial(_nearest, scan, vectors, unit, model), scan.scored_depth
         if not (fits and vectors.uses_index(is_filtered=is_filtered, is_forced=self.approximate)):
-            hits, any_missing = _nearest(scan, vectors, unit, model, by_index=False)
-            return BranchResult(
-                self, hits, "not_embedded" if any_missing else None, n_scored=scan.scored_depth
-            )
+            hits, any_missing = nearest(index_depth=None)
+            reason = "not_embedded" if any_missing else None
+            return BranchResult(self, hits, reason, n_scored=n_scored)
         # A wider index scan finds rows that a narrower one missed. So that pages agree, every page
         # starts with the same narrow scan, and deep pages continue with the same wide one.
-        hits, _ = _nearest(
-            scan._replace(depth=scan.scored_depth), vectors, unit, model, by_index=True
-        )
-        n_scored = min(len(hits), scan.scored_depth)
-        if scan.depth > scan.scored_depth:
-            found = {each.key for each in hits}
-            deeper, _ = _nearest(
-                scan._replace(depth=limits.BRANCH_ROWS), vectors, unit, model, by_index=True
-            )
+        hits, _ = nearest(index_depth=n_scored)
+        found = {each.key for each in hits}
+        if scan.depth > n_scored:
+            deeper, _ = nearest(index_depth=limits.BRANCH_ROWS)
             hits += [each for each in deeper if each.key not in found]
-        return BranchResult(self, hits, "approximate", n_scored=n_scored)
+        return BranchResult(self, hits, "approximate", n_scored=min(len(found), n_scored))
 
 
 def _nearest(
-    scan: Scan, vectors: Vectors, unit: list[float], model: str | None, *, by_index: bool
+    scan: Scan, vectors: Vectors, unit: list[float], model: str | None, index_depth: int | None
 ) -> tuple[list[Hit], bool]:
-    """Return the hits, and whether any row has no vector."""
+    """Return the hits, and whether any row has no vector. With no `index_depth`, they are exact."""
     parameters, is_missing = BindParameters(), vectors.is_missing_sql
     is_other_model = vectors.is_other_model_sql(parameters, model) if model else "false"
     is_other_size = vectors.is_other_size_sql(len(unit))
@@ -116,7 +105,8 @@ def _nearest(
         f" CASE WHEN NOT {is_other_size} THEN {vectors.cosine_sql(parameters, unit)} END AS score",
     )
     settings, any_other = {}, "false"
-    if by_index:
+    if index_depth:
+        scan = scan._replace(depth=index_depth)
         select += f" ORDER BY {vectors.distance_sql(parameters, unit)} LIMIT {scan.limit}"
         settings = vectors.index_settings(scan.limit)
         # Another model's vectors are far from the question, so the index scan does not meet them.

@@ -9,120 +9,93 @@ from ..branches.keyword import KeywordBranch
 from ..branches.parameters import Declarations, Parameter, checked_name
 from ..branches.vector import VectorBranch
 from ..errors import invalid
-from ..ranking import ordering
+from ..ranking.ordering import POLICIES
 
 DEFAULT_CANDIDATES = 50
+# A search adds this much of the fused score, which is from 0 to 1, to the reranker's logit.
+BLEND, BLEND_WITHOUT_VECTORS = 5, 3
 BUILT_IN_BRANCHES = {"keyword": KeywordBranch, "vector": VectorBranch}
-FUSIONS = ("rank", "score")
-LIST_FIELDS = ("synonyms", "tags", "allowed_roles", "columns")
 OPTIONAL_FIELDS = (
-    "description",
-    *LIST_FIELDS,
-    "params",
-    "query_param",
-    "default_rows",
-    "max_rows",
-    "rerank",
-    "fusion",
-    "group_by",
+    "description synonyms tags allowed_roles columns params query_param default_rows max_rows "
+    "rerank fusion group_by"
 )
 
 
 class RerankSettings:
-    def __init__(self, document: object) -> None:
-        optional = (
-            "enabled",
-            "top_n",
-            "max_candidates",
-            "failure_policy",
-            "timeout_millis",
-            "min_score",
-            "blend",
-        )
-        given = values.declaration(document, "rerank", ("reranker",), optional)
-        self.reranker = values.name(given["reranker"], "rerank.reranker")
-        self.enabled = values.boolean(given.get("enabled", True), "rerank.enabled")
-        depth = given.get("max_candidates", DEFAULT_CANDIDATES)
-        self.max_candidates = values.integer(depth, "rerank.max_candidates", 1, limits.CANDIDATES)
-        self.top_n = None
-        if "top_n" in given:
-            self.top_n = values.integer(given["top_n"], "rerank.top_n", 1, self.max_candidates)
-        self.failure_policy = given.get("failure_policy", "require_reranker")
-        ordering.allows_fallback(self.failure_policy)
-        self.timeout_millis = values.timeout(
-            given.get("timeout_millis", limits.DEFAULT_WAIT_MILLIS)
-        )
-        self.min_score = (
-            values.number(given["min_score"], "rerank.min_score") if "min_score" in given else None
-        )
+    def __init__(self, document: object, field: str) -> None:
+        optional = "enabled top_n max_candidates failure_policy timeout_millis min_score blend"
+        given = values.Declaration(document, field, ["reranker"], optional)
+        self.reranker = given.get("reranker", None, values.name)
+        self.enabled = given.get("enabled", True, values.boolean)
+        depth = given.optional("max_candidates", values.integer, 1, limits.CANDIDATES)
+        self.max_candidates = depth or DEFAULT_CANDIDATES
+        self.top_n = given.optional("top_n", values.integer, 1, self.max_candidates)
+        policy, timeout = "require_reranker", limits.DEFAULT_WAIT_MILLIS
+        self.failure_policy = given.get("failure_policy", policy, values.choice, POLICIES)
+        self.timeout_millis = given.get("timeout_millis", timeout, values.timeout)
+        self.min_score = given.optional("min_score", values.number)
         #: With it, one passage is scored, and this much of the fused score is added to its logit.
-        self.blend = values.weight(given["blend"], "rerank.blend") if "blend" in given else None
+        self.blend = given.optional("blend", values.weight)
 
 
 class Definition:
     def __init__(self, document: object) -> None:
-        required = ("collection", "source", "branches")
-        given = values.declaration(document, "definition", required, (*OPTIONAL_FIELDS, "settings"))
-        values.string(given.get("description", ""), "description", limits.DESCRIPTION_BYTES)
-        lists = {
-            field: values.names(given[field], field, limits.LIST_ENTRIES)
-            for field in LIST_FIELDS
-            if field in given
-        }
-        self.allowed_roles = lists.get("allowed_roles")
-        self.columns = lists.get("columns", [])
-        self.collection = values.name(given["collection"], "collection")
-        self.source = values.name(given["source"], "source")
-        if "settings" in given:
+        required = "collection", "source", "branches"
+        given = values.Declaration(document, "definition", required, f"{OPTIONAL_FIELDS} settings")
+        given.optional("description", values.description)
+        given.optional("synonyms", values.names)
+        given.optional("tags", values.names)
+        self.allowed_roles = given.optional("allowed_roles", values.names)
+        self.columns = given.get("columns", [], values.names)
+        self.collection = given.get("collection", None, values.name)
+        self.source = given.get("source", None, values.name)
+        if "settings" in given.fields:
             from . import settings  # Each new backend compiles what it imports.
 
-            settings.check(given["settings"], "settings")
+            given.optional("settings", settings.check)
 
-        declared = values.array(given.get("params", []), "params", limits.LIST_ENTRIES)
+        declared = given.get("params", [], values.array, limits.LIST_ENTRIES)
         parameters = [Parameter(each, f"params[{index}]") for index, each in enumerate(declared)]
-        values.names([each.name for each in parameters], "params", limits.LIST_ENTRIES)
+        values.names([each.name for each in parameters], "params")
         self.parameters = {each.name: each for each in parameters}
-        listed = enumerate(values.array(given["branches"], "branches", limits.BRANCHES))
-        self.branches = [
-            _branch(each, f"branches[{index}]", self.parameters) for index, each in listed
-        ]
-        if not values.names([each.name for each in self.branches], "branches", limits.BRANCHES):
+        listed = enumerate(given.get("branches", None, values.array, limits.BRANCHES))
+        self.branches = [_branch(each, f"branches[{n}]", self.parameters) for n, each in listed]
+        if not values.names([each.name for each in self.branches], "branches"):
             raise invalid("branches is empty", "Give at least one.")
-        are_built_in = [each.is_built_in for each in self.branches]
-        self.has_built_in_branch = any(are_built_in)
-        default_fusion = "score" if all(are_built_in) else "rank"
-        self.fusion = values.choice(given.get("fusion", default_fusion), "fusion", FUSIONS)
-        self.group_by = values.name(given["group_by"], "group_by") if "group_by" in given else None
+        self.has_built_in_branch = any(each.is_built_in for each in self.branches)
+        fusion = "score" if all(each.is_built_in for each in self.branches) else "rank"
+        self.fusion = given.get("fusion", fusion, values.choice, ("rank", "score"))
+        self.group_by = given.optional("group_by", values.name)
 
-        self.rerank = RerankSettings(given["rerank"]) if "rerank" in given else None
+        self.rerank = given.optional("rerank", RerankSettings)
         self.query_param = ""
-        if self.rerank or self.has_built_in_branch or "query_param" in given:
-            self.query_param = checked_name(given.get("query_param"), "query_param")
+        if self.rerank or self.has_built_in_branch or "query_param" in given.fields:
+            self.query_param = given.get("query_param", None, checked_name)
             if getattr(self.parameters.get(self.query_param), "type", None) != "STRING":
-                raise invalid(
-                    "query_param is not a STRING parameter", "Name the one with the question."
-                )
-
-        self.max_rows: int | None = None
-        if "max_rows" in given:
-            self.max_rows = values.integer(given["max_rows"], "max_rows", 1, limits.BRANCH_ROWS)
-        self.default_rows: int | None = None
-        if "default_rows" in given:
-            highest = self.max_rows or limits.BRANCH_ROWS
-            self.default_rows = values.integer(given["default_rows"], "default_rows", 1, highest)
+                hint = "Name the one with the question."
+                raise invalid("query_param is not a STRING parameter", hint)
+        self.max_rows = given.optional("max_rows", values.integer, 1, limits.BRANCH_ROWS)
+        highest = self.max_rows or limits.BRANCH_ROWS
+        self.default_rows = given.optional("default_rows", values.integer, 1, highest)
 
     @property
     def named_columns(self) -> list[str]:
         searched = (each.column for each in self.branches)
         return [each for each in (*self.columns, self.group_by, *searched) if each]
 
+    def drop_unused_vectors(self) -> None:
+        """Make a search whose call has no vector a keyword search, unless it names a column."""
+        others = [(each.name, each.column, each.embedder) for each in self.branches[1:]]
+        if others == [("vector", None, None)] and self.branches[1].is_built_in:
+            del self.branches[1]
+            if self.rerank and self.rerank.blend == BLEND:
+                self.rerank.blend = BLEND_WITHOUT_VECTORS
+
 
 def _branch(document: object, field: str, parameters: Declarations) -> Branch:
     if isinstance(document, dict) and "kind" in document:
         kind = values.choice(document["kind"], f"{field}.kind", list(BUILT_IN_BRANCHES))
         return BUILT_IN_BRANCHES[kind](document, field, parameters)
-    from ..branches.sql import (
-        SqlBranch,  # A search has none, and each new backend would compile it.
-    )
+    from ..branches.sql import SqlBranch  # Each new backend compiles what it imports.
 
     return SqlBranch(document, field, parameters)

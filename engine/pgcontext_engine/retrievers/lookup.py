@@ -7,6 +7,7 @@ from ..definitions import Retriever
 from ..errors import EngineError, bad_state, denied, invalid, not_found
 from ..host import Host
 from ..sources import collection as collections
+from ..sources import row_security
 from ..sources.binding import Binding
 from .definition import Definition
 
@@ -47,7 +48,9 @@ def other_revision(name: str) -> EngineError:
     )
 
 
-def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
+def bind(
+    host: Host, retriever: Retriever, definition: Definition, require_row_security: object = False
+) -> Binding:
     collection = collections.get(host, definition.collection)
     if collection.registered.id != retriever.collection_id:
         is_own = collection.registered.is_search and collection.name == retriever.name
@@ -58,7 +61,10 @@ def bind(host: Host, retriever: Retriever, definition: Definition) -> Binding:
     snapshots = retriever.snapshots
     if snapshots is None:
         snapshots = collection.usable_table().snapshots(definition.named_columns)
-    return Binding(host, collection, definition.source, snapshots)
+    binding = Binding(host, collection, definition.source, snapshots)
+    if values.boolean(require_row_security, "require_row_security"):
+        row_security.require(host.session, binding.table)
+    return binding
 
 
 def max_rows(host: Host, definition: Definition) -> int:

@@ -5,6 +5,7 @@ checked, stored, and published in each schema.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, NamedTuple, TypedDict, cast, get_type_hints
 
 from .. import limits, values
@@ -19,24 +20,13 @@ class ValueType(NamedTuple):
 
 
 def names(max_items: int) -> ValueType:
-    schema = {
-        "type": "array",
-        "items": NAME.json_schema,
-        "maxItems": max_items,
-        "uniqueItems": True,
-    }
-    return ValueType(lambda value, field: values.names(value, field, max_items), schema)
+    schema = {"type": "array", "items": {"type": "string"}, "maxItems": max_items}
+    return ValueType(partial(values.names, max_items=max_items), schema | {"uniqueItems": True})
 
 
 def integer(low: int, high: int) -> ValueType:
     schema = {"type": "integer", "minimum": low, "maximum": high}
-    return ValueType(lambda value, field: values.integer(value, field, low, high), schema)
-
-
-def choice(choices: Sequence[str]) -> ValueType:
-    return ValueType(
-        lambda value, field: values.choice(value, field, choices), {"enum": [*choices]}
-    )
+    return ValueType(partial(values.integer, low=low, high=high), schema)
 
 
 def _paths(value: object, field: str) -> dict[str, list[str]]:
@@ -44,11 +34,8 @@ def _paths(value: object, field: str) -> dict[str, list[str]]:
     if not isinstance(value, dict):
         raise invalid(f"{field} must be a mapping", hint)
     for key, steps in value.items():
-        if not (
-            isinstance(steps, list)
-            and len(steps) > 1
-            and all(isinstance(each, str) for each in steps)
-        ):
+        is_names = isinstance(steps, list) and all(isinstance(each, str) for each in steps)
+        if not (is_names and len(steps) > 1):
             raise invalid(f"{field}.{values.name(key, f'each key of {field}')} has no path", hint)
     return value
 
@@ -59,9 +46,9 @@ NAMES = names(limits.LIST_ENTRIES)
 MODEL = ValueType(values.name, {"type": "string"})
 BOOLEAN = ValueType(values.boolean, {"type": "boolean"})
 NUMBER = ValueType(values.number, {"type": "number"})
-PROSE = ValueType(
-    lambda value, field: values.string(value, field, limits.DESCRIPTION_BYTES), {"type": "string"}
-)
+TEXT = ValueType(values.description, {"type": "string"})
+POLICY = ValueType(partial(values.choice, choices=POLICIES), {"enum": [*POLICIES]})
+KEY = names(limits.KEY_COLUMNS)
 PATH = {"type": "array", "minItems": 2, "items": {"type": "string"}}
 PATHS = ValueType(_paths, {"type": "object", "additionalProperties": PATH})
 
@@ -82,25 +69,19 @@ class OptionalSettings(TypedDict, total=False):
         Mapping[str, Sequence[str]] | None,
         Setting(PATHS, "For each further filter key, a JSON column and then the path within it."),
     ]
-    key_columns: Annotated[
-        Names, Setting(names(limits.KEY_COLUMNS), "By default, the primary key.")
-    ]
+    key_columns: Annotated[Names, Setting(KEY, "By default, the primary key.")]
     language: Annotated[str | None, Setting(NAME, "A text search configuration.")]
     words_column: Annotated[str | None, Setting(NAME, "A tsvector column to search.")]
     vector_column: Annotated[str | None, Setting(NAME, "A column of vectors to search.")]
     embedder: Annotated[Any, Setting(MODEL, "The model that embeds rows and questions.")]
     reranker: Annotated[Any, Setting(MODEL, "The model that scores the best rows.")]
     group_by: Annotated[str | None, Setting(NAME, "Return only the best row for each value.")]
-    failure_policy: Annotated[
-        str, Setting(choice(POLICIES), "What to do if a model fails.", "allow_fused_fallback")
-    ]
+    failure_policy: Annotated[str, Setting(POLICY, "If a model fails.", "allow_fused_fallback")]
     approximate: Annotated[bool, Setting(BOOLEAN, "Always use the vector index.", False)]
     rerank_depth: Annotated[int, Setting(integer(1, limits.CANDIDATES), "Rows to rerank.", 20)]
     min_score: Annotated[float | None, Setting(NUMBER, "The least score from the reranker.")]
-    description: Annotated[str | None, Setting(PROSE, "What a listing says of the search.")]
-    allowed_roles: Annotated[
-        Names, Setting(NAMES, "Who may list and run it. By default, everyone.")
-    ]
+    description: Annotated[str | None, Setting(TEXT, "What a listing says of the search.")]
+    allowed_roles: Annotated[Names, Setting(NAMES, "Who may use it. By default, everyone.")]
     allow_external: Annotated[bool, Setting(BOOLEAN, "Let text go to a hosted model.", False)]
 
 
@@ -125,10 +106,8 @@ def check(given: object, field: str, required: Sequence[str] = ()) -> dict[str, 
 
 def parse(given: object) -> SearchSettings:
     """Return every setting, with its default unless it is given."""
-    settings = {name: each.default for name, each in SETTINGS.items()} | check(
-        given, "the search", REQUIRED
-    )
-    return cast(SearchSettings, settings)
+    defaults = {name: each.default for name, each in SETTINGS.items()}
+    return cast(SearchSettings, defaults | check(given, "the search", REQUIRED))
 
 
 def json_schema(model: dict[str, Any] = MODEL.json_schema) -> dict[str, dict[str, Any]]:

@@ -5,7 +5,7 @@ from ..errors import denied
 from ..host import Host
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
-from ..sources import keys, row_security
+from ..sources import keys
 from ..sources.rows import RowReader, Span
 
 MAX_START = 2**30  # No text is longer.
@@ -22,9 +22,7 @@ def fetch_text(
     start = values.integer(start, "start", 0, MAX_START)
     max_chars = values.integer(max_chars, "max_chars", 1, limits.FETCHED_CHARS)
     retriever = lookup.get(host, name)
-    binding = lookup.bind(host, retriever, Definition(retriever.document))
-    if values.boolean(require_row_security, "require_row_security"):
-        row_security.require(host.session, binding.table)
+    binding = lookup.bind(host, retriever, Definition(retriever.document), require_row_security)
     key = keys.from_json(key_text, len(binding.key.names), "key")
     binding.key.check(host.session, [key], lambda _: "key")
     end = start + max_chars

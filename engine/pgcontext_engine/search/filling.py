@@ -37,23 +37,19 @@ class Filler:
         definition = Definition(retriever.document)
         branches = [each for each in definition.branches if each.embedder]
         if len(branches) != 1:
-            raise invalid(
-                f'search "{retriever.name}" has no single embedder', "Give the search an embedder."
-            )
+            hint = "Give the search an embedder."
+            raise invalid(f'search "{retriever.name}" has no single embedder', hint)
         (branch,) = branches
-        self._host = host
-        self._binding = lookup.bind(host, retriever, definition)
+        self._host, self._binding = host, lookup.bind(host, retriever, definition)
         self._reader = RowReader(self._binding)
-        embedder = dispatch.resolve_model(
-            host.session, admission.get_model(host.definitions, "embedder", branch.embedder)
-        )
+        registered = admission.get_model(host.definitions, "embedder", branch.embedder)
+        embedder = dispatch.resolve_model(host.session, registered)
         if isinstance(embedder, WorkerFailure):
             raise embedding.as_error(embedder)
         self._embedder = embedder
         self._model = frames.model_tag(embedder.model, embedder.model_revision)
-        self._column = storage_of(self._binding).vectors(
-            branch.column, branch.model, has_embedder=True
-        )
+        storage = storage_of(self._binding)
+        self._column = storage.vectors(branch.column, branch.model, has_embedder=True)
 
     def waiting(self, max_keys: int, *, of_other_models: bool) -> Unembedded:
         """Find the rows with no vector by an index, and those of other models by a full scan."""
@@ -66,9 +62,8 @@ class Filler:
             f" FROM {table.sql} {lookups.ALIAS} WHERE {condition}"
             f" LIMIT {values.integer(max_keys, 'max_keys')}"
         )
-        found = self._reader.run(
-            datatypes.select_as_text(select, [*key.text_outputs, "total"], key.types), parameters
-        )
+        sql = datatypes.select_as_text(select, [*key.text_outputs, "total"], key.types)
+        found = self._reader.run(sql, parameters)
         return Unembedded(
             found[0]["total"] if found else 0,
             [keys.as_string(each) for each in map(key.from_row, found) if each],

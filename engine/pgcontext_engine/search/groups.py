@@ -1,6 +1,6 @@
 """`group_by`: telling which rows share a value, and keeping the first of each group."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from ..branches.scan import Hit
 from ..session import BindParameters
@@ -28,10 +28,9 @@ def number(reader: RowReader, column: str | None, hits: Iterable[Hit]) -> Groups
     return dict(zip(texts, (row["number"] for row in reader.run(sql, parameters)), strict=True))
 
 
-def first_of_each(keys: Iterable[Key], groups: Groups) -> Iterator[int]:
-    """Yield the index of each group's first key. A row with no value is a group by itself."""
-    seen: set[object] = set()
+def first_of_each(keys: Iterable[Key], groups: Groups) -> list[int]:
+    """Return the index of each group's first key. A row with no value is a group by itself."""
+    firsts: dict[object, int] = {}
     for index, key in enumerate(keys):
-        if (group := groups.get(key, key)) not in seen:
-            seen.add(group)
-            yield index
+        firsts.setdefault(groups.get(key, key), index)
+    return list(firsts.values())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from .. import limits
 from ..session import BindParameters, qualified
 from ..sources.keys import Key
 from ..sources.rows import RowReader, Span, text_sql
@@ -15,16 +16,21 @@ MARGIN_CHARS = 7500
 # PostgreSQL keeps 32 compiled regular expressions, and compiling takes longer than matching.
 MAX_TERMS = 24
 
+# A cut may tear a character in UTF-8, so the bytes of the first and the last one are trimmed.
+DECODE = (
+    "pg.convert_from(pg.rtrim(pg.btrim(pg.substr(bytes, %s), {continuation}), {leading}), 'UTF8')"
+)
 # Each window overlaps the next by half. They are cut from bytes, because finding a character's
 # offset takes a pass over the text. A digit on each side keeps the piece of a word that was cut
 # from matching as a word. A term that is in many windows weighs less.
-BEST_START = qualified(f"""CASE WHEN pg.length({{text}}) pg.> {{max_span}} THEN (
+BEST_START = qualified(f"""CASE WHEN pg.length({{text}}) pg.> {limits.SPAN_CHARS} THEN (
     WITH whole AS MATERIALIZED (SELECT pg.convert_to(pg.concat(' ', {{text}}, ' '), 'UTF8') AS bytes),
     windows AS MATERIALIZED (
-        SELECT start, pg.count(*) OVER () AS n_windows,
-               pg.concat('0', pg.lower({{normalized}} COLLATE pg."default"), '0') AS content
+        SELECT start, pg.count(*) OVER () AS n_windows, pg.concat('0', pg.lower(
+            CASE WHEN pg.octet_length(content) pg.> pg.length(content) THEN {{unaccented}} ELSE content END
+            COLLATE pg."default"), '0') AS content
         FROM whole, pg.generate_series(0, pg.length(bytes), {WINDOW_BYTES // 2}) start,
-             LATERAL (SELECT {{window}} OFFSET 0) decoded (content)),
+             LATERAL (SELECT {DECODE % f"start pg.+ 1, {WINDOW_BYTES}"} OFFSET 0) decoded (content)),
     matches AS (
         SELECT start, idf pg.* pg.ln(
             (n_windows pg.+ 2::pg.float8) pg./ (pg.count(*) OVER (PARTITION BY part) pg.+ 1)) AS weight
@@ -32,46 +38,31 @@ BEST_START = qualified(f"""CASE WHEN pg.length({{text}}) pg.> {{max_span}} THEN 
              terms (part, pattern, idf)
         WHERE CASE WHEN pg.strpos(content, part) pg.> 0 THEN content pg.~ pattern END),
     best AS (SELECT start FROM matches GROUP BY start ORDER BY pg.sum(weight::pg.numeric) DESC, start LIMIT 1)
-    SELECT COALESCE((SELECT pg.length({{before}}) FROM whole, best), 0)) END""")
-# A cut may tear a character in UTF-8, so the bytes of the first and the last one are trimmed.
-DECODE = qualified("pg.convert_from(pg.rtrim(pg.btrim({0}, {continuation}), {leading}), 'UTF8')")
-UNLESS_ASCII = qualified(
-    "CASE WHEN pg.octet_length(content) pg.> pg.length(content) THEN {} ELSE content END"
-)
+    SELECT COALESCE((SELECT pg.length({DECODE % "1, start"}) FROM whole, best), 0)) END""")
+BYTEA, FLOATS = qualified("pg.bytea"), qualified("pg.float8[]")
 
 
 def best_spans(
-    reader: RowReader, keys: Sequence[Key], terms: list[Term], max_chars: int, max_span_chars: int
+    reader: RowReader, keys: Sequence[Key], terms: list[Term], max_chars: int
 ) -> dict[Key, Span]:
     """Return a span within the first `max_chars` of each text. A short text's span is all of it."""
     terms, binding = terms[:MAX_TERMS], reader.binding
-    normalized = "content"
-    if analyzer.current(binding.host.session).is_unicode:
-        normalized = UNLESS_ASCII.format(analyzer.apply(analyzer.REMOVE_ACCENTS, "content"))
+    steps = analyzer.REMOVE_ACCENTS if analyzer.current(binding.host.session).is_unicode else []
 
     def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
-        trimmed = {
-            "continuation": parameters.bind(bytes(range(0x80, 0xC0)), qualified("pg.bytea")),
-            "leading": parameters.bind(bytes(range(0xC0, 0x100)), qualified("pg.bytea")),
-        }
         start = BEST_START.format(
             text=analyzer.apply([("left", str(max_chars))], text_sql(binding.source.text_columns)),
-            max_span=max_span_chars,
-            window=DECODE.format(
-                qualified(f"pg.substr(bytes, start pg.+ 1, {WINDOW_BYTES})"), **trimmed
-            ),
-            before=DECODE.format(qualified("pg.substr(bytes, 1, start)"), **trimmed),
-            normalized=normalized,
+            continuation=parameters.bind(bytes(range(0x80, 0xC0)), BYTEA),
+            leading=parameters.bind(bytes(range(0xC0, 0x100)), BYTEA),
+            unaccented=analyzer.apply(steps, "content"),
             parts=parameters.bind_texts([each.substring for each in terms]),
             patterns=parameters.bind_texts([each.pattern for each in terms]),
-            idfs=parameters.bind([each.idf for each in terms], qualified("pg.float8[]")),
+            idfs=parameters.bind([each.idf for each in terms], FLOATS),
         )
         return {"start": start}
 
-    spans = {}
+    spans = dict.fromkeys(keys, Span(0, limits.SPAN_CHARS))
     for key, row in zip(keys, reader.select(keys, outputs), strict=True):
         if row and (start := row["start"]) is not None:
             spans[key] = Span(max(start - MARGIN_CHARS, 0), start + WINDOW_BYTES + MARGIN_CHARS)
-        else:
-            spans[key] = Span(0, max_span_chars)
     return spans

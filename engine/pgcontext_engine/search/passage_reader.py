@@ -8,36 +8,27 @@ from ..sources.keys import Key
 from ..sources.rows import RowReader, SourceRow, Span
 from . import passages
 
-#: A span of up to this many characters is read whole.
-MAX_SPAN_CHARS = 32_000
-
 
 class PassageReader:
     def __init__(self, reader: RowReader, hits: Iterable[Hit], idf: Mapping[str, float]) -> None:
         self._reader, self._terms = reader, passages.rarest_terms(idf)
-        self._max_chars = min(
-            reader.binding.source.max_text_chars or limits.SEARCHED_CHARS, limits.SEARCHED_CHARS
-        )
-        self._spans = {
-            hit.key: hit.span
-            for hit in hits
-            if hit.span and hit.span.end - hit.span.start <= MAX_SPAN_CHARS
-        }
+        limit = reader.binding.source.max_text_chars or limits.SEARCHED_CHARS
+        self._max_chars = min(limit, limits.SEARCHED_CHARS)
+        #: What to read of each row. A row whose span is unknown or too long is not here yet.
+        self._spans: dict[Key, Span] = {}
+        for hit in hits:
+            if hit.span and hit.span.end - hit.span.start <= limits.SPAN_CHARS:
+                self._spans[hit.key] = hit.span
 
     def read(
         self, keys: Sequence[Key], *, digest: bool = True, columns: Sequence[str] = ()
     ) -> list[SourceRow | None]:
         """Return each key's row with its best `passage`, and with what a reranker reads as its `text`."""
         if unknown := [key for key in keys if key not in self._spans]:
-            from . import long_texts  # Each new backend compiles what it imports.
+            from .long_texts import best_spans  # Each new backend compiles what it imports.
 
-            self._spans |= long_texts.best_spans(
-                self._reader, unknown, self._terms, self._max_chars, MAX_SPAN_CHARS
-            )
-        spans = {
-            key: Span(self._spans[key].start, min(self._spans[key].end, self._max_chars))
-            for key in keys
-        }
+            self._spans |= best_spans(self._reader, unknown, self._terms, self._max_chars)
+        spans = {key: self._spans[key].cut_at(self._max_chars) for key in keys}
         rows = self._reader.read(
             keys, digest=digest, text_bytes=passages.HEAD_BYTES, spans=spans, columns=columns
         )
@@ -50,7 +41,5 @@ class PassageReader:
         passage = passages.choose(row.passage.text, self._terms, row.passage.start)
         # A row that is read again is checked by its digest, so only its passage is needed then.
         self._spans[row.key] = Span(passage.start, passage.start + len(passage.text))
-        text = passages.with_head(row.text.decode(errors="ignore"), passage)
-        return row._replace(
-            text=text.encode(), passage=passage, truncated=row.length > self._max_chars
-        )
+        text = passages.with_head(row.text.decode(errors="ignore"), passage).encode()
+        return row._replace(text=text, passage=passage, truncated=row.length > self._max_chars)

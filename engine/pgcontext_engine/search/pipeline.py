@@ -3,54 +3,24 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from .. import limits, values
 from ..branches.base import BranchResult, Query
-from ..branches.parameters import read_arguments, vector_names
 from ..branches.scan import Scan
-from ..definitions import Retriever
-from ..errors import bad_state, every_row_changed, invalid, too_large
+from ..errors import bad_state, every_row_changed, invalid
 from ..host import Host
-from ..ranking import ordering
 from ..ranking.candidates import FUSION_K, Candidate
 from ..ranking.recheck import is_unchanged
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
-from ..sources import row_security
-from ..sources.rows import RowReader, SourceRow, make_reader
+from ..sources.rows import SourceRow, make_reader
 from ..storage import analyzer
 from ..storage.columns import storage_of
 from . import fusion, groups
 from .passage_reader import PassageReader
+from .request import Request
 from .reranking import RerankStage
 from .results import Result, Retrieved
-
-DEFAULT_ROWS = 10
-
-
-class Request(NamedTuple):
-    """The arguments of one call, not yet checked."""
-
-    retriever: object
-    args_json: str | None = None
-    max_rows: int | None = None
-    filter_json: str | None = None
-    timeout_millis: int | None = None
-    revision: int | None = None
-    rerank: bool | None = True
-    rerank_depth: int | None = None
-    require_row_security: bool | None = False
-    skip: int | None = 0
-    #: It overrides the retriever's own, for its reranker and its embedder.
-    failure_policy: str | None = None
-    #: With a question, the call is a search: it needs no other argument, and rows have passages.
-    question: object = None
-    vector: object = None
-    #: It overrides the host's, for a caller that has logged this one.
-    request_id: object = None
-    #: The name of the only branch to run, to learn what it finds by itself.
-    branch: object = None
 
 
 def run(host: Host, request: Request) -> Retrieved:
@@ -59,19 +29,26 @@ def run(host: Host, request: Request) -> Retrieved:
         host = host._replace(request_id=request_id)
     retriever = lookup.get(host, request.retriever, request.revision)
     definition = Definition(retriever.document)
-    query = _query(retriever, definition, request)
-    _select_branches(retriever, definition, query, request.branch)
-    skip, count = _page(host, definition, request)
-    reader, rerank = _reader(host, retriever, definition, request), definition.rerank
-    is_wanted = values.boolean(request.rerank, "rerank")
-    reranking = RerankStage(
-        host, rerank, query.question, is_wanted, request.rerank_depth, request.failure_policy
-    )
+    query, rerank = request.query(definition), definition.rerank
+    if request.branch is not None:
+        by_name = {each.name: each for each in definition.branches}
+        definition.branches = [by_name[values.choice(request.branch, "branch", list(by_name))]]
+    elif retriever.is_search and query.arguments.get("vector") is None:
+        definition.drop_unused_vectors()
+    skip, count = request.page(definition, lookup.max_rows(host, definition))
+    deadline = None
+    if request.timeout_millis is not None:
+        deadline = time.monotonic() + values.timeout(request.timeout_millis) / 1000
+    binding = lookup.bind(host, retriever, definition, request.require_row_security)
+    reader = make_reader(binding, request.filter_json, deadline)
+    reranking = RerankStage(reader, rerank, query.question, request)
 
     scored_depth = max(limits.SCORED_ROWS, rerank.max_candidates if rerank else 0)
     depth = max(scored_depth, skip + count)
-    scan = Scan(reader, storage_of(reader.binding), depth, scored_depth, definition.group_by)
+    scan = Scan(reader, storage_of(binding), depth, scored_depth, definition.group_by)
     branches = _run_branches(definition, scan, query)
+    if any(each.are_all_hidden for each in branches) and not any(each.hits for each in branches):
+        branches = _run_branches(definition, scan, query)  # The rows may just have been replaced.
     hits = [hit for each in branches for hit in each.hits]
     row_groups = groups.number(reader, definition.group_by, hits)
 
@@ -80,7 +57,7 @@ def run(host: Host, request: Request) -> Retrieved:
     passages = None
     if returns_passages or (rerank and rerank.blend is not None):
         passages = PassageReader(reader, hits, _idf(host, branches, query.question))
-    ranked = reranking.run(reader, passages, _fuse(definition, branches), row_groups)
+    ranked = reranking.run(passages, _fuse(definition, branches), row_groups)
     if not ranked:
         _require_a_working_branch(branches)
     firsts = groups.first_of_each((each.candidate.key for each in ranked), row_groups)
@@ -108,89 +85,12 @@ def run(host: Host, request: Request) -> Retrieved:
     )
 
 
-def _query(retriever: Retriever, definition: Definition, request: Request) -> Query:
-    """Check the arguments. A search's question and vector become arguments too."""
-    given = values.parse(request.args_json, "args", limits.LARGE_JSON)
-    if request.question is not None and isinstance(given, dict | None):
-        if not definition.query_param:
-            raise invalid(
-                f'retriever "{retriever.name}" takes no question', "Give it a query_param."
-            )
-        question = values.string(request.question, "question", limits.QUERY_BYTES)
-        given = {**(given or {}), definition.query_param: question}
-        if request.vector is not None:
-            if len(names := vector_names(definition.parameters)) != 1:
-                raise invalid(
-                    f'retriever "{retriever.name}" takes no single vector',
-                    "A search takes one only if it has a vector column and no embedder.",
-                )
-            given[names[0]] = request.vector
-    policy = request.failure_policy
-    may_degrade = None if policy is None else ordering.allows_fallback(policy)
-    arguments = read_arguments(definition.parameters, given)
-    return Query(definition.parameters, arguments, definition.query_param, may_degrade)
-
-
-def _select_branches(
-    retriever: Retriever, definition: Definition, query: Query, only: object
-) -> None:
-    """Remove from the definition the branches that this call does not use."""
-    names = [each.name for each in definition.branches]
-    if only is not None:
-        definition.branches = [
-            definition.branches[names.index(values.choice(only, "branch", names))]
-        ]
-    elif retriever.is_search and query.arguments.get("vector", "absent") is None:
-        from ..retrievers import searches  # Each new backend compiles what it imports.
-
-        searches.drop_unused_vectors(definition)
-
-
-def _page(host: Host, definition: Definition, request: Request) -> tuple[int, int]:
-    """Return how many rows to skip, and how many to return."""
-    ceiling, count = lookup.max_rows(host, definition), request.max_rows
-    if count is None:
-        top_n = definition.rerank.top_n if definition.rerank else None
-        count = min(definition.default_rows or top_n or DEFAULT_ROWS, ceiling)
-    elif count == DEFAULT_ROWS and request.question is not None:
-        count = min(count, ceiling)  # The default of search() must suit a lower ceiling.
-    count, skip = (
-        values.at_most(count, "max_rows or top_n", ceiling),
-        values.integer(request.skip, "skip", 0),
-    )
-    if skip + count > limits.BRANCH_ROWS:
-        raise too_large(f"the page ends past row {limits.BRANCH_ROWS}", "Narrow the question.")
-    return skip, count
-
-
-def _reader(
-    host: Host, retriever: Retriever, definition: Definition, request: Request
-) -> RowReader:
-    deadline = None
-    if request.timeout_millis is not None:
-        deadline = time.monotonic() + values.timeout(request.timeout_millis) / 1000
-    binding = lookup.bind(host, retriever, definition)
-    if values.boolean(request.require_row_security, "require_row_security"):
-        row_security.require(host.session, binding.table)
-    return make_reader(binding, request.filter_json, deadline)
-
-
-def _run_branches(
-    definition: Definition, scan: Scan, query: Query, may_retry: bool = True
-) -> list[BranchResult]:
+def _run_branches(definition: Definition, scan: Scan, query: Query) -> list[BranchResult]:
     results = []
     for branch in definition.branches:
         started = time.monotonic()
         result = branch.run(scan, query)
         results.append(result._replace(millis=round((time.monotonic() - started) * 1000, 2)))
-    if (
-        may_retry
-        and any(each.are_all_hidden for each in results)
-        and not any(each.hits for each in results)
-    ):
-        return _run_branches(
-            definition, scan, query, False
-        )  # The rows may just have been replaced.
     return results
 
 
@@ -223,9 +123,8 @@ def _read_page(
     n_read = 0
     while batch := results[n_read : n_read + count - len(page)]:
         n_read += len(batch)
-        rows = read(
-            [each.candidate.key for each in batch], digest=any(each.released for each in batch)
-        )
+        keys = [each.candidate.key for each in batch]
+        rows = read(keys, digest=any(each.released for each in batch))
         for each, row in zip(batch, rows, strict=True):
             if row and (each.released is None or is_unchanged(each.released, row)):
                 page.append((each, row))
@@ -235,23 +134,19 @@ def _read_page(
 def _require_a_working_branch(branches: list[BranchResult]) -> None:
     """Refuse an empty answer if that may only be because branches were skipped or failed."""
     if all(each.status == "skipped" and each.branch.optional for each in branches):
-        raise invalid(
-            f"every branch was skipped: {branches[0].reason}", "Give the arguments of one."
-        )
+        hint = "Give the arguments of one."
+        raise invalid(f"every branch was skipped: {branches[0].reason}", hint)
     for each in branches:
         if each.status == "failed":
-            error = bad_state(
-                f"nothing was found, but {each.reason}", "Rows may still match. Fix that branch."
-            )
+            hint = "Rows may still match. Fix that branch."
+            error = bad_state(f"nothing was found, but {each.reason}", hint)
             raise error.as_worker_error() if each.embedder_failure else error
 
 
 def _incomplete_reason(definition: Definition, branches: list[BranchResult]) -> str | None:
     reasons = [each.incomplete_reason for each in branches]
+    completed = [each.branch for each in branches if each.status == "completed"]
     # A search by vector makes up for a question that has no searchable word.
-    if any(
-        each.status == "completed" and each.branch.uses_vector(definition.parameters)
-        for each in branches
-    ):
+    if any(each.uses_vector(definition.parameters) for each in completed):
         reasons = [each for each in reasons if each != "no_searchable_word"]
     return next(filter(None, reasons), None)

@@ -2,18 +2,17 @@
 
 import math
 import time
-from itertools import islice
 
 from .. import values
 from ..errors import every_row_changed
-from ..host import Host
 from ..ranking.candidates import Candidate
-from ..ranking.release import release
+from ..ranking.release import Released, release
 from ..ranking.rerank import RerankArguments, RerankCall, RerankOutcome
 from ..retrievers.definition import RerankSettings
 from ..sources.rows import RowReader
 from .groups import Groups, first_of_each
 from .passage_reader import PassageReader
+from .request import Request
 from .results import RerankReport, Result
 
 # A score of exactly 0 or 1 would have an infinite logit, so it is moved inwards by this much.
@@ -24,15 +23,10 @@ LOGIT_STDDEV = 3.5
 
 class RerankStage:
     def __init__(
-        self,
-        host: Host,
-        settings: RerankSettings | None,
-        question: str,
-        is_wanted: bool,
-        depth: int | None,
-        failure_policy: str | None,
+        self, reader: RowReader, settings: RerankSettings | None, question: str, request: Request
     ) -> None:
-        self._settings = settings
+        self._reader, self._settings = reader, settings
+        is_wanted = values.boolean(request.rerank, "rerank")
         self._call: RerankCall | None = None
         self.report = RerankReport(reason="not_configured")
         #: Whether a row was left out because it changed.
@@ -40,43 +34,35 @@ class RerankStage:
         if settings is None:
             return
         self._depth = settings.max_candidates
-        if depth is not None:
-            self._depth = values.at_most(depth, "rerank_depth", settings.max_candidates)
+        if request.rerank_depth is not None:
+            self._depth = values.at_most(request.rerank_depth, "rerank_depth", self._depth)
         if not (is_wanted and settings.enabled):
             reason = "disabled"
         elif not question.strip():
             reason = "query_empty"
         else:
-            reason, policy = "no_candidates", failure_policy or settings.failure_policy
+            reason, policy = "no_candidates", request.failure_policy or settings.failure_policy
             arguments = settings.reranker, None, settings.min_score, policy, settings.timeout_millis
-            self._call = RerankCall(host, question, RerankArguments(*arguments))
+            self._call = RerankCall(reader.binding.host, question, RerankArguments(*arguments))
             self._call.admit(self._depth)
         self.report = RerankReport(reason=reason, reranker=settings.reranker)
 
     def run(
-        self,
-        reader: RowReader,
-        passages: PassageReader | None,
-        fused: list[Candidate],
-        groups: Groups,
+        self, passages: PassageReader | None, fused: list[Candidate], groups: Groups
     ) -> list[Result]:
         """Return the rows, best first. Those past the reranker's depth follow only in a blend."""
-        call, settings = self._call, self._settings
+        call, settings, reader = self._call, self._settings, self._reader
         if not (call and settings and fused):
-            return [Result(each, each.fused_score) for each in fused]
-        started, blend = time.monotonic(), settings.blend
-        reader.deadline = min(started + call.seconds, reader.deadline or math.inf)
+            return list(map(_with_fused_score, fused))
+        started, blend, depth = time.monotonic(), settings.blend, self._depth
+        reader.deadline = reader.deadline_within(call.seconds)
         # A few groups may have all the best rows, so the first rows of further groups are added.
-        firsts = islice(
-            first_of_each((each.key for each in fused), groups), math.ceil(self._depth / 2)
-        )
-        top, extra = (
-            fused[: self._depth],
-            [fused[index] for index in firsts if index >= self._depth],
-        )
+        firsts = first_of_each([each.key for each in fused], groups)[: math.ceil(depth / 2)]
+        top, extra = fused[:depth], [fused[index] for index in firsts if index >= depth]
         candidates = (top + extra)[: call.reranker.max_candidates]
-        keys = [each.key for each in candidates]
-        rows = passages.read(keys) if passages and blend is not None else None
+        rows = None
+        if passages and blend is not None:
+            rows = passages.read([each.key for each in candidates])
         released = release(reader, candidates, rows)
         reranked = call.rank_rows(reader, released, reader.deadline, len(candidates) - len(top))
         if not reranked.kept:
@@ -90,22 +76,20 @@ class RerankStage:
             candidates=len(reranked.kept),
             millis=round((time.monotonic() - started) * 1000, 2),
         )
-        rest = (
-            []
-            if blend is None
-            else [each for each in fused[self._depth :] if each.key not in reranked.kept]
-        )
+        unscored = [] if blend is None else fused[depth:]
+        rest = [each for each in unscored if each.key not in reranked.kept]
         if reranked.degraded_reason:
-            results = [
-                Result(row.candidate, row.candidate.fused_score, "fused", row)
-                for row in reranked.rows
-            ]
-            results += [Result(each, each.fused_score) for each in rest]
+            results = [_with_fused_score(row.candidate, row) for row in reranked.rows]
+            results += map(_with_fused_score, rest)
             return sorted(results, key=lambda each: each.candidate.fused_rank)
         if blend is None:
             return [Result(row.candidate, row.score or 0, "reranker", row) for row in reranked.rows]
         # A row that was not scored cannot be said to reach min_score.
         return _blend(reranked, rest if settings.min_score is None else [], blend)
+
+
+def _with_fused_score(candidate: Candidate, released: Released | None = None) -> Result:
+    return Result(candidate, candidate.fused_score, "fused", released)
 
 
 def _blend(reranked: RerankOutcome, rest: list[Candidate], weight: float) -> list[Result]:

@@ -3,6 +3,8 @@
 All text that is released or returned comes through here.
 """
 
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +29,9 @@ class Span(NamedTuple):
 
     start: int
     end: int
+
+    def cut_at(self, end: int) -> "Span":
+        return Span(self.start, min(self.end, end))
 
 
 class Passage(NamedTuple):
@@ -64,6 +69,10 @@ class RowReader:
         self.filter = row_filter
         #: No read waits for a lock past this time, on the monotonic clock.
         self.deadline = deadline
+
+    def deadline_within(self, seconds: float) -> float:
+        """Return the time that is `seconds` from now, or the deadline if that is sooner."""
+        return min(time.monotonic() + seconds, self.deadline or math.inf)
 
     def read(
         self,

@@ -1,29 +1,23 @@
 """The storage in a row's own columns. Each row is one entry, which spans its whole text."""
 
+from .. import limits
 from ..session import Session
 from ..sources import lookups, rows
 from ..sources.binding import Binding
 from ..sources.catalog import Table
 from . import tsvector_column, vector_column
-from .protocol import Storage
 from .tsvector_column import RowLexemes
 from .vector_column import VectorColumn
 
 
-class ColumnStorage(Storage):
+class ColumnStorage:
     def __init__(self, session: Session, table: Table, text_columns: list[str]) -> None:
         self._session, self._table, self._text_columns = session, table, text_columns
+        self.from_sql = f"{table.sql} {lookups.ALIAS}"
+        # A text has no more characters than bytes, and those are known without reading it. A short
+        # text's span leaves room for an edit that comes before the row is read.
+        self.span_sql = "0", f"GREATEST({rows.byte_length_sql(text_columns)}, {limits.SPAN_CHARS})"
 
-    @property
-    def from_sql(self) -> str:
-        return f"{self._table.sql} {lookups.ALIAS}"
-
-    @property
-    def span_sql(self) -> tuple[str, str]:
-        # A text has no more characters than bytes, and those are known without reading it.
-        return "0", rows.byte_length_sql(self._text_columns)
-
-    @property
     def has_vectors(self) -> bool:
         return vector_column.has_default(self._session, self._table)
 
@@ -32,14 +26,13 @@ class ColumnStorage(Storage):
         return generated.analyzer.language if generated else None
 
     def lexemes(self, column: str | None, language: str | None) -> RowLexemes:
-        return tsvector_column.find(
-            self._session, self._table, self._text_columns, column, language
-        )
+        source = self._session, self._table, self._text_columns
+        return tsvector_column.find(*source, column, language)
 
     def vectors(
-        self, column: str | None, unmarked_model: str | None, *, has_embedder: bool
+        self, column: str | None, untagged_model: str | None, *, has_embedder: bool
     ) -> VectorColumn:
-        found = vector_column.find(self._session, self._table, column, unmarked_model)
+        found = vector_column.find(self._session, self._table, column, untagged_model)
         if has_embedder and found.info.has_model_column:
             found.require_reset_trigger(self._table, self._text_columns)
         return found

@@ -52,15 +52,11 @@ class Vectors(Protocol):
 
 
 class Storage(Protocol):
-    @property
-    def from_sql(self) -> str:
-        """Return a FROM item of the entries that the caller may read, each with its row."""
+    #: A FROM item of the entries that the caller may read, each with its row.
+    from_sql: str
+    #: The start and the end of an entry's span, which may pass the end of the text.
+    span_sql: tuple[str, str]
 
-    @property
-    def span_sql(self) -> tuple[str, str]:
-        """Return the start and the end of an entry's span, which may pass the end of the text."""
-
-    @property
     def has_vectors(self) -> bool:
         """Return whether it has vectors that a search need not name."""
 
@@ -70,9 +66,9 @@ class Storage(Protocol):
     def lexemes(self, column: str | None, language: str | None) -> Lexemes: ...
 
     def vectors(
-        self, column: str | None, unmarked_model: str | None, *, has_embedder: bool
+        self, column: str | None, untagged_model: str | None, *, has_embedder: bool
     ) -> Vectors:
-        """Find the vectors. `unmarked_model` made any that are not stored with their model's name."""
+        """Find the vectors. `untagged_model` made any that are not stored with their model's name."""
 
     def unused_lexemes_warning(self, language: str | None) -> tuple[str, str] | None:
         """Return a message and a hint if stored lexemes exist that a search would not use."""

@@ -15,7 +15,7 @@ DEFAULT_NAME = "search_words"
 COMMENT_PREFIX = "Made by pgcontext-rerank init. Keep this comment: "
 
 # A stored expression has each constant as a list of its bytes. Printing it as SQL would take a lock.
-INITS_COLUMNS = f"""
+COLUMNS_FROM_INIT = f"""
     pg_attribute a JOIN pg_attrdef f ON (adrelid, adnum) = (attrelid, attnum)
     WHERE attrelid = ANY ($1::oid[]) AND attgenerated = 's' AND atttypid = 'tsvector'::regtype
       AND strpos(adbin::text, ' {" ".join(map(str, SEPARATORS.encode()))} ') > 0"""
@@ -28,9 +28,9 @@ DESCRIBE = f"""
                  JOIN pg_attribute used ON (used.attrelid, used.attnum) = (refobjid, refobjsubid)
                  WHERE (classid, objid, refclassid) = (f.tableoid, f.oid, 'pg_class'::regclass)
                    AND used.attnum <> a.attnum) AS made_from
-    FROM {INITS_COLUMNS} AND attname = $2::name"""
+    FROM {COLUMNS_FROM_INIT} AND attname = $2::name"""
 READ_BY_VIEWS = f"""
-    SELECT attname::text AS name FROM {INITS_COLUMNS} AND EXISTS (
+    SELECT attname::text AS name FROM {COLUMNS_FROM_INIT} AND EXISTS (
         SELECT FROM pg_rewrite r JOIN pg_depend ON (classid, objid) = (r.tableoid, r.oid)
         WHERE ev_class = ANY ($1::oid[])
           AND (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum))"""
@@ -51,14 +51,14 @@ class RowLexemes(NamedTuple):
 
     def match_sql(self, parameters: BindParameters, terms: list[str]) -> str:
         text, n_bytes = rows.text_sql(self.text_columns), rows.byte_length_sql(self.text_columns)
-        lexemes = (
-            lookups.column(self.column)
-            if self.column
-            else self.analyzer.tsvector_sql(parameters, text)
-        )
-        is_truncated = self.analyzer.is_truncated_sql(text, n_bytes)
-        return tsvectors.match_sql(
-            parameters, terms, lexemes, n_bytes, is_truncated, is_users=not self.analyzer.version
+        stored = self.column and lookups.column(self.column)
+        matched = tsvectors.MARKED if self.analyzer.version else tsvectors.MARKED_IN_ANY
+        return tsvectors.MATCH.format(
+            tsvector=stored or self.analyzer.tsvector_sql(parameters, text),
+            any_term=parameters.bind(tsvectors.any_of(terms), "pg_catalog.tsquery"),
+            matched=matched.format(parameters.bind_texts(terms)),
+            text_bytes=n_bytes,
+            is_truncated=self.analyzer.is_truncated_sql(text, n_bytes),
         )
 
 
@@ -88,9 +88,8 @@ def find(
         return RowLexemes(found.analyzer, text_columns, column)
     if table.is_view:
         _require_original_names(session, table, column)
-    return RowLexemes(
-        Analyzer(language or analyzers.DEFAULT_LANGUAGE, None, False), text_columns, column
-    )
+    plain = Analyzer(language or analyzers.DEFAULT_LANGUAGE, None, False)
+    return RowLexemes(plain, text_columns, column)
 
 
 def generated(

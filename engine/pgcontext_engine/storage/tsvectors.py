@@ -1,6 +1,6 @@
 """SQL that takes from a tsvector what BM25 needs: its matching terms, and its number of words."""
 
-from ..session import BindParameters, qualified
+from ..session import qualified
 
 # Adding up positions with unnest() would take several times as long as the rest of a search. But
 # with the option 2, ts_rank() divides by their number. This query matches nothing, and so has the
@@ -34,21 +34,6 @@ MATCH = qualified(f"""
          LATERAL (SELECT {N_POSITIONS} OFFSET 0) counted (n_positions)""")
 
 
-def match_sql(
-    parameters: BindParameters,
-    terms: list[str],
-    tsvector: str,
-    text_bytes: str,
-    is_truncated: str,
-    *,
-    is_users: bool,
-) -> str:
-    """Return the SELECT that `Lexemes.match_sql` describes, given SQL for an entry's values."""
-    quoted = ("'" + each.replace("\\", "\\\\").replace("'", "''") + "'" for each in terms)
-    return MATCH.format(
-        any_term=parameters.bind(" | ".join(quoted), qualified("pg.tsquery")),
-        matched=(MARKED_IN_ANY if is_users else MARKED).format(parameters.bind_texts(terms)),
-        tsvector=tsvector,
-        text_bytes=text_bytes,
-        is_truncated=is_truncated,
-    )
+def any_of(terms: list[str]) -> str:
+    """Return the text of a tsquery that matches any of these lexemes."""
+    return " | ".join("'" + each.replace("\\", "\\\\").replace("'", "''") + "'" for each in terms)

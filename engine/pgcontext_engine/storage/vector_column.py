@@ -79,7 +79,7 @@ class VectorColumn(NamedTuple):
     name: str
     type: DataType
     dimensions: int | None
-    unmarked_model: str | None
+    untagged_model: str | None
     info: ColumnInfo
 
     @property
@@ -91,13 +91,13 @@ class VectorColumn(NamedTuple):
         return f"{self.sql} IS NULL"
 
     def is_other_model_sql(self, parameters: BindParameters, model: str) -> str:
-        is_other_if_unmarked = self.unmarked_model not in (None, model)
+        is_other_if_untagged = self.untagged_model not in (None, model)
         if not self.info.has_model_column:
-            return str(is_other_if_unmarked)
+            return str(is_other_if_untagged)
         stored, wanted = lookups.column(model_column(self.name)), parameters.bind(model)
         # Unlike <>, these two comparisons can use the index on the model's column.
         tests = [f"{stored} OPERATOR(pg_catalog.{sign}) {wanted}" for sign in "<>"]
-        if is_other_if_unmarked:
+        if is_other_if_untagged:
             tests.append(f"{stored} IS NULL")
         return f"({' OR '.join(tests)})"
 
@@ -213,7 +213,7 @@ def describe(session: Session, table: Table, column: str) -> ColumnInfo:
 
 
 def find(
-    session: Session, table: Table, column: str | None, unmarked_model: str | None
+    session: Session, table: Table, column: str | None, untagged_model: str | None
 ) -> VectorColumn:
     name = column or DEFAULT_NAME
     if name not in table.columns:
@@ -237,5 +237,5 @@ def find(
     snapshot = table.column(name)
     dimensions = snapshot.typmod if snapshot.typmod > 0 else None
     return VectorColumn(
-        name, datatypes.of_column(session, snapshot), dimensions, unmarked_model, info
+        name, datatypes.of_column(session, snapshot), dimensions, untagged_model, info
     )

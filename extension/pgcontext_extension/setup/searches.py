@@ -11,7 +11,7 @@ from pgcontext_engine import limits, values
 from pgcontext_engine.definitions import RegisteredCollection
 from pgcontext_engine.errors import EngineError, not_found
 from pgcontext_engine.host import Host
-from pgcontext_engine.retrievers import health, lookup, searches
+from pgcontext_engine.retrievers import lookup, searches
 from pgcontext_engine.retrievers import settings as search_settings
 from pgcontext_engine.retrievers.searches import SOURCE, Document
 from pgcontext_engine.retrievers.settings import SETTINGS, SearchSettings
@@ -53,11 +53,8 @@ def create(host: Host, name: str | None, settings_json: str | None, revision: in
         return _save(host, name, search_settings.parse(given), revision)
     before = ownership.lock_owned(host, name).registered
     arguments = only_value(gate.run(host, CREATE_ARGUMENTS, ""))
-    kept = {
-        key: value
-        for key, value in _stored_settings(host, before)[0].items()
-        if key not in arguments
-    }
+    stored, _ = _stored_settings(host, before)
+    kept = {key: value for key, value in stored.items() if key not in arguments}
     settings = search_settings.parse(kept | given)
     # create_search() cannot change filter_paths, so a path that no longer fits must not fail it.
     if "filter_paths" not in given:
@@ -171,13 +168,13 @@ def _save(
         sources.register_filter(host, name, key)
 
     storage = ColumnStorage(host.session, table, text_columns)
-    unmarked_model = _untagged_model(host, settings, previous if has_same_table else {})
-    document = searches.for_storage(name, settings, storage, unmarked_model)
+    untagged_model = _untagged_model(host, settings, previous if has_same_table else {})
+    document = searches.for_storage(name, settings, storage, untagged_model)
     document |= {label: previous[label] for label in searches.LABELS if label in previous}
     has_changed = host.definitions.collection(name) != before
     saved = retrievers.save(host, name, values.dumps(document), revision, has_changed)
-    retriever = host.definitions.retriever(name)
-    for warning in health.warnings(host, retriever) if retriever else []:
+    language = document["branches"][0].get("language")
+    if not settings["words_column"] and (warning := storage.unused_lexemes_warning(language)):
         host.session.warn(*warning)
     return saved
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from pgcontext_engine.search.filling import Unembedded
-from pgcontext_engine.search.pipeline import Request
+from pgcontext_engine.search.request import Request
 
 from ..database.session import ClientSession
 

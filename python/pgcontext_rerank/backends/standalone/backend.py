@@ -13,7 +13,7 @@ from pgcontext_engine.retrievers import descriptions, health, listing, lookup
 from pgcontext_engine.search import pipeline
 from pgcontext_engine.search.fetch_text import fetch_text
 from pgcontext_engine.search.filling import Filler, Unembedded
-from pgcontext_engine.search.pipeline import Request
+from pgcontext_engine.search.request import Request
 from pgcontext_engine.session import prepared
 
 from ...database.session import ClientSession

@@ -48,7 +48,7 @@ def search(name: str | None, given: object, folder: Path) -> Entry:
             given = {**given, **dict.fromkeys(kinds, name)}
         checked = settings.parse(given)
         name = name or checked["source_table"]
-        return _entry(name, checked, searches.definition(name, checked), locations, None)
+        return _entry(name, checked, searches.definition(name, {**checked}), locations, None)
 
 
 def retriever(name: str, given: object, folder: Path) -> Entry:
@@ -56,8 +56,8 @@ def retriever(name: str, given: object, folder: Path) -> Entry:
     with translated():
         required = (*settings.REQUIRED, "branches")
         table_fields = [each for each in TABLE_SETTINGS if each not in required]
-        optional = (*table_fields, *SOURCE_FIELDS, *OPTIONAL_FIELDS)
-        fields = values.declaration(given, "the retriever", required, optional)
+        optional = " ".join([*table_fields, *SOURCE_FIELDS, OPTIONAL_FIELDS])
+        fields = values.Declaration(given, "the retriever", required, optional).fields
         checked = settings.parse({key: fields.pop(key, None) for key in TABLE_SETTINGS})
         source_fields = [fields.pop(key, None) for key in SOURCE_FIELDS]
         locations: Models = {}
