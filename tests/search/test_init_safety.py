@@ -105,6 +105,7 @@ def test_a_renamed_column_does_not_take_over_a_users_model_column(owner, command
         "CREATE INDEX own ON notes USING gin (search_words)",
         "ALTER TABLE notes ADD CHECK (search_words IS NOT NULL)",
         "GRANT SELECT (search_words) ON notes TO stranger",
+        "CREATE TABLE old () INHERITS (notes); CREATE INDEX ON old USING gin (search_words)",
     ],
 )
 def test_what_a_user_put_on_inits_words_is_not_dropped(owner, commands, dump, dependent):
@@ -129,3 +130,26 @@ def test_new_dimensions_keep_a_users_vectors_and_index(pgvector, owner, commands
     commands.init(*TEXT, "--dimensions", 3)
     owner.execute("UPDATE notes SET search_vector = '[1, 2, 3]'")
     assert one(owner, "SELECT to_regclass('own')")
+
+
+def test_a_model_column_that_replaced_inits_is_the_users(owner, commands, dump):
+    make_notes(owner, ["refunds"])
+    owner.execute("ALTER TABLE notes ADD embedding real[] DEFAULT '{1}'")
+    commands.init(*TEXT, "--vector-column", "embedding")
+    owner.execute(
+        """ALTER TABLE notes DROP embedding_model CASCADE;
+        ALTER TABLE notes ADD embedding_model text DEFAULT 'ada'"""
+    )
+    before = dump()
+    assert "did not add" in commands.init(*TEXT, "--vector-column", "embedding", exit_code=1)
+    assert dump() == before
+
+
+def test_a_users_remark_on_inits_words_stays(owner, commands):
+    make_notes(owner, ["refunds"])
+    commands.init(*TEXT)
+    comment = """SELECT col_description(attrelid, attnum) FROM pg_attribute
+        WHERE attrelid = 'notes'::regclass AND attname = 'search_words'"""
+    owner.execute(f"COMMENT ON COLUMN notes.search_words IS $${one(owner, comment)} @omit$$")
+    commands.init(*TEXT, "--language", "german")
+    assert one(owner, comment).endswith('"german", "folding": 1, "is_unicode": true} @omit')

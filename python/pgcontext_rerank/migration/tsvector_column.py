@@ -12,21 +12,22 @@ from pgcontext_engine.storage.analyzer import Analyzer, Steps
 from .target import Target
 
 COLUMN = tsvector_column.DEFAULT_NAME
+# The table with its partitions, and the tables that inherit from it.
+TABLES = """WITH RECURSIVE tables (oid) AS (
+    SELECT %s::oid UNION SELECT inhrelid FROM pg_inherits JOIN tables ON inhparent = oid)"""
 # BEFORE triggers whose WHEN has NEW.*. PostgreSQL lets a generated column be added beside one,
 # but then cannot restore the table's dump.
-WHOLE_ROW_TRIGGERS = """
-    SELECT tgname FROM pg_trigger, (SELECT %s::oid) target (oid)
-    WHERE (tgrelid = target.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(target.oid)))
-      AND tgtype & 2 = 2 AND tgqual::text ~ ':varno 2 :varattno 0 '"""
+WHOLE_ROW_TRIGGERS = f"""{TABLES}
+    SELECT tgname FROM pg_trigger
+    WHERE tgrelid IN (TABLE tables) AND tgtype & 2 = 2 AND tgqual::text ~ ':varno 2 :varattno 0 '"""
 # DROP COLUMN would silently drop its indexes, constraints, statistics and grants too.
-DEPENDENTS = """
-    SELECT dependent FROM pg_attribute a, (SELECT %s::oid, %s::name) target (oid, name), LATERAL (
+DEPENDENTS = f"""{TABLES}
+    SELECT dependent FROM pg_attribute a, LATERAL (
         SELECT pg_describe_object(classid, objid, 0) FROM pg_depend
         WHERE (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum)
           AND classid <> 'pg_attrdef'::regclass
         UNION ALL SELECT 'a column grant' WHERE attacl IS NOT NULL) found (dependent)
-    WHERE attname = target.name
-      AND (attrelid = target.oid OR attrelid IN (SELECT relid FROM pg_partition_tree(target.oid)))"""
+    WHERE attname = %s::name AND attrelid IN (TABLE tables)"""
 EXPRESSION = """
     SELECT pg_get_expr(adbin, adrelid), col_description(adrelid, adnum) FROM pg_attrdef
     JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = %s AND attname = %s"""
@@ -46,17 +47,17 @@ def steps(target: Target) -> Iterator[str]:
     language = target.language and analyzers.canonical_language(session, target.language)
     language = language or (existing.analyzer.language if existing else None)
     analyzer = analyzers.current(session, language)
-    new_comment = tsvector_column.as_comment(analyzer)
+    new_comment = f"{tsvector_column.as_comment(analyzer)} {other_comment}".strip()
     if existing == tsvector_column.Generated(analyzer, set(target.text_columns)):
         if recovered:
-            comment = _comment(target, f"{new_comment} {other_comment}".strip())
+            comment = _comment(target, new_comment)
             yield f"-- This tells a search how to normalize its question.\n{comment}"
         return
     if COLUMN in table.columns:
         if not existing:
             raise bad_column(
                 f'{table.title} has a column "{COLUMN}" that is not known to be from init',
-                "Drop it or rename it.",
+                "init needs that name, so rename the column.",
             )
         if dependents := target.rows(DEPENDENTS, table.oid, COLUMN):
             raise bad_state(
@@ -75,11 +76,11 @@ def steps(target: Target) -> Iterator[str]:
 
 
 def _recover_analyzer(target: Target) -> tuple[Analyzer | None, str]:
-    """If init's comment is gone, return the analyzer that the expression implies, and any comment."""
+    """If init's comment is gone, return the analyzer that the expression implies, and the user's remark."""
     ((expression, comment),) = target.rows(EXPRESSION, target.table.oid, COLUMN) or [("", None)]
     language = re.search(r"'([^']+)'::regconfig", expression)
     if tsvector_column.from_comment(comment) or not language:
-        return None, ""
+        return None, (comment or "").partition("}")[2].strip()
     full_name = analyzers.canonical_language(target.session, language[1])
     return Analyzer(full_name, analyzers.VERSION, "NFKD" in expression), comment or ""
 

@@ -27,6 +27,9 @@ IS_REUSABLE = """
     SELECT prosrc = %s AND NOT prosecdef AND (proowner = relowner OR pg_get_userbyid(proowner) = current_user)
     FROM pg_proc JOIN pg_class c ON relnamespace = pronamespace
     WHERE c.oid = %s AND proname = %s AND pronargs = 0"""
+HAS_OWN_INDEX = """
+    SELECT FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
+    WHERE indrelid = %s AND attname = %s AND indnatts = 1"""
 TYPE = "SELECT pg_catalog.format_type(%s::oid, %s::int)"
 
 RESET_FUNCTION = "CREATE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS\n    {body};"
@@ -69,7 +72,9 @@ def steps(target: Target) -> Iterator[str]:
     old_model = vectors.model_column(old_name or name)
     # After a rename, init's model column still has the old name, unless it was renamed too.
     is_user_column = old_model != vectors.model_column(name) and old_model in table.columns
-    if has_model_column and (is_user_column or not is_prepared):
+    # Without the trigger, only the two indexes show that the model column is init's.
+    is_from_init = old_name or (is_prepared and target.rows(HAS_OWN_INDEX, table.oid, old_model))
+    if has_model_column and (is_user_column or not is_from_init):
         raise bad_column(
             f'{table.title} has a column "{vectors.model_column(name)}" that init did not add',
             "init needs that name. Rename the column, or leave out --dimensions and --vector-column.",
