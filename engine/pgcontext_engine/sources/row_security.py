@@ -4,9 +4,16 @@ from ..errors import denied
 from ..session import Session, prepared, qualified
 from .catalog import Table
 
+# A policy that reads another table relies on that table's policies too.
 INACTIVE_POLICIES = qualified("""
+    WITH RECURSIVE reads (oid) AS (
+        SELECT pg.unnest($1::pg.oid[])
+        UNION
+        SELECT refobjid FROM reads JOIN pg.pg_policy p ON polrelid pg.= reads.oid
+        JOIN pg.pg_depend ON (classid pg.= p.tableoid) AND (objid pg.= p.oid)
+        WHERE (refclassid pg.= 'pg_catalog.pg_class'::pg.regclass) AND (polcmd pg.= ANY ('{*,r}')))
     SELECT oid::pg.int8, oid::pg.regclass::pg.text AS name, relrowsecurity AS is_enabled FROM pg.pg_class c
-    WHERE (oid pg.= ANY ($1::pg.oid[])) AND NOT pg.row_security_active(oid)
+    WHERE (oid pg.= ANY (ARRAY(TABLE reads))) AND NOT pg.row_security_active(oid)
       AND (relrowsecurity OR EXISTS (SELECT FROM pg.pg_policy WHERE polrelid pg.= c.oid))""")
 
 
