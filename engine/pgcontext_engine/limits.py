@@ -31,7 +31,7 @@ SOCKET_PATH_BYTES = 103
 BRANCHES = 8
 BRANCH_ROWS = 1_000
 # Only this many rows of a built-in branch add to fused scores, unless more are reranked.
-SCORED_ROWS = 100
+FUSION_DEPTH = 100
 QUESTION_TERMS = 128
 QUESTION_EMBEDDING_SECONDS = 5
 LIST_ENTRIES = 32
@@ -39,7 +39,7 @@ IDENTIFIERS = 64
 ARRAY_ENTRIES = 1_000
 DIMENSIONS = 16_000
 WEIGHT = 1_000_000
-FUSION_K = 1_000_000
+MAX_FUSION_K = 1_000_000
 DESCRIPTION_BYTES = 4 * KIB
 SEARCHED_CHARS = 200_000
 # A text of up to this length is read whole to choose its passage.

@@ -107,7 +107,7 @@ def _suggestion(given: object, known: Sequence[str]) -> str:
     return f"Did you mean {by_lower[near[0]]}? " if near and word else ""
 
 
-class Declaration:
+class Fields:
     """An object in a definition. Every role can read those, so errors may name its fields."""
 
     def __init__(self, value: object, path: str, required: Sequence[str], optional: str) -> None:
@@ -145,7 +145,7 @@ def at_most(value: object, field: str, ceiling: int) -> int:
     """Check a count against a retriever's limit."""
     count = integer(value, field)
     if count > ceiling:
-        raise too_large(f"{field} is above this retriever's ceiling of {ceiling}", "Ask for less.")
+        raise too_large(f"{field} is above the limit of {ceiling}", "Ask for less.")
     return count
 
 
@@ -156,7 +156,8 @@ def number(value: object, field: str) -> float:
         has_underflowed = double == 0 and value != 0
         if math.isfinite(double) and not has_underflowed:
             return double
-    raise invalid(f"{field} must be a finite number", "Give one that fits double precision.")
+    hint = "Leave out the quotes." if isinstance(value, str) else "Give one that fits a double."
+    raise invalid(f"{field} must be a finite number", hint)
 
 
 def weight(value: object, field: str) -> float:

@@ -2,7 +2,7 @@
 
 from pgcontext_engine import values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search.filling import Filler, Unembedded
+from pgcontext_engine.search.filling import RowEmbedder, Unembedded
 from pgcontext_engine.workers import admission, embedding
 
 from . import roles
@@ -17,10 +17,10 @@ def embed(
 
 
 def waiting(host: Host, name: str | None, max_keys: int, of_other_models: bool) -> Unembedded:
-    return Filler(host, name).waiting(max_keys, of_other_models=of_other_models)
+    return RowEmbedder(host, name).find_unembedded(max_keys, of_other_models=of_other_models)
 
 
 def fill(host: Host, name: str | None, keys: list[str]) -> list[str]:
     roles.require_execute(host, "embed")
-    filler = Filler(host, name)
-    return filler.write(filler.embed(keys))
+    embedder = RowEmbedder(host, name)
+    return embedder.write(embedder.embed(keys))

@@ -81,4 +81,4 @@ def _object(text: str | None, field: str) -> dict[str, Any]:
 
 
 def _check_k(k: object) -> int:
-    return values.integer(k, "k", 0, limits.FUSION_K)
+    return values.integer(k, "k", 0, limits.MAX_FUSION_K)

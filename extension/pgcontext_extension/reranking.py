@@ -14,7 +14,7 @@ def rerank(host: Host, *arguments: Any) -> tuple[object, ...]:
     options = engine.RerankArguments(reranker, top_n, min_score, *more)
     reranked = engine.rerank(host, collection, source_name, query, keys, filter_json, options)
     _log_if_degraded(host, options.reranker, reranked)
-    if reranked.n_released and not reranked.kept:  # No row is left to carry the status.
+    if reranked.n_released and not reranked.kept_keys:  # No row is left to carry the status.
         host.session.warn("every row changed while it was scored", "Run the search again.")
     return (
         [row.score for row in reranked.rows],

@@ -33,13 +33,12 @@ def owns_database(host: Host) -> bool:
     return bool(host.session.query_value(sql))
 
 
-def require_execute(host: Host, function: str) -> None:
-    """Make an internal function require EXECUTE on every overload of its public wrapper."""
-    if not host.session.query_value(MAY_EXECUTE, "name", function):
-        raise denied(
-            f"permission denied for function {function}",
-            f"A superuser can GRANT EXECUTE ON FUNCTION pgcontext.{function} to this role.",
-        )
+def require_execute(host: Host, *functions: str) -> None:
+    """Make an internal function require EXECUTE on every overload of its public wrappers."""
+    for name in functions:
+        if not host.session.query_value(MAY_EXECUTE, "name", name):
+            hint = f"A superuser can GRANT EXECUTE ON FUNCTION pgcontext.{name} to this role."
+            raise denied(f"permission denied for function {name}", hint)
 
 
 def require_existing(host: Host, names: Sequence[object], field: str) -> None:

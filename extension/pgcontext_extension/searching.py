@@ -35,8 +35,7 @@ def retrieve_with_options(host: Host, *arguments: Any) -> str:
 
 
 def search(host: Host, *arguments: Any) -> list[tuple[object, ...]]:
-    for function in ("search", "retrieve"):
-        roles.require_execute(host, function)
+    roles.require_execute(host, "search", "retrieve")
     request = Request(**dict(zip(SEARCH_ARGUMENTS.split(), arguments, strict=True)))
     values.string(request.question, "question", limits.QUERY_BYTES)  # NULL would mean retrieve.
     answer = _run(host, request)

@@ -7,7 +7,8 @@ import sys
 import psycopg
 import pytest
 
-from pgcontext_rerank import Search, processes
+from pgcontext_rerank import Search
+from pgcontext_rerank.worker import shared_workers
 from support import configs
 from support.clusters import SCHEMA, catalog, stored
 from support.manual import reading
@@ -176,4 +177,4 @@ def test_its_manuals_examples_run(old_checkout, shared_worker, minilm, mini, tmp
             "2",
         ]
         assert reader.follow("how-to/operate.md").results[-1] == [("text", ["answer"], True)]
-    processes.shared.stop()
+    shared_workers.stop()

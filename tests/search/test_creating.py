@@ -177,8 +177,9 @@ def test_no_read_waits_for_a_lock_without_end(host, owner, north, own, applied):
         ("", "others"),
         ("SELECT pgcontext.drop_search('notes')", "others"),
         ("ALTER TABLE notes RENAME TO old; ALTER TABLE others RENAME TO notes", "old"),
+        ("ALTER TABLE notes RENAME TO old", "old"),
     ],
-    ids=["replaced", "dropped", "swapped"],
+    ids=["replaced", "dropped", "swapped", "renamed"],
 )
 def test_a_sql_branch_does_not_follow_its_search_to_another_table(
     owner, admin, north, first, table
@@ -198,3 +199,39 @@ def test_a_sql_branch_does_not_follow_its_search_to_another_table(
     assert found(north, "refunds") == found(north, "refunds", search="built_in") == [1]
     define(admin, "by_sql", **on_notes, branches=[branch(f"SELECT id FROM public.{table}")])
     assert found(north, "refunds", search="by_sql") == [1]
+
+
+@pytest.mark.parametrize(("query", "follows"), [("TABLE others", False), ("TABLE notes", True)])
+def test_a_sql_branch_follows_a_view_only_while_that_reads_its_table(owner, admin, query, follows):
+    owner.execute(
+        """CREATE TABLE others (LIKE notes); INSERT INTO others TABLE notes;
+        CREATE VIEW shown WITH (security_invoker) AS SELECT * FROM notes WHERE id > 0"""
+    )
+    create(owner, source_table="shown", key_columns=["id"])
+    on_notes = {"collection": "notes", "source": "text", "columns": [], "rerank": None}
+    define(admin, "by_table", **on_notes, branches=[branch("SELECT id FROM public.notes")])
+    define(admin, "by_view", **on_notes, branches=[branch('SELECT id FROM "shown"')])
+    owner.execute(f"CREATE OR REPLACE VIEW shown WITH (security_invoker) AS {query}")
+    create(owner, source_table="shown", key_columns=["id"])
+    assert found(owner, "refunds", search="by_view") == [1]
+    if follows:
+        assert found(owner, "refunds", search="by_table") == [1]
+    else:
+        with refused("55000", "registered on"):
+            search(owner, "refunds", search="by_table")
+
+
+def test_switched_off_policies_of_a_table_that_a_policy_reads_are_refused(
+    host, owner, north, commands
+):
+    owner.execute(
+        """CREATE TABLE members AS SELECT 'north' AS tenant; GRANT SELECT ON members TO readers;
+        CREATE POLICY own ON members USING (tenant = current_user);
+        ALTER POLICY own_tenant ON notes USING (tenant IN (TABLE members))"""
+    )
+    create(owner)
+    with refused("42501", "members has policies"):
+        search(north, "refunds", require_row_security=True)
+    assert "members ENABLE ROW LEVEL SECURITY" in commands.run("doctor", exit_code=1)
+    owner.execute("ALTER TABLE members ENABLE ROW LEVEL SECURITY")
+    assert found(north, "refunds", require_row_security=True) == [1]

@@ -298,6 +298,9 @@ def test_a_tsvector_may_be_named_search_vector(owner, north):
         ("filler ", 30_000, True),
         ("filler ", 25_000, False),
         ("слово ", 17_000, False),
+        ("слово ", 30_000, False),
+        ("слово ", 35_000, True),
+        ("환불은 ", 30_000, False),
         ("返a", 30_000, True),
     ],
 )

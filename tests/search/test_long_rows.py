@@ -4,12 +4,12 @@ from itertools import pairwise
 
 import pytest
 
-from pgcontext_engine.search import passages
+from pgcontext_engine.search import passage_reader, passages
 from pgcontext_rerank import Search
 from pgcontext_rerank.database.session import ClientSession
 from support.retrievers import branch, define
 from support.searches import create, make_notes, search
-from support.sql import call, texts
+from support.sql import call, register, texts
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,7 @@ from support.sql import call, texts
         ("Über das Wetter gibt es wenig zu sagen. ", "Das Büro ist in ZÜRICH.", "zurich"),
         ("A part of the party departs. ", "The art is upstairs.", "art"),
         ("今天的天气很好。", "退款将在五天内到账。", "退款"),
+        ("Nothing of note happens here. ", "See ΟΔΟΣ 5.", "ΟΔΟΣ"),
         ("🙂é", " It costs 20417 (net). ", "20417 (net)"),
     ],
 )
@@ -79,3 +80,55 @@ def test_choosing_passages_can_be_cancelled_between_rows(owner, north, monkeypat
     monkeypatch.setattr(ClientSession, "check_for_interrupts", lambda _: checks.append(1))
     assert len(Search("notes", ["body"]).run(north, "fox")) == 4
     assert len(checks) == 3  # One for each long row.
+
+
+def test_any_term_of_a_long_question_finds_the_passage(owner, north):
+    rare = " ".join(f"word{n}" for n in range(30))
+    make_notes(owner, ["Nothing here. " * 4000 + "Refunds soon.", "refunds", rare])
+    create(owner)
+    by_key = {row.key: row.passage for row in search(north, f"{rare} refunds")}
+    assert by_key["1"].endswith("Refunds soon.")
+
+
+@pytest.mark.parametrize("count", [200, 4000])
+def test_past_the_timeout_a_row_gives_its_opening_and_says_so(owner, north, monkeypatch, count):
+    make_notes(owner, ["Nothing here. " * count + "Refunds soon.", "Refunds."])
+    owner.execute("ALTER POLICY own_tenant ON notes USING (pg_sleep(0.002) IS NOT NULL)")
+    monkeypatch.setattr(passage_reader, "GRACE_SECONDS", -1)
+    notes = Search("notes", ["body"])
+    for timeout, is_late in ((None, False), (1, True)):
+        short, long = notes.run(north, "refunds", timeout_millis=timeout)
+        assert (long.passage_start == 0, long.truncated) == (is_late, is_late)
+        assert (short.passage, short.truncated) == ("Refunds.", False)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        ("SQL_ASCII", "환불 refund"),
+        ("EUC_KR", "\uff21\uff22"),
+        ("LATIN1", "refundé"),
+        ("UTF8", "Москва"),
+    ],
+)
+def test_passages_and_offsets_in_any_encoding_and_the_c_locale(
+    cluster, admin, shared_worker, shared_manifest, encoding, word
+):
+    name = f"passages_in_{encoding.lower()}"
+    admin.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}' LOCALE 'C'")
+    with cluster.connect(name) as other:
+        other.execute("SET client_encoding = 'UTF8'")
+        other.execute("CREATE EXTENSION IF NOT EXISTS pgcontext_rerank CASCADE")
+        other.execute("CREATE TABLE notes (id int PRIMARY KEY, body text)")
+        sentence = f"See {word} here."
+        bodies = {"1": sentence, "2": f"No {word[-1]} here. " * 5000 + sentence}
+        other.execute("INSERT INTO notes VALUES (1, %s), (2, %s)", list(bodies.values()))
+        register(other, shared_worker(shared_manifest).address)
+        create(other, reranker="r")
+        rows = search(other, word)
+        assert len(rows) == 2
+        for row in rows:
+            assert row.passage.endswith(sentence)
+            assert bodies[row.key][row.passage_start :] == row.passage
+        fetched = call(other, "fetch_text", retriever="notes", key="1", start=4, max_chars=1)
+        assert (fetched["text"], fetched["length"]) == (word[0], len(sentence))

@@ -273,3 +273,24 @@ def test_further_groups_are_reranked_only_as_far_as_the_model_allows(host, owner
             10,
             True,
         )
+
+
+@pytest.mark.parametrize("allowed", [20, 512])
+def test_min_score_leaves_as_many_groups_as_the_reranker_reads(host, owner, north, puppet, allowed):
+    make_notes(owner, ["fox fox"] * 30 + ["fox and other words"] * 30)
+    owner.execute("UPDATE notes SET topic = CASE WHEN id <= 30 THEN 'long' ELSE id::text END")
+    puppet.model["max_candidates"] = allowed
+    create(owner, group_by="topic", reranker="r", min_score=0)
+    assert len(found(north, "fox", top_n=50)) == 20
+
+
+def test_one_large_group_does_not_keep_the_others_from_being_fused(owner, north):
+    make_notes(owner, ["fox fox fox"] * 120 + ["fox fox owl", "owl", "fox fox owl cat"])
+    owner.execute(
+        """ALTER TABLE notes ADD v real[];
+        UPDATE notes SET topic = greatest(id, 120), v = CASE id
+            WHEN 121 THEN '{-1, 0}' WHEN 122 THEN '{1, 0.2}' WHEN 123 THEN '{1, 0.21}'
+            ELSE ARRAY[1, id / 10000.0] END"""
+    )
+    create(owner, vector_column="v", group_by="topic")
+    assert found(north, "fox", vector=[1.0, 0.0])[:2] == [1, 123]  # Both branches rate it well.

@@ -110,6 +110,30 @@ def test_what_was_registered_in_other_ways_stays(owner, admin):
         FROM pgcontext.retrievers, pgcontext.filters JOIN pgcontext.sources USING (collection)
         WHERE collection = name"""
     assert owner.execute(kept).fetchall() == [(["help"], "subject", "id", 99)]
+    owner.execute("ALTER TABLE notes RENAME id TO number; ALTER TABLE notes RENAME TO memos")
+    alter(owner, source_table="memos")
+    assert owner.execute(kept).fetchall() == [(["help"], "subject", "number", 99)]
+
+
+def test_saving_a_description_adds_no_branch(owner, commands):
+    branches = "SELECT definition -> 'branches' FROM pgcontext.retrievers"
+    owner.execute("ALTER TABLE notes DROP search_vector")
+    create(owner)
+    before = one(owner, branches)
+    commands.init("notes", "--text", "body", "--dimensions", 4)
+    alter(owner, description="Notes")
+    assert one(owner, branches) == before == [{"kind": "keyword"}]
+
+
+def test_a_renamed_vector_column_keeps_its_model(owner, admin, north, embedder):
+    owner.execute("ALTER TABLE notes ADD own real[] DEFAULT '{1, 1, 1, 1}'")
+    alter(owner, vector_column="own", embedder="e")
+    embedder.embedder["model"] = "other"
+    call(admin, "register_embedder", embedder="other", address=embedder.address)
+    owner.execute("ALTER TABLE notes RENAME own TO renamed")
+    alter(owner, vector_column="renamed", embedder="other")
+    with refused("55000", "another model"):
+        search(north, "refunds")
 
 
 def test_a_definition_that_settings_cannot_describe_is_not_overwritten(owner, admin):

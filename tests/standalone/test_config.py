@@ -106,5 +106,5 @@ def test_a_refusal_does_not_depend_on_the_last_caller(config, owner, north, conn
     config.write_text(config.read_text().replace('"notes"', '"own.notes"'))
     by_topic = Search.from_config(config, "by_topic")
     assert by_topic.fetch_text(north, "1").text == "Refunds take five days"
-    with pytest.raises(PermissionDenied, match="may not use retriever"):
+    with pytest.raises(PermissionDenied, match="may not use"):
         by_topic.fetch_text(connect("south"), "4")

@@ -85,10 +85,10 @@ class Machine:
         self._collection = chance.choice(list(SOURCES))
         self._requests = []
         # A branch that reads no table, so that only the engine's own reads can be refused.
+        # Its alias names the collection's view, so it stays usable when that is redefined.
         every_key = ", ".join(f"({str(key_of(self._collection, row)).strip('[]')})" for row in ROWS)
-        define(
-            admin, collection=self._collection, columns=[], branches=[branch(f"VALUES {every_key}")]
-        )
+        sql = f"SELECT * FROM (VALUES {every_key}) {self._collection}"
+        define(admin, collection=self._collection, columns=[], branches=[branch(sql)])
         self.switch()
 
     def switch(self):

@@ -34,7 +34,7 @@ class BranchResult(NamedTuple):
     reason: str | None = None
     millis: float = 0.0
     #: How many of the hits add to fused scores, if not all do.
-    n_scored: int | None = None
+    n_fused: int | None = None
     #: The score of every row that is not among the hits, if that is known.
     unlisted_score: float | None = None
     #: The idf of each of the question's terms that some row has, if the branch knows that.
@@ -55,7 +55,7 @@ class Branch:
     #: Whether it searches for the question, with SQL that the engine writes.
     is_built_in = True
 
-    def __init__(self, given: values.Declaration) -> None:
+    def __init__(self, given: values.Fields) -> None:
         self.name = given.get("name", given.fields.get("kind"), values.name)
         self.weight = given.get("weight", 1, values.weight)
         self.optional = given.get("optional", False, values.boolean)
@@ -76,10 +76,6 @@ class Branch:
         """Refuse a branch that is being registered, if it could not run."""
         self.check(binding, parameters)
 
-    def warning(self, binding: Binding) -> tuple[str, str] | None:
-        """Return a message and a hint if it would be needlessly slow."""
-        return None
-
     def uses_vector(self, parameters: Declarations) -> bool:
         return False
 
@@ -87,5 +83,5 @@ class Branch:
         return BranchResult(self, [], "branch_skipped", "skipped", f'no argument "{argument}"')
 
     def _failed(self, error: EngineError, embedder_failure: str | None = None) -> BranchResult:
-        outcome = "branch_failed", "failed", f"{error} ({error.sqlstate})"
-        return BranchResult(self, [], *outcome, embedder_failure=embedder_failure)
+        result = BranchResult(self, [], "branch_failed", "failed", f"{error} ({error.sqlstate})")
+        return result._replace(embedder_failure=embedder_failure)

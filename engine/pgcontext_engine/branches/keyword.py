@@ -42,7 +42,7 @@ BM25 = qualified(f"""
 class KeywordBranch(Branch):
     def __init__(self, document: object, field: str, parameters: Declarations) -> None:
         optional = "column language name weight optional"
-        given = values.Declaration(document, field, ["kind"], optional)
+        given = values.Fields(document, field, ["kind"], optional)
         super().__init__(given)
         self.language = given.optional("language", values.non_blank)
 
@@ -55,7 +55,7 @@ class KeywordBranch(Branch):
         join = f"CROSS JOIN LATERAL ({lexemes.match_sql(parameters, terms[: limits.QUESTION_TERMS])}) doc"
         sql = BM25.format(
             select=scan.select(parameters, "doc.*", join),
-            hit=scan.hit_columns,
+            hit=f"{scan.keys}, span_start, span_end, grouped",
             top=scan.top("scores"),
             keys=scan.keys,
         )
@@ -65,14 +65,11 @@ class KeywordBranch(Branch):
             self,
             hits,
             "question_too_long" if len(terms) > limits.QUESTION_TERMS else reason,
-            n_scored=scan.scored_depth,
-            unlisted_score=0 if len(hits) < scan.scored_depth else None,
+            n_fused=scan.n_fused(hits),
+            unlisted_score=0 if len(hits) < scan.n_fused(hits) else None,
             idf=json.loads(row["idf"] or "{}"),
         )
 
     def check(self, binding: Binding, parameters: Declarations) -> None:
         lexemes = storage_of(binding).lexemes(self.column, self.language)
         lexemes.analyzer.terms(binding.host.session, "")
-
-    def warning(self, binding: Binding) -> tuple[str, str] | None:
-        return None if self.column else storage_of(binding).unused_lexemes_warning(self.language)

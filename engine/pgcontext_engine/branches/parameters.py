@@ -18,7 +18,7 @@ Arguments = dict[str, Any]
 class Parameter:
     def __init__(self, document: object, field: str) -> None:
         optional = "required default description values dimensions"
-        given = values.Declaration(document, field, ["name", "type"], optional)
+        given = values.Fields(document, field, ["name", "type"], optional)
         self.name = given.get("name", None, checked_name)
         self.type = given.get("type", None, values.choice, TYPES)
         self.required = given.get("required", False, values.boolean)

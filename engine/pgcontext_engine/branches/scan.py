@@ -11,6 +11,7 @@ from ..storage.protocol import Storage
 
 # Compiling takes longer than the pass that it would speed up.
 SETTINGS = {"jit": "off"}
+MIN_FUSED_GROUPS = 25
 # The best rows are the same as without groups. After them comes the best row of each other group.
 BEST_OF_GROUPS = """(
     SELECT * FROM (
@@ -38,40 +39,42 @@ class Scan(NamedTuple):
     #: How many rows to find, or with `group_by` how many groups.
     depth: int
     #: How many rows add to fused scores. It is the same for every page, so that pages agree.
-    scored_depth: int
+    fusion_depth: int
     group_by: str | None
 
     @property
     def limit(self) -> int:
-        return self.depth + (self.scored_depth if self.group_by else 0)
+        return self.depth + (self.fusion_depth if self.group_by else 0)
+
+    def n_fused(self, hits: Sequence[Hit]) -> int:
+        """Return how many hits add to fused scores: more, if a few groups have all the best rows."""
+        best = hits[: self.fusion_depth]
+        n_groups = len({each.key if each.group is None else each.group for each in best})
+        return self.fusion_depth + (max(MIN_FUSED_GROUPS - n_groups, 0) if self.group_by else 0)
 
     @property
     def keys(self) -> str:
         return ", ".join(self.reader.binding.key.aliases)
 
     @property
-    def hit_columns(self) -> str:
-        """Return the names of the columns of `select` that identify a hit."""
-        return f"{self.keys}, span_start, span_end" + (", grouped" if self.group_by else "")
+    def group_sql(self) -> str:
+        return lookups.column(self.group_by) if self.group_by else "NULL::pg_catalog.bool"
 
     def select(self, parameters: BindParameters, outputs: str, join: str = "") -> str:
         """Return a SELECT of every entry that the caller may read and that passes the filter."""
         start, end = self.storage.span_sql
         columns = lookups.key_outputs(self.reader.binding.key)
         columns += [f"{start} AS span_start", f"{end} AS span_end"]
-        if self.group_by:
-            columns.append(f"{lookups.column(self.group_by)} AS grouped")
+        columns.append(f"{self.group_sql} AS grouped")
         condition = self.reader.condition(parameters)
         return f"SELECT {', '.join(columns)}, {outputs} FROM {self.storage.from_sql} {join} WHERE ({condition})"
 
     def top(self, scores: str) -> str:
-        """Return a SELECT of the best of a relation that has `hit_columns` and `score`."""
-        group = "NULL"
+        """Return a SELECT of the best of a relation that has a `score` and the first columns of `select`."""
         if self.group_by:
-            scores = BEST_OF_GROUPS.format(keys=self.keys, scores=scores, depth=self.scored_depth)
-            group = "grouped"
+            scores = BEST_OF_GROUPS.format(keys=self.keys, scores=scores, depth=self.fusion_depth)
         return (
-            f"SELECT {self.keys}, span_start, span_end, score, {group}::pg_catalog.text AS grouped"
+            f"SELECT {self.keys}, span_start, span_end, score, grouped::pg_catalog.text AS grouped"
             f" FROM {scores} ORDER BY score DESC, {self.keys} LIMIT {self.limit}"
         )
 

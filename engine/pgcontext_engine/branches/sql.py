@@ -6,10 +6,9 @@ import time
 from .. import limits, values
 from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, EngineError, bad_state, invalid
 from ..session import BindParameters, Rows, timed_step
-from ..sources import lookups
 from ..sources.binding import Binding
 from ..sources.keys import Key
-from . import placeholders, sql_checks, sql_completeness
+from . import completeness, placeholders, sql_checks
 from .base import Branch, BranchResult, Problem, Query
 from .parameters import Declarations, vector_names
 from .scan import Hit, Scan
@@ -23,7 +22,7 @@ class SqlBranch(Branch):
     is_built_in = False
 
     def __init__(self, document: object, field: str, parameters: Declarations) -> None:
-        given = values.Declaration(document, field, ["name", "sql"], "weight optional")
+        given = values.Fields(document, field, ["name", "sql"], "weight optional")
         super().__init__(given)
         self.sql = given.get("sql", None, values.non_blank, limits.QUERY_BYTES)
         field += ".sql"
@@ -35,25 +34,16 @@ class SqlBranch(Branch):
                 raise invalid(
                     f"{field} uses ${{{name[:63]}}}, which is not declared", "Add it to params."
                 )
-            if (
-                parameter
-                and parameter.type == "IDENT"
-                and not (self.optional or parameter.required or parameter.default)
-            ):
-                raise invalid(
-                    f"{field} needs the identifier ${{{name}}}",
-                    "Make it required, or give it a default.",
-                )
+            may_be_null = parameter and not (parameter.required or parameter.default)
+            if may_be_null and parameters[name].type == "IDENT" and not self.optional:
+                hint = "Make it required, or give it a default."
+                raise invalid(f"{field} needs the identifier ${{{name}}}", hint)
 
     def run(self, scan: Scan, query: Query) -> BranchResult:
         for name in self.placeholders:
-            parameter = query.parameters.get(name)
+            is_null = name in query.parameters and query.arguments[name] is None
             # Ordered by their distance to NULL, rows would come back at random.
-            if (
-                parameter
-                and (self.optional or parameter.type == "VECTOR")
-                and query.arguments[name] is None
-            ):
+            if is_null and (self.optional or query.parameters[name].type == "VECTOR"):
                 return self._skipped(name)
         try:
             rows, incomplete_reason = self._execute(scan, query)
@@ -91,17 +81,15 @@ class SqlBranch(Branch):
         statement = placeholders.statement(
             reader.binding, self.template, query.parameters, query.arguments, reader.filter
         )
-        counters = sql_completeness.index_counters(session)
+        counters = completeness.index_counters(session)
         try:
             answers = timed_step(session, reader.deadline, *counters, statement, *counters)
             rows = answers[len(counters)]
-            if counters and sql_completeness.may_have_scanned(answers[0], answers[-1]):
+            if counters and completeness.may_have_scanned(answers[0], answers[-1]):
                 return rows, "approximate"
-            if not rows and sql_completeness.has_no_searchable_word(
-                session, self.sql, query.arguments
-            ):
-                return rows, "no_searchable_word"
-            return rows, None
+            if rows or not completeness.has_no_searchable_word(session, self.sql, query.arguments):
+                return rows, None
+            return rows, "no_searchable_word"
         except DatabaseError as error:
             hint = "Run its SQL by hand, as this role, to see the cause."
             raise error.without_content(f'branch "{self.name}"', hint) from None
@@ -125,9 +113,8 @@ class SqlBranch(Branch):
         """Drop the rows that the caller cannot see or that fail the filter, since SQL may name any key."""
 
         def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
-            group = lookups.column(scan.group_by) if scan.group_by else "NULL"
             passes = scan.reader.condition(parameters)
-            return {"passes": passes, "grouped": f"{group}::pg_catalog.text"}
+            return {"passes": passes, "grouped": f"{scan.group_sql}::pg_catalog.text"}
 
         rows = scan.reader.select(list(scores), outputs)
         hits: dict[Key, Hit] = {}

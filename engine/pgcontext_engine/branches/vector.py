@@ -28,7 +28,7 @@ NEAREST = """
 class VectorBranch(Branch):
     def __init__(self, document: object, field: str, parameters: Declarations) -> None:
         optional = "column embedder param model approximate name weight optional"
-        given = values.Declaration(document, field, ["kind"], optional)
+        given = values.Fields(document, field, ["kind"], optional)
         super().__init__(given)
         #: The parameter with the question's vector, where there is no embedder.
         self.param = given.optional("param", values.non_blank)
@@ -76,19 +76,19 @@ class VectorBranch(Branch):
                 "Give the question's vector, from the model that filled that column.",
             )
         unit, is_filtered = [each / norm for each in vector], scan.reader.filter is not None
-        nearest, n_scored = partial(_nearest, scan, vectors, unit, model), scan.scored_depth
+        nearest = partial(_nearest, scan, vectors, unit, model)
         if not (fits and vectors.uses_index(is_filtered=is_filtered, is_forced=self.approximate)):
             hits, any_missing = nearest(index_depth=None)
             reason = "not_embedded" if any_missing else None
-            return BranchResult(self, hits, reason, n_scored=n_scored)
+            return BranchResult(self, hits, reason, n_fused=scan.n_fused(hits))
         # A wider index scan finds rows that a narrower one missed. So that pages agree, every page
         # starts with the same narrow scan, and deep pages continue with the same wide one.
-        hits, _ = nearest(index_depth=n_scored)
-        found = {each.key for each in hits}
-        if scan.depth > n_scored:
+        hits, _ = nearest(index_depth=scan.fusion_depth)
+        found, n_fused = {each.key for each in hits}, min(len(hits), scan.n_fused(hits))
+        if scan.depth > scan.fusion_depth:
             deeper, _ = nearest(index_depth=limits.BRANCH_ROWS)
             hits += [each for each in deeper if each.key not in found]
-        return BranchResult(self, hits, "approximate", n_scored=min(len(found), n_scored))
+        return BranchResult(self, hits, "approximate", n_fused=n_fused)
 
 
 def _nearest(

@@ -40,7 +40,7 @@ class RerankOutcome(NamedTuple):
     degraded_reason: str | None
     #: How many rows were released, and the keys of those that passed the recheck.
     n_released: int
-    kept: set[Key]
+    kept_keys: set[Key]
     is_external: bool
 
 
@@ -116,7 +116,7 @@ class RerankCall:
             status=order.status(rows_left_out=len(kept) < len(released)),
             degraded_reason=order.degraded_reason,
             n_released=len(released),
-            kept={each.candidate.key for each in kept},
+            kept_keys={each.candidate.key for each in kept},
             is_external=bool(scored.served and scored.served.external),
         )
 

@@ -24,7 +24,7 @@ OPTIONAL_FIELDS = (
 class RerankSettings:
     def __init__(self, document: object, field: str) -> None:
         optional = "enabled top_n max_candidates failure_policy timeout_millis min_score blend"
-        given = values.Declaration(document, field, ["reranker"], optional)
+        given = values.Fields(document, field, ["reranker"], optional)
         self.reranker = given.get("reranker", None, values.name)
         self.enabled = given.get("enabled", True, values.boolean)
         depth = given.optional("max_candidates", values.integer, 1, limits.CANDIDATES)
@@ -41,7 +41,7 @@ class RerankSettings:
 class Definition:
     def __init__(self, document: object) -> None:
         required = "collection", "source", "branches"
-        given = values.Declaration(document, "definition", required, f"{OPTIONAL_FIELDS} settings")
+        given = values.Fields(document, "definition", required, f"{OPTIONAL_FIELDS} settings")
         given.optional("description", values.description)
         given.optional("synonyms", values.names)
         given.optional("tags", values.names)
@@ -84,7 +84,7 @@ class Definition:
         return [each for each in (*self.columns, self.group_by, *searched) if each]
 
     def drop_unused_vectors(self) -> None:
-        """Make a search whose call has no vector a keyword search, unless it names a column."""
+        """Remove a search's vector branch, unless its settings name an embedder or a vector column."""
         others = [(each.name, each.column, each.embedder) for each in self.branches[1:]]
         if others == [("vector", None, None)] and self.branches[1].is_built_in:
             del self.branches[1]

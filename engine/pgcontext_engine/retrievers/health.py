@@ -33,13 +33,6 @@ def problem(host: Host, retriever: Retriever) -> Problem | None:
     return max(filter(None, problems), key=lambda each: each.is_fatal, default=None)
 
 
-def warnings(host: Host, retriever: Retriever) -> list[tuple[str, str]]:
-    """Return a message and a hint for each branch that would be needlessly slow."""
-    definition = Definition(retriever.document)
-    binding = lookup.bind(host, retriever, definition)
-    return [warning for each in definition.branches if (warning := each.warning(binding))]
-
-
 def _check_ranking(binding: Binding, definition: Definition) -> None:
     host = binding.host
     if definition.group_by:

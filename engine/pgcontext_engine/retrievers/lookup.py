@@ -39,13 +39,11 @@ def get(host: Host, name: object, revision: int | None = None) -> Retriever:
 
 
 def not_allowed(name: str) -> EngineError:
-    return denied(f'this role may not use retriever "{name}"', "It is not in its allowed_roles.")
+    return denied(f'this role may not use "{name}"', "It is not in its allowed_roles.")
 
 
 def other_revision(name: str) -> EngineError:
-    return bad_state(
-        f'retriever "{name}" is at another revision', "Describe it again, and review the change."
-    )
+    return bad_state(f'"{name}" is at another revision', "Read it again, and review the change.")
 
 
 def bind(

@@ -31,7 +31,7 @@ class Unembedded(NamedTuple):
     is_under_policies: bool
 
 
-class Filler:
+class RowEmbedder:
     def __init__(self, host: Host, name: object) -> None:
         retriever = lookup.get(host, name)
         definition = Definition(retriever.document)
@@ -51,7 +51,7 @@ class Filler:
         storage = storage_of(self._binding)
         self._column = storage.vectors(branch.column, branch.model, has_embedder=True)
 
-    def waiting(self, max_keys: int, *, of_other_models: bool) -> Unembedded:
+    def find_unembedded(self, max_keys: int, *, of_other_models: bool) -> Unembedded:
         """Find the rows with no vector by an index, and those of other models by a full scan."""
         table, key, parameters = self._binding.table, self._binding.key, BindParameters()
         condition = self._column.is_missing_sql
@@ -110,7 +110,7 @@ class Filler:
             for index, vector in answer.vectors.items()
         ]
 
-    def try_embedder(self) -> None:
+    def check_embedder(self) -> None:
         """Raise an error unless the embedder can embed a trivial text."""
         embedding.embed_one(self._host, self._embedder, "document", "a")
 

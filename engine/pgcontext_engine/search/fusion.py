@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import chain, islice, repeat
+from itertools import islice
 from typing import NamedTuple
 
-from ..ranking.candidates import Candidate, Contribution
+from ..ranking.candidates import FUSION_K, Candidate, Contribution
 from ..sources.keys import Key
 
 
@@ -17,16 +17,12 @@ class Ranking(NamedTuple):
     #: The score of every row that it does not list, where that is known.
     unlisted_score: float | None = None
     #: How many of its keys add to fused scores, if not all do. The others follow in order.
-    n_scored: int | None = None
+    n_fused: int | None = None
 
 
-def by_rank(rankings: Sequence[Ranking], k: int) -> list[Candidate]:
+def by_rank(rankings: Sequence[Ranking], k: int = FUSION_K) -> list[Candidate]:
     """Fuse by reciprocal rank."""
-
-    def contributions_of(ranking: Ranking) -> list[float]:
-        return [ranking.weight / (k + rank) for rank in range(1, len(ranking.scores) + 1)]
-
-    return _sum(rankings, contributions_of)
+    return _sum(rankings, lambda each: [each.weight / (k + n + 1) for n in range(len(each.scores))])
 
 
 def by_score(rankings: Sequence[Ranking]) -> list[Candidate]:
@@ -55,14 +51,12 @@ def _sum(
 ) -> list[Candidate]:
     contributions: dict[Key, list[Contribution]] = {}
     for ranking in rankings:
-        head = ranking._replace(scores=dict(islice(ranking.scores.items(), ranking.n_scored)))
-        ranked = zip(
-            ranking.scores.items(), chain(contributions_of(head), repeat(0.0)), strict=False
-        )
-        for rank, ((key, native_score), contribution) in enumerate(ranked, 1):
-            part = Contribution(ranking.name, rank, native_score, ranking.weight, contribution)
+        head = ranking._replace(scores=dict(islice(ranking.scores.items(), ranking.n_fused)))
+        shares = iter(contributions_of(head))
+        for rank, (key, native_score) in enumerate(ranking.scores.items(), 1):
+            part = Contribution(ranking.name, rank, native_score, ranking.weight, next(shares, 0.0))
             contributions.setdefault(key, []).append(part)
-    # Neither the sum nor a tie depends on the order of the rankings, which jsonb loses.
+    # A jsonb object has no order, so neither the sum nor a tie may depend on the rankings' order.
     order = sorted(
         (
             -math.fsum(part.contribution for part in parts),

@@ -11,7 +11,7 @@ from ..sources.rows import RowReader
 Groups = Mapping[Key, int]
 
 
-def number(reader: RowReader, column: str | None, hits: Iterable[Hit]) -> Groups:
+def assign_ids(reader: RowReader, column: str | None, hits: Iterable[Hit]) -> Groups:
     """Number the groups by the column's own equality, for which 1.0 is 1.00, and in citext A is a."""
     texts = {hit.key: hit.group for hit in hits if hit.group is not None}
     if not (column and texts):

@@ -1,20 +1,21 @@
 """Finding, within the database, the span of a long text where the question's terms gather."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .. import limits
 from ..session import BindParameters, qualified
 from ..sources.keys import Key
 from ..sources.rows import RowReader, Span, text_sql
 from ..storage import analyzer
-from .passages import Term
+from . import passages
 
 WINDOW_BYTES = 1000
 # The span has this much on each side of the best window. With much less, the terms' frequencies
 # within it would mislead the choice of a passage.
 MARGIN_CHARS = 7500
 # PostgreSQL keeps 32 compiled regular expressions, and compiling takes longer than matching.
-MAX_TERMS = 24
+# Any further terms are found by their substrings alone.
+MAX_PATTERNS = 24
 
 # A cut may tear a character in UTF-8, so the bytes of the first and the last one are trimmed.
 DECODE = (
@@ -36,27 +37,27 @@ BEST_START = qualified(f"""CASE WHEN pg.length({{text}}) pg.> {limits.SPAN_CHARS
             (n_windows pg.+ 2::pg.float8) pg./ (pg.count(*) OVER (PARTITION BY part) pg.+ 1)) AS weight
         FROM windows, ROWS FROM (pg.unnest({{parts}}), pg.unnest({{patterns}}), pg.unnest({{idfs}}))
              terms (part, pattern, idf)
-        WHERE CASE WHEN pg.strpos(content, part) pg.> 0 THEN content pg.~ pattern END),
+        WHERE CASE WHEN pg.strpos(content, part) pg.> 0 THEN (content pg.~ pattern) IS NOT FALSE END),
     best AS (SELECT start FROM matches GROUP BY start ORDER BY pg.sum(weight::pg.numeric) DESC, start LIMIT 1)
     SELECT COALESCE((SELECT pg.length({DECODE % "1, start"}) FROM whole, best), 0)) END""")
 BYTEA, FLOATS = qualified("pg.bytea"), qualified("pg.float8[]")
 
 
 def best_spans(
-    reader: RowReader, keys: Sequence[Key], terms: list[Term], max_chars: int
+    reader: RowReader, keys: Sequence[Key], idf: Mapping[str, float], max_chars: int
 ) -> dict[Key, Span]:
     """Return a span within the first `max_chars` of each text. A short text's span is all of it."""
-    terms, binding = terms[:MAX_TERMS], reader.binding
-    steps = analyzer.REMOVE_ACCENTS if analyzer.current(binding.host.session).is_unicode else []
+    # The lexemes keep their case, since the database's locale may not know every capital letter.
+    terms, binding = passages.rarest_terms(idf, keep_case=True), reader.binding
 
     def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
         start = BEST_START.format(
             text=analyzer.apply([("left", str(max_chars))], text_sql(binding.source.text_columns)),
             continuation=parameters.bind(bytes(range(0x80, 0xC0)), BYTEA),
             leading=parameters.bind(bytes(range(0xC0, 0x100)), BYTEA),
-            unaccented=analyzer.apply(steps, "content"),
+            unaccented=analyzer.apply(analyzer.REMOVE_ACCENTS, "content"),
             parts=parameters.bind_texts([each.substring for each in terms]),
-            patterns=parameters.bind_texts([each.pattern for each in terms]),
+            patterns=parameters.bind_texts([each.pattern for each in terms[:MAX_PATTERNS]]),
             idfs=parameters.bind([each.idf for each in terms], FLOATS),
         )
         return {"start": start}

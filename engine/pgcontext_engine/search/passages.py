@@ -20,8 +20,9 @@ from ..sources.rows import Passage
 PASSAGE_BYTES = 500
 #: The reranker also reads this much of the text's start, which says what it is about.
 HEAD_BYTES = 110
+OPENING_BYTES = HEAD_BYTES + PASSAGE_BYTES
 MAX_SENTENCE_BYTES = 320
-# Any three sentences in a row span at least this, so that a log or a list costs no more than prose.
+# Short lines are joined until any three sentences have this length, so a log is as quick as prose.
 MIN_CHARS_IN_THREE = 96
 MAX_TERMS = 48
 # Shorter stems must match whole words.
@@ -40,15 +41,15 @@ class Term(NamedTuple):
     idf: float
 
 
-def rarest_terms(idf: Mapping[str, float]) -> list[Term]:
+def rarest_terms(idf: Mapping[str, float], *, keep_case: bool = False) -> list[Term]:
     """Return the terms to choose passages by, given the idf of each of the question's lexemes."""
     rarest = sorted(idf, key=lambda lexeme: (-idf[lexeme], lexeme))[:MAX_TERMS]
-    return [Term(*_matcher(_normalize(lexeme)), idf[lexeme]) for lexeme in rarest]
+    return [Term(*_matcher(_normalize(lexeme, keep_case)), idf[lexeme]) for lexeme in rarest]
 
 
 def choose(text: str, terms: list[Term], offset: int = 0) -> Passage:
     """Return the best passage of a part of a row's text, which starts at `offset`."""
-    if values.byte_length(text) <= HEAD_BYTES + PASSAGE_BYTES:
+    if values.byte_length(text) <= OPENING_BYTES:
         return Passage(offset, text)
     # A part that does not start the text starts in the middle of a sentence.
     spans = _sentences(text)[bool(offset) :]
@@ -57,7 +58,7 @@ def choose(text: str, terms: list[Term], offset: int = 0) -> Passage:
     weights = _term_weights(sentences, terms)
 
     def end_of(first: int) -> int:
-        # The text's opening needs no head before it, and so has that room too.
+        # A passage at the start of the text includes the head, so it may be that much longer.
         room = PASSAGE_BYTES + (0 if first or offset else HEAD_BYTES)
         return bisect_right(byte_offsets, byte_offsets[first] + room) - 1
 
@@ -110,10 +111,10 @@ def _matcher(stem: str) -> tuple[str, str]:
     return prefix, rf"[^a-z0-9]{re.escape(prefix)}"
 
 
-def _normalize(text: str) -> str:
+def _normalize(text: str, keep_case: bool = False) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
-    return text.lower()
+    return text if keep_case else text.casefold()
 
 
 def _sentences(text: str) -> list[tuple[int, int]]:

@@ -9,7 +9,7 @@ from ..branches.base import BranchResult, Query
 from ..branches.scan import Scan
 from ..errors import bad_state, every_row_changed, invalid
 from ..host import Host
-from ..ranking.candidates import FUSION_K, Candidate
+from ..ranking.candidates import Candidate
 from ..ranking.recheck import is_unchanged
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
@@ -43,14 +43,14 @@ def run(host: Host, request: Request) -> Retrieved:
     reader = make_reader(binding, request.filter_json, deadline)
     reranking = RerankStage(reader, rerank, query.question, request)
 
-    scored_depth = max(limits.SCORED_ROWS, rerank.max_candidates if rerank else 0)
-    depth = max(scored_depth, skip + count)
-    scan = Scan(reader, storage_of(binding), depth, scored_depth, definition.group_by)
+    fusion_depth = max(limits.FUSION_DEPTH, rerank.max_candidates if rerank else 0)
+    depth = max(fusion_depth, skip + count)
+    scan = Scan(reader, storage_of(binding), depth, fusion_depth, definition.group_by)
     branches = _run_branches(definition, scan, query)
     if any(each.are_all_hidden for each in branches) and not any(each.hits for each in branches):
         branches = _run_branches(definition, scan, query)  # The rows may just have been replaced.
     hits = [hit for each in branches for hit in each.hits]
-    row_groups = groups.number(reader, definition.group_by, hits)
+    row_groups = groups.assign_ids(reader, definition.group_by, hits)
 
     # A retriever with only SQL branches was written to give just its `columns`.
     returns_passages = request.question is not None or definition.has_built_in_branch
@@ -68,10 +68,10 @@ def run(host: Host, request: Request) -> Retrieved:
     if rows_changed and not rows:
         raise every_row_changed()
     reason = _incomplete_reason(definition, branches)
-    if reranking.rows_changed or rows_changed:
-        reason = reason or "rows_changed"
-    # A later page would make each built-in branch look deeper.
-    may_go_on = len(results) > count or (len(rows) == count and skip + count >= depth)
+    if (reranking.rows_changed or rows_changed) and reason in (None, "approximate"):
+        reason = "rows_changed"
+    # The branches stopped at `depth`, so a full page that ends there may not be the last.
+    has_more = len(results) > count or (len(rows) == count and skip + count >= depth)
     return Retrieved(
         retriever=retriever.name,
         revision=retriever.revision,
@@ -80,7 +80,7 @@ def run(host: Host, request: Request) -> Retrieved:
         branches=branches,
         rerank=reranking.report,
         incomplete_reason=reason,
-        next_skip=skip + count if may_go_on and skip + 2 * count <= limits.BRANCH_ROWS else None,
+        next_skip=skip + count if has_more and skip + 2 * count <= limits.BRANCH_ROWS else None,
         request_id=host.request_id,
     )
 
@@ -99,12 +99,8 @@ def _fuse(definition: Definition, branches: list[BranchResult]) -> list[Candidat
     for each in branches:
         scores = {hit.key: hit.score for hit in each.hits}
         name, weight = each.branch.name, each.branch.weight
-        rankings.append(fusion.Ranking(name, weight, scores, each.unlisted_score, each.n_scored))
-    return (
-        fusion.by_score(rankings)
-        if definition.fusion == "score"
-        else fusion.by_rank(rankings, FUSION_K)
-    )
+        rankings.append(fusion.Ranking(name, weight, scores, each.unlisted_score, each.n_fused))
+    return fusion.by_score(rankings) if definition.fusion == "score" else fusion.by_rank(rankings)
 
 
 def _idf(host: Host, branches: list[BranchResult], question: str) -> dict[str, float]:

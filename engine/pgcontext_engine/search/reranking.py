@@ -42,8 +42,10 @@ class RerankStage:
             reason = "query_empty"
         else:
             reason, policy = "no_candidates", request.failure_policy or settings.failure_policy
-            arguments = settings.reranker, None, settings.min_score, policy, settings.timeout_millis
-            self._call = RerankCall(reader.binding.host, question, RerankArguments(*arguments))
+            arguments = RerankArguments(
+                settings.reranker, None, settings.min_score, policy, settings.timeout_millis
+            )
+            self._call = RerankCall(reader.binding.host, question, arguments)
             self._call.admit(self._depth)
         self.report = RerankReport(reason=reason, reranker=settings.reranker)
 
@@ -56,36 +58,38 @@ class RerankStage:
             return list(map(_with_fused_score, fused))
         started, blend, depth = time.monotonic(), settings.blend, self._depth
         reader.deadline = reader.deadline_within(call.seconds)
+        # A row that was not scored cannot be said to reach min_score.
+        keeps_rest = blend is not None and settings.min_score is None
         # A few groups may have all the best rows, so the first rows of further groups are added.
-        firsts = first_of_each([each.key for each in fused], groups)[: math.ceil(depth / 2)]
-        top, extra = fused[:depth], [fused[index] for index in firsts if index >= depth]
-        candidates = (top + extra)[: call.reranker.max_candidates]
+        # They go first, so that a model's limit on candidates cuts off no group.
+        n_groups = math.ceil(depth / 2) if keeps_rest else depth
+        firsts = first_of_each([each.key for each in fused], groups)[:n_groups]
+        indexes = dict.fromkeys([*firsts, *range(min(depth, len(fused)))])
+        candidates = [fused[index] for index in indexes][: call.reranker.max_candidates]
         rows = None
         if passages and blend is not None:
             rows = passages.read([each.key for each in candidates])
         released = release(reader, candidates, rows)
-        reranked = call.rank_rows(reader, released, reader.deadline, len(candidates) - len(top))
-        if not reranked.kept:
+        reranked = call.rank_rows(reader, released, reader.deadline, len(candidates[depth:]))
+        if not reranked.kept_keys:
             raise every_row_changed()
-        self.rows_changed = any(each.key not in reranked.kept for each in top)
+        self.rows_changed = any(each.key not in reranked.kept_keys for each in candidates[:depth])
         self.report = self.report._replace(
             applied=not reranked.degraded_reason,
             reason=reranked.degraded_reason,
             model=reranked.model,
             model_revision=reranked.model_revision,
-            candidates=len(reranked.kept),
+            candidates=len(reranked.kept_keys),
             millis=round((time.monotonic() - started) * 1000, 2),
         )
-        unscored = [] if blend is None else fused[depth:]
-        rest = [each for each in unscored if each.key not in reranked.kept]
+        rest = [] if blend is None else [each for n, each in enumerate(fused) if n not in indexes]
         if reranked.degraded_reason:
             results = [_with_fused_score(row.candidate, row) for row in reranked.rows]
             results += map(_with_fused_score, rest)
             return sorted(results, key=lambda each: each.candidate.fused_rank)
         if blend is None:
             return [Result(row.candidate, row.score or 0, "reranker", row) for row in reranked.rows]
-        # A row that was not scored cannot be said to reach min_score.
-        return _blend(reranked, rest if settings.min_score is None else [], blend)
+        return _blend(reranked, rest if keeps_rest else [], blend)
 
 
 def _with_fused_score(candidate: Candidate, released: Released | None = None) -> Result:

@@ -16,7 +16,7 @@ VIEW_KINDS = ("v", "m")
 # catalog even when the transaction's snapshot is older.
 DESCRIBE = """
     SELECT names[1] AS schema, names[2] AS name, relkind::text AS kind, relowner::int8 AS owner,
-           relpersistence = 't' AS is_temporary,
+           relpersistence = 't' AS is_temporary, getdatabaseencoding()::text AS encoding,
            (SELECT json_agg(json_build_array(
                        (pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)).object_names[3],
                        attnotnull, attnum, format_type(atttypid, -1), atttypid, atttypmod,
@@ -47,6 +47,8 @@ class Table(NamedTuple):
     kind: str
     is_temporary: bool
     owner: int
+    #: The database's encoding.
+    encoding: str
     columns: ColumnSnapshots
     not_null: set[str]
     primary_key: list[str]
@@ -136,6 +138,7 @@ def from_results(oid: int, rows: Rows, view_rows: Rows = ()) -> Table | None:
         kind=row["kind"],
         is_temporary=row["is_temporary"],
         owner=row["owner"],
+        encoding=row["encoding"],
         columns=columns,
         not_null={name for name, is_not_null, *_ in attributes if is_not_null},
         primary_key=next((key for is_primary, key in indexes if is_primary), []),

@@ -36,7 +36,7 @@ class Collection(NamedTuple):
     @property
     def drift_hint(self) -> str:
         if self.registered.is_search:
-            return "Its owner can accept the change by calling alter_search(), with any new names."
+            return "Its owner can call alter_search() with the settings that have new names, or drop_search()."
         return "Its owner can accept the change with refresh_collection(), or register again."
 
     def source(self, name: str) -> TextSource:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import values
+from .. import limits, values
 from ..errors import DatabaseError, bad_state
 from ..session import BindParameters, Rows, set_local, timed_step
 from . import datatypes, lookups
@@ -29,9 +29,6 @@ class Span(NamedTuple):
 
     start: int
     end: int
-
-    def cut_at(self, end: int) -> "Span":
-        return Span(self.start, min(self.end, end))
 
 
 class Passage(NamedTuple):
@@ -86,6 +83,8 @@ class RowReader:
         """Return each key's row, or None where the caller sees none that passes the filter."""
         source = self.binding.source
         text = text_sql(source.text_columns)
+        # In SQL_ASCII, substr() counts bytes and may tear a character, so spans are cut here.
+        cuts_here = self.binding.table.encoding == "SQL_ASCII"
 
         def outputs(parameters: BindParameters, batch: Sequence[Key]) -> dict[str, str]:
             sql = {"version": column(source.version_column) if source.version_column else "1"}
@@ -93,7 +92,11 @@ class RowReader:
                 sql["digest"] = digest_sql(source.text_columns)
             if text_bytes:
                 sql["text"] = prefix_sql(text, text_bytes)
-            if spans is not None:
+            if spans and cuts_here:
+                end = max(spans[key].end for key in batch)
+                sql["passage"] = prefix_sql(text, min(4 * end, 1024 * limits.MIB))
+                sql["length"] = f"pg_catalog.length(pg_catalog.convert_to({text}, 'UTF8'), 'UTF8')"
+            elif spans:
                 wanted = [spans[key] for key in batch]
                 start = lookups.per_key(parameters, [each.start + 1 for each in wanted])
                 count = lookups.per_key(parameters, [each.end - each.start for each in wanted])
@@ -104,13 +107,17 @@ class RowReader:
                 sql[f"column{index}"] = f"pg_catalog.{to_json}({column(name)})::pg_catalog.text"
             return sql
 
+        def passage(span: Span, read: Any) -> Passage:
+            cut = read.decode(errors="ignore")[span.start : span.end] if cuts_here else read
+            return Passage(span.start, cut)
+
         return [
             SourceRow(
                 key=row["key"],
                 version=row["version"],
                 digest=row.get("digest", b""),
                 text=row.get("text", b""),
-                passage=Passage(spans[key].start, row["passage"]) if spans else None,
+                passage=passage(spans[key], row["passage"]) if spans else None,
                 length=row.get("length", 0),
                 columns=self._columns_json(row, columns),
             )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .. import limits
 from ..errors import DatabaseError, EngineError
-from ..session import BindParameters, Session, only_value, prepared
+from ..session import BindParameters, Session, only_value, prepared, qualified
 
 DEFAULT_LANGUAGE = "english"
 VERSION = 1
@@ -32,6 +32,16 @@ STEMMED_WITHOUT_ACCENTS = ("english", "simple")
 # Normalization turns a character of three bytes outside these ranges into as many as seven.
 KEEPS_ITS_LENGTH = r"[^\u2000-\u9fff\uf900-\U0003134f]+"
 MAX_GROWTH = 7
+# Lexemes are sorted by their bytes, so any that are CJK come last.
+HAS_CJK = qualified(r"""
+    ((pg.tsvector_to_array({0}))[pg.length({0})] COLLATE pg."C") pg.~ $$^[^\u0001-\u3004]$$""")
+IS_TRUNCATED = qualified(f"""CASE
+    WHEN {{n_bytes}} pg.<= {limits.SEARCHED_CHARS * 3 // MAX_GROWTH} THEN false
+    WHEN {{n_bytes}} pg.> {limits.SEARCHED_CHARS * 4} THEN true
+    WHEN {{has_cjk}} THEN (pg.length({{text}}) pg.+ ({MAX_GROWTH - 1} pg.* pg.length(
+        pg.regexp_replace({{text}} COLLATE pg."C", $${KEEPS_ITS_LENGTH}$$, '', 'g')))) pg.> {limits.SEARCHED_CHARS}
+    WHEN {{n_bytes}} pg.<= {limits.SEARCHED_CHARS} THEN false
+    ELSE pg.length({{text}}) pg.> {limits.SEARCHED_CHARS} END""")
 
 #: SQL functions, innermost first, each with its arguments after the text.
 Steps = list[tuple[str, str]]
@@ -91,19 +101,12 @@ class Analyzer(NamedTuple):
         parsed = [f"pg_catalog.to_tsvector({config}, {each})" for each in texts]
         return f"({' OPERATOR(pg_catalog.||) '.join(parsed)})"
 
-    def is_truncated_sql(self, text: str, n_bytes: str) -> str:
-        """Return SQL for whether a text's end may be cut off. Most texts need not be read for it."""
+    def is_truncated_sql(self, text: str, n_bytes: str, tsvector: str) -> str:
+        """Return SQL for whether a text's end is cut off. Most texts need not be read for it."""
         if not self.version:
             return "false"
-        above_limit = f"OPERATOR(pg_catalog.>) {limits.SEARCHED_CHARS}"
-        if not self.is_unicode:
-            return f"({n_bytes} {above_limit})"
-        growing = apply([("regexp_replace", f"$${KEEPS_ITS_LENGTH}$$, '', 'g'")], text)
-        growth = f"(pg_catalog.length({growing}) OPERATOR(pg_catalog.*) {MAX_GROWTH - 1})"
-        return f"""CASE
-            WHEN {n_bytes} OPERATOR(pg_catalog.<=) {limits.SEARCHED_CHARS * 3 // MAX_GROWTH} THEN false
-            WHEN {n_bytes} {above_limit} THEN true
-            ELSE (pg_catalog.length({text}) OPERATOR(pg_catalog.+) {growth}) {above_limit} END"""
+        has_cjk = HAS_CJK.format(tsvector) if self.is_unicode else "false"
+        return IS_TRUNCATED.format(text=text, n_bytes=n_bytes, has_cjk=has_cjk)
 
     def terms(self, session: Session, question: str) -> list[str]:
         """Return a question's distinct lexemes, in order. Nothing in a question is an operator."""

@@ -14,20 +14,23 @@ class ColumnStorage:
     def __init__(self, session: Session, table: Table, text_columns: list[str]) -> None:
         self._session, self._table, self._text_columns = session, table, text_columns
         self.from_sql = f"{table.sql} {lookups.ALIAS}"
-        # A text has no more characters than bytes, and those are known without reading it. A short
-        # text's span leaves room for an edit that comes before the row is read.
+        # A text has no more characters than bytes, and those are known without reading it. The
+        # minimum keeps a short text whole even if it grows between the scan and the read.
         self.span_sql = "0", f"GREATEST({rows.byte_length_sql(text_columns)}, {limits.SPAN_CHARS})"
 
     def has_vectors(self) -> bool:
-        return vector_column.has_default(self._session, self._table)
+        # In Django applications, a column of this name is often a tsvector.
+        name, table = vector_column.DEFAULT_NAME, self._table
+        return name in table.columns and vector_column.holds_vectors(self._session, table, name)
 
     def default_language(self, column: str | None) -> str | None:
         generated = tsvector_column.generated(self._session, self._table, column)
         return generated.analyzer.language if generated else None
 
     def lexemes(self, column: str | None, language: str | None) -> RowLexemes:
-        source = self._session, self._table, self._text_columns
-        return tsvector_column.find(*source, column, language)
+        return tsvector_column.find(
+            self._session, self._table, self._text_columns, column, language
+        )
 
     def vectors(
         self, column: str | None, untagged_model: str | None, *, has_embedder: bool
@@ -44,7 +47,7 @@ class ColumnStorage:
         return (
             f'column "{name}" is not known to be of this text and language, '
             "so the text will be parsed at each call",
-            "To use it as it is, name it in words_column. For a table, you can also run init again.",
+            "Give the search the language and the text columns that init was given, or run init again.",
         )
 
 

@@ -69,6 +69,3 @@ class Storage(Protocol):
         self, column: str | None, untagged_model: str | None, *, has_embedder: bool
     ) -> Vectors:
         """Find the vectors. `untagged_model` made any that are not stored with their model's name."""
-
-    def unused_lexemes_warning(self, language: str | None) -> tuple[str, str] | None:
-        """Return a message and a hint if stored lexemes exist that a search would not use."""

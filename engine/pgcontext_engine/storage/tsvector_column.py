@@ -58,7 +58,7 @@ class RowLexemes(NamedTuple):
             any_term=parameters.bind(tsvectors.any_of(terms), "pg_catalog.tsquery"),
             matched=matched.format(parameters.bind_texts(terms)),
             text_bytes=n_bytes,
-            is_truncated=self.analyzer.is_truncated_sql(text, n_bytes),
+            is_truncated=self.analyzer.is_truncated_sql(text, n_bytes, "v"),
         )
 
 

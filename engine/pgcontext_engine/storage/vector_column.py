@@ -196,11 +196,6 @@ def holds_vectors(session: Session, table: Table, column: str) -> bool:
     return kind.name.rpartition(".")[2] in PGVECTOR_TYPES
 
 
-def has_default(session: Session, table: Table) -> bool:
-    # In Django applications, a column of this name is often a tsvector.
-    return DEFAULT_NAME in table.columns and holds_vectors(session, table, DEFAULT_NAME)
-
-
 def describe(session: Session, table: Table, column: str) -> ColumnInfo:
     names = column, model_column(column), trigger_name(column)
     given = table.table_oids, *names, MIN_ROWS_FOR_INDEX, trigger_name("")

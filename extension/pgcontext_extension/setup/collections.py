@@ -1,7 +1,7 @@
 """Creating, refreshing and dropping collections."""
 
 from pgcontext_engine import limits, values
-from pgcontext_engine.errors import EngineError, bad_state
+from pgcontext_engine.errors import EngineError, bad_state, denied
 from pgcontext_engine.host import Host
 from pgcontext_engine.sources import catalog, validation
 from pgcontext_engine.sources import collection as collections
@@ -42,9 +42,13 @@ HAS_SQL = "definition @? '$.branches[*].sql'"
 TABLE_AND_KEY = """(
     SELECT ARRAY[table_schema, table_name] || coalesce(key_columns, ARRAY(SELECT jsonb_object_keys(c.columns)))
     FROM pgcontext._collections c WHERE c.name = $1)"""
-ORPHAN_RETRIEVERS = f"""
+# With names in $3, only a retriever with a SQL branch that mentions none of them is orphaned.
+ORPHAN_RETRIEVERS = rf"""
     UPDATE pgcontext._retrievers SET orphaned_by = $2, orphaned_from = {TABLE_AND_KEY}
-    WHERE definition ->> 'collection' = $1 AND orphaned_by IS NULL AND ({HAS_SQL} OR NOT $3) RETURNING name"""
+    WHERE definition ->> 'collection' = $1 AND orphaned_by IS NULL AND ($3 IS NULL OR EXISTS (
+        SELECT FROM jsonb_path_query(definition, '$.branches[*].sql') sql
+        WHERE NOT regexp_split_to_array(lower(sql ->> 0), '\W+') && $3))
+    RETURNING name"""
 ADOPT_RETRIEVERS = f"""
     UPDATE pgcontext._retrievers SET orphaned_by = nullif(coalesce(orphaned_by, ''), pg_get_userbyid($2)::text)
     WHERE definition ->> 'collection' = $1 AND ({HAS_SQL} AND orphaned_from <> {TABLE_AND_KEY}) IS NOT TRUE"""
@@ -120,7 +124,7 @@ def drop(host: Host, name: str | None) -> bool:
     if locked.table and not locked.table_is_gone:
         gate.run(host, SAVE_OWNER, "text oid", name, locked.table.owner)
     (owners,) = gate.run(host, LAST_OWNER, "text oid", name, None)
-    gate.run(host, ORPHAN_RETRIEVERS, "text text bool", name, owners["owner"] or "", False)
+    gate.run(host, ORPHAN_RETRIEVERS, "text text text[]", name, owners["owner"] or "", None)
     gate.run(host, DELETE, "text", name)
     return True
 
@@ -129,31 +133,26 @@ def _rebind(
     host: Host, collection: Collection, table: Table, key_columns: list[str] | None
 ) -> None:
     """Point the collection, its sources and its filter keys at `table` as it is now."""
-    key = validation.key_columns(table, key_columns)
+    key, registered = validation.key_columns(table, key_columns), collection.registered
+    has_new_view = Collection(registered, table).views_have_changed
     if cause := _orphan_reason(host, collection, table, key):
-        _orphan_retrievers(host, collection.name, cause, only_with_sql=False)
-    elif _changes_table(host, collection, table):
-        cause = "its collection has another table"
-        _orphan_retrievers(host, collection.name, cause, only_with_sql=True)
+        _orphan_retrievers(host, collection.name, cause, None)
+    elif (table.schema, table.name) != (registered.table_schema, registered.table_name):
+        _orphan_retrievers(host, collection.name, "its SQL names the collection's former table", [])
+    elif has_new_view:
+        names = (each.name.rpartition(".")[2] for each in table.dependencies.relations)
+        read = [each.strip('"').lower() for each in names]
+        _orphan_retrievers(host, collection.name, "its SQL names no table of the new view", read)
     fields = _row_values(table, key, key_columns is None)
-    has_new_view = Collection(collection.registered, table).views_have_changed
     gate.run(host, UPDATE, f"{TYPES} bool", collection.name, *fields, has_new_view)
     sources.rebind(host, collection, collections.get(host, collection.name), table)
     _sync_dependents(host, collection.name, table)
 
 
-def _orphan_retrievers(host: Host, name: str, cause: str, *, only_with_sql: bool) -> None:
-    for row in gate.run(host, ORPHAN_RETRIEVERS, "text text bool", name, "", only_with_sql):
+def _orphan_retrievers(host: Host, name: str, cause: str, unless_naming: list[str] | None) -> None:
+    for row in gate.run(host, ORPHAN_RETRIEVERS, "text text text[]", name, "", unless_naming):
         hint = "Review it, and register it again."
         host.session.warn(f'retriever "{row["name"]}" is unusable: {cause}', hint)
-
-
-def _changes_table(host: Host, collection: Collection, table: Table) -> bool:
-    """Return whether `table` differs from the one that has, or else had, the registered name."""
-    registered = collection.registered
-    named = catalog.describe_by_name(host.session, registered.table_schema, registered.table_name)
-    former = named or collection.table
-    return former is None or former.oid != table.oid
 
 
 def _orphan_reason(host: Host, collection: Collection, table: Table, key: list[str]) -> str | None:
@@ -188,6 +187,7 @@ def _row_values(table: Table, key: list[str], is_primary: bool) -> tuple[object,
 
 def _require_owned_table(host: Host, found: Table | None) -> Table:
     table = validation.require_searchable(found)
-    ownership.require_owner(host, table)
+    if not roles.has_rights_of(host, table.owner):
+        raise denied(f"must be owner of {table.title}", "Run this as its owner.")
     collections.require_no_rls_bypass(table)
     return table

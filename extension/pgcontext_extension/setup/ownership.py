@@ -3,7 +3,6 @@
 from pgcontext_engine.errors import denied
 from pgcontext_engine.host import Host
 from pgcontext_engine.sources import collection as collections
-from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.collection import Collection
 
 from .. import gate, roles
@@ -25,11 +24,6 @@ def require_manager(host: Host, collection: Collection) -> None:
             f"must be owner of {collection.title}",
             "It belongs to the owner of its table, or of the database once the table is gone.",
         )
-
-
-def require_owner(host: Host, table: Table) -> None:
-    if not roles.has_rights_of(host, table.owner):
-        raise denied(f"must be owner of {table.title}", "Run this as its owner.")
 
 
 def lock(host: Host, collection: Collection) -> Collection | None:

@@ -60,10 +60,10 @@ def create(host: Host, name: str | None, settings_json: str | None, revision: in
     if "filter_paths" not in given:
         columns = catalog.find_table(host.session, settings["source_table"]).columns
         taken = settings["filter_columns"] or []
-        paths = (settings["filter_paths"] or {}).items()
-        settings["filter_paths"] = {
-            key: path for key, path in paths if path[0] in columns and key not in taken
-        }
+        paths = settings["filter_paths"] = dict(settings["filter_paths"] or {})
+        for key in [key for key, path in paths.items() if path[0] not in columns or key in taken]:
+            del paths[key]
+            host.session.warn(f"filter_paths.{key} was removed", "Its column or its key changed.")
     return _save(host, name, settings, revision, before)
 
 
@@ -73,7 +73,7 @@ def alter(host: Host, name: str | None, settings_json: str | None, revision: int
     _get_search(host, name)
     before = ownership.lock_owned(host, name).registered
     settings = search_settings.parse(_settings(host, before) | given)
-    return _save(host, name, settings, revision, before)
+    return _save(host, name, settings, revision, before, is_alter=True)
 
 
 def settings(host: Host, name: str | None) -> str:
@@ -96,8 +96,7 @@ def _check_arguments(
     host: Host, name: str | None, settings_json: str | None
 ) -> tuple[str, dict[str, Any]]:
     """Check the caller's privileges, and return the validated name and settings."""
-    for function in ("create_search", "create_collection"):
-        roles.require_execute(host, function)
+    roles.require_execute(host, "create_search", "create_collection")
     name = lookup.check_name(name, "search")
     given: dict[str, Any] = values.parse(settings_json, "settings", limits.DEFINITION_JSON)
     if search_settings.check(given, "settings").get("language"):
@@ -112,12 +111,10 @@ def _get_search(host: Host, name: str) -> RegisteredCollection:
     return registered
 
 
-def _stored_settings(
-    host: Host, registered: RegisteredCollection
-) -> tuple[dict[str, Any], Document | None]:
-    """Return a search's stored settings, and its retriever's definition if it has one."""
+def _stored_settings(host: Host, registered: RegisteredCollection) -> tuple[Document, Document]:
+    """Return a search's stored settings, and its retriever's definition, which may be empty."""
     (existing,) = gate.run(host, EXISTING, "text", registered.name)
-    document = json.loads(existing["definition"] or "null")
+    document = json.loads(existing["definition"] or "{}")
     stored = searches.table_settings(registered, existing["source_table"])
     return stored | (searches.definition_settings(document) if document else {}), document
 
@@ -139,18 +136,17 @@ def _save(
     settings: SearchSettings,
     revision: int | None,
     before: RegisteredCollection | None = None,
+    is_alter: bool = False,
 ) -> int:
     table = catalog.find_table(host.session, settings["source_table"])
-    (existing,) = gate.run(host, EXISTING, "text", name)
-    previous = json.loads(existing["definition"] or "{}")
-    table_name = table.schema, table.name
-    has_same_table = before and (before.table_schema, before.table_name) == table_name
+    previous = json.loads(gate.run(host, EXISTING, "text", name)[0]["definition"] or "{}")
+    new_names = _renames(host, before, table) if before else {}
     filters, text_columns = searches.filter_keys(settings), settings["text_columns"]
     # Options that were registered on the search by other functions are kept while their columns exist.
     version_column = max_chars = None
-    if before and has_same_table and (source := before.sources.get(SOURCE)):
-        version_column = source.version_column if source.version_column in table.columns else None
-        max_chars = source.max_text_chars
+    if before and new_names and (source := before.sources.get(SOURCE)):
+        renamed, max_chars = new_names.get(source.version_column or ""), source.max_text_chars
+        version_column = renamed if renamed in table.columns else None
     if before:
         # Otherwise rebinding the collection would warn about parts that are about to be replaced.
         gate.run(host, ORPHAN_RETRIEVER, "text", name)
@@ -168,8 +164,17 @@ def _save(
         sources.register_filter(host, name, key)
 
     storage = ColumnStorage(host.session, table, text_columns)
-    untagged_model = _untagged_model(host, settings, previous if has_same_table else {})
+    # Vectors with no model tag are taken to be from the first embedder that their column had.
+    vectors = previous["branches"][-1] if previous and new_names else {}
+    column = new_names.get(vectors.get("column", ""), vectors.get("column"))
+    untagged_model = vectors.get("model") if column == settings["vector_column"] else None
+    if settings["embedder"] and not untagged_model:
+        embedder = admission.get_model(host.definitions, "embedder", settings["embedder"])
+        untagged_model = frames.model_tag(embedder.model, embedder.model_revision)
     document = searches.for_storage(name, settings, storage, untagged_model)
+    if is_alter:  # It must not take on a vector column or a language that `init` has added since.
+        had_vectors = len(previous["branches"]) > 1 and storage.has_vectors()
+        document = searches.definition(name, {**settings}, had_vectors, untagged_model)
     document |= {label: previous[label] for label in searches.LABELS if label in previous}
     has_changed = host.definitions.collection(name) != before
     saved = retrievers.save(host, name, values.dumps(document), revision, has_changed)
@@ -194,12 +199,12 @@ def _is_name_available(host: Host, name: str, existing: Mapping[str, Any]) -> bo
     return not has_sql and bool(former_owner) and roles.has_rights_of(host, former_owner)
 
 
-def _untagged_model(host: Host, settings: SearchSettings, previous: Document) -> str | None:
-    """Return the model to assume for vectors with no model tag: the search's first embedder."""
-    for branch in previous.get("branches", []):
-        if "model" in branch and branch.get("column") == settings["vector_column"]:
-            return str(branch["model"])
-    if settings["embedder"] is None:
-        return None
-    embedder = admission.get_model(host.definitions, "embedder", settings["embedder"])
-    return frames.model_tag(embedder.model, embedder.model_revision)
+def _renames(host: Host, before: RegisteredCollection, table: catalog.Table) -> dict[str, str]:
+    """Map each column that a search uses to its name now. For another table, the map is empty."""
+    has_same_name = (before.table_schema, before.table_name) == (table.schema, table.name)
+    if not (has_same_name or (before.has_valid_oids and before.table_oid == table.oid)):
+        return {}
+    snapshots = dict(before.snapshots)
+    for part in (host.definitions.retriever(before.name), before.sources.get(SOURCE)):
+        snapshots |= (part and part.snapshots) or {}
+    return sources.renames(get_collection(host, before.name), table, snapshots)

@@ -10,6 +10,7 @@ import click
 import psycopg
 from psycopg import sql
 
+from pgcontext_engine.branches.keyword import KeywordBranch
 from pgcontext_engine.errors import EngineError
 from pgcontext_engine.host import Host
 from pgcontext_engine.retrievers import health, lookup
@@ -17,6 +18,7 @@ from pgcontext_engine.retrievers.definition import Definition
 from pgcontext_engine.session import Session, Statement
 from pgcontext_engine.sources import catalog, row_security
 from pgcontext_engine.sources.catalog import Table
+from pgcontext_engine.storage.columns import storage_of
 from pgcontext_engine.workers import dispatch
 
 from ..backends import Backend
@@ -199,9 +201,12 @@ def _check_retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
         definition = Definition(retriever.document)
         health.check_new(host, definition)  # In the extension, registration does this.
         yield Finding(subject)
-        yield from _check_policies(host.session, lookup.bind(host, retriever, definition).table)
-        for warning in health.warnings(host, retriever):
-            yield Finding(f"words of {name}", *warning)
+        binding = lookup.bind(host, retriever, definition)
+        yield from _check_policies(host.session, binding.table)
+        keywords = [each for each in definition.branches if isinstance(each, KeywordBranch)]
+        for language in {each.language for each in keywords if not each.column}:
+            if warning := storage_of(binding).unused_lexemes_warning(language):
+                yield Finding(f"words of {name}", *warning)
 
 
 def _check_policies(session: Session, table: Table) -> Iterator[Finding]:

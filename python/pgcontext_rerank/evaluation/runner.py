@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pgcontext_engine.limits import SCORED_ROWS
+from pgcontext_engine.limits import FUSION_DEPTH
 from pgcontext_engine.retrievers.definition import DEFAULT_CANDIDATES
 
 from .. import arguments
@@ -70,7 +70,7 @@ class EvalRunner:
         self.queries, self.notes = self._table.match(judged)
         # Fetch extra rows, to make up for repeated documents and for the query's own row.
         may_repeat = table.document_column not in (None, self.definition.get("group_by"))
-        wanted = SCORED_ROWS if may_repeat else CUTOFF + judged[0].may_be_document
+        wanted = FUSION_DEPTH if may_repeat else CUTOFF + judged[0].may_be_document
         self._max_rows = min(wanted, described["max_rows"], rerank.get("top_n", wanted))
         if self._max_rows < CUTOFF:
             self.notes.append(

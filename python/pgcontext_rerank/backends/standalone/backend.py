@@ -12,7 +12,7 @@ from pgcontext_engine.host import Host, new_request_id
 from pgcontext_engine.retrievers import descriptions, health, listing, lookup
 from pgcontext_engine.search import pipeline
 from pgcontext_engine.search.fetch_text import fetch_text
-from pgcontext_engine.search.filling import Filler, Unembedded
+from pgcontext_engine.search.filling import RowEmbedder, Unembedded
 from pgcontext_engine.search.request import Request
 from pgcontext_engine.session import prepared
 
@@ -101,18 +101,18 @@ class StandaloneBackend:
 
     def unembedded(self, session: ClientSession, name: str, limit: int, stale: bool) -> Unembedded:
         with self.host(session, name, "unembedded") as host:
-            return Filler(host, name).waiting(limit, of_other_models=stale)
+            return RowEmbedder(host, name).find_unembedded(limit, of_other_models=stale)
 
     def embed(self, session: ClientSession, name: str, keys: list[str], begin: Transaction) -> int:
         with self.host(session, name, "embed") as host:
-            filler = Filler(host, name)
-            embedded = filler.embed(keys)
+            embedder = RowEmbedder(host, name)
+            embedded = embedder.embed(keys)
             with begin():
-                return len(filler.write(embedded))
+                return len(embedder.write(embedded))
 
     def check_embedder(self, session: ClientSession, name: str) -> None:
         with self.host(session, name, "embed") as host:
-            Filler(host, name).try_embedder()
+            RowEmbedder(host, name).check_embedder()
 
     def _describe(
         self, session: ClientSession, entry: Entry

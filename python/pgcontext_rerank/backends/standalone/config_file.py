@@ -23,7 +23,7 @@ def load(path: Path) -> StandaloneBackend:
     document = _parse(path)
     found: dict[str, Entry] = {}
     with _error_prefix(f"{path}: "), translated():
-        values.Declaration(document, "the file", (), "searches retrievers max_rows")
+        values.Fields(document, "the file", (), "searches retrievers max_rows")
         max_rows = document.get("max_rows", limits.DEFAULT_MAX_ROWS)
         max_rows = values.integer(max_rows, "max_rows", 1, limits.BRANCH_ROWS)
         for section, read in READERS.items():

@@ -57,7 +57,7 @@ def retriever(name: str, given: object, folder: Path) -> Entry:
         required = (*settings.REQUIRED, "branches")
         table_fields = [each for each in TABLE_SETTINGS if each not in required]
         optional = " ".join([*table_fields, *SOURCE_FIELDS, OPTIONAL_FIELDS])
-        fields = values.Declaration(given, "the retriever", required, optional).fields
+        fields = values.Fields(given, "the retriever", required, optional).fields
         checked = settings.parse({key: fields.pop(key, None) for key in TABLE_SETTINGS})
         source_fields = [fields.pop(key, None) for key in SOURCE_FIELDS]
         locations: Models = {}
