@@ -25,7 +25,6 @@ RECHECK = f"{ENGINE}/ranking/recheck.py"
 COLLECTION = f"{ENGINE}/sources/collection.py"
 # The file, what to replace in it, with what, and the test that must then fail.
 MUTATIONS = {
-    "privilege": (RECHECK, READ, SWALLOW_DENIAL, f"{CHANGES}[privilege]"),
     "visibility": (
         RECHECK,
         "self.hidden.append(each)",
@@ -77,6 +76,7 @@ MUTATIONS = {
         "tests/sql/test_authority.py::test_a_request_belongs_to_the_role_that_prepared_it",
     ),
     # The state machine must find these by itself.
+    "privilege": (RECHECK, READ, SWALLOW_DENIAL, PROMISE),
     "column_drift": (
         COLLECTION,
         "if change := self._column_change(",
