@@ -61,12 +61,13 @@ class KeywordBranch(Branch):
         )
         hits, (row, *_) = scan.run(sql, parameters, ["idf", "is_truncated"], {})
         reason = "text_too_long" if row["is_truncated"] else None
+        n_fused = scan.n_fused(hits)
         return BranchResult(
             self,
             hits,
             "question_too_long" if len(terms) > limits.QUESTION_TERMS else reason,
-            n_fused=scan.n_fused(hits),
-            unlisted_score=0 if len(hits) < scan.n_fused(hits) else None,
+            n_fused=n_fused,
+            unlisted_score=0 if len(hits) < n_fused else None,
             idf=json.loads(row["idf"] or "{}"),
         )
 

@@ -61,7 +61,7 @@ class RerankStage:
         # A row that was not scored cannot be said to reach min_score.
         keeps_rest = blend is not None and settings.min_score is None
         # A few groups may have all the best rows, so the first rows of further groups are added.
-        # They go first, so that a model's limit on candidates cuts off no group.
+        # Each group's first row leads the list, so that the model's candidate limit drops no group.
         n_groups = math.ceil(depth / 2) if keeps_rest else depth
         firsts = first_of_each([each.key for each in fused], groups)[:n_groups]
         indexes = dict.fromkeys([*firsts, *range(min(depth, len(fused)))])

@@ -171,10 +171,11 @@ def _save(
     if settings["embedder"] and not untagged_model:
         embedder = admission.get_model(host.definitions, "embedder", settings["embedder"])
         untagged_model = frames.model_tag(embedder.model, embedder.model_revision)
-    document = searches.for_storage(name, settings, storage, untagged_model)
     if is_alter:  # It must not take on a vector column or a language that `init` has added since.
         had_vectors = len(previous["branches"]) > 1 and storage.has_vectors()
         document = searches.definition(name, {**settings}, had_vectors, untagged_model)
+    else:
+        document = searches.for_storage(name, settings, storage, untagged_model)
     document |= {label: previous[label] for label in searches.LABELS if label in previous}
     has_changed = host.definitions.collection(name) != before
     saved = retrievers.save(host, name, values.dumps(document), revision, has_changed)
