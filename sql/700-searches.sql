@@ -68,12 +68,10 @@ COMMENT ON FUNCTION pgcontext.fetch_text IS 'Part of the text of one row of a re
 
 -- The command `pgcontext-rerank embed` calls these two. They read and write as the caller.
 
-CREATE OR REPLACE FUNCTION pgcontext._waiting(
-    search text, max_keys bigint, of_other_models boolean,
-    OUT rows bigint, OUT keys text[], OUT model text, OUT is_under_policies boolean)
-LANGUAGE plpython3u VOLATILE AS @python(embedding.waiting);
-COMMENT ON FUNCTION pgcontext._waiting IS 'Internal. The rows of a search that need a vector.';
+CREATE OR REPLACE FUNCTION pgcontext._unembedded(search text, max_chunks bigint, since pg_snapshot)
+RETURNS json LANGUAGE plpython3u VOLATILE AS @python(embedding.unembedded);
+COMMENT ON FUNCTION pgcontext._unembedded IS 'Internal. The chunks of a search that need a vector.';
 
-CREATE OR REPLACE FUNCTION pgcontext._fill(search text, keys text[])
-RETURNS text[] LANGUAGE plpython3u VOLATILE AS @python(embedding.fill);
-COMMENT ON FUNCTION pgcontext._fill IS 'Internal. Embeds some rows of a search, and returns the keys of those written.';
+CREATE OR REPLACE FUNCTION pgcontext._embed_chunks(search text, chunks text[])
+RETURNS bigint LANGUAGE plpython3u VOLATILE AS @python(embedding.embed_chunks);
+COMMENT ON FUNCTION pgcontext._embed_chunks IS 'Internal. Embeds some chunks of a search, and counts those written.';

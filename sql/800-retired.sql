@@ -14,5 +14,15 @@ CREATE OR REPLACE FUNCTION pgcontext._retriever_problem(definition jsonb, column
 LANGUAGE sql RETURN NULL;
 COMMENT ON FUNCTION pgcontext._retriever_problem IS 'Internal. Retired.';
 
+CREATE OR REPLACE FUNCTION pgcontext._waiting(
+    search text, max_keys bigint, of_other_models boolean,
+    OUT rows bigint, OUT keys text[], OUT model text, OUT is_under_policies boolean)
+LANGUAGE sql AS 'SELECT NULL::pg_catalog.int8, NULL::pg_catalog.text[], NULL, NULL::pg_catalog.bool';
+COMMENT ON FUNCTION pgcontext._waiting IS 'Internal. Retired.';
+
+CREATE OR REPLACE FUNCTION pgcontext._fill(search text, keys text[]) RETURNS text[]
+LANGUAGE sql RETURN NULL::text[];
+COMMENT ON FUNCTION pgcontext._fill IS 'Internal. Retired.';
+
 CREATE OR REPLACE VIEW pgcontext._stamps AS SELECT NULL::text AS name, NULL::text AS stamp WHERE false;
 COMMENT ON VIEW pgcontext._stamps IS 'Internal. Retired.';

@@ -14,7 +14,7 @@ from support.puppet import puppet_at
 from support.searches import Commands
 from support.sql import call, one, register
 from support.worker import Served, Shared, wait_until
-from tools import models
+from tools import models, releases
 from tools.cluster import private_folder
 
 settings.register_profile(
@@ -121,6 +121,18 @@ def pgvector(cluster, admin):
 @pytest.fixture
 def owner(connect):
     return connect("owner")
+
+
+@pytest.fixture
+def may_create_schemas(admin, database):
+    """Lets `owner` give an index a schema of its own. Otherwise it shares the table's."""
+    admin.execute(f"GRANT CREATE ON DATABASE {database} TO owner")
+
+
+@pytest.fixture(scope="session")
+def release_0_2(tmp_path_factory):
+    """A checkout of 0.2.0, whose commands add and fill columns."""
+    return releases.checkout("0.2.0", tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture

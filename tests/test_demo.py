@@ -36,6 +36,8 @@ def test_demo_with_its_console(minilm, mini):
     assert answer.json()["rows"][0]["passage"].startswith("Returns")
     firsts = re.findall(r"1\. (.*?): (.*)", shown)
     assert [title for title, _ in firsts] == ["Refunds", "Returns", "Refunds"]
-    question = re.findall(r"search\('help', '(.*)'", shown)[-1]
+    question = re.findall(r"search\('help', '(.*)'", shown)[-2]
     assert not words(question) & words(" ".join(firsts[-1]))
+    start, passage = re.search(r"At character ([\d,]+): (.*)", shown).groups()
+    assert int(start.replace(",", "")) > 5000 and "may borrow" in passage
     assert "Refunds" not in re.search(r"partial_reranked: .*", shown)[0]

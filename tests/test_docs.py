@@ -52,9 +52,14 @@ def test_the_tutorial_and_the_pages_that_build_on_it(newcomer):
     ((answer,),) = newcomer.follow("how-to/graph.md").results[-1]
     assert [row["key"] for row in answer["rows"]] == ["1", "2"]
 
-    found = newcomer.follow("how-to/chunks.md").results[-1]
-    assert [key for key, *_ in found] == ['["1", "2"]', '["2", "1"]']
-    assert re.findall(r'\["\d",', newcomer.output.partition("Embedded")[2]) == ['["1",', '["2",']
+    assert "MiniLM-L6-v2@1: 4 vectors" in newcomer.follow("reference/index.md").output
+
+    found = newcomer.follow("how-to/long-documents.md").results[-1]
+    assert [(key, start > 4000, 900 < len(passage) <= 1000) for key, start, passage in found] == [
+        ("1", True, True)
+    ] * 2
+    assert "five days" in found[0][2] and "a month" in found[1][2]
+    assert "five days" in " ".join(newcomer.output.split()) and "hold back" not in newcomer.output
 
     output = newcomer.follow("how-to/languages.md").output
     assert re.findall(r"(?m)^ *1 +(\d) ", output) == ["1", "2"]
@@ -88,12 +93,12 @@ def test_readme_and_the_pages_that_build_on_it(reader):
 @pytest.mark.slow
 def test_without_the_extension(reader):
     reader.connection.execute(
-        "DROP EXTENSION plpython3u CASCADE; UPDATE faq SET search_vector = NULL"
+        "DROP EXTENSION plpython3u CASCADE; DELETE FROM pgcontext_faq.vectors"
     )
     assert re.search(RIGHT_ROW_FIRST, reader.follow("how-to/managed-host.md").output)
     output = reader.follow("reference/config.md").output
     assert re.search(RIGHT_ROW_FIRST, output)
-    assert "Embedded 2 rows" in output and "ok    retriever newest" in output
+    assert "Embedded 2 chunks" in output and "ok    retriever newest" in output
 
 
 @pytest.mark.slow
@@ -177,7 +182,7 @@ def test_alembic_leaves_the_extensions_tables_alone(reader):
             changes = compare_metadata(context, sqlalchemy.MetaData())
         return {change[1].name for change in changes if change[0] == "remove_table"}
 
-    assert dropped() > {"faq", "_collections"}
+    assert dropped() > {"faq", "_collections", "chunks"}
     assert dropped(include_name=include_name) == {"faq"}
 
 

@@ -24,6 +24,13 @@ def environment(folder: Path) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": f"{folder}/engine:{folder}/worker:{folder}/python"}
 
 
+def run_command(folder: Path, dsn: str, *arguments: object) -> None:
+    """Run the `pgcontext-rerank` of that checkout."""
+    main = "from pgcontext_rerank.cli import main; main()"
+    command = [sys.executable, "-c", main, *map(str, arguments), "--dsn", dsn]
+    subprocess.run(command, env=environment(folder), check=True, capture_output=True)
+
+
 def offer(version: str, installation: Installation) -> None:
     """Let CREATE EXTENSION ... VERSION install that release."""
     with tempfile.TemporaryDirectory() as name:

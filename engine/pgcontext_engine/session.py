@@ -110,6 +110,10 @@ class Session(Protocol):
         """Query the catalogs under `PIN_SEARCH_PATH`. The result may date from the start of the call."""
         return self.step(PIN_SEARCH_PATH, statement)[1]
 
+    def forget_catalog(self) -> None:
+        """Make later catalog queries see what has changed since the start of the call."""
+        return
+
     def resolve_names(self, statement: Statement) -> Rows:
         """Query the catalogs like `read_catalog`, but under the caller's search_path."""
         return self.step(statement)[0]

@@ -85,7 +85,10 @@ def record(
     elif unknown := [key for key in value if key not in required and key not in optional]:
         problem = "has an unknown field"
         if is_public:
-            hint = _suggestion(unknown[0], [*required, *optional]) + hint
+            absent = [key for key in required if key not in value]
+            hint = (
+                _suggestion(unknown[0], absent) or _suggestion(unknown[0], [*required, *optional])
+            ) + hint
             problem += f" {dumps(unknown[0][:63])}"
     elif missing := [key for key in required if value.get(key) is None]:
         problem = f"lacks {missing[0]}"

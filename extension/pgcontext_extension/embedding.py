@@ -1,8 +1,8 @@
-"""The SQL functions that embed: one text, or a search's rows."""
+"""The SQL functions that embed: one text, or a search's chunks."""
 
 from pgcontext_engine import values
 from pgcontext_engine.host import Host
-from pgcontext_engine.search.filling import RowEmbedder, Unembedded
+from pgcontext_engine.search.filling import ChunkEmbedder
 from pgcontext_engine.workers import admission, embedding
 
 from . import roles
@@ -16,11 +16,11 @@ def embed(
     return embedding.embed_one(host, embedder, purpose, text) if text and text.strip() else None
 
 
-def waiting(host: Host, name: str | None, max_keys: int, of_other_models: bool) -> Unembedded:
-    return RowEmbedder(host, name).find_unembedded(max_keys, of_other_models=of_other_models)
+def unembedded(host: Host, name: str | None, max_chunks: int, since: str | None) -> str:
+    return values.dumps(ChunkEmbedder(host, name).find_unembedded(max_chunks, since)._asdict())
 
 
-def fill(host: Host, name: str | None, keys: list[str]) -> list[str]:
+def embed_chunks(host: Host, name: str | None, chunks: list[str]) -> int:
     roles.require_execute(host, "embed")
-    embedder = RowEmbedder(host, name)
-    return embedder.write(embedder.embed(keys))
+    embedder = ChunkEmbedder(host, name)
+    return embedder.write(embedder.embed(chunks))

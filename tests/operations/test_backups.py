@@ -2,8 +2,9 @@ import pytest
 
 from support import chunks
 from support.clusters import ROLES, registrations
+from support.indexes import stored_words, wrong_vectors
 from support.retrievers import define, found, retrieve
-from support.searches import create, make_notes, search
+from support.searches import Commands, create, make_notes, search
 from support.sql import (
     call,
     column,
@@ -162,13 +163,34 @@ def test_what_a_refresh_closed_stays_closed(original, restore, owner):
 
 @pytest.mark.parametrize(
     "dump_options",
-    [[], ["--schema=public", "--extension=pgcontext_rerank", "--extension=plpython3u"]],
+    [
+        [],
+        [
+            "--schema=public",
+            "--schema=pgcontext_*",
+            "--extension=pgcontext_rerank",
+            "--extension=plpython3u",
+        ],
+    ],
     ids=["whole", "one_schema"],
 )
 def test_a_search_is_restored_with_its_upkeep(
-    owner, north, embedder, commands, restore, dump_options
+    may_create_schemas,
+    owner,
+    north,
+    embedder,
+    commands,
+    restore,
+    other_cluster,
+    database,
+    dump_options,
 ):
     make_notes(owner, ["aaaa in Zürich", "bbbb"])
+    # A restore gives the later columns other numbers.
+    owner.execute(
+        "ALTER TABLE notes ADD text text; UPDATE notes SET text = body; ALTER TABLE notes DROP body"
+    )
+    owner.execute("ALTER TABLE notes RENAME text TO body")
     commands.init("notes", "--text", "body", "--dimensions", 4)
     create(owner, embedder="e", reranker="r")
     commands.run("embed", "notes")
@@ -179,7 +201,14 @@ def test_a_search_is_restored_with_its_upkeep(
     with connect("north") as reader, connect("owner") as writer:
         assert search(reader, "Zurich") == search(north, "Zurich")
         writer.execute("UPDATE notes SET body = 'cccc' WHERE id = 2")
-        assert one(
-            writer, "SELECT pgcontext._fill('notes', (pgcontext._waiting('notes', 9, true)).keys)"
-        ) == ["2"]
-        assert one(writer, "SELECT search_vector FROM notes WHERE id = 2") == [0, 0, 4, 1]
+        there = Commands(other_cluster, database)
+        assert "Embedded 1 chunks" in there.run("embed", "notes")
+        assert (stored_words(writer, 2), wrong_vectors(writer)) == ({"cccc"}, [])
+        assert "FAIL" not in there.run("doctor")
+
+
+def test_an_index_does_not_stop_a_backup_by_pg_read_all_data(owner, commands, restore, new_role):
+    owner.execute("ALTER TABLE docs DISABLE ROW LEVEL SECURITY")
+    commands.init("docs", "--text", "body")
+    with restore("plain", ["-U", new_role("IN ROLE pg_read_all_data")])("north") as north:
+        assert one(north, "SELECT count(words) FROM pgcontext_docs_visible_chunks") == 5

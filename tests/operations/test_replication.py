@@ -2,9 +2,12 @@ from contextlib import ExitStack
 
 import pytest
 
+from pgcontext_rerank import Search
 from support import chunks
 from support.clusters import ROLES, SCHEMA, registrations
+from support.indexes import TEXT, indexed_keys, stored_words
 from support.retrievers import define, found, retrieve
+from support.searches import NOTES, Commands
 from support.sql import call, column, finalize, one, order, prepare, refused, register, rerank
 from support.worker import wait_until
 from tools import releases
@@ -111,3 +114,45 @@ def test_replication_goes_on_across_an_update_in_the_manuals_order(
     assert found(retrieve(north)) == ["2", "3"]
     assert column(north, "SELECT key FROM pgcontext.search('later', 'vouchers')") == ["6"]
     assert finalize(north, prepare(north))["status"] == "reranked"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "way", ["the table alone", "all tables, then init", "init, then all tables"]
+)
+def test_an_index_halts_no_subscription_and_is_current_on_both_sides(clusters, connections, way):
+    (publisher, subscriber), (source, north_there, copy, north) = clusters, connections
+    for admin in (source, copy):
+        admin.execute(NOTES)
+    source.execute(
+        "INSERT INTO notes VALUES (1, 'fox'), (2, 'owl'); ALTER TABLE notes REPLICA IDENTITY FULL"
+    )
+
+    def init_both():
+        for cluster in (subscriber, publisher):
+            Commands(cluster, "postgres").init(*TEXT, "--allow-published", role="postgres")
+
+    if way == "init, then all tables":
+        init_both()
+        copy.execute("TRUNCATE pgcontext_notes.completed")
+    source.execute(
+        f"CREATE PUBLICATION p FOR {'TABLE notes' if way == 'the table alone' else 'ALL TABLES'}"
+    )
+    copy.execute(f"CREATE SUBSCRIPTION s CONNECTION '{publisher.dsn()}' PUBLICATION p")
+    wait_for_the_first_copy(copy)
+    if way != "init, then all tables":
+        init_both()
+    source.execute(
+        """UPDATE notes SET body = 'gnu' WHERE id = 1; DELETE FROM notes WHERE id = 2;
+        INSERT INTO notes VALUES (3, 'elk')"""
+    )
+    wait_until(lambda: one(copy, "SELECT count(*) FROM notes WHERE id = 3"), 120)
+    for admin, reader in ((source, north_there), (copy, north)):
+        assert {key: stored_words(admin, key) for key in indexed_keys(admin)} == {
+            1: {"gnu"},
+            3: {"elk"},
+        }
+        assert Search("notes", ["body"]).run(reader, "gnu")[0].key == "1"
+    source.execute("TRUNCATE notes")
+    wait_until(lambda: indexed_keys(copy) == [], 120)
+    assert "ERROR" not in subscriber.log.read_text()

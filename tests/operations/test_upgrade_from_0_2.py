@@ -1,8 +1,9 @@
 """What users have from 0.2.0, which these tests build from its commit, goes on working."""
 
+import itertools
 import re
-import subprocess
-import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -12,7 +13,7 @@ from pgcontext_rerank.worker import shared_workers
 from support import configs
 from support.clusters import SCHEMA, catalog, stored
 from support.manual import reading
-from support.puppet import letters, puppet_at
+from support.puppet import puppet_at
 from support.searches import Commands, create, found, make_notes, outcome, search
 from support.sql import call, column, finalize, one, prepare, register
 from tools import releases
@@ -41,11 +42,6 @@ USERS_OWN = """
 ROWS = "SELECT notes::text FROM notes ORDER BY id"
 
 
-@pytest.fixture(scope="module")
-def old_checkout(tmp_path_factory):
-    return releases.checkout(OLD, tmp_path_factory.mktemp("release"))
-
-
 @pytest.fixture
 def models(shared_folder):
     with puppet_at(shared_folder / "models") as puppet:
@@ -53,17 +49,7 @@ def models(shared_folder):
 
 
 @pytest.fixture
-def old_command(old_checkout):
-    def run(dsn, *arguments):
-        main = "from pgcontext_rerank.cli import main; main()"
-        command = [sys.executable, "-c", main, *arguments, "--dsn", dsn]
-        subprocess.run(command, env=releases.environment(old_checkout), check=True)
-
-    return run
-
-
-@pytest.fixture
-def in_use(server, databases, models, old_command, tmp_path):
+def in_use(server, databases, models, release_0_2, tmp_path):
     """Make a database whose table 0.2.0's commands prepared and filled, at a version of the extension."""
     table = {"source_table": "notes", "text_columns": ["body"], "embedder": models.address}
     config = configs.write(tmp_path / "searches.toml", searches={"notes": table})
@@ -83,8 +69,8 @@ def in_use(server, databases, models, old_command, tmp_path):
         register(admin, models.address)
         call(admin, "register_embedder", embedder="e", address=models.address)
         dsn = server.dsn(admin.info.dbname, "owner")
-        old_command(dsn, *INIT, "--apply")
-        old_command(dsn, "embed", "notes", "--config", config)
+        releases.run_command(release_0_2, dsn, *INIT, "--apply")
+        releases.run_command(release_0_2, dsn, "embed", "notes", "--config", config)
         create(admin, **SETTINGS)
         admin.execute(USERS_OWN)
         return admin
@@ -133,11 +119,44 @@ def test_the_result_equals_a_fresh_database_and_works_at_once(
         with pytest.raises(psycopg.errors.InsufficientPrivilege, match="create_search"):
             call(north, "alter_search", search="notes", settings={})
 
-        assert "nothing to do" in commands.run(*INIT)
-        owner.execute("UPDATE notes SET body = 'cccc' WHERE id = 2")
-        assert "Embedded 1 rows" in commands.run("embed", "notes")
-        assert one(owner, "SELECT search_vector::real[] FROM notes WHERE id = 2") == letters("cccc")
         assert "FAIL" not in commands.run("doctor")
+
+
+def test_the_changelogs_steps_on_a_live_table_fail_no_search(server, in_use, tmp_path):
+    admin, is_done = in_use(OLD), threading.Event()
+    name, commands = admin.info.dbname, Commands(server, admin.info.dbname)
+    from_file = Search.from_config(tmp_path / "searches.toml", "notes")
+
+    def keep_searching():
+        with server.connect(name, "north") as north:
+            while not is_done.is_set():
+                assert 1 in found(north, "Haus") and from_file.run(north, "Haus")[0].key == "1"
+                assert outcome(search(north, "Haus"))[0] in ("reranked", "partial_reranked")
+
+    def keep_writing():
+        with server.connect(name, "owner") as owner:
+            for count in itertools.takewhile(lambda _: not is_done.wait(0.02), itertools.count()):
+                owner.execute("UPDATE notes SET body = %s WHERE id = 2", ["b" * (count % 9 + 1)])
+
+    admin.execute(UPDATE)
+    with ThreadPoolExecutor() as pool, server.connect(name, "owner") as owner:
+        users = pool.submit(keep_searching), pool.submit(keep_writing)
+        try:
+            assert "init public.notes --text body --apply" in commands.run(
+                "embed", "notes", exit_code=1
+            )
+            printed = commands.init("notes", "--text", "body", "--dimensions", 4)
+            commands.run("embed", "notes")
+            owner.execute("\n".join(re.findall(r"(?m)^--   (.*)", printed)))
+            commands.run("embed", "notes")
+        finally:
+            is_done.set()
+        assert [each.result() for each in users] == [None, None]
+        commands.run("embed", "notes")
+        assert "search_" not in one(owner, "SELECT to_json(notes)::text FROM notes")
+        assert outcome(search(owner, "Haus")) == ("reranked", None) and "FAIL" not in commands.run(
+            "doctor"
+        )
 
 
 def test_an_update_keeps_requests_in_flight_and_reaches_open_connections(server, in_use):
@@ -160,14 +179,14 @@ def test_a_dump_with_grants_on_everything_restores(server, in_use, restored):
         assert one(north, "SELECT count(*) FROM best") == 1
 
 
-def test_its_manuals_examples_run(old_checkout, shared_worker, minilm, mini, tmp_path, monkeypatch):
+def test_its_manuals_examples_run(release_0_2, shared_worker, minilm, mini, tmp_path, monkeypatch):
     places = {
         "unix:/run/pgcontext/worker.sock": shared_worker(minilm, mini).address,
         "/opt/pgcontext/models/minilm/manifest.json": minilm,
     }
     for name, manifest in (("minilm", minilm), ("mini", mini)):
         (tmp_path / name).symlink_to(manifest.parent)
-    with reading(old_checkout, tmp_path, places, monkeypatch) as reader:
+    with reading(release_0_2, tmp_path, places, monkeypatch) as reader:
         assert reader.follow("README.md").results[-1][0][1].endswith("five working days.")
         assert reader.follow("reference/python.md").names["result"].keys == ["2", "1"]
         assert "ok    retriever newest" in reader.follow("reference/config.md").output

@@ -6,9 +6,11 @@ from importlib.metadata import version
 
 import pytest
 
+from pgcontext_rerank import Search
 from support import chunks
 from support.clusters import SCHEMA, catalog, registrations, seeded
 from support.retrievers import define, found, retrieve
+from support.searches import Commands
 from support.sql import (
     Raw,
     column,
@@ -40,6 +42,7 @@ def test_pg_upgrade(serve, manifest, shared_folder):
     oldest = Installation(shared_folder / "old", next(iter(installed_servers()), None))
     with seeded(oldest) as old, throwaway(create=False) as new:
         before = fill(old, serve(manifest))
+        Commands(old, "seed").init("docs", "--text", "title", "--dimensions", 4)
         old.stop()
         new.create()
         places = "-b", oldest.bin, "-B", new.installation.bin, "-d", old.data, "-D", new.data
@@ -52,6 +55,10 @@ def test_pg_upgrade(serve, manifest, shared_folder):
             assert (order(rerank(north)), found(retrieve(north))) == ([2, 3, 1], ["2", "3"])
             assert finalize(north, prepare(north))["status"] == "reranked"
             assert len(chunks.rerank_chunks(north)) == 3
+            admin.execute("UPDATE docs SET title = 'Parcels' WHERE id = 1")
+            words = "SELECT strip(words)::text FROM pgcontext_docs_visible_chunks ORDER BY key0"
+            assert column(north, words) == ["'parcel'", "'refund'", ""]
+            assert Search("docs", ["title"]).run(north, "refunds")[0].key == "2"
             admin.execute("ALTER TABLE docs DROP body; ALTER TABLE docs ADD body text")
             with refused("55000"):
                 prepare(north)

@@ -96,15 +96,15 @@ def test_allowed_roles(owner, north, connect):
             connect("south").execute(f"SELECT pgcontext.{function}('notes', {more})")
 
 
-def test_the_caller_needs_select_on_the_words_that_it_searches(owner, north, commands):
+def test_the_caller_needs_select_on_the_key_and_the_text(owner, north, commands):
     commands.init("notes", "--text", "body")
     create(owner)
     owner.execute("REVOKE SELECT ON notes FROM readers")
-    for granted in ("id, body", "id, search_words"):
+    for granted in ("id", "body"):
         owner.execute(f"REVOKE ALL ON notes FROM north; GRANT SELECT ({granted}) ON notes TO north")
         with refused("42501"):
             search(north, "refunds")
-    owner.execute("GRANT SELECT (body) ON notes TO north")
+    owner.execute("GRANT SELECT (id) ON notes TO north")
     assert found(north, "refunds") == [1]
 
 

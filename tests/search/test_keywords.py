@@ -9,7 +9,7 @@ import pytest
 
 from pgcontext_engine.storage import analyzer
 from support.searches import Commands, answer, create, found, make_notes, search
-from support.sql import SENTINEL, one, refused
+from support.sql import SENTINEL, one
 
 pytestmark = pytest.mark.usefixtures("host")
 
@@ -28,15 +28,18 @@ FOLDED = {
 }
 
 
-@pytest.fixture(params=["stored", "parsed"])
+@pytest.fixture(params=["indexed", "not yet indexed", "parsed"])
 def prepared(request, owner, commands):
-    """Makes the search, on the column that init adds or with none."""
+    """Makes the search, with an index, with one that has no row yet, or with none."""
 
     def prepare(bodies, **options):
         make_notes(owner, bodies)
-        if request.param == "stored":
+        if request.param == "indexed":
             commands.init("notes", "--text", "body")
+        elif request.param == "not yet indexed":
+            owner.execute(commands.run("init", "notes", "--text", "body"))
         create(owner, **options)
+        return request.param
 
     return prepare
 
@@ -55,28 +58,47 @@ def bm25(documents, question):
     return scores
 
 
+def scores_of(north, question):
+    rows = answer(north, question)["rows"]
+    return {int(row["key"]): row["contributions"][0]["native_score"] for row in rows}
+
+
+def test_scores_are_bm25_of_the_visible_rows(prepared, owner, north):
+    documents = ["fox fox fox owl", "fox elk yak gnu eel", "owl", "yak " * 200, "elk fox owl owl"]
+    prepared(documents)
+    owner.execute(
+        "INSERT INTO notes SELECT n, 'owl gnu', NULL, 'south' FROM generate_series(11, 60) n"
+    )
+    scores, expected = scores_of(north, "fox owl owl cat"), bm25(documents, "fox owl cat")
+    assert scores == pytest.approx(expected)
+    assert list(scores) == [key for key, _ in expected.most_common()]
+
+
 @pytest.mark.parametrize(
     "documents",
     [
-        ["fox fox fox owl", "fox elk yak gnu eel", "owl", "yak yak", "elk fox owl owl"],
         ["fox" + " yak" * count for count in (1, 128, 129, 255, 256, 2000, 20_000)],
         [
             " ".join(["fox", *(f"w{n * n % size}" for n in range(9 * size))])
             for size in (3, 11, 97, 401)
         ],
     ],
-    ids=["short", "more repeats than a tsvector holds", "words of all lengths"],
+    ids=["more repeats than a tsvector holds", "words of all lengths"],
 )
-def test_scores_are_bm25_of_the_visible_rows(prepared, owner, north, documents):
-    prepared(documents)
-    owner.execute(
-        "INSERT INTO notes SELECT n, 'owl gnu', NULL, 'south' FROM generate_series(11, 60) n"
-    )
-    rows = answer(north, "fox owl owl cat")["rows"]
-    scores = {int(row["key"]): row["contributions"][0]["native_score"] for row in rows}
-    expected = bm25(documents, "fox owl cat")
-    assert scores == pytest.approx(expected)
-    assert list(scores) == [key for key, _ in expected.most_common()]
+def test_with_no_index_a_long_rows_length_is_its_number_of_words(owner, north, documents):
+    make_notes(owner, documents)
+    create(owner)
+    assert scores_of(north, "fox") == pytest.approx(bm25(documents, "fox"))
+
+
+def test_in_an_index_a_row_has_the_score_of_its_best_chunk(owner, north, commands):
+    """Each heading starts a chunk."""
+    first, second, third = "# fox" + " yak" * 99, "# fox fox owl" + " elk" * 150, "owl gnu"
+    make_notes(owner, [f"{first}\n{second}\n{first}", third])
+    commands.init("notes", "--text", "body")
+    create(owner)
+    chunks = bm25([each.removeprefix("# ") for each in (first, second, first, third)], "fox owl")
+    assert scores_of(north, "fox owl") == pytest.approx({1: chunks[2], 2: chunks[4]})
 
 
 def test_a_rare_word_outweighs_two_common_ones(prepared, north):
@@ -113,8 +135,9 @@ def test_no_searchable_word_is_not_the_same_as_no_match(prepared, north):
     assert (given["rows"], given["complete"]) == ([], True)
 
 
+@pytest.mark.slow
 def test_a_row_too_large_for_a_tsvector_harms_nothing(prepared, owner, north):
-    prepared(["refunds"])
+    is_parsed = prepared(["refunds"]) == "parsed"
     owner.execute(
         """INSERT INTO notes SELECT 2, 'hashes ' || string_agg(md5(n::text), ' ') FROM generate_series(1, 40000) n;
         INSERT INTO notes SELECT 3, string_agg(chr(19968 + mod(n::int8 * n / 7, 20000)::int), '')
@@ -123,21 +146,8 @@ def test_a_row_too_large_for_a_tsvector_harms_nothing(prepared, owner, north):
     )
     assert found(north, "refunds") == [1]
     assert [(row["key"], row["truncated"]) for row in answer(north, "hashes")["rows"]] == [
-        ("2", True)
+        ("2", is_parsed)
     ]
-
-
-def test_no_text_is_too_large_to_store_in_any_language(owner, commands):
-    make_notes(owner, [])
-    commands.init("notes", "--text", "body", "--language", "french")
-    # Distinct words of the widest letters, whose folding leaves room for accented ones after them.
-    owner.execute(
-        """INSERT INTO notes SELECT 1,
-            (SELECT string_agg(chr(131072 + mod(n * 7919, 40009)), '') FROM generate_series(1, 40000) n)
-            || (SELECT string_agg(' ệ' || translate(n::text, '0123456789', 'ạảấầẩẫậắằẳ'), '')
-                FROM generate_series(1, 40000) n)"""
-    )
-    assert one(owner, "SELECT length(search_words) FROM notes") > 1000
 
 
 def test_a_filter_acts_before_the_limit(prepared, owner, north):
@@ -154,8 +164,6 @@ def test_the_language_is_the_one_that_init_used(owner, north, commands):
     assert (found(north, "Haus"), found(north, "sind")) == ([1], [])
     create(owner, language="russian")
     assert found(north, "новые") == [2]
-    with refused("22023", "german"):
-        create(owner, language="russian", words_column="search_words")
 
 
 @pytest.mark.parametrize("form", ["{}", "strip({})", "setweight({}, 'A')"])
@@ -168,18 +176,6 @@ def test_a_users_own_tsvector(owner, north, form):
     assert found(north, "cards example.com/it's\\a") == [
         3
     ]  # The plain parser keeps quotes in a URL.
-
-
-def test_a_view_with_a_key_of_two_columns(owner, north, commands):
-    make_notes(owner, ["refunds", "shipping"])
-    commands.init("notes", "--text", "body")
-    owner.execute(
-        """CREATE VIEW pages WITH (security_invoker) AS
-        SELECT id, page, body, search_words FROM notes, generate_series(1, 2) page;
-        GRANT SELECT ON pages TO readers"""
-    )
-    create(owner, source_table="pages", key_columns=["id", "page"])
-    assert [row.key for row in search(north, "shipping")] == ['["2", "1"]', '["2", "2"]']
 
 
 def test_a_callers_search_path_changes_nothing(prepared, admin, north):
@@ -228,63 +224,6 @@ def test_a_stemmer_that_needs_accents_gets_them(owner, north, commands, language
         assert [found(north, each) for each in questions] == [[1]] * len(questions)
 
 
-def test_a_view_that_adds_text_is_searched_whole(owner, north, commands):
-    make_notes(owner, ["five days"])
-    commands.init("notes", "--text", "body")
-    owner.execute(
-        """CREATE VIEW titled WITH (security_invoker) AS
-        SELECT id, 'Refunds ' || body AS body, search_words FROM notes; GRANT SELECT ON titled TO north"""
-    )
-    create(owner, source_table="titled", key_columns=["id"])
-    assert found(north, "refunds") == [1]
-    create(owner, source_table="titled", key_columns=["id"], words_column="search_words")
-    assert (found(north, "refunds"), found(north, "day")) == ([], [1])
-
-
-@pytest.mark.parametrize("comment", ["NULL", "'For search.'"])
-@pytest.mark.parametrize("options", [{}, {"words_column": "search_words"}])
-def test_inits_words_never_pass_for_a_users_own(owner, north, commands, comment, options):
-    """A question that is not folded would miss them, and the answer would seem complete."""
-    make_notes(owner, ["Häuser in Zürich", "返金は五日以内"])
-    commands.init("notes", "--text", "body", "--language", "german")
-    create(owner, **options)
-    owner.execute(
-        f"COMMENT ON COLUMN notes.search_words IS {comment}; CREATE VIEW kept AS TABLE notes"
-    )
-    with refused("55000", "lacks the comment"):
-        search(north, "返金")
-    printed = commands.init("notes", "--text", "body")
-    assert ("For search." in printed) == (comment != "NULL")
-    assert (found(north, "返金"), found(north, "Haus")) == ([2], [1])
-    assert "nothing to do" in commands.init("notes", "--text", "body", "--language", "german")
-
-
-def test_a_view_cannot_hide_inits_words_under_another_name(owner, north, commands):
-    make_notes(owner, ["five days"])
-    commands.init("notes", "--text", "body")
-    owner.execute(
-        """CREATE VIEW renamed WITH (security_invoker) AS SELECT id, body, search_words AS words FROM notes;
-        CREATE VIEW above WITH (security_invoker) AS TABLE renamed;
-        CREATE VIEW own WITH (security_invoker) AS
-        SELECT id, body, to_tsvector('english', body) AS words FROM notes; GRANT SELECT ON own TO north"""
-    )
-    for view in ("renamed", "above"):
-        with refused("55000", "words that init made"):
-            create(owner, source_table=view, key_columns=["id"], words_column="words")
-    create(owner, source_table="own", key_columns=["id"], words_column="words")
-    assert found(north, "days") == [1]
-
-
-def test_a_partition_has_its_tables_words(owner, commands):
-    owner.execute(
-        """CREATE TABLE whole (id int PRIMARY KEY, body text) PARTITION BY RANGE (id);
-        CREATE TABLE part PARTITION OF whole DEFAULT; INSERT INTO whole VALUES (1, 'Häuser in Zürich')"""
-    )
-    commands.init("whole", "--text", "body", "--language", "german")
-    create(owner, source_table="part", words_column="search_words")
-    assert found(owner, "Haus") == found(owner, "Zurich") == [1]
-
-
 def test_a_tsvector_may_be_named_search_vector(owner, north):
     make_notes(owner, ["five days"])
     owner.execute("ALTER TABLE notes ADD search_vector tsvector DEFAULT 'day'")
@@ -305,10 +244,11 @@ def test_a_tsvector_may_be_named_search_vector(owner, north):
     ],
 )
 @pytest.mark.parametrize("short", ["five days", "refunds soon"])
-def test_a_text_that_was_cut_makes_the_answer_incomplete(
-    prepared, owner, north, short, filler, count, is_cut
+def test_with_no_index_a_text_that_was_cut_makes_the_answer_incomplete(
+    owner, north, short, filler, count, is_cut
 ):
-    prepared([short, f"{filler * count} refunds"])
+    make_notes(owner, [short, f"{filler * count} refunds"])
+    create(owner)
     given = answer(north, "refunds")
     assert ("2" not in [row["key"] for row in given["rows"]]) == is_cut
     assert given["incomplete_reason"] == ("text_too_long" if is_cut else None)

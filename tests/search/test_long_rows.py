@@ -52,9 +52,11 @@ def test_a_sql_branchs_rows_get_passages_within_max_text_chars(host, admin, owne
     assert search(north, "refunds", search="help")[0].passage_start == 0
 
 
-def test_only_a_part_of_a_long_row_is_read(owner, north, commands, puppet, monkeypatch):
+@pytest.mark.parametrize("is_indexed", [pytest.param(True, marks=pytest.mark.slow), False])
+def test_only_a_part_of_a_long_row_is_read(owner, north, commands, worker, monkeypatch, is_indexed):
     make_notes(owner, ["Nothing here. " * 6000 + "Refunds soon. " + "Nothing here. " * 50_000] * 10)
-    commands.init("notes", "--text", "body")
+    if is_indexed:
+        commands.init("notes", "--text", "body")
     step, received = ClientSession.step, []
 
     def counting(session, *statements):
@@ -62,8 +64,9 @@ def test_only_a_part_of_a_long_row_is_read(owner, north, commands, puppet, monke
         return answers
 
     monkeypatch.setattr(ClientSession, "step", counting)
-    hits = Search("notes", ["body"], reranker=puppet.address).run(north, "refunds")
-    assert ["Refunds soon." in hit.passage and hit.truncated for hit in hits] == [True] * 10
+    hits = Search("notes", ["body"], reranker=worker.address).run(north, "refunds")
+    assert [hit.truncated for hit in hits] == [not is_indexed] * 10
+    assert sum("Refunds soon." in hit.passage for hit in hits) == 10
     assert sum(received) < 250_000  # The rows have 7.8 MB.
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pgcontext_engine.search import passages
+from pgcontext_engine.sources.rows import Passage
 from pgcontext_rerank import Search
 from support.puppet import failure
 from support.retrievers import define
@@ -46,7 +47,9 @@ def test_the_passage_is_where_the_answer_is(host, owner, north, puppet):
 )
 def test_a_passage_is_a_short_part_of_its_text(parts, words):
     text = "".join(parts)
-    start, passage = passages.choose(text, passages.rarest_terms(dict.fromkeys(words, 1.0)))
+    start, passage = passages.choose(
+        Passage(0, text), passages.rarest_terms(dict.fromkeys(words, 1.0)), starts_a_sentence=True
+    )
     assert text[start:].startswith(passage) and len(passage.encode()) <= 610
     if words == {"fox"} and text.startswith("fox. "):
         assert "fox" in passage

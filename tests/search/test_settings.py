@@ -16,6 +16,7 @@ DEFAULTS = {
     "approximate": False,
     "rerank_depth": 20,
     "allow_external": False,
+    "passages_per_row": 1,
 }
 OTHERS = {
     "columns": ["title", "id"],
@@ -36,6 +37,9 @@ OTHERS = {
     "allow_external": True,
     "text_columns": ["title", "body"],
     "embedder": "e",
+    "index_table": '"public"."notes"',
+    "passages_per_row": 3,
+    "passage_chars": 900,
 }
 GOLD = {"must": [{"key": "tier", "match": "gold"}]}
 

@@ -1,9 +1,11 @@
 """The vector branch, and the embedders behind it."""
 
 import math
+import random
 
 import pytest
 
+from support.indexes import found_and_reason
 from support.puppet import failure, letters, vectors
 from support.searches import answer, create, found, make_notes, outcome, search
 from support.sql import SENTINEL, call, call_rows, column, one, refused
@@ -69,18 +71,6 @@ def test_an_embedder_that_is_down_degrades_the_search_visibly(host, filled, embe
         search(north, SENTINEL)
 
 
-def test_vectors_of_different_models_are_never_compared(
-    host, filled, embedder, admin, north, commands
-):
-    embedder.embedder["model_revision"] = 8
-    call(admin, "register_embedder", embedder="e", address=embedder.address)
-    with refused("55000", "another model"):
-        search(north, "a")
-    assert "4 rows wait" in commands.run("doctor", exit_code=1)
-    assert "Embedded 4 rows" in commands.run("embed", "notes")
-    assert found(north, "a")[0] == 1
-
-
 @pytest.mark.parametrize("kind", ["real[]", "float8[]", "vector(4)", "vector", "halfvec(4)"])
 def test_a_users_own_column_and_the_callers_vector(request, host, owner, north, kind):
     if "[" not in kind:
@@ -113,61 +103,6 @@ def test_another_model_for_a_column_that_the_user_filled(owner, admin, north, em
         create(owner, vector_column="own", embedder=name)
     with refused("55000", "another model"):
         search(north, "a")
-
-
-def test_a_view_must_show_each_vectors_model(filled, owner):
-    def through(columns, **options):
-        owner.execute(
-            f"""DROP VIEW IF EXISTS shown;
-            CREATE VIEW shown WITH (security_invoker) AS SELECT id, body, {columns} FROM notes"""
-        )
-        create(owner, source_table="shown", key_columns=["id"], embedder="e", **options)
-
-    with refused("55000", "search_vector_model"):
-        through("search_vector")
-    with refused("55000", "which model"):
-        through("search_vector AS own", vector_column="own")
-    through("search_vector, search_vector_model")
-    assert found(owner, "b")[0] == 2
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        "ALTER TABLE notes DISABLE TRIGGER zz_reset_search_vector",
-        "DROP TRIGGER zz_reset_search_vector ON notes",
-        "CREATE TABLE heir () INHERITS (notes)",
-    ],
-)
-def test_vectors_that_nothing_keeps_up_are_not_searched(
-    host, filled, owner, north, commands, change
-):
-    owner.execute(change)
-    with refused("55000", "no trigger"):
-        search(north, "a")
-    assert "no trigger" in commands.run("doctor", exit_code=1)
-
-
-def test_vectors_of_another_text_are_not_searched(filled, owner):
-    with refused("55000", "no trigger"):
-        create(owner, text_columns=["title"], embedder="e")
-
-
-def test_an_index_scan_does_not_hide_another_models_vectors(
-    host, pgvector, owner, commands, embedder
-):
-    make_notes(owner, [])
-    commands.init("notes", "--text", "body", "--dimensions", 4)
-    owner.execute(
-        """INSERT INTO notes (id, search_vector, search_vector_model)
-        SELECT n, ARRAY[1, n / 1000.0, 0, 1], 'letters@7' FROM generate_series(1, 2000) n;
-        CREATE INDEX ON notes USING hnsw (search_vector vector_cosine_ops); ANALYZE notes"""
-    )
-    create(owner, embedder="e", approximate=True)
-    assert outcome(search(owner, "a")) == ("fused", "approximate")
-    owner.execute("UPDATE notes SET search_vector_model = 'letters@6' WHERE id = 2000")
-    with refused("55000", "another model"):
-        search(owner, "a")
 
 
 def test_an_index_is_used_only_where_nothing_thins_its_rows(host, pgvector, owner, north):
@@ -249,13 +184,88 @@ def test_pages_agree_through_an_approximate_index(host, pgvector, owner, group_b
 
 
 def test_with_no_embedder_and_no_vector_it_is_a_plain_keyword_search(
-    host, owner, north, commands, puppet
+    host, owner, north, commands, embedder
 ):
     make_notes(owner, ["fox", "fox owl", "elk"])
     create(owner, reranker="r")
     plain = search(north, "fox")
-    commands.init("notes", "--text", "body", "--dimensions", 2)
-    owner.execute("UPDATE notes SET search_vector = ARRAY[id, 1]")
+    commands.init("notes", "--text", "body", "--dimensions", 4)
+    create(owner, search="filled", embedder="e")
+    commands.run("embed", "filled")
     create(owner, reranker="r")
     assert (search(north, "fox"), outcome(plain)) == (plain, ("reranked", None))
-    assert 3 in found(north, "fox", vector=[3.0, 1.0])
+    assert 3 in found(north, "fox", vector=[0.0, 0.0, 0.0, 1.0])
+
+
+def test_vectors_of_different_models_are_never_compared(
+    host, filled, embedder, admin, north, commands
+):
+    embedder.embedder["model_revision"] = 8
+    call(admin, "register_embedder", embedder="e", address=embedder.address)
+    assert found_and_reason(north, "a") == ([], "not_embedded")
+    assert "4 chunks wait" in commands.run("doctor", exit_code=1)
+    assert "Embedded 4 chunks" in commands.run("embed", "notes")
+    assert found(north, "a")[0] == 1
+
+
+def test_vectors_of_another_text_are_not_searched(filled, owner):
+    with refused("42703", "no index of this text"):
+        create(owner, text_columns=["title"], embedder="e")
+
+
+@pytest.mark.parametrize("options", [{}, {"vector_column": "own"}], ids=["index", "column"])
+def test_the_grant_is_named_if_pgvector_is_out_of_reach(
+    host, pgvector, admin, owner, north, commands, embedder, options
+):
+    admin.execute(
+        """CREATE SCHEMA extensions; ALTER EXTENSION vector SET SCHEMA extensions;
+        GRANT USAGE ON SCHEMA extensions TO owner"""
+    )
+    make_notes(owner, ["aaaa"])
+    owner.execute("ALTER TABLE notes ADD own extensions.vector DEFAULT '[4, 0, 0, 1]'")
+    commands.init("notes", "--text", "body", "--dimensions", 4)
+    create(owner, embedder="e", **options)
+    commands.run("embed", "notes")
+    with refused("42501", "extensions") as caught:
+        search(north, "a")
+    assert "GRANT USAGE ON SCHEMA extensions" in caught.value.diag.message_hint
+    admin.execute("GRANT USAGE ON SCHEMA extensions TO north")
+    assert found_and_reason(north, "a") == ([1], None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("later", [False, True], ids=["at first", "added later"])
+def test_a_large_index_with_no_policy_is_searched_by_hnsw(
+    host, pgvector, owner, north, commands, embedder, later
+):
+    def scattered(text):
+        chance = random.Random(text)
+        return [chance.gauss() for _ in range(4)]
+
+    embedder.embed = lambda request: vectors(request, scattered)
+    make_notes(owner, [f"n{key}" for key in range(1, 10_501)])
+    owner.execute(
+        "ALTER TABLE notes DISABLE ROW LEVEL SECURITY; UPDATE notes SET topic = mod(id, 2)"
+    )
+    commands.init("notes", "--text", "body", *([] if later else ["--dimensions", 4]))
+    create(owner, embedder="e", filter_columns=["topic"])
+    commands.run("embed", "notes")
+    assert ("CONCURRENTLY" in commands.init("notes", "--dimensions", 4)) == later
+    exact = sorted(range(1, 10_501), key=lambda key: -cosine(scattered(f"n{key}"), scattered("x")))
+    scans = "SELECT pg_stat_get_xact_numscans('pgcontext_notes_hnsw_4'::regclass)"
+    with north.transaction():
+        rows = [row for skip in (0, 100, 200) for row in search(north, "x", top_n=100, skip=skip)]
+        assert (outcome(rows), one(north, scans) > 0) == (("fused", "approximate"), True)
+    assert len({row.key for row in rows}) == 300
+    assert len({int(row.key) for row in rows[:20]} & set(exact[:20])) >= 18
+    odd = {"must": [{"key": "topic", "match": "1"}]}
+    assert outcome(search(north, "x", filter=odd)) == ("fused", None)
+    # A policy binds at once, and not even the view of the nearest rows shows anything then.
+    owner.execute(
+        "UPDATE notes SET tenant = 'south' WHERE id > 9; ALTER TABLE notes ENABLE ROW LEVEL SECURITY"
+    )
+    assert found_and_reason(north, "x") == ([key for key in exact if key <= 9], None)
+    north.execute(
+        "SET pgcontext.model = 'letters@7'; SET pgcontext.question = '{1,1,1,1}'; SET pgcontext.count = 99999"
+    )
+    assert column(north, "TABLE pgcontext_notes_nearest_rows") == []

@@ -9,7 +9,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from support.retrievers import found
-from support.sql import one, respond
+from support.sql import respond
 from support.tokens import SECRET, bearer
 from tools.front import COMMAND, serving_http
 
@@ -41,17 +41,17 @@ def test_every_command_points_to_doing_without_the_extension(commands, config):
 def test_init_embed_doctor_and_search(commands, config, puppet, owner):
     config.write_text(config.read_text().replace("reranker =", "embedder ="))
     with_file = "--config", config
-    assert "init --dimensions" in commands.run("doctor", *with_file, exit_code=1)
+    assert "init public.notes --text body" in commands.run("doctor", *with_file, exit_code=1)
     commands.init("notes", "--text", "body", "--dimensions", 4)
-    assert "4 rows wait" in commands.run("doctor", *with_file, exit_code=1)
-    assert "Embedded 4 rows" in commands.run("embed", "help", *with_file)
-    assert one(owner, "SELECT min(search_vector_model) FROM notes") == "letters@7"
+    assert "4 chunks wait" in commands.run("doctor", *with_file, exit_code=1)
+    assert "Embedded 4 chunks" in commands.run("embed", "help", *with_file)
+    assert commands.run("vectors", "notes") == "letters@7: 4 vectors\n"
     assert "ok    retriever by_topic\n" in commands.run("doctor", *with_file, role="north")
     assert "Parcels" in commands.run("search", "help", "abc", *with_file, role="north")
 
     puppet.embedder["model_revision"] = 8
-    assert "another model" in commands.run("search", "help", "abc", *with_file, exit_code=1)
-    assert "Embedded 4 rows" in commands.run("embed", "help", *with_file)
+    assert "not_embedded" in commands.run("search", "help", "abc", *with_file)
+    assert "Embedded 4 chunks" in commands.run("embed", "help", *with_file)
     puppet.embedder["external"] = True
     assert "allow_external = true" in commands.run("doctor", *with_file, exit_code=1)
 

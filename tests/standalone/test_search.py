@@ -146,7 +146,6 @@ def test_a_warm_search_takes_at_most_eight_round_trips(
     if vectors == "pgvector":
         request.getfixturevalue("pgvector")
     commands.init("notes", "--text", "body", "--dimensions", 4)
-    owner.execute("UPDATE notes SET search_vector = '{1, 2, 3, 4}'::real[]")
     models = {"embedder": puppet.address, "reranker": puppet.address}
     options = {"filter": GIFTS, "identity": Identity("north"), "require_row_security": True}
     with (

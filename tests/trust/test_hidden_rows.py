@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from support.puppet import letters, puppet_at
 from support.searches import NOTES, answer, create, search
+from support.sql import call
+from tools import releases
 
 WORDS = ["fox", "owl", "cab", "baa", "acacia", "返金", "Zürich", "INV-20417", "the"]
 FILLER = "Nothing of note happens here. " * 25
@@ -22,7 +24,7 @@ rows = st.tuples(
 calls = st.fixed_dictionaries(
     {
         "question": phrases,
-        "search": st.sampled_from(["keywords", "parsed", "hybrid", "grouped"]),
+        "search": st.sampled_from(["keywords", "parsed", "hybrid", "grouped", "passages"]),
         "filter": st.sampled_from([None, {"must": [{"key": "topic", "match": "x"}]}]),
         "skip": st.sampled_from([0, 0, 3, 95]),
     }
@@ -32,8 +34,16 @@ SEARCHES = {
     "parsed": {"language": "simple", "reranker": "r"},
     "hybrid": {"embedder": "e", "reranker": "r"},
     "grouped": {"embedder": "e", "reranker": "r", "group_by": "topic"},
+    "passages": {"embedder": "e", "reranker": "r"},
 }
-STORED = "id, tenant, body, topic, search_vector, search_vector_model"
+COLUMNS = "id, tenant, body, topic"
+STORAGES = [
+    "index",
+    "index in pgvector",
+    pytest.param("unfilled index", marks=pytest.mark.slow),
+    "own column",
+    pytest.param("0.2.0", marks=pytest.mark.slow),
+]
 
 
 def seen_by(caller, table, search_name, question, skip, **options):
@@ -46,40 +56,67 @@ def seen_by(caller, table, search_name, question, skip, **options):
     return given, search(caller, question, search=name, skip=skip, **options)
 
 
-@pytest.mark.parametrize("vectors", ["real[]", "pgvector"])
+@pytest.mark.parametrize("storage", STORAGES)
 def test_a_search_equals_one_on_the_callers_rows_alone(
-    request, vectors, host, worker, shared_folder, owner, admin, north, commands
+    request, storage, host, worker, shared_folder, owner, admin, north, commands, client_host
 ):
-    if vectors == "pgvector":
+    if "pgvector" in storage:
         request.getfixturevalue("pgvector")
+    vectors = {"own column": "own", "0.2.0": "search_vector"}.get(storage)
     with puppet_at(shared_folder / "embedder") as embedder:
         admin.execute("SELECT pgcontext.register_embedder('e', %s)", [embedder.address])
         for table in ("notes", "alone"):
-            owner.execute(NOTES.replace("notes", table))
-            commands.init(table, "--text", "body", "--dimensions", 4)
+            owner.execute(f"{NOTES}; ALTER TABLE notes ADD own real[]".replace("notes", table))
+            init = "init", table, "--text", "body", "--dimensions", 4, "--apply"
+            if storage == "0.2.0":
+                releases.run_command(request.getfixturevalue("release_0_2"), commands.dsn(), *init)
+            elif not vectors:
+                commands.run(*init)
             for name, options in SEARCHES.items():
                 both = {"columns": ["topic"], "filter_columns": ["topic"]}
+                both |= (
+                    {"vector_column": "own"} if vectors == "own" and "embedder" in options else {}
+                )
                 create(owner, search=f"{table}_{name}", source_table=table, **both, **options)
+            several = {"passages_per_row": 3, "passage_chars": 700}
+            call(owner, "alter_search", search=f"{table}_passages", settings=several)
+            if client_host:
+                client_host.searches[f"{table}_passages"] |= several
         owner.execute("ALTER TABLE alone DISABLE ROW LEVEL SECURITY")
         compared = []
 
-        @settings(max_examples=25)
+        def fill(table, table_rows):
+            owner.execute(f"DELETE FROM {table}")
+            for state in ("embedded", "waiting"):
+                for number, (tenant, body, topic, row_state, copies) in table_rows:
+                    if row_state == state:
+                        owner.execute(
+                            f"""INSERT INTO {table} ({COLUMNS}, {vectors or "own"})
+                            SELECT 20 * n + %s, %s, %s, %s, %s::real[] FROM generate_series(1, %s) n""",
+                            [
+                                number,
+                                tenant,
+                                body,
+                                topic,
+                                letters(body) if state == "embedded" else None,
+                                copies,
+                            ],
+                        )
+                if state == "embedded" and not vectors:
+                    commands.run("embed", f"{table}_hybrid")
+            if storage == "unfilled index":
+                owner.execute(f"DELETE FROM pgcontext_{table}_chunks WHERE mod(key0, 2) = 0")
+            if storage == "0.2.0":  # Not even a hidden vector of another model may show.
+                owner.execute(
+                    f"UPDATE {table} SET search_vector_model = 'another' WHERE tenant = 'south'"
+                )
+
+        @settings(max_examples=10)
         @given(st.lists(rows, min_size=4, max_size=12), st.lists(calls, min_size=3, max_size=3))
         def check(table_rows, asked):
-            owner.execute("DELETE FROM notes; DELETE FROM alone")
-            for number, (tenant, body, topic, state, copies) in enumerate(table_rows):
-                vector = letters(body) if state == "embedded" else None
-                # Not even a hidden vector of another model may show.
-                model = "another" if tenant == "south" else None
-                owner.execute(
-                    f"""INSERT INTO notes ({STORED})
-                    SELECT 20 * n + %s, %s, %s, %s, %s::real[], %s FROM generate_series(1, %s) n""",
-                    [number, tenant, body, topic, vector, model, copies],
-                )
-            owner.execute(
-                f"""INSERT INTO alone ({STORED})
-                SELECT {STORED} FROM notes WHERE tenant = 'north' ORDER BY id DESC"""
-            )
+            numbered = list(enumerate(table_rows))
+            fill("notes", numbered)
+            fill("alone", [each for each in reversed(numbered) if each[1][0] == "north"])
             for each in asked:
                 name, options = each["search"], {k: v for k, v in each.items() if k != "search"}
                 seen = seen_by(north, "notes", name, **options)
@@ -87,4 +124,4 @@ def test_a_search_equals_one_on_the_callers_rows_alone(
                 compared.extend(seen[1])
 
         check()
-    assert len(compared) > 50
+    assert len(compared) > 10

@@ -45,11 +45,12 @@ MUTATIONS = {
         "[]",
         f"{CHANGES}[metadata]",
     ),
-    "digest_of_an_embedded_text": (
-        f"{ENGINE}/storage/vector_column.py",
-        "locked.digest OPERATOR(pg_catalog.=) pg_catalog.decode(({digests})[locked.n], 'hex')",
-        "{digests} IS NOT NULL",
-        "tests/search/test_commands.py::test_an_edit_while_the_model_works_gets_no_old_vector[extension]",
+    "digest_of_an_indexed_text": (
+        f"{ENGINE}/search/passage_reader.py",
+        "if row and self._is_as_indexed(row)",
+        "if row",
+        "tests/index/test_triggers.py::test_an_edit_while_the_triggers_were_off_is_not_passed_off"
+        "[extension-of the same size]",
     ),
     "bindings": (
         f"{EXTENSION}/detached/functions.py",
@@ -98,7 +99,7 @@ ON_THE_CLIENT = {
     **dict.fromkeys(["column_drift", "view_drift", "view_past_a_policy"], CLIENTS_PROMISE),
     "later_send": CLIENTS_PROMISE,
     "bindings_in_one_call": CLIENTS_PROMISE,
-    "digest_of_an_embedded_text": MUTATIONS["digest_of_an_embedded_text"][3].replace(
+    "digest_of_an_indexed_text": MUTATIONS["digest_of_an_indexed_text"][3].replace(
         "extension", "client"
     ),
 }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from .. import values
 from ..errors import EngineError
 from ..sources.binding import Binding
+from ..storage.choice import Storage
 from .parameters import Arguments, Declarations
 from .scan import Hit, Scan
 
@@ -68,13 +69,13 @@ class Branch:
     def run(self, scan: Scan, query: Query) -> BranchResult:
         raise NotImplementedError
 
-    def check(self, binding: Binding, parameters: Declarations) -> Problem | None:
+    def check(self, binding: Binding, storage: Storage, parameters: Declarations) -> Problem | None:
         """Raise or return what would go wrong if the caller ran it now."""
         raise NotImplementedError
 
-    def check_new(self, binding: Binding, parameters: Declarations) -> None:
+    def check_new(self, binding: Binding, storage: Storage, parameters: Declarations) -> None:
         """Refuse a branch that is being registered, if it could not run."""
-        self.check(binding, parameters)
+        self.check(binding, storage, parameters)
 
     def uses_vector(self, parameters: Declarations) -> bool:
         return False

@@ -1,13 +1,14 @@
 """What the built-in branches share: one pass over the caller's rows, of which the best are kept."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..session import BindParameters, Rows
 from ..sources import datatypes, lookups
 from ..sources.keys import Key
 from ..sources.rows import RowReader, Span
-from ..storage.protocol import Storage
+from ..storage.choice import Storage
+from ..storage.protocol import Entries
 
 # Compiling takes longer than the pass that it would speed up.
 SETTINGS = {"jit": "off"}
@@ -19,6 +20,16 @@ BEST_OF_GROUPS = """(
                pg_catalog.row_number() OVER (PARTITION BY grouped ORDER BY score DESC, {keys}) AS rank_in_group
         FROM {scores}) ranked
     WHERE rank OPERATOR(pg_catalog.<=) {depth} OR rank_in_group OPERATOR(pg_catalog.=) 1 OR grouped IS NULL) kept"""
+# A row has the score of its best chunk. Only the best rows' chunks are then sorted.
+BY_ROW = """(
+    SELECT {keys}, grouped, text_digest, pg_catalog.max(score) AS score,
+           pg_catalog.array_agg(ROW(score, span_start, span_end)) AS chunks
+    FROM {scores} GROUP BY {keys}, grouped, text_digest) by_row"""
+BEST_CHUNKS = """
+    SELECT {keys}, grouped, text_digest, score, best.* FROM ({rows}) rows, LATERAL (
+        SELECT * FROM pg_catalog.unnest(chunks)
+            AS (chunk_score pg_catalog.float8, span_start pg_catalog.int4, span_end pg_catalog.int4)
+        ORDER BY chunk_score DESC, span_start LIMIT {count}) best"""
 
 
 class Hit(NamedTuple):
@@ -27,10 +38,12 @@ class Hit(NamedTuple):
     key: Key
     #: The branch's own score, if it gives one.
     score: float | None
-    #: The part of the row's text that matched, if the branch knows that.
-    span: Span | None
     #: With `group_by`, the row's value in that column.
     group: str | None
+    #: The parts of the row's text that matched, best first, each with its score. A SQL branch knows none.
+    spans: dict[Span, float]
+    #: If the parts are an index's chunks, the short digest of the text that they were cut from.
+    text_digest: int | None = None
 
 
 class Scan(NamedTuple):
@@ -41,6 +54,7 @@ class Scan(NamedTuple):
     #: How many rows add to fused scores. It is the same for every page, so that pages agree.
     fusion_depth: int
     group_by: str | None
+    chunks_per_row: int
 
     @property
     def limit(self) -> int:
@@ -53,42 +67,66 @@ class Scan(NamedTuple):
         return self.fusion_depth + (max(MIN_FUSED_GROUPS - n_groups, 0) if self.group_by else 0)
 
     @property
+    def needs_rows(self) -> bool:
+        """Return whether it reads any column of the rows but their key."""
+        return bool(self.group_by or self.reader.filter)
+
+    @property
     def keys(self) -> str:
         return ", ".join(self.reader.binding.key.aliases)
+
+    @property
+    def entry_columns(self) -> str:
+        """Return the first columns of `select`."""
+        return f"{self.keys}, span_start, span_end, text_digest, grouped"
+
+    @property
+    def order(self) -> str:
+        """Return the order in which `run` needs the rows of `top`."""
+        return f"score DESC, {self.keys}, chunk_score DESC, span_start"
 
     @property
     def group_sql(self) -> str:
         return lookups.column(self.group_by) if self.group_by else "NULL::pg_catalog.bool"
 
-    def select(self, parameters: BindParameters, outputs: str, join: str = "") -> str:
+    def select(
+        self, entries: Entries, parameters: BindParameters, outputs: str, join: str = ""
+    ) -> str:
         """Return a SELECT of every entry that the caller may read and that passes the filter."""
-        start, end = self.storage.span_sql
-        columns = lookups.key_outputs(self.reader.binding.key)
-        columns += [f"{start} AS span_start", f"{end} AS span_end"]
-        columns.append(f"{self.group_sql} AS grouped")
-        condition = self.reader.condition(parameters)
-        return f"SELECT {', '.join(columns)}, {outputs} FROM {self.storage.from_sql} {join} WHERE ({condition})"
+        digest = entries.text_digest or "NULL::pg_catalog.int8"
+        named = zip(
+            [*entries.keys, *entries.span, digest, self.group_sql],
+            self.entry_columns.split(", "),
+            strict=True,
+        )
+        columns = ", ".join(f"{sql} AS {name}" for sql, name in named)
+        return f"SELECT {columns}, {outputs} FROM {entries.from_sql} {join} WHERE ({self.reader.condition(parameters)})"
 
-    def top(self, scores: str) -> str:
-        """Return a SELECT of the best of a relation that has a `score` and the first columns of `select`."""
+    def top(self, entries: Entries, scores: str) -> str:
+        """Return a SELECT of the best rows' best entries, from a relation of `entry_columns` and `score`."""
+        if entries.text_digest:
+            scores = BY_ROW.format(keys=self.keys, scores=scores)
         if self.group_by:
             scores = BEST_OF_GROUPS.format(keys=self.keys, scores=scores, depth=self.fusion_depth)
-        return (
-            f"SELECT {self.keys}, span_start, span_end, score, grouped::pg_catalog.text AS grouped"
-            f" FROM {scores} ORDER BY score DESC, {self.keys} LIMIT {self.limit}"
-        )
+        best = f"FROM {scores} ORDER BY score DESC, {self.keys} LIMIT {self.limit}"
+        if entries.text_digest:
+            return BEST_CHUNKS.format(
+                keys=self.keys, rows=f"SELECT * {best}", count=self.chunks_per_row
+            )
+        return f"SELECT *, score AS chunk_score {best}"
 
     def run(
-        self, sql: str, parameters: BindParameters, more: Sequence[str], settings: Mapping[str, str]
+        self, entries: Entries, sql: str, parameters: BindParameters, more: Sequence[str]
     ) -> tuple[list[Hit], Rows]:
         """Run a statement with the outputs of `top` and `more`, and return its hits and its rows."""
         key = self.reader.binding.key
-        outputs = [*key.text_outputs, "span_start", "span_end", "score", "grouped", *more]
-        sql = datatypes.select_as_text(sql, outputs, key.types)
-        rows = self.reader.run(sql, parameters, {**SETTINGS, **settings})
-        hits = [
-            Hit(found, row["score"], Span(row["span_start"], row["span_end"]), row["grouped"])
-            for row in rows
-            if (found := key.from_row(row))
-        ]
-        return hits, rows
+        outputs = [*key.text_outputs, "span_start, span_end, text_digest, grouped::pg_catalog.text"]
+        sql = datatypes.select_as_text(sql, [*outputs, "score, chunk_score", *more], key.types)
+        rows = self.reader.run(sql, parameters, {**SETTINGS, **entries.settings})
+        hits: dict[Key, Hit] = {}
+        for row in rows:
+            if found := key.from_row(row):
+                hit = Hit(found, row["score"], row["grouped"], {}, row["text_digest"])
+                span = Span(row["span_start"], row["span_end"])
+                hits.setdefault(found, hit).spans[span] = row["chunk_score"]
+        return list(hits.values()), rows

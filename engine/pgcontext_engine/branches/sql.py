@@ -8,6 +8,7 @@ from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, EngineError, bad_state
 from ..session import BindParameters, Rows, timed_step
 from ..sources.binding import Binding
 from ..sources.keys import Key
+from ..storage.choice import Storage
 from . import completeness, placeholders, sql_checks
 from .base import Branch, BranchResult, Problem, Query
 from .parameters import Declarations, vector_names
@@ -54,14 +55,14 @@ class SqlBranch(Branch):
             return self._failed(error)
         return self._keep_visible(scan, scores, incomplete_reason)
 
-    def check(self, binding: Binding, parameters: Declarations) -> Problem | None:
+    def check(self, binding: Binding, storage: Storage, parameters: Declarations) -> Problem | None:
         error = sql_checks.parse_error(binding, self.template, parameters, time.monotonic())
         # Neither of these says anything about the branch, and a listing waits for no migration.
         if error is None or error.sqlstate in (DENIED, LOCK_TIMEOUT):
             return None
         return Problem(self._does_not_parse(error), is_fatal=not self.optional)
 
-    def check_new(self, binding: Binding, parameters: Declarations) -> None:
+    def check_new(self, binding: Binding, storage: Storage, parameters: Declarations) -> None:
         sql_checks.require_key_and_score(binding, self.name, self.template, parameters)
         if error := sql_checks.parse_error(binding, self.template, parameters, None):
             # Its callers may have rights that its author lacks, and an optional branch may fail.
@@ -120,7 +121,7 @@ class SqlBranch(Branch):
         hits: dict[Key, Hit] = {}
         for score, row in zip(scores.values(), rows, strict=True):
             if row and row["passes"]:
-                hits.setdefault(row["key"], Hit(row["key"], score, None, row["grouped"]))
+                hits.setdefault(row["key"], Hit(row["key"], score, row["grouped"], {}))
             elif row:
                 incomplete_reason = incomplete_reason or "filtered_after_limit"
         result = BranchResult(self, list(hits.values()), incomplete_reason)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..sources.keys import Key
+from ..sources.rows import Span
 
 FUSION_K = 60
 
@@ -25,6 +26,8 @@ class Candidate(NamedTuple):
     contributions: list[Contribution]
     #: Values that must equal the row's, by filter key.
     metadata: dict[str, str]
+    #: The part of the row's text that it stands for. Those of one row never overlap. None is all of it.
+    span: Span | None = None
 
     @classmethod
     def at(cls, position: int, key: Key) -> "Candidate":

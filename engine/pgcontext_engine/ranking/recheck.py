@@ -13,9 +13,10 @@ class Recheck:
         self.kept: list[Released] = []
         self.hidden: list[Released] = []
         self.edited: list[Released] = []
-        rows = reader.read([each.candidate.key for each in released])
-        for each, row in zip(released, rows, strict=True):
-            if row is None:
+        keys = list(dict.fromkeys(each.candidate.key for each in released))
+        rows = dict(zip(keys, reader.read(keys), strict=True))
+        for each in released:
+            if (row := rows[each.candidate.key]) is None:
                 self.hidden.append(each)
             elif is_unchanged(each, row):
                 self.kept.append(each)

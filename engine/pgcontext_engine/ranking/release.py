@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .. import limits, values
 from ..errors import bad_state, denied, invalid, too_large
 from ..sources.keys import Key
-from ..sources.rows import RowReader, SourceRow
+from ..sources.rows import RowReader, SourceRow, Span
 from .candidates import Candidate
 
 
@@ -42,10 +42,10 @@ def release(
     """
     if rows is None:
         rows = reader.read([each.key for each in candidates], text_bytes=limits.TEXT_BYTES)
-    released: dict[Key, Released] = {}
+    released: dict[tuple[Key, Span | None], Released] = {}
     for candidate, row in zip(candidates, rows, strict=True):
-        if row and row.key not in released:
-            released[row.key] = _release_row(reader, candidate, row, strict)
+        if row and (row.key, candidate.span) not in released:
+            released[row.key, candidate.span] = _release_row(reader, candidate, row, strict)
         elif strict and row:
             raise invalid(f"{candidate.field} repeats a row", "List each row once.")
         elif strict:

@@ -49,10 +49,14 @@ class Definition:
         self.columns = given.get("columns", [], values.names)
         self.collection = given.get("collection", None, values.name)
         self.source = given.get("source", None, values.name)
+        more = {}
         if "settings" in given.fields:
             from . import settings  # Each new backend compiles what it imports.
 
-            given.optional("settings", settings.check)
+            more = given.get("settings", None, settings.check)
+        self.index_table: str | None = more.get("index_table")
+        self.passages_per_row: int = more.get("passages_per_row", 1)
+        self.passage_chars: int | None = more.get("passage_chars")
 
         declared = given.get("params", [], values.array, limits.LIST_ENTRIES)
         parameters = [Parameter(each, f"params[{index}]") for index, each in enumerate(declared)]
@@ -68,6 +72,8 @@ class Definition:
         self.group_by = given.optional("group_by", values.name)
 
         self.rerank = given.optional("rerank", RerankSettings)
+        if self.rerank and self.rerank.blend is None:  # It scores the start of each text.
+            self.passages_per_row = 1
         self.query_param = ""
         if self.rerank or self.has_built_in_branch or "query_param" in given.fields:
             self.query_param = given.get("query_param", None, checked_name)

@@ -6,6 +6,7 @@ from ..errors import EngineError
 from ..host import Host
 from ..sources import collection as collections
 from ..sources.binding import Binding
+from ..storage.choice import storage_of
 from ..workers import admission
 from . import lookup
 from .definition import Definition
@@ -16,8 +17,9 @@ def check_new(host: Host, definition: Definition) -> ColumnSnapshots:
     binding = Binding(host, collections.get(host, definition.collection), definition.source)
     snapshots = binding.table.snapshots(definition.named_columns)
     _check_ranking(binding, definition)
+    storage = storage_of(binding, definition.index_table)
     for branch in definition.branches:
-        branch.check_new(binding, definition.parameters)
+        branch.check_new(binding, storage, definition.parameters)
     return snapshots
 
 
@@ -27,7 +29,10 @@ def problem(host: Host, retriever: Retriever) -> Problem | None:
         definition = Definition(retriever.document)
         binding = lookup.bind(host, retriever, definition)
         _check_ranking(binding, definition)
-        problems = [each.check(binding, definition.parameters) for each in definition.branches]
+        storage = storage_of(binding, definition.index_table)
+        problems = [
+            each.check(binding, storage, definition.parameters) for each in definition.branches
+        ]
     except EngineError as error:
         return Problem(str(error), error.hint)
     return max(filter(None, problems), key=lambda each: each.is_fatal, default=None)

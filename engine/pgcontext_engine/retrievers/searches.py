@@ -8,7 +8,7 @@ from typing import Any
 from ..definitions import FilterKey, RegisteredCollection
 from ..errors import invalid
 from ..sources import validation
-from ..storage.protocol import Storage
+from ..storage.choice import Storage
 from .definition import BLEND, BLEND_WITHOUT_VECTORS
 from .settings import REQUIRED, SETTINGS, SearchSettings
 

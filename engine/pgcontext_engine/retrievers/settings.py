@@ -80,6 +80,14 @@ class OptionalSettings(TypedDict, total=False):
     approximate: Annotated[bool, Setting(BOOLEAN, "Always use the vector index.", False)]
     rerank_depth: Annotated[int, Setting(integer(1, limits.CANDIDATES), "Rows to rerank.", 20)]
     min_score: Annotated[float | None, Setting(NUMBER, "The least score from the reranker.")]
+    index_table: Annotated[str | None, Setting(NAME, "For a view, the table whose index to use.")]
+    passages_per_row: Annotated[
+        int, Setting(integer(1, limits.PASSAGES_PER_ROW), "How often one row may appear.", 1)
+    ]
+    passage_chars: Annotated[
+        int | None,
+        Setting(integer(100, limits.PASSAGE_CHARS), "A passage's length. By default, about 500."),
+    ]
     description: Annotated[str | None, Setting(TEXT, "What a listing says of the search.")]
     allowed_roles: Annotated[Names, Setting(NAMES, "Who may use it. By default, everyone.")]
     allow_external: Annotated[bool, Setting(BOOLEAN, "Let text go to a hosted model.", False)]

@@ -26,12 +26,12 @@ def fetch_text(
     key = keys.from_json(key_text, len(binding.key.names), "key")
     binding.key.check(host.session, [key], lambda _: "key")
     end = start + max_chars
-    (row,) = RowReader(binding).read([key], digest=False, spans={key: Span(start, end)})
-    if not (row and row.passage):
+    (row,) = RowReader(binding).read([key], digest=False, spans={key: [Span(start, end)]})
+    if row is None:
         raise denied("key is not a row that this role can see", "It may be missing, or hidden.")
     return {
         "key": keys.as_string(row.key),
-        "text": row.passage.text,
+        "text": row.parts[Span(start, end)],
         "start": start,
         "next_start": end if end < row.length else None,
         "length": row.length,

@@ -1,120 +1,204 @@
-"""Embedding a search's rows, as the caller. No lock is held while the model works."""
+"""Embedding the chunks of a search's index, as the caller. No lock is held while the model works."""
 
 import time
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from .. import limits, values
-from ..errors import bad_state, invalid
+from .. import limits, markup, values
+from ..definitions import Model
+from ..errors import DatabaseError, bad_state, invalid
 from ..host import Host
-from ..ranking.candidates import Candidate
-from ..ranking.recheck import Recheck
-from ..ranking.release import Released, release
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
-from ..session import BindParameters, only_value, prepared
-from ..sources import datatypes, keys, lookups
+from ..session import BindParameters, only_value, prepared, qualified
+from ..sources import datatypes, keys, lookups, rows
+from ..sources.keys import Key
 from ..sources.rows import RowReader
-from ..storage.columns import storage_of
+from ..storage import chunks, similarity
+from ..storage.choice import storage_of
+from ..storage.chunks import ChunkVectors
+from ..storage.index import WRITERS_HINT
 from ..workers import admission, dispatch, embedding, frames
 from ..workers.embedding import Vector
 from ..workers.frames import WorkerFailure
 
 POLICIES_APPLY = "SELECT row_security_active($1::oid)"
+# In SQL_ASCII, a chunk may end within a character, so it travels as the hexadecimal of its bytes.
+CONTENTS = qualified("""ARRAY(
+    SELECT pg.concat(digest, ' ', pg.encode(pg.convert_to(content, {encoding}), 'hex'))
+    FROM {split}, {digest}(content) digest WHERE digest pg.= ANY ({wanted}))""")
 
 
 class Unembedded(NamedTuple):
-    #: How many rows that the caller can see need a vector, and the keys of some.
-    rows: int
-    keys: list[str]
-    model: str
-    #: Whether policies may keep the caller from other rows.
-    is_under_policies: bool
+    #: The OID of the table whose index the search uses.
+    table: int
+    #: None if the search has no vectors for `embed` to make.
+    model: str | None
+    #: How many chunks that the caller can see need a vector, and some of them, for `ChunkEmbedder.embed`.
+    total: int = 0
+    chunks: Sequence[str] = ()
+    #: Whether policies or a view may keep the caller from other rows of that table.
+    is_under_policies: bool = False
+    is_view: bool = False
 
 
-class RowEmbedder:
+class Chunk(NamedTuple):
+    key: Key
+    digest: int
+
+
+class ChunkEmbedder:
     def __init__(self, host: Host, name: object) -> None:
         retriever = lookup.get(host, name)
         definition = Definition(retriever.document)
         branches = [each for each in definition.branches if each.embedder]
-        if len(branches) != 1:
-            hint = "Give the search an embedder."
-            raise invalid(f'search "{retriever.name}" has no single embedder', hint)
-        (branch,) = branches
+        if len({each.embedder for each in branches}) > 1:
+            raise invalid(
+                f'"{retriever.name}" has several embedders',
+                "Fill each through a search of its own.",
+            )
         self._host, self._binding = host, lookup.bind(host, retriever, definition)
         self._reader = RowReader(self._binding)
-        registered = admission.get_model(host.definitions, "embedder", branch.embedder)
-        embedder = dispatch.resolve_model(host.session, registered)
-        if isinstance(embedder, WorkerFailure):
-            raise embedding.as_error(embedder)
-        self._embedder = embedder
-        self._model = frames.model_tag(embedder.model, embedder.model_revision)
-        storage = storage_of(self._binding)
-        self._column = storage.vectors(branch.column, branch.model, has_embedder=True)
+        storage = storage_of(self._binding, definition.index_table)
+        if storage.index is None:
+            self._reader.read([])  # A role that may not read the table cannot find its index.
+            raise storage.no_index_error()
+        self._index = storage.index
+        self._embedder: Model | None = None
+        self._row_digests: dict[Key, bytes] = {}
+        # The vectors in a user's own column are for the user's program to make.
+        for branch in branches:
+            if not branch.column or storage.was_filled_by_embed(branch.column):
+                self._embedder = admission.get_model(host.definitions, "embedder", branch.embedder)
 
-    def find_unembedded(self, max_keys: int, *, of_other_models: bool) -> Unembedded:
-        """Find the rows with no vector by an index, and those of other models by a full scan."""
-        table, key, parameters = self._binding.table, self._binding.key, BindParameters()
-        condition = self._column.is_missing_sql
-        if of_other_models:
-            condition += f" OR {self._column.is_other_model_sql(parameters, self._model)}"
+    def find_unembedded(self, max_chunks: int, since: str | None) -> Unembedded:
+        """Find the chunks with no vector. Given a snapshot, it may look only at rows written since."""
+        index, table, key = self._index, self._binding.table, self._binding.key
+        policies = prepared(POLICIES_APPLY, "oid", index.table.oid)
+        found = Unembedded(
+            index.table.oid,
+            self._model_tag() if self._embedder else None,
+            is_under_policies=only_value(self._host.session.read_catalog(policies)),
+            is_view=table.oid != index.table.oid,
+        )
+        if not (found.model and values.integer(max_chunks, "max_chunks", 0)):
+            return found
+        parameters = BindParameters()
+        entries = ChunkVectors(index, found.model).entries(self._binding, with_rows=False)
+        if since and entries.from_sql == chunks.visible_sql(index, parameters, None):
+            entries = entries._replace(from_sql=chunks.visible_sql(index, parameters, since))
+        named = ", ".join(map(" AS ".join, zip(entries.keys, key.aliases, strict=True)))
         select = (
-            f"SELECT {', '.join(lookups.key_outputs(key))}, pg_catalog.count(*) OVER () AS total"
-            f" FROM {table.sql} {lookups.ALIAS} WHERE {condition}"
-            f" LIMIT {values.integer(max_keys, 'max_keys')}"
+            f"SELECT *, pg_catalog.count(*) OVER () AS total FROM (SELECT DISTINCT {named}, c.digest"
+            f" FROM {entries.from_sql} WHERE c.digest IS NOT NULL AND c.vector IS NULL) missing"
+            f" ORDER BY {', '.join(key.aliases)} LIMIT {max_chunks}"
         )
-        sql = datatypes.select_as_text(select, [*key.text_outputs, "total"], key.types)
-        found = self._reader.run(sql, parameters)
-        return Unembedded(
-            found[0]["total"] if found else 0,
-            [keys.as_string(each) for each in map(key.from_row, found) if each],
-            self._model,
-            only_value(self._host.session.read_catalog(prepared(POLICIES_APPLY, "oid", table.oid))),
-        )
+        sql = datatypes.select_as_text(select, [*key.text_outputs, "digest, total"], key.types)
+        missing = self._reader.run(sql, parameters, entries.settings)
+        names = [f"{row['digest']} {keys.as_string(key.from_row(row) or ())}" for row in missing]
+        return found._replace(total=missing[0]["total"] if missing else 0, chunks=names)
 
-    def embed(self, key_texts: list[str]) -> list[tuple[Released, Vector]]:
-        """Return those of these rows that the caller may read, each with its vector."""
-        table, key = self._binding.table, self._binding.key
-        if table.is_view:
-            raise bad_state(
-                f"vectors cannot be written through {table.title}",
-                "Create a search on the table that holds the column, and embed that.",
+    def embed(self, names: list[str]) -> dict[Chunk, Vector]:
+        """Return the vectors of those of these chunks that the caller may read and that still exist."""
+        key, wanted = self._binding.key, []
+        for name in values.array(names, "chunks", limits.CHUNKS_TO_EMBED):
+            digest, _, key_text = values.string(
+                name, "each of chunks", limits.KEY_JSON[0]
+            ).partition(" ")
+            number = values.integer(
+                values.parse(digest, "a digest", limits.KEY_JSON), "a digest", -limits.INT64 - 1
             )
-        self._column.require_reset_trigger(table, self._binding.source.text_columns)
-        given = values.array(key_texts, "keys", limits.TEXTS_TO_EMBED)
-        named = [keys.from_json(each, len(key.names), "each of keys") for each in given]
-        key.check(self._host.session, named, lambda _: "each of keys")
-        self._reader.deadline = deadline = time.monotonic() + limits.WAIT_MILLIS / 1000
-        candidates = [Candidate.at(position, key) for position, key in enumerate(named, 1)]
-        released = dict(enumerate(release(self._reader, candidates)))
-        if not released:
-            return []
+            wanted.append(Chunk(keys.from_json(key_text, len(key.names), "each of chunks"), number))
+        key.check(self._host.session, [each.key for each in wanted], lambda _: "each of chunks")
+        contents = self._read_contents(wanted)
+        listed = list(contents)
+        vectors: dict[Chunk, Vector] = {}
+        for start in range(0, len(listed), limits.TEXTS_TO_EMBED):
+            batch = range(start, min(start + limits.TEXTS_TO_EMBED, len(listed)))
+            texts = {n: contents[listed[n]] for n in batch}
+            # Only the first request follows the read at once.
+            texts = self._still_readable(listed, texts) if start else texts
+            answer = embedding.embed(
+                self._host,
+                self._model,
+                "document",
+                texts,
+                time.monotonic() + limits.WAIT_MILLIS / 1000,
+                allow_external=self._binding.source.allow_external,
+                recheck=partial(self._still_readable, listed),
+            )
+            if isinstance(answer, WorkerFailure):
+                raise embedding.as_error(answer)
+            vectors |= {listed[n]: vector for n, vector in answer.vectors.items()}
+        return vectors
 
-        def recheck(texts: dict[int, str]) -> dict[int, str]:
-            kept = Recheck(self._reader, list(released.values())).kept
-            return {index: text for index, text in texts.items() if released[index] in kept}
-
-        # A blank text gets a vector of zeros. A full stop is sent for it, to learn the dimensions.
-        answer = embedding.embed(
-            self._host,
-            self._embedder,
-            "document",
-            {index: each.text.strip() or "." for index, each in released.items()},
-            deadline,
-            allow_external=self._binding.source.allow_external,
-            recheck=recheck,
+    def write(self, vectors: dict[Chunk, Vector]) -> int:
+        """Store the vectors whose chunks still exist, and count them. On an error, the caller must roll back."""
+        index, parameters = self._index, BindParameters()
+        digests = parameters.bind([each.digest for each in vectors], "pg_catalog.int8[]")
+        arrays = parameters.bind_texts(list(map(similarity.as_array, vectors.values())))
+        add = (
+            f"{index.sql('add_vector')}({index.key_sql(list(map(lookups.column, index.key.names)))},"
+            f" ({digests})[k.n], {parameters.bind(self._model_tag())}, ({arrays})[k.n]::pg_catalog.float4[]) AS is_new"
         )
-        if isinstance(answer, WorkerFailure):
-            raise embedding.as_error(answer)
-        return [
-            (released[index], vector if released[index].text.strip() else [0.0] * len(vector))
-            for index, vector in answer.vectors.items()
-        ]
+        select = lookups.select(self._binding, parameters, [each.key for each in vectors], [add])
+        try:
+            written = self._host.session.run(
+                parameters.statement(f"SELECT is_new FROM ({select}) written")
+            )
+        except DatabaseError as error:
+            action = f"writing to the index of {index.table.title}"
+            raise error.without_content(action, WRITERS_HINT) from None
+        return sum(row["is_new"] for row in written)
 
     def check_embedder(self) -> None:
         """Raise an error unless the embedder can embed a trivial text."""
-        embedding.embed_one(self._host, self._embedder, "document", "a")
+        embedding.embed_one(self._host, self._model, "document", "a")
 
-    def write(self, embedded: list[tuple[Released, Vector]]) -> list[str]:
-        """Store the vectors, and return their rows' keys. On an error, the caller must roll back."""
-        written = self._column.write(self._binding, self._model, embedded) if embedded else []
-        return list(map(keys.as_string, written))
+    @cached_property
+    def _model(self) -> Model:
+        if self._embedder is None:
+            raise bad_state(
+                "the search has no vectors to make", "Give it an embedder, and no vector_column."
+            )
+        model = dispatch.resolve_model(self._host.session, self._embedder)
+        if isinstance(model, WorkerFailure):
+            raise embedding.as_error(model)
+        return model
+
+    def _model_tag(self) -> str:
+        return frames.model_tag(self._model.model, self._model.model_revision)
+
+    def _read_contents(self, wanted: list[Chunk]) -> dict[Chunk, str]:
+        """Chunk the rows' text again, since the index stores none of it."""
+        index, is_wanted = self._index, set(wanted)
+        encoding = "'SQL_ASCII'" if index.table.encoding == "SQL_ASCII" else "'UTF8'"
+
+        def outputs(parameters: BindParameters, _: object) -> dict[str, str]:
+            digests = parameters.bind([each.digest for each in wanted], "pg_catalog.int8[]")
+            split, digest = index.split_sql(), index.sql("digest")
+            return {
+                "contents": CONTENTS.format(
+                    encoding=encoding, split=split, digest=digest, wanted=digests
+                ),
+                "digest": rows.digest_sql(index.text_columns),
+            }
+
+        contents = {}
+        for row in filter(
+            None, self._reader.select(list(dict.fromkeys(each.key for each in wanted)), outputs)
+        ):
+            self._row_digests[row["key"]] = row["digest"]
+            for digest, content in map(str.split, row["contents"]):
+                if (chunk := Chunk(row["key"], int(digest))) in is_wanted:
+                    text = markup.unescape(bytes.fromhex(content).decode(errors="ignore"))
+                    # A model refuses a text of only spaces that PostgreSQL does not know as such.
+                    contents[chunk] = text[: self._binding.source.max_text_chars].strip() or "."
+        return contents
+
+    def _still_readable(self, listed: list[Chunk], texts: dict[int, str]) -> dict[int, str]:
+        """Return the texts of the rows that the caller can still read, and that have not changed."""
+        current = filter(None, self._reader.read(list(dict.fromkeys(listed[n].key for n in texts))))
+        unchanged = {row.key for row in current if row.digest == self._row_digests[row.key]}
+        return {n: text for n, text in texts.items() if listed[n].key in unchanged}

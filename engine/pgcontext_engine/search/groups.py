@@ -1,5 +1,6 @@
 """`group_by`: telling which rows share a value, and keeping the first of each group."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ..branches.scan import Hit
@@ -28,9 +29,13 @@ def assign_ids(reader: RowReader, column: str | None, hits: Iterable[Hit]) -> Gr
     return dict(zip(texts, (row["number"] for row in reader.run(sql, parameters)), strict=True))
 
 
-def first_of_each(keys: Iterable[Key], groups: Groups) -> list[int]:
-    """Return the index of each group's first key. A row with no value is a group by itself."""
-    firsts: dict[object, int] = {}
+def first_of_each(keys: Iterable[Key], groups: Groups, per_row: int = 1) -> list[int]:
+    """Return the first few indexes of each group's first key. A row with no value is a group by itself."""
+    firsts: dict[object, Key] = {}
+    counts: Counter[Key] = Counter()
+    indexes = []
     for index, key in enumerate(keys):
-        firsts.setdefault(groups.get(key, key), index)
-    return list(firsts.values())
+        counts[key] += 1
+        if firsts.setdefault(groups.get(key, key), key) == key and counts[key] <= per_row:
+            indexes.append(index)
+    return indexes

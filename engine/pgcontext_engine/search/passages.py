@@ -10,11 +10,11 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, dropwhile
 from typing import NamedTuple
 
-from .. import values
-from ..sources.rows import Passage
+from .. import markup, values
+from ..sources.rows import Passage, Span
 
 # Sizes are in UTF-8 bytes, which follow tokens more closely than characters do across scripts.
 PASSAGE_BYTES = 500
@@ -47,19 +47,29 @@ def rarest_terms(idf: Mapping[str, float], *, keep_case: bool = False) -> list[T
     return [Term(*_matcher(_normalize(lexeme, keep_case)), idf[lexeme]) for lexeme in rarest]
 
 
-def choose(text: str, terms: list[Term], offset: int = 0) -> Passage:
-    """Return the best passage of a part of a row's text, which starts at `offset`."""
-    if values.byte_length(text) <= OPENING_BYTES:
-        return Passage(offset, text)
-    # A part that does not start the text starts in the middle of a sentence.
-    spans = _sentences(text)[bool(offset) :]
+def choose(
+    part: Passage,
+    terms: list[Term],
+    *,
+    starts_a_sentence: bool,
+    max_bytes: int = PASSAGE_BYTES,
+    head_bytes: int = HEAD_BYTES,
+) -> Passage:
+    """Return the best passage of a part of a row's text. Its markup counts for nothing."""
+    offset, plain = part.start, markup.strip(part.text, max_gap=max_bytes + head_bytes)
+    text = plain.text
+    if values.byte_length(text) <= max_bytes + head_bytes and not plain.has_markup:
+        return part
+    spans = _sentences(text, min(max_bytes, MAX_SENTENCE_BYTES))
+    spans = spans[bool(offset and not starts_a_sentence and len(spans) > 1) :]
+    spans = list(dropwhile(lambda span: text[slice(*span)].isspace(), spans)) or spans
     sentences = [text[start:end] for start, end in spans]
     byte_offsets = [0, *accumulate(map(values.byte_length, sentences))]
     weights = _term_weights(sentences, terms)
 
     def end_of(first: int) -> int:
         # A passage at the start of the text includes the head, so it may be that much longer.
-        room = PASSAGE_BYTES + (0 if first or offset else HEAD_BYTES)
+        room = max_bytes + (0 if first or offset else head_bytes)
         return bisect_right(byte_offsets, byte_offsets[first] + room) - 1
 
     def score(first: int) -> float:
@@ -75,18 +85,43 @@ def choose(text: str, terms: list[Term], offset: int = 0) -> Passage:
 
     first = max((index for index, found in enumerate(weights) if found or not index), key=score)
     last = end_of(first)
-    while first and byte_offsets[last] - byte_offsets[first - 1] <= PASSAGE_BYTES:
+    while first and byte_offsets[last] - byte_offsets[first - 1] <= max_bytes:
         first -= 1  # There is room left for what leads up to it.
-    start, end = spans[first][0], spans[last - 1][1]
-    return Passage(offset + start, text[start:end].rstrip())
+    chosen = text[spans[first][0] : spans[last - 1][1]]
+    start = spans[first][0] + len(chosen) - len(chosen.lstrip())
+    end = max(start, spans[first][0] + len(chosen.rstrip()))
+    return part.part(Span(offset + plain.original(start), offset + plain.original(end)))
+
+
+def choose_several(part: Passage, terms: list[Term], count: int) -> dict[Span, float]:
+    """Return the best passages that do not overlap, each with the share of the terms' idf that it has."""
+
+    def best_of(start: int, end: int) -> list[tuple[float, Span, Span]]:
+        passage = choose(part.part(Span(start, end)), terms, starts_a_sentence=start > part.start)
+        text = f" {_normalize(passage.text)} "
+        idf = sum(
+            each.idf for each in terms if each.substring in text and re.search(each.pattern, text)
+        )
+        return [(idf, passage.span, Span(start, end))] if idf or not chosen else []
+
+    chosen: dict[Span, float] = {}
+    options = best_of(*part.span)
+    while options and len(chosen) < count:
+        options.remove(best := max(options, key=lambda each: each[0]))
+        chosen[best[1]], (_, passage, around) = best[0], best
+        options += best_of(around.start, passage.start) + best_of(passage.end, around.end)
+    return {span: idf / (max(chosen.values()) or 1) for span, idf in chosen.items()}
 
 
 def with_head(opening: str, passage: Passage) -> str:
     """Return what the reranker reads: the start of the text, and then the passage."""
-    head = values.truncate(opening[: passage.start], HEAD_BYTES)
-    if len(head) < passage.start:
+    before = markup.strip(opening[: passage.start]).text
+    if len(opening) < passage.start:  # The opening may end within a tag or a script.
+        before = before.partition("<")[0]
+    head = values.truncate(before, HEAD_BYTES)
+    if len(head) < len(before):
         head = head.rpartition(" ")[0] or head
-    return f"{head.rstrip()} {passage.text}".lstrip()
+    return markup.unescape(f"{head.rstrip()} {markup.strip(passage.text).text}".lstrip())
 
 
 def _term_weights(sentences: list[str], terms: list[Term]) -> list[dict[int, float]]:
@@ -117,7 +152,7 @@ def _normalize(text: str, keep_case: bool = False) -> str:
     return text if keep_case else text.casefold()
 
 
-def _sentences(text: str) -> list[tuple[int, int]]:
+def _sentences(text: str, max_bytes: int = MAX_SENTENCE_BYTES) -> list[tuple[int, int]]:
     """Return each sentence's start and end. A long one is split, at a space if it has one."""
     spans: list[tuple[int, int]] = []
     start = 0
@@ -126,8 +161,8 @@ def _sentences(text: str) -> list[tuple[int, int]]:
         match = SENTENCE_END.search(text, earliest)
         end = match.end() if match else len(text)
         while start < end:
-            rest = text[start : min(end, start + MAX_SENTENCE_BYTES)]
-            size = len(fitting := values.truncate(rest, MAX_SENTENCE_BYTES))
+            rest = text[start : min(end, start + max_bytes)]
+            size = len(fitting := values.truncate(rest, max_bytes))
             if start + size < end:
                 size = fitting.rfind(" ", size // 2) + 1 or size
             spans.append((start, start + size))

@@ -2,28 +2,42 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 
 from .. import limits, values
 from ..branches.base import BranchResult, Query
 from ..branches.scan import Scan
-from ..errors import bad_state, every_row_changed, invalid
+from ..errors import EngineError, bad_state, every_row_changed, invalid
 from ..host import Host
 from ..ranking.candidates import Candidate
 from ..ranking.recheck import is_unchanged
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
-from ..sources.rows import SourceRow, make_reader
+from ..sources.rows import RowReader, SourceRow, make_reader
 from ..storage import analyzer
-from ..storage.columns import storage_of
-from . import fusion, groups
+from ..storage.choice import storage_of
+from . import chunks, fusion, groups
 from .passage_reader import PassageReader
 from .request import Request
 from .reranking import RerankStage
 from .results import Result, Retrieved
 
+# A column, a table, a schema or a function.
+UNDEFINED_OBJECT = ("42703", "42P01", "3F000", "42883")
+PageReader = Callable[[list[Result]], list[SourceRow | None]]
+
 
 def run(host: Host, request: Request) -> Retrieved:
+    try:
+        return _run(host, request)
+    except EngineError as error:
+        if error.sqlstate not in UNDEFINED_OBJECT:
+            raise
+    # A column or an index that the call chose to read may just have been dropped, in favour of another.
+    host.session.forget_catalog()
+    return _run(host, request)
+
+
+def _run(host: Host, request: Request) -> Retrieved:
     if request.request_id is not None:
         request_id = values.integer(request.request_id, "request_id", 1, limits.JS_INTEGER_LIMIT)
         host = host._replace(request_id=request_id)
@@ -40,12 +54,16 @@ def run(host: Host, request: Request) -> Retrieved:
     if request.timeout_millis is not None:
         deadline = time.monotonic() + values.timeout(request.timeout_millis) / 1000
     binding = lookup.bind(host, retriever, definition, request.require_row_security)
-    reader = make_reader(binding, request.filter_json, deadline)
+    reader = make_reader(
+        binding, request.filter_json, deadline, size_limits=limits.SEARCH_FILTER_JSON
+    )
     reranking = RerankStage(reader, rerank, query.question, request)
 
     fusion_depth = max(limits.FUSION_DEPTH, rerank.max_candidates if rerank else 0)
     depth = max(fusion_depth, skip + count)
-    scan = Scan(reader, storage_of(binding), depth, fusion_depth, definition.group_by)
+    storage, per_row = storage_of(binding, definition.index_table), definition.passages_per_row
+    n_chunks = max(per_row, chunks.MIN_CHUNKS_PER_ROW)
+    scan = Scan(reader, storage, depth, fusion_depth, definition.group_by, n_chunks)
     branches = _run_branches(definition, scan, query)
     if any(each.are_all_hidden for each in branches) and not any(each.hits for each in branches):
         branches = _run_branches(definition, scan, query)  # The rows may just have been replaced.
@@ -57,15 +75,17 @@ def run(host: Host, request: Request) -> Retrieved:
     passages = None
     if returns_passages or (rerank and rerank.blend is not None):
         passages = PassageReader(reader, hits, _idf(host, branches, query.question))
-    ranked = reranking.run(passages, _fuse(definition, branches), row_groups)
+    candidates = chunks.by_chunk(_fuse(definition, branches), branches, passages, per_row)
+    ranked = reranking.run(passages, candidates, row_groups, chunks.leading(branches))
     if not ranked:
         _require_a_working_branch(branches)
-    firsts = groups.first_of_each((each.candidate.key for each in ranked), row_groups)
-    results = [ranked[index] for index in firsts][skip : rerank.top_n if rerank else None]
+    firsts = groups.first_of_each((each.candidate.key for each in ranked), row_groups, per_row)
+    ranked = [ranked[index] for index in firsts]
+    results = ranked[skip : rerank.top_n if rerank else None]
 
-    read = passages.read if passages and returns_passages else reader.read
-    rows, rows_changed = _read_page(partial(read, columns=definition.columns), results, count)
-    if rows_changed and not rows:
+    read = _page_reader(definition, reader, passages if returns_passages else None, ranked)
+    rows, rows_changed = _read_page(read, results, count)
+    if rows_changed and not (rows or (passages and passages.any_outdated)):
         raise every_row_changed()
     reason = _incomplete_reason(definition, branches)
     if (reranking.rows_changed or rows_changed) and reason in (None, "approximate"):
@@ -111,17 +131,35 @@ def _idf(host: Host, branches: list[BranchResult], question: str) -> dict[str, f
     return dict.fromkeys(analyzer.current(host.session).terms(host.session, question), 1.0)
 
 
+def _page_reader(
+    definition: Definition, reader: RowReader, passages: PassageReader | None, ranked: list[Result]
+) -> PageReader:
+    columns, resizing = definition.columns, None
+    if passages is None:
+        return lambda page: reader.read(
+            [each.candidate.key for each in page],
+            digest=any(each.released for each in page),
+            columns=columns,
+        )
+    if definition.passage_chars:
+        from .resizing import Resizing  # Each new backend compiles what it imports.
+
+        spans = ((each.candidate.key, passages.span_of(each.candidate)) for each in ranked)
+        resizing = Resizing(definition.passage_chars, spans)
+    return lambda page: passages.read(
+        [each.candidate for each in page], columns=columns, resizing=resizing
+    )
+
+
 def _read_page(
-    read: Callable[..., list[SourceRow | None]], results: list[Result], count: int
+    read: PageReader, results: list[Result], count: int
 ) -> tuple[list[tuple[Result, SourceRow]], bool]:
     """Read the first `count` rows that are still unchanged. Also return whether any had changed."""
     page: list[tuple[Result, SourceRow]] = []
     n_read = 0
     while batch := results[n_read : n_read + count - len(page)]:
         n_read += len(batch)
-        keys = [each.candidate.key for each in batch]
-        rows = read(keys, digest=any(each.released for each in batch))
-        for each, row in zip(batch, rows, strict=True):
+        for each, row in zip(batch, read(batch), strict=True):
             if row and (each.released is None or is_unchanged(each.released, row)):
                 page.append((each, row))
     return page, len(page) < n_read

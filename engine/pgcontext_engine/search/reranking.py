@@ -9,7 +9,9 @@ from ..ranking.candidates import Candidate
 from ..ranking.release import Released, release
 from ..ranking.rerank import RerankArguments, RerankCall, RerankOutcome
 from ..retrievers.definition import RerankSettings
-from ..sources.rows import RowReader
+from ..sources.keys import Key
+from ..sources.rows import RowReader, Span
+from . import chunks
 from .groups import Groups, first_of_each
 from .passage_reader import PassageReader
 from .request import Request
@@ -50,7 +52,11 @@ class RerankStage:
         self.report = RerankReport(reason=reason, reranker=settings.reranker)
 
     def run(
-        self, passages: PassageReader | None, fused: list[Candidate], groups: Groups
+        self,
+        passages: PassageReader | None,
+        fused: list[Candidate],
+        groups: Groups,
+        leading: list[tuple[Key, Span]],
     ) -> list[Result]:
         """Return the rows, best first. Those past the reranker's depth follow only in a blend."""
         call, settings, reader = self._call, self._settings, self._reader
@@ -63,15 +69,18 @@ class RerankStage:
         # A few groups may have all the best rows, so the first rows of further groups are added.
         # Each group's first row leads the list, so that the model's candidate limit drops no group.
         n_groups = math.ceil(depth / 2) if keeps_rest else depth
-        firsts = first_of_each([each.key for each in fused], groups)[:n_groups]
+        firsts = first_of_each([each.key for each in fused], groups)[:n_groups] if groups else []
         indexes = dict.fromkeys([*firsts, *range(min(depth, len(fused)))])
         candidates = [fused[index] for index in indexes][: call.reranker.max_candidates]
         rows = None
         if passages and blend is not None:
-            rows = passages.read([each.key for each in candidates])
+            rows = passages.read(candidates)
+            more = chunks.unread_parts(passages, candidates, leading, len(fused))
+            more = more[: call.reranker.max_candidates - len(candidates)]
+            candidates, rows = candidates + more, rows + (passages.read(more) if more else [])
         released = release(reader, candidates, rows)
         reranked = call.rank_rows(reader, released, reader.deadline, len(candidates[depth:]))
-        if not reranked.kept_keys:
+        if not (reranked.kept_keys or (passages and passages.any_outdated)):
             raise every_row_changed()
         self.rows_changed = any(each.key not in reranked.kept_keys for each in candidates[:depth])
         self.report = self.report._replace(
@@ -84,7 +93,8 @@ class RerankStage:
         )
         rest = [] if blend is None else [each for n, each in enumerate(fused) if n not in indexes]
         if reranked.degraded_reason:
-            results = [_with_fused_score(row.candidate, row) for row in reranked.rows]
+            listed = [row for row in reranked.rows if row.candidate.position <= len(fused)]
+            results = [_with_fused_score(row.candidate, row) for row in listed]
             results += map(_with_fused_score, rest)
             return sorted(results, key=lambda each: each.candidate.fused_rank)
         if blend is None:

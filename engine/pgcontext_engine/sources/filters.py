@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from .. import limits, values
-from ..errors import invalid
+from ..errors import invalid, too_large
 from ..session import BindParameters, identifier
 from . import datatypes, json_compat
 from .binding import Binding
@@ -130,11 +130,16 @@ class Filter:
     """A parsed filter. Pass an earlier one's `time_literals` to keep its meaning in another session."""
 
     def __init__(
-        self, binding: Binding, text: str, time_literals: TimeLiterals | None = None
+        self,
+        binding: Binding,
+        text: str,
+        time_literals: TimeLiterals | None,
+        size_limits: tuple[int, int],
     ) -> None:
         self._binding = binding
         self.time_literals = dict(time_literals or {})
-        document = values.parse(text, "filter", limits.FILTER_JSON)
+        self._n_tests = 0
+        document = values.parse(text, "filter", size_limits)
         self._root = self._bool_condition(document, "filter")
 
     def sql(self, parameters: BindParameters, alias: str | None) -> str:
@@ -158,6 +163,12 @@ class Filter:
     def _condition(self, entry: object, field: str) -> Condition:
         if isinstance(entry, dict) and not entry.keys().isdisjoint(CLAUSES):
             return self._bool_condition(entry, field)
+        self._n_tests += 1
+        if (
+            self._n_tests > limits.FILTER_CONDITIONS
+        ):  # Planning time grows faster than their number.
+            hint = 'To match one of many values, use {"match": {"any": [...]}}.'
+            raise too_large(f"filter has more than {limits.FILTER_CONDITIONS} conditions", hint)
         given = values.record(entry, field, ("key",), TESTS, nulls=False)
         target = resolve_target(self._binding, given.pop("key"), f"{field}.key")
         if len(given) != 1:

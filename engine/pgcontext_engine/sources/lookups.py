@@ -30,11 +30,6 @@ def _key_equals(key: KeyColumns, operands: Sequence[str]) -> str:
     return " AND ".join(kind.compare(column(name), "=", operand) for name, kind, operand in parts)
 
 
-def per_key(parameters: BindParameters, numbers: list[int]) -> str:
-    """Return an output for `select` that is the first number for the first key, and so on."""
-    return f"({parameters.bind(numbers, 'pg_catalog.int4[]')})[k.n]"
-
-
 def batches(binding: Binding, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
     """Yield at least one batch, so that privileges are checked even when there are no keys."""
     size = KEYS_PER_PARTITIONED_LOOKUP if binding.table.is_partitioned else len(keys) + 1
@@ -48,7 +43,6 @@ def select(
     keys: Sequence[Key],
     outputs: Sequence[str],
     condition: str = "true",
-    locking: str = "",
 ) -> str:
     """Return SQL for each key's row: its position `n`, its key columns and `outputs`.
 
@@ -76,7 +70,7 @@ def select(
     )
     row = (
         f"SELECT {', '.join([*key_outputs(key), *outputs])} FROM {binding.table.sql} {ALIAS}"
-        f" WHERE {' AND '.join(conditions)}{' OFFSET 0' if _has_usable_index(binding) else ''} {locking}"
+        f" WHERE {' AND '.join(conditions)}{' OFFSET 0' if _has_usable_index(binding) else ''}"
     )
     return f"SELECT k.n, r.* FROM ({key_rows}) k, LATERAL ({row}) r LIMIT {len(keys) + 1}"
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import limits, values
 from ..errors import DatabaseError, bad_state
-from ..session import BindParameters, Rows, set_local, timed_step
+from ..session import BindParameters, Rows, qualified, set_local, timed_step
 from . import datatypes, lookups
 from .binding import Binding
 from .datatypes import DataType
@@ -19,6 +19,15 @@ from .lookups import ALIAS, column
 
 if TYPE_CHECKING:
     from .filters import Filter, TimeLiterals
+
+# A conversion to UTF8 could fail, and in an index's trigger that would fail the user's write.
+SHA256 = qualified("pg.sha256(pg.convert_to({}, pg.getdatabaseencoding()))")
+# OFFSET 0 keeps the text from being decompressed again for each span.
+PARTS = qualified("""(
+    SELECT ARRAY(SELECT pg.substr(whole, start pg.+ 1, stop pg.- start)
+                 FROM ROWS FROM (pg.unnest({1}), pg.unnest({2}), pg.unnest({3})) spans (of_key, start, stop)
+                 WHERE of_key pg.= k.n)
+    FROM (SELECT {0} OFFSET 0) once (whole))""")
 
 #: Returns SQL expressions by output name, for one batch of keys.
 Outputs = Callable[[BindParameters, Sequence[Key]], dict[str, str]]
@@ -37,6 +46,14 @@ class Passage(NamedTuple):
     start: int
     text: str
 
+    @property
+    def span(self) -> Span:
+        return Span(self.start, self.start + len(self.text))
+
+    def part(self, span: Span) -> "Passage":
+        """Return what it has of a span of the row's text, which must not start before it."""
+        return Passage(span.start, self.text[span.start - self.start : span.end - self.start])
+
 
 class SourceRow(NamedTuple):
     """A row as one read saw it. Fields that were not asked for are empty."""
@@ -47,12 +64,13 @@ class SourceRow(NamedTuple):
     digest: bytes
     #: The start of its text in UTF-8, with a few bytes past the limit to show that there is more.
     text: bytes
-    #: The text within the span that was asked for, and the length of the whole text in characters.
-    passage: Passage | None
+    #: The text within each span that was asked for, and the length of the whole text in characters.
+    parts: dict[Span, str]
     length: int
     #: JSON text, so that no number loses digits on the way.
     columns: str
-    #: Whether the passage was chosen from only the start of the text.
+    #: The passage that a search chose, and whether it chose from only the start of the text.
+    passage: Passage | None = None
     truncated: bool = False
 
 
@@ -77,7 +95,7 @@ class RowReader:
         *,
         digest: bool = True,
         text_bytes: int = 0,
-        spans: Mapping[Key, Span] | None = None,
+        spans: Mapping[Key, Sequence[Span]] | None = None,
         columns: Sequence[str] = (),
     ) -> list[SourceRow | None]:
         """Return each key's row, or None where the caller sees none that passes the filter."""
@@ -93,23 +111,27 @@ class RowReader:
             if text_bytes:
                 sql["text"] = prefix_sql(text, text_bytes)
             if spans and cuts_here:
-                end = max(spans[key].end for key in batch)
-                sql["passage"] = prefix_sql(text, min(4 * end, 1024 * limits.MIB))
+                end = max(span.end for key in batch for span in spans[key])
+                sql["parts"] = prefix_sql(text, min(4 * end, 1024 * limits.MIB))
                 sql["length"] = f"pg_catalog.length(pg_catalog.convert_to({text}, 'UTF8'), 'UTF8')"
             elif spans:
-                wanted = [spans[key] for key in batch]
-                start = lookups.per_key(parameters, [each.start + 1 for each in wanted])
-                count = lookups.per_key(parameters, [each.end - each.start for each in wanted])
-                sql["passage"] = f"pg_catalog.substr({text}, {start}, {count})"
+                wanted = [(n, *span) for n, key in enumerate(batch, 1) for span in spans[key]]
+                arrays = (
+                    parameters.bind(list(each), "pg_catalog.int4[]")
+                    for each in zip(*wanted, strict=True)
+                )
+                sql["parts"] = PARTS.format(text, *arrays)
                 sql["length"] = f"pg_catalog.length({text})"
             for index, name in enumerate(columns):
                 to_json = "to_json" if self._is_json(name) else "to_jsonb"
                 sql[f"column{index}"] = f"pg_catalog.{to_json}({column(name)})::pg_catalog.text"
             return sql
 
-        def passage(span: Span, read: Any) -> Passage:
-            cut = read.decode(errors="ignore")[span.start : span.end] if cuts_here else read
-            return Passage(span.start, cut)
+        def parts(wanted: Sequence[Span], read: Any) -> dict[Span, str]:
+            if cuts_here:
+                whole = read.decode(errors="ignore")
+                read = [whole[start:end] for start, end in wanted]
+            return dict(zip(wanted, read, strict=True))
 
         return [
             SourceRow(
@@ -117,7 +139,7 @@ class RowReader:
                 version=row["version"],
                 digest=row.get("digest", b""),
                 text=row.get("text", b""),
-                passage=passage(spans[key], row["passage"]) if spans else None,
+                parts=parts(spans[key], row["parts"]) if spans else {},
                 length=row.get("length", 0),
                 columns=self._columns_json(row, columns),
             )
@@ -200,12 +222,13 @@ def make_reader(
     filter_json: str | None,
     deadline: float | None,
     time_literals: "TimeLiterals | None" = None,
+    size_limits: tuple[int, int] = limits.FILTER_JSON,
 ) -> RowReader:
     if filter_json is None:
         return RowReader(binding, deadline=deadline)
     from .filters import Filter  # Imported lazily, since many calls have no filter.
 
-    return RowReader(binding, Filter(binding, filter_json, time_literals), deadline)
+    return RowReader(binding, Filter(binding, filter_json, time_literals, size_limits), deadline)
 
 
 def text_sql(text_columns: Sequence[str]) -> str:
@@ -215,16 +238,16 @@ def text_sql(text_columns: Sequence[str]) -> str:
 
 
 def byte_length_sql(text_columns: Sequence[str]) -> str:
-    """Return SQL for an upper bound on a row's text size that does not detoast the text."""
+    """Return SQL for a row's text size that does not detoast the text."""
     sizes = [
-        f"COALESCE(pg_catalog.octet_length({column(name)}::pg_catalog.text), 0)"
+        f"COALESCE(pg_catalog.octet_length({column(name)}::pg_catalog.text) OPERATOR(pg_catalog.+) 1, 0)"
         for name in text_columns
     ]
-    return f"({' OPERATOR(pg_catalog.+) '.join([*sizes, str(len(sizes) - 1)])})"
+    return f"GREATEST({' OPERATOR(pg_catalog.+) '.join(sizes)} OPERATOR(pg_catalog.-) 1, 0)"
 
 
 def digest_sql(text_columns: Sequence[str]) -> str:
-    return f"pg_catalog.sha256(pg_catalog.convert_to({text_sql(text_columns)}, 'UTF8'))"
+    return SHA256.format(text_sql(text_columns))
 
 
 def prefix_sql(text: str, max_bytes: int) -> str:

@@ -1,30 +1,52 @@
 """What the built-in branches need of the place that holds lexemes and vectors.
 
-A storage consists of entries, each of which stands for a span of one row's text. The SQL that
-these methods return is about one entry, whose row has the alias `lookups.ALIAS`.
+That place consists of entries: the chunks of an index, or the rows themselves. The SQL that
+these methods return is about one entry.
 """
 
-from typing import Protocol
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
 
 from ..session import BindParameters
+from ..sources.binding import Binding
 from .analyzer import Analyzer
+
+
+class Entries(NamedTuple):
+    """The SQL for the entries that the caller may read."""
+
+    from_sql: str
+    #: The search's key columns.
+    keys: list[str]
+    #: The start and the end of an entry's span, which may pass the end of the text.
+    span: tuple[str, str]
+    #: For chunks, the digest of the row's text as it was indexed. None if each entry is a whole row.
+    text_digest: str | None = None
+    settings: Mapping[str, str] = {}
 
 
 class Lexemes(Protocol):
     @property
     def analyzer(self) -> Analyzer: ...
 
+    def entries(self, binding: Binding, *, with_rows: bool) -> Entries:
+        """With `with_rows`, each entry's row is there too, under the alias `lookups.ALIAS`."""
+
     def match_sql(self, parameters: BindParameters, terms: list[str]) -> str:
         """Return a SELECT of one row.
 
         Its columns are `matched`, a tsvector of those terms that the entry has or else NULL,
-        `doc_length` in words, and whether the text `is_truncated`.
+        `doc_length` in words, whether the text `is_truncated`, and whether the entry `is_stale`.
+        For a row that has not been indexed, `doc_length` is NULL.
         """
+
+    def with_unindexed(self) -> "Lexemes":
+        """Return lexemes that also cover the rows that have not been indexed, at some cost."""
 
 
 class Vectors(Protocol):
     @property
-    def name(self) -> str: ...
+    def title(self) -> str: ...
 
     @property
     def dimensions(self) -> int | None:
@@ -32,6 +54,8 @@ class Vectors(Protocol):
 
     @property
     def is_missing_sql(self) -> str: ...
+
+    def entries(self, binding: Binding, *, with_rows: bool) -> Entries: ...
 
     def is_other_model_sql(self, parameters: BindParameters, model: str) -> str:
         """Return a condition that is true if another model made the vector, and else false or NULL."""
@@ -41,31 +65,12 @@ class Vectors(Protocol):
     def cosine_sql(self, parameters: BindParameters, unit: list[float]) -> str:
         """Return the cosine to a unit vector, which is NULL or NaN for a vector of zeros."""
 
-    def distance_sql(self, parameters: BindParameters, unit: list[float]) -> str:
-        """Return the cosine distance, in the form that an approximate index can order by."""
-
-    def uses_index(self, *, is_filtered: bool, is_forced: bool) -> bool:
+    def uses_ann_index(
+        self, binding: Binding, dimensions: int, *, is_filtered: bool, is_forced: bool
+    ) -> bool:
         """Return whether to search through an approximate index."""
 
-    def index_settings(self, limit: int) -> dict[str, str]:
-        """Return the settings under which that index gives so many entries."""
-
-
-class Storage(Protocol):
-    #: A FROM item of the entries that the caller may read, each with its row.
-    from_sql: str
-    #: The start and the end of an entry's span, which may pass the end of the text.
-    span_sql: tuple[str, str]
-
-    def has_vectors(self) -> bool:
-        """Return whether it has vectors that a search need not name."""
-
-    def default_language(self, column: str | None) -> str | None:
-        """Return the language that the stored lexemes were made for, if that is known."""
-
-    def lexemes(self, column: str | None, language: str | None) -> Lexemes: ...
-
-    def vectors(
-        self, column: str | None, untagged_model: str | None, *, has_embedder: bool
-    ) -> Vectors:
-        """Find the vectors. `untagged_model` made any that are not stored with their model's name."""
+    def nearest(
+        self, binding: Binding, parameters: BindParameters, unit: list[float], limit: int
+    ) -> tuple[Entries, str]:
+        """Return entries and the end of a SELECT of them, which find about so many rows through that index."""

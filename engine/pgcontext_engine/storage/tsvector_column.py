@@ -1,4 +1,4 @@
-"""A row's lexemes: in the tsvector column that `init` adds, in a user's own, or parsed from its text."""
+"""A row's lexemes: in a user's tsvector column, in the one that 0.2.0 added, or parsed from its text."""
 
 import json
 from typing import NamedTuple
@@ -6,10 +6,12 @@ from typing import NamedTuple
 from ..errors import bad_column, bad_state, invalid
 from ..session import BindParameters, Session, prepared
 from ..sources import datatypes, lookups, rows
+from ..sources.binding import Binding
 from ..sources.catalog import Table
 from . import analyzer as analyzers
-from . import tsvectors
+from . import columns, tsvectors
 from .analyzer import SEPARATORS, Analyzer
+from .protocol import Entries
 
 DEFAULT_NAME = "search_words"
 COMMENT_PREFIX = "Made by pgcontext-rerank init. Keep this comment: "
@@ -37,7 +39,7 @@ READ_BY_VIEWS = f"""
 
 
 class Generated(NamedTuple):
-    """How `init` generates a tsvector column."""
+    """How 0.2.0 generated a tsvector column."""
 
     analyzer: Analyzer
     text_columns: set[str]
@@ -48,6 +50,12 @@ class RowLexemes(NamedTuple):
     text_columns: list[str]
     #: With None, the text is analyzed at each call.
     column: str | None
+
+    def entries(self, binding: Binding, *, with_rows: bool) -> Entries:
+        return columns.entries(binding)
+
+    def with_unindexed(self) -> "RowLexemes":
+        return self
 
     def match_sql(self, parameters: BindParameters, terms: list[str]) -> str:
         text, n_bytes = rows.text_sql(self.text_columns), rows.byte_length_sql(self.text_columns)
@@ -78,11 +86,11 @@ def find(
             return RowLexemes(found.analyzer, text_columns, DEFAULT_NAME)
         return RowLexemes(analyzers.current(session, language), text_columns, None)
     if datatypes.of_column(session, table.column(column)).name != "pg_catalog.tsvector":
-        raise bad_column(f'column "{column}" is not a tsvector', "Leave it out, or run init.")
+        raise bad_column(f'column "{column}" is not a tsvector', "Name another, or leave it out.")
     if found and not has_language:
         raise invalid(
             f'column "{column}" was made for the language {found.analyzer.language}',
-            "Leave the language out, or run init again with the other.",
+            "Leave out the language, or the column.",
         )
     if found:
         return RowLexemes(found.analyzer, text_columns, column)
@@ -92,39 +100,32 @@ def find(
     return RowLexemes(plain, text_columns, column)
 
 
-def generated(
-    session: Session, table: Table, column: str | None = None, assumed: Analyzer | None = None
-) -> Generated | None:
-    """Return how `init` generates the column, or in a view the column of that name beneath it.
+def generated(session: Session, table: Table, column: str | None = None) -> Generated | None:
+    """Return how 0.2.0 generated the column, or in a view the column of that name beneath it.
 
     It must never be taken for a user's own, whose question is not normalized. So a column that has
-    lost its comment is an error, unless an analyzer is `assumed`.
+    lost its comment is an error.
     """
     column = column or DEFAULT_NAME
     if column not in table.columns:
         return None
     found = []
     for row in session.read_catalog(prepared(DESCRIBE, "oid[] name", table.table_oids, column)):
-        if not (analyzer := from_comment(row["comment"]) or assumed):
+        if not (analyzer := _from_comment(row["comment"])):
             raise bad_state(
                 f'column "{column}" lacks the comment that says how its words were made',
-                "Run `pgcontext-rerank init` on its table, which puts that there.",
+                "Run `pgcontext-rerank init` on its table, which builds an index in its place.",
             )
         found.append(Generated(analyzer, set(row["made_from"])))
     if len({each.analyzer for each in found}) > 1:
         raise bad_state(
             f'the tables beneath {table.title} have a column "{column}" for different languages',
-            "Leave that column out of the view, or run init on them with one language.",
+            "Leave that column out of the view.",
         )
     return found[0] if found else None
 
 
-def as_comment(analyzer: Analyzer) -> str:
-    fields = zip(("language", "folding", "is_unicode"), analyzer, strict=True)
-    return COMMENT_PREFIX + json.dumps(dict(fields))
-
-
-def from_comment(comment: str | None) -> Analyzer | None:
+def _from_comment(comment: str | None) -> Analyzer | None:
     if not (comment and comment.startswith(COMMENT_PREFIX)):
         return None
     try:

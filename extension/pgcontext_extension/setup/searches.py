@@ -19,7 +19,7 @@ from pgcontext_engine.session import only_value
 from pgcontext_engine.sources import catalog
 from pgcontext_engine.sources.collection import get as get_collection
 from pgcontext_engine.storage import analyzer
-from pgcontext_engine.storage.columns import ColumnStorage
+from pgcontext_engine.storage.choice import Storage
 from pgcontext_engine.workers import admission, frames
 
 from .. import gate, roles
@@ -163,7 +163,9 @@ def _save(
     for key in filters.values():
         sources.register_filter(host, name, key)
 
-    storage = ColumnStorage(host.session, table, text_columns)
+    storage = Storage(host.session, table, text_columns, settings["index_table"])
+    if settings["index_table"]:  # Each caller has a search_path of its own.
+        settings["index_table"] = storage.indexed_table.sql
     # Vectors with no model tag are taken to be from the first embedder that their column had.
     vectors = previous["branches"][-1] if previous and new_names else {}
     column = new_names.get(vectors.get("column", ""), vectors.get("column"))
@@ -180,7 +182,7 @@ def _save(
     has_changed = host.definitions.collection(name) != before
     saved = retrievers.save(host, name, values.dumps(document), revision, has_changed)
     language = document["branches"][0].get("language")
-    if not settings["words_column"] and (warning := storage.unused_lexemes_warning(language)):
+    if not settings["words_column"] and (warning := storage.unused_index_warning(language)):
         host.session.warn(*warning)
     return saved
 

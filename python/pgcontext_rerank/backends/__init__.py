@@ -1,15 +1,11 @@
 """Retrievers run in one of two backends: in the extension, or standalone in this process."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from pgcontext_engine.search.filling import Unembedded
 from pgcontext_engine.search.request import Request
 
 from ..database.session import ClientSession
-
-Transaction = Callable[[], AbstractContextManager[object]]
 
 
 class TextRequest(NamedTuple):
@@ -34,11 +30,13 @@ class Backend(Protocol):
 
     def fetch_text(self, session: ClientSession, request: TextRequest) -> str: ...
 
-    def unembedded(self, session: ClientSession, name: str, limit: int, stale: bool) -> Unembedded:
-        """Find rows with no vector. With `stale`, also scan for vectors from another model."""
+    def unembedded(
+        self, session: ClientSession, name: str, limit: int, since: str | None = None
+    ) -> Unembedded:
+        """Find chunks with no vector. Given a snapshot, it may look only at rows written since."""
 
-    def embed(self, session: ClientSession, name: str, keys: list[str], begin: Transaction) -> int:
-        """Embed these rows, and return how many now have an up-to-date vector."""
+    def embed(self, session: ClientSession, name: str, chunks: list[str]) -> int:
+        """Embed these chunks, and return how many vectors were stored."""
 
     def check_embedder(self, session: ClientSession, name: str) -> None:
         """Raise an error if the search's embedder cannot embed even a trivial text."""

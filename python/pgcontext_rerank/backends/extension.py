@@ -1,5 +1,6 @@
 """The backend whose retrievers are registered in the extension, and run in the server."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from pgcontext_engine.session import Statement, only_value, qualified
 
 from ..database.session import ClientSession
 from ..errors import WITHOUT_EXTENSION, NotReady, translated
-from . import TextRequest, Transaction
+from . import TextRequest
 
 # The SQLSTATEs for a missing schema, function and view.
 UNDEFINED = ("3F000", "42883", "42P01")
@@ -49,13 +50,14 @@ class ExtensionBackend:
     def fetch_text(self, session: ClientSession, request: TextRequest) -> str:
         return read_json(session, FETCH_TEXT, *request)
 
-    def unembedded(self, session: ClientSession, name: str, limit: int, stale: bool) -> Unembedded:
-        sql = "SELECT * FROM pgcontext._waiting($1, $2, $3)"
-        with extension_errors():
-            return Unembedded(**session.run(Statement(sql, values=(name, limit, stale)))[0])
+    def unembedded(
+        self, session: ClientSession, name: str, limit: int, since: str | None = None
+    ) -> Unembedded:
+        sql = "SELECT pgcontext._unembedded($1, $2, $3)::pg_catalog.text"
+        return Unembedded(**json.loads(read_json(session, sql, name, limit, since)))
 
-    def embed(self, session: ClientSession, name: str, keys: list[str], begin: Transaction) -> int:
-        return len(execute(session, "SELECT pgcontext._fill($1, $2)", name, keys))
+    def embed(self, session: ClientSession, name: str, chunks: list[str]) -> int:
+        return int(execute(session, "SELECT pgcontext._embed_chunks($1, $2)", name, chunks))
 
     def check_embedder(self, session: ClientSession, name: str) -> None:
         execute(session, CHECK_EMBEDDER, name)

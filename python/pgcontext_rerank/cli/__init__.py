@@ -10,7 +10,7 @@ from .doctor import doctor
 from .embed import embed
 from .evaluate import evaluate
 from .finalize import finalize
-from .init import init
+from .init import init, vectors
 from .install import install
 from .search import search
 from .serve import mcp, serve
@@ -29,7 +29,7 @@ class ErrorReportingGroup(click.Group):
 @click.group(
     cls=ErrorReportingGroup,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    commands=[search, init, embed, evaluate, mcp, serve, doctor, install, finalize],
+    commands=[search, init, embed, vectors, evaluate, mcp, serve, doctor, install, finalize],
 )
 @click.version_option(package_name="pgcontext-rerank")
 def main() -> None:

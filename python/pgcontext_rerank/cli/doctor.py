@@ -4,21 +4,19 @@ import sys
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 import psycopg
 from psycopg import sql
 
 from pgcontext_engine.branches.keyword import KeywordBranch
-from pgcontext_engine.errors import EngineError
 from pgcontext_engine.host import Host
 from pgcontext_engine.retrievers import health, lookup
 from pgcontext_engine.retrievers.definition import Definition
-from pgcontext_engine.session import Session, Statement
-from pgcontext_engine.sources import catalog, row_security
-from pgcontext_engine.sources.catalog import Table
-from pgcontext_engine.storage.columns import storage_of
+from pgcontext_engine.session import Statement
+from pgcontext_engine.sources import catalog
+from pgcontext_engine.storage.choice import storage_of
 from pgcontext_engine.workers import dispatch
 
 from ..backends import Backend
@@ -31,10 +29,12 @@ from ..errors import (
     WITHOUT_EXTENSION,
     PermissionDenied,
     RerankError,
+    UnknownColumn,
     WorkerError,
     describe,
     translated,
 )
+from .doctor_tables import Finding, check_abandoned, check_table
 from .install import MIN_PG_VERSION, plpython_advice
 from .shared import config_option, connect, dsn_option, read_config, role_option
 
@@ -57,12 +57,6 @@ TABLES = "SELECT DISTINCT table_schema, table_name FROM pgcontext._collections O
 RETRIEVERS = """
     SELECT name, is_search, problem, definition @? '$.branches[*].embedder'
     FROM pgcontext.retrievers LEFT JOIN pgcontext._collections USING (name) ORDER BY name"""
-
-
-class Finding(NamedTuple):
-    subject: str
-    problem: str | None = None
-    hint: str = ""
 
 
 @click.command()
@@ -89,6 +83,7 @@ def _check_all(session: ClientSession, standalone: StandaloneBackend | None) -> 
     yield Finding(f"PostgreSQL {major}", problem, f"Upgrade to {MIN_PG_VERSION} or later.")
     if problem:
         return
+    yield from check_abandoned(session)
     if standalone:
         for entry in standalone.entries.values():
             yield from _check_entry(session, standalone, entry)
@@ -132,7 +127,7 @@ def _check_registrations(session: ClientSession) -> Iterator[Finding]:
         yield Finding(subject, problem, _search_hint(name) if is_search else hint)
     for schema, name in _select(session, TABLES):
         if table := catalog.describe_by_name(session, schema, name):
-            yield from _check_policies(session, table)
+            yield from check_table(session, table)
     for kind in ("reranker", "embedder"):
         yield from _check_models(session, kind)
     for name, is_search, problem, embeds in _select(session, RETRIEVERS):
@@ -183,7 +178,7 @@ def _check_entry(
     subject = _title(entry.name, entry.is_search)
     try:
         with backend.host(session, entry.name, "doctor") as host:
-            findings = list(_check_retriever(host, entry.name, subject))
+            findings = list(_check_retriever(session, host, entry.name, subject))
     except RerankError as error:
         findings = [Finding(subject, str(error), error.hint or "")]
     yield from findings
@@ -191,7 +186,9 @@ def _check_entry(
         yield _check_vectors(session, backend, entry.name)
 
 
-def _check_retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
+def _check_retriever(
+    session: ClientSession, host: Host, name: str, subject: str
+) -> Iterator[Finding]:
     retriever = host.definitions.retriever(name)
     if retriever is None or retriever.caller_is_allowed is False:
         yield Finding(f"{subject}, not checked: this role is not in its allowed_roles")
@@ -202,18 +199,13 @@ def _check_retriever(host: Host, name: str, subject: str) -> Iterator[Finding]:
         health.check_new(host, definition)  # In the extension, registration does this.
         yield Finding(subject)
         binding = lookup.bind(host, retriever, definition)
-        yield from _check_policies(host.session, binding.table)
+        yield from check_table(session, binding.table)
         keywords = [each for each in definition.branches if isinstance(each, KeywordBranch)]
         for language in {each.language for each in keywords if not each.column}:
-            if warning := storage_of(binding).unused_lexemes_warning(language):
+            if warning := storage_of(binding, definition.index_table).unused_index_warning(
+                language
+            ):
                 yield Finding(f"words of {name}", *warning)
-
-
-def _check_policies(session: Session, table: Table) -> Iterator[Finding]:
-    try:
-        row_security.require(session, table, may_bypass=True)
-    except EngineError as error:
-        yield Finding(f"policies of {table.title}", str(error), error.hint)
 
 
 def _check_workers(
@@ -229,14 +221,16 @@ def _check_workers(
 def _check_vectors(session: ClientSession, backend: Backend, search: str) -> Finding:
     subject = f"vectors of search {search}"
     try:
-        found = backend.unembedded(session, search, 1, stale=True)
+        found = backend.unembedded(session, search, 1)
     except PermissionDenied:
         return Finding(f"{subject}, not counted: this role cannot read them")
+    except UnknownColumn:
+        return Finding(f"{subject}, not counted: they are in a column, and not in an index")
     except (RerankError, psycopg.DatabaseError) as error:
         return Finding(subject, "they cannot be counted", describe(error))
     if found.is_under_policies:
         subject += ", in the rows that this role can see"
-    problem = f"{found.rows} rows wait to be embedded" if found.rows else None
+    problem = f"{found.total} chunks wait to be embedded" if found.total else None
     more = " --config FILE" if isinstance(backend, StandaloneBackend) else ""
     return Finding(subject, problem, f"Run `pgcontext-rerank embed {search}{more}`.")
 

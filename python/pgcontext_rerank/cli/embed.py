@@ -1,145 +1,162 @@
-"""The `embed` command, which backfills missing vectors."""
+"""The `embed` command, which indexes any rows that the index lacks, and gives chunks their vectors."""
 
-import random
 import sys
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
 import psycopg
-from rich.console import Console
-from rich.progress import Progress
 
-from pgcontext_engine import limits
-from pgcontext_engine.search.filling import Unembedded
+from pgcontext_engine.errors import DatabaseError
+from pgcontext_engine.session import BindParameters, Statement, only_value
+from pgcontext_engine.storage import chunks
+from pgcontext_engine.storage.index import Index
 
-from ..backends import Backend, Transaction
+from ..backends import Backend
+from ..backends.extension import ExtensionBackend
 from ..database.session import ClientSession
-from ..errors import RerankError, describe
-from .shared import config_option, dsn_option, open_backend, read_config, role_option
+from ..errors import RerankError, describe, translated
+from ..index.embedding import EmbeddingJob
+from .shared import config_option, dsn_option, open_backend, progress_bar, read_config, role_option
 
-KEYS_PER_SCAN = 20_000
-POLL_SECONDS = 1
-RETRY_SECONDS = 60
-# A constraint, a trigger or a value of one row can cause these classes of SQLSTATE.
-ROW_ERROR_CLASSES = ("22", "23", "27", "44", "54", "P0")
+FIRST_PAUSE_SECONDS = 1
+# A host that scales to zero may count an open connection as use.
+DISCONNECT_SECONDS = 60
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 60, 3600
+# Only a scan of the whole index finds an attached partition's rows.
+FULL_SCAN_SECONDS = 600
+SNAPSHOT = "pg_catalog.pg_current_snapshot()::pg_catalog.text"
 ROW_SECURITY_WARNING = (
-    "Row-level security applies to this role, so only the rows that it may read and update get "
-    "a vector. To embed them all, connect as a role that bypasses it."
+    "Row-level security applies to this role, so only the rows that it may read get vectors. "
+    "To embed them all, connect as a role that bypasses it."
 )
+
+Opener = Callable[[], AbstractContextManager[tuple[object, ClientSession, Backend]]]
 
 
 @click.command()
 @click.argument("search")
 @click.option("--follow", is_flag=True, help="Keep running, and embed rows as they change.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(FIRST_PAUSE_SECONDS, 86_400),
+    default=10,
+    metavar="SECONDS",
+    help="With --follow, the longest pause between looks for new text.",
+)
 @config_option
 @role_option
 @dsn_option
-def embed(dsn: str, search: str, follow: bool, config: Path | None, role: str | None) -> None:
-    """Embed each row of SEARCH that has no vector. The exit status is 1 if any is left."""
-    with open_backend(dsn, role, read_config(config)) as (connection, session, backend):
-        backfill = Backfill(backend, session, connection.transaction, search)
-        if follow:
-            backfill.follow()
-        remaining = backfill.run()
-    click.echo(backfill.report())
-    if others := max(remaining - len(backfill.failed), 0):
-        reasons = "they are locked, keep changing, or this role may not update them"
-        click.echo(f"{others} still wait: {reasons}.")
-    sys.exit(int(bool(remaining or backfill.failed)))
+def embed(
+    dsn: str, search: str, follow: bool, interval: float, config: Path | None, role: str | None
+) -> None:
+    """Give a vector to each chunk of SEARCH that has none. The exit status is 1 if any fails."""
+    standalone = read_config(config)
+    follower = Follower(EmbeddingJob(standalone or ExtensionBackend(), search))
+    open_session = partial(open_backend, dsn, role, standalone)
+    if follow:
+        follower.follow(open_session, interval)
+    with open_session() as (_, session, _):
+        click.echo(follower.catch_up(session, None))
+    sys.exit(int(bool(follower.job.failed)))
 
 
-class Backfill:
-    """Each batch commits separately, so it is safe to kill, rerun, or run twice at once."""
+class Follower:
+    def __init__(self, job: EmbeddingJob) -> None:
+        self.job = job
+        #: What the last pass worked on.
+        self._index: Index | None = None
+        self._model: str | None = None
+        #: All text that this snapshot could see has been embedded, or has failed.
+        self._snapshot: str | None = None
+        self._scanned_snapshot: str | None = None
+        self._scanned_at = self._retry_at = 0.0
+        self._retry_seconds = FIRST_RETRY_SECONDS
 
-    def __init__(self, backend: Backend, session: ClientSession, begin: Transaction, search: str):
-        self._backend, self._session, self._begin, self._search = backend, session, begin, search
-        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-        self.embedded = 0
-        #: The keys of rows that could not be embedded, and the errors, which never quote a row.
-        self.failed: set[str] = set()
-        self.causes: set[str] = set()
-        # While the model is this one, a full scan would find no vector from another model.
-        self._fully_scanned_model: str | None = None
-        self._has_warned = False
+    def catch_up(self, session: ClientSession, since: str | None) -> str:
+        """Index and embed what is missing, and return a report."""
+        backfill, model = self.job.backfill(session)
+        if backfill.is_under_policies and not self._index:
+            click.echo(ROW_SECURITY_WARNING, err=True)
+        since = (
+            since
+            if model == self._model and (backfill.index.is_built or backfill.is_under_policies)
+            else None
+        )
+        self._index = backfill.index
+        with progress_bar("Indexing") as progress, translated():
+            backfill.run(progress, since=since)
+        with progress_bar("Embedding") as progress:
+            self.job.run(session, backfill, progress, since)
+        self._model = model
+        lines = [f"Indexed {backfill.indexed} rows."] if backfill.indexed or not model else []
+        no_model = "The search has no embedder, or reads your own vectors, so none were made."
+        return "\n".join([*lines, self.job.report() if model else no_model])
 
-    def run(self) -> int:
-        """Embed rows until no more can be embedded, and return how many still have no vector."""
-        is_hidden = not self._console.is_terminal
-        with Progress(console=self._console, transient=True, disable=is_hidden) as bar:
-            task, done = bar.add_task("Embedding"), 0
+    def follow(self, open_session: Opener, interval: float) -> None:
+        """Run forever. The pause doubles while there is nothing to do, or while something is down."""
+        pause, last_status, has_connected = FIRST_PAUSE_SECONDS / 2, "", False
+        session: ClientSession | None = None
+        with ExitStack() as connection:
             while True:
-                found = self._unembedded_rows()
-                bar.update(task, total=done + found.rows, completed=done)
-                before = self.embedded, len(self.failed)
-                for batch in _batches([key for key in found.keys if key not in self.failed]):
-                    self._embed_batch(batch)
-                    done += len(batch)
-                    bar.update(task, completed=done)
-                if (self.embedded, len(self.failed)) == before:
-                    return found.rows
+                try:
+                    session = session or connection.enter_context(open_session())[1]
+                    has_connected = True
+                    status = self._poll(session)
+                    pause = FIRST_PAUSE_SECONDS if status else min(2 * pause, interval)
+                except (RerankError, psycopg.Error) as error:
+                    is_outage = isinstance(error, psycopg.OperationalError) and has_connected
+                    # A mistake in the command's arguments shows at the start.
+                    if not (is_outage or self._snapshot or getattr(error, "by_reranker", False)):
+                        raise
+                    status, pause, session = describe(error), min(2 * pause, interval), None
+                if status and status != last_status:
+                    click.echo(last_status := status, err=True)
+                if session is None or pause >= DISCONNECT_SECONDS:
+                    connection.close()
+                    session = None
+                time.sleep(pause)
 
-    def follow(self) -> None:
-        """Run forever, waiting out embedder outages and retrying failed rows."""
-        retry_at, last_status = time.monotonic() + RETRY_SECONDS, ""
-        while True:
-            try:
-                self.run()
-                status = self.report()
-            except RerankError as error:
-                if not error.by_reranker:
-                    raise
-                status = describe(error)
-            if status != last_status:
-                self._console.print(last_status := status)
-            if time.monotonic() > retry_at:
-                retry_at = time.monotonic() + RETRY_SECONDS
-                if self.failed:
-                    self.failed, self._fully_scanned_model = set(), None
-            time.sleep(POLL_SECONDS)
+    def _poll(self, session: ClientSession) -> str | None:
+        """Catch up and return a report, unless one small query shows that no text was written."""
+        snapshot, has_new_text = self._look(session)
+        now, job = time.monotonic(), self.job
+        is_retry = bool(job.failed) and now > self._retry_at
+        is_scan_due = (
+            now > self._scanned_at + FULL_SCAN_SECONDS and snapshot != self._scanned_snapshot
+        )
+        is_full = is_retry or is_scan_due or self._snapshot is None
+        status = None
+        if is_retry:
+            job.failed.clear()
+            job.causes.clear()
+            self._retry_seconds = min(2 * self._retry_seconds, LAST_RETRY_SECONDS)
+        if is_full or has_new_text:
+            had_failed = bool(job.failed)
+            status = self.catch_up(session, None if is_full else self._snapshot)
+            if not job.failed:
+                self._retry_seconds = FIRST_RETRY_SECONDS
+            if not had_failed:
+                self._retry_at = time.monotonic() + self._retry_seconds
+        if is_full:
+            self._scanned_at, self._scanned_snapshot = time.monotonic(), snapshot
+        self._snapshot = snapshot
+        return status
 
-    def report(self) -> str:
-        lines = [f"Embedded {self.embedded} rows."]
-        if self.failed:
-            lines += [f"{len(self.failed)} could not be embedded:", *sorted(self.causes)]
-        return "\n".join(lines)
-
-    def _unembedded_rows(self) -> Unembedded:
-        limit = KEYS_PER_SCAN + len(self.failed)
-        found = self._backend.unembedded(self._session, self._search, limit, stale=False)
-        if found.model != self._fully_scanned_model:
-            found = self._backend.unembedded(self._session, self._search, limit, stale=True)
-            if self.failed.issuperset(found.keys):
-                self._fully_scanned_model = found.model
-        if found.is_under_policies and not self._has_warned:
-            self._console.print(ROW_SECURITY_WARNING)
-            self._has_warned = True
-        return found
-
-    def _embed_batch(self, keys: list[str]) -> None:
-        """Embed a batch. If that fails, bisect it to isolate the rows that cause the error."""
+    def _look(self, session: ClientSession) -> tuple[str, bool]:
+        """Return the current snapshot, and whether any text was written since the last one."""
+        with translated():
+            (snapshot,) = map(only_value, session.step(Statement(f"SELECT {SNAPSHOT}")))
+        if snapshot == self._snapshot or not (self._index and self._snapshot):
+            return snapshot, False
+        parameters = BindParameters()
+        written = chunks.written_since_sql(self._index, parameters, self._snapshot)
         try:
-            self.embedded += self._backend.embed(self._session, self._search, keys, self._begin)
-        except (RerankError, psycopg.DatabaseError) as error:
-            if not self._may_be_row_error(error):
-                raise
-            if len(keys) == 1:
-                self.failed.add(keys[0])
-                self.causes.add(describe(error))
-            else:
-                self._embed_batch(keys[: len(keys) // 2])
-                self._embed_batch(keys[len(keys) // 2 :])
-
-    def _may_be_row_error(self, error: RerankError | psycopg.DatabaseError) -> bool:
-        if isinstance(error, RerankError) and error.by_reranker:
-            self._backend.check_embedder(self._session, self._search)
-            return True
-        return (error.sqlstate or "").startswith(ROW_ERROR_CLASSES)
-
-
-def _batches(keys: list[str]) -> list[list[str]]:
-    """Split keys into shuffled batches, so that concurrent runs seldom take the same rows."""
-    size = limits.TEXTS_TO_EMBED
-    batches = [keys[start : start + size] for start in range(0, len(keys), size)]
-    random.shuffle(batches)
-    return batches
+            return snapshot, only_value(
+                *session.step(parameters.statement(f"SELECT EXISTS (SELECT FROM {written})"))
+            )
+        except DatabaseError:  # The index may have been made again, in another place.
+            return snapshot, True

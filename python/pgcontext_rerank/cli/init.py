@@ -1,40 +1,122 @@
-"""The `init` command."""
+"""The commands `init` and `vectors`, which make and change a table's index."""
 
+import sys
 from typing import Any
 
 import click
 
 from pgcontext_engine import limits
+from pgcontext_engine.errors import not_found
 
-from .. import migration
 from ..errors import translated
-from ..migration.target import Target
-from .shared import connect, dsn_option
+from ..index.backfill import Backfill
+from ..index.target import Target
+from .shared import connect, dsn_option, progress_bar
+
+ROW_SECURITY_WARNING = (
+    "The index is not complete: row-level security applies to this role, so only the rows that it may "
+    "read were indexed. A search reads the text of the others. To index them all, connect as a role "
+    "that bypasses it."
+)
 
 
 @click.command()
 @click.argument("table_name", metavar="TABLE")
 @click.argument("more_columns", nargs=-1, metavar="")
 @click.option(
-    "--text", multiple=True, required=True, metavar="COLUMN...", help="The columns to search."
+    "--text",
+    multiple=True,
+    metavar="COLUMN...",
+    help="The columns to search. All but the last are the title.",
 )
 @click.option("--language", help="A text search configuration. By default, english.")
 @click.option(
     "--dimensions",
     type=click.IntRange(1, limits.DIMENSIONS),
-    help="Add a vector column with the embedding model's number of dimensions.",
+    help="The embedder's number of dimensions, for an HNSW index where no policy applies.",
 )
-@click.option("--vector-column", metavar="COLUMN", help="A column of your own for `embed` to fill.")
-@click.option("--apply", is_flag=True, help="Run the migration as well as printing it.")
+@click.option("--schema", help="An existing schema for the index. By default, it gets its own.")
+@click.option(
+    "--allow-published", is_flag=True, help="Go on though a publication will take in the index."
+)
+@click.option("--drop", is_flag=True, help="Remove the index, with its vectors and its triggers.")
+@click.option("--apply", is_flag=True, help="Run the migration too, and index the rows.")
 @dsn_option
 def init(
-    dsn: str, text: tuple[str, ...], more_columns: tuple[str, ...], apply: bool, **options: Any
+    dsn: str,
+    table_name: str,
+    text: tuple[str, ...],
+    more_columns: tuple[str, ...],
+    drop: bool,
+    apply: bool,
+    **options: Any,
 ) -> None:
-    """Print the migration that prepares TABLE for search."""
+    """Print the migration that gives TABLE a search index. With --apply, also build or repair it."""
+    from ..index import script  # No other command needs its templates.
+
     text_columns = list(dict.fromkeys(text + more_columns))
+    if drop and (text_columns or any(options.values())):
+        raise click.UsageError("--drop takes no columns and no options of the index.")
     with connect(dsn) as connection, translated():
-        script = migration.script(Target(connection, text_columns=text_columns, **options))
-        click.echo(script)
-        if apply:
-            connection.execute(script.encode())
-            click.echo("Applied.", err=True)
+        target = Target(connection, table_name)
+        text_columns = text_columns or (target.index.text_columns if target.index else [])
+        if not (drop or text_columns) or (more_columns and not text):
+            raise click.UsageError("Name the columns to search, with --text.")
+        migration = (
+            script.drop(target)
+            if drop
+            else script.create(target, script.IndexOptions(text_columns, **options))
+        )
+        click.echo(migration)
+        if not apply:
+            return
+        with connection.transaction():
+            connection.execute(migration.encode())
+        click.echo("Applied.", err=True)
+        if drop:
+            return
+        target = Target(connection, table_name)
+        _build(_backfill_of(target))
+        for statement in script.missing_hnsw(target):
+            click.echo(statement, err=True)
+            connection.execute(statement.encode())
+
+
+@click.command()
+@click.argument("table_name", metavar="TABLE")
+@click.option("--drop", "model", metavar="MODEL", help="Remove this model's vectors.")
+@dsn_option
+def vectors(dsn: str, table_name: str, model: str | None) -> None:
+    """List the models whose vectors the index of TABLE holds, or remove one's."""
+    with connect(dsn) as connection, translated():
+        backfill = _backfill_of(Target(connection, table_name))
+        counts = backfill.count_vectors()
+        if model is not None:
+            if model not in [*counts, *backfill.index.filled_models]:
+                hint = f"Its models are: {', '.join(counts) or 'none'}."
+                raise not_found("the index has no vectors of that model", hint)
+            with progress_bar("Removing") as progress:
+                backfill.drop_vectors(model, progress)
+            counts = backfill.count_vectors()
+    click.echo(
+        "\n".join(f"{name}: {count} vectors" for name, count in counts.items()) or "No vectors."
+    )
+    sys.exit(int(model in counts))
+
+
+def _backfill_of(target: Target) -> Backfill:
+    if target.index is None:
+        raise not_found(f"{target.table.title} has no index", "`pgcontext-rerank init` makes one.")
+    return Backfill(target.session, target.index)
+
+
+def _build(backfill: Backfill) -> None:
+    with progress_bar("Indexing") as progress:
+        backfill.run(progress, verify=True)
+    click.echo(f"Indexed {backfill.indexed} rows.", err=True)
+    if backfill.locked:
+        click.echo(
+            f"{backfill.locked} were being written, and are left to their triggers.", err=True
+        )
+    if backfill.is_under_policies:
+        click.echo(ROW_SECURITY_WARNING, err=True)

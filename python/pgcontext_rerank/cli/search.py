@@ -49,7 +49,7 @@ UNREPORTED_REASONS = (None, "not_configured", "no_candidates")
 )
 @click.option("--column", "columns", multiple=True, metavar="COLUMN", help="A column to show too.")
 @click.option("--language", help="A text search configuration.")
-@click.option("--vector-column", metavar="COLUMN", help="By default, the one that init adds.")
+@click.option("--vector-column", metavar="COLUMN", help="A column of your own vectors.")
 @click.option("--allow-external", is_flag=True, help="Let text go to a hosted model.")
 @config_option
 @role_option

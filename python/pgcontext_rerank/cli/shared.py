@@ -1,6 +1,7 @@
 """Options and database connections that the commands share."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 
 import click
 import psycopg
+from rich.console import Console
+from rich.progress import Progress
 
 from ..backends import Backend
 from ..backends.extension import ExtensionBackend
@@ -17,6 +20,7 @@ from ..database.identity import Identity, role_name
 from ..database.session import ClientSession
 from ..errors import WITHOUT_EXTENSION
 
+SECONDS_BETWEEN_LINES = 5
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 EXTENSION = "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pgcontext_rerank'"
 
@@ -36,6 +40,23 @@ def connect(dsn: str) -> psycopg.Connection[Any]:
         return psycopg.connect(dsn, autocommit=True, client_encoding="utf8", prepare_threshold=None)
     except psycopg.ProgrammingError:  # Its message would show the password.
         raise click.BadParameter("it is not a connection string", param_hint="--dsn") from None
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that takes the work done and the total. Without a terminal, it prints a line now and then."""
+    console, next_line_at = Console(stderr=True), time.monotonic() + SECONDS_BETWEEN_LINES
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+
+        def update(done: int, total: int) -> None:
+            nonlocal next_line_at
+            bar.update(task, completed=done, total=total)
+            if bar.disable and time.monotonic() > next_line_at:
+                next_line_at = time.monotonic() + SECONDS_BETWEEN_LINES
+                click.echo(f"{title}: {done} of {total}", err=True)
+
+        yield update
 
 
 def read_config(path: Path | None) -> StandaloneBackend | None:

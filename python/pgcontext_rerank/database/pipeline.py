@@ -31,14 +31,14 @@ class TransactionCommands(NamedTuple):
     end: Sequence[str]
 
 
-BEGIN_READ_ONLY = "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY"
+BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 SET_READ_ONLY = "SET LOCAL transaction_read_only = on"
 SAVE, RELEASE = "SAVEPOINT pgcontext", "RELEASE pgcontext"
 ROLLBACK = ["ROLLBACK TO pgcontext", RELEASE]
 #: The key is (the caller has a transaction open, the batch commits).
 TRANSACTION_COMMANDS = {
-    (False, False): TransactionCommands([BEGIN_READ_ONLY], [], ["ROLLBACK"]),
-    (False, True): TransactionCommands(["BEGIN"], [], ["COMMIT"]),
+    (False, False): TransactionCommands([f"{BEGIN} READ ONLY"], [], ["ROLLBACK"]),
+    (False, True): TransactionCommands([BEGIN], [], ["COMMIT"]),
     (True, False): TransactionCommands([SAVE, SET_READ_ONLY], [], ROLLBACK),
     (True, True): TransactionCommands([SAVE], [RELEASE, SAVE], ROLLBACK),
 }

@@ -1,7 +1,7 @@
 """Queries for what a role may do and use, so that the console offers only that."""
 
 from pgcontext_engine.sources.datatypes import FIRST_USER_OID
-from pgcontext_engine.storage import tsvector_column, vector_column
+from pgcontext_engine.storage import index, tsvector_column, vector_column
 
 OWN_TABLES = f"""
     SELECT oid FROM pg_class c
@@ -9,6 +9,7 @@ OWN_TABLES = f"""
       AND oid >= {FIRST_USER_OID}
       AND pg_has_role(relowner, 'USAGE') AND has_schema_privilege(relnamespace, 'USAGE')
       AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e'))
+      AND NOT starts_with(relname, 'pgcontext_') AND NOT starts_with(relnamespace::regnamespace::text, 'pgcontext_')
       AND EXISTS (SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
                   WHERE attrelid = c.oid AND attnum > 0 AND typcategory = 'S')"""
 CALLER_WITHOUT_EXTENSION = """
@@ -43,7 +44,9 @@ CHOICES = f"""
             SELECT json_build_object(
                 'name', own.oid::regclass,
                 'needs_key', NOT EXISTS (SELECT FROM pg_index WHERE indrelid = own.oid AND indisprimary),
-                'has_vectors', bool_or(attname = ($1::name[])[2] AND typname <> 'tsvector'),
+                'has_vectors', text_attnums IS NOT NULL OR bool_or(attname = ($1::name[])[2] AND typname <> 'tsvector'),
+                'indexed_text', json_agg(attname ORDER BY array_position(text_attnums, attnum))
+                    FILTER (WHERE attnum = ANY (text_attnums)),
                 'columns', json_agg(json_build_object(
                     'name', attname, 'is_text', typcategory = 'S',
                     'is_prepared', EXISTS (
@@ -53,8 +56,11 @@ CHOICES = f"""
                         WHERE (made.attrelid, made.attname, refobjsubid) = (own.oid, ($1::name[])[1], a.attnum))
                     ) ORDER BY attnum) FILTER (WHERE attname <> ALL ($1::name[])))
             FROM ({OWN_TABLES}) own
+            LEFT JOIN (SELECT tgrelid, tgattr::int2[] FROM pg_trigger
+                       WHERE tgname = '{index.TEXT_TRIGGER}' AND tgparentid = 0)
+                indexed (table_oid, text_attnums) ON table_oid = own.oid
             JOIN pg_attribute a ON attrelid = own.oid AND attnum > 0 JOIN pg_type t ON t.oid = atttypid
-            GROUP BY own.oid ORDER BY own.oid::regclass::text),
+            GROUP BY own.oid, text_attnums ORDER BY own.oid::regclass::text),
         'sources', ARRAY(
             SELECT json_build_object(
                 'collection', collection, 'source', source_name, 'text_columns', text_columns,

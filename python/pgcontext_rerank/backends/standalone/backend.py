@@ -12,14 +12,14 @@ from pgcontext_engine.host import Host, new_request_id
 from pgcontext_engine.retrievers import descriptions, health, listing, lookup
 from pgcontext_engine.search import pipeline
 from pgcontext_engine.search.fetch_text import fetch_text
-from pgcontext_engine.search.filling import RowEmbedder, Unembedded
+from pgcontext_engine.search.filling import ChunkEmbedder, Unembedded
 from pgcontext_engine.search.request import Request
 from pgcontext_engine.session import prepared
 
 from ...database.session import ClientSession
 from ...errors import Cancelled, NotFound, RerankError, translated
 from ...worker import shared_workers
-from .. import TextRequest, Transaction
+from .. import TextRequest
 from .definitions import CallDefinitions
 from .entries import Entry
 from .prefetch import CatalogRead, PrefetchSession
@@ -99,20 +99,20 @@ class StandaloneBackend:
         with self.host(session, request.retriever, "fetch_text") as host:
             return values.dumps(fetch_text(host, *request))
 
-    def unembedded(self, session: ClientSession, name: str, limit: int, stale: bool) -> Unembedded:
+    def unembedded(
+        self, session: ClientSession, name: str, limit: int, since: str | None = None
+    ) -> Unembedded:
         with self.host(session, name, "unembedded") as host:
-            return RowEmbedder(host, name).find_unembedded(limit, of_other_models=stale)
+            return ChunkEmbedder(host, name).find_unembedded(limit, since)
 
-    def embed(self, session: ClientSession, name: str, keys: list[str], begin: Transaction) -> int:
+    def embed(self, session: ClientSession, name: str, chunks: list[str]) -> int:
         with self.host(session, name, "embed") as host:
-            embedder = RowEmbedder(host, name)
-            embedded = embedder.embed(keys)
-            with begin():
-                return len(embedder.write(embedded))
+            embedder = ChunkEmbedder(host, name)
+            return embedder.write(embedder.embed(chunks))
 
     def check_embedder(self, session: ClientSession, name: str) -> None:
         with self.host(session, name, "embed") as host:
-            RowEmbedder(host, name).check_embedder()
+            ChunkEmbedder(host, name).check_embedder()
 
     def _describe(
         self, session: ClientSession, entry: Entry

@@ -8,7 +8,7 @@ from pgcontext_engine.session import Session, only_value, prepared
 from pgcontext_engine.sources import catalog, validation
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.storage import analyzer
-from pgcontext_engine.storage.columns import ColumnStorage
+from pgcontext_engine.storage.choice import Storage
 
 from .entries import Entry
 
@@ -34,7 +34,9 @@ class CallDefinitions:
             settings = entry.settings.copy()
             if language := settings["language"]:
                 settings["language"] = analyzer.canonical_language(self._session, language)
-            storage = ColumnStorage(self._session, self._table, settings["text_columns"])
+            storage = Storage(
+                self._session, self._table, settings["text_columns"], settings["index_table"]
+            )
             document = searches.for_storage(name, settings, storage)
         return Retriever(name, 1, document, entry.is_search, None, 1, self.caller_is_allowed)
 

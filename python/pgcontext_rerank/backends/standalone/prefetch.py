@@ -33,6 +33,10 @@ class PrefetchSession(Session):
     def resolve_names(self, statement: Statement) -> Rows:
         return self._rows(CatalogRead(False, statement))
 
+    def forget_catalog(self) -> None:
+        self._results.clear()
+        self.reads.clear()
+
     def run(self, statement: Statement) -> Rows:
         return self._session.run(statement)
 

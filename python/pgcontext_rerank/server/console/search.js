@@ -12,7 +12,7 @@ const LIKELY_TEXT_COLUMN = /^(title|name|subject|heading|question|answer|summary
 const ADVICE = [
   [/key_columns|no primary key/, "Choose the columns of the Key"],
   [/text_columns/, "Choose some Text to search"],
-  [/no trigger resets/, "Choose the text that the vectors were made of, or no Embedder"],
+  [/no trigger resets|no index of this text/, "Choose the text that the vectors were made of, or no Embedder"],
 ];
 
 export async function searchScreen(name, signal) {
@@ -40,12 +40,12 @@ export async function searchScreen(name, signal) {
 const firstLocal = (models) => models.find(({ external }) => !external)?.name ?? null;
 
 /** Returns defaults for the settings that depend on the table. */
-function defaultsFor({ name, columns, has_vectors: hasVectors }, { embedders }) {
+function defaultsFor({ name, columns, has_vectors: hasVectors, indexed_text: indexed }, { embedders }) {
   const texts = columns.filter((column) => column.is_text);
   const prepared = texts.filter((column) => column.is_prepared);
   return {
     source_table: name,
-    text_columns: (prepared.length ? prepared : texts.filter((column) => LIKELY_TEXT_COLUMN.test(column.name))).map((column) => column.name),
+    text_columns: indexed ?? (prepared.length ? prepared : texts.filter((column) => LIKELY_TEXT_COLUMN.test(column.name))).map((column) => column.name),
     embedder: hasVectors ? firstLocal(embedders) : null,
     ...Object.fromEntries(["key_columns", "columns", "filter_columns", "filter_paths", "group_by", "words_column", "vector_column"].map((key) => [key, null])),
   };
@@ -107,7 +107,7 @@ function fields(given, choices, changed) {
         { className: "fields halves" },
         oneOf("Reranker", "reranker", models(choices.rerankers), "It reads the best rows, and orders them."),
         oneOf("Embedder", "embedder", models(hasVectors ? choices.embedders : []),
-          hasVectors ? "It finds rows by their meaning." : "To find rows by meaning, first run pgcontext-rerank init with --dimensions."),
+          hasVectors ? "It finds rows by their meaning." : "To find rows by meaning, first run pgcontext-rerank init."),
         oneOf("Language", "language", [["", "The table's own, or English"], ...choices.languages]),
         oneOf("One row for each", "group_by", [["", "Row"], ...names], "Choose a document's ID if rows are its chunks."),
       ),

@@ -1,0 +1,154 @@
+"""Finding the index that `init` built beside a table.
+
+Only the table's own trigger leads to it, so no other role can pass off an index of its making.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..errors import DENIED, DatabaseError, bad_state
+from ..session import Session, Statement, identifier, prepared, qualified
+from ..sources import datatypes, rows
+from ..sources.catalog import Table
+from ..sources.datatypes import DataType
+from ..sources.keys import KeyColumns
+from . import analyzer as analyzers
+from .analyzer import Analyzer
+
+FORMAT = 1
+TEXT_TRIGGER, KEY_TRIGGER = "_pgcontext_update_text", "_pgcontext_update_key"
+ROW_TRIGGERS = ["_pgcontext_write", "_pgcontext_update", TEXT_TRIGGER, KEY_TRIGGER]
+#: The table `completed` has this once every row has been indexed.
+WORDS = "words"
+WRITERS_HINT = (
+    "Only the index's owner can write it, and roles that were granted EXECUTE on its functions. "
+    "If the table has a new owner, run `pgcontext-rerank init` again."
+)
+# The index was dropped just now, or is in a schema that the caller may not use.
+UNREACHABLE = ("42P01", "3F000", DENIED)
+
+# A table with its partitions, and with the tables that inherit from it.
+FAMILY = """WITH RECURSIVE family (oid) AS (
+    SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid)"""
+# Two triggers list the columns in order, which follows renames and survives a dump.
+FIND = f"""{FAMILY}
+    SELECT nspname::text AS schema, left(proname, -length('sync')) AS prefix,
+           t.tgattr::text AS text_attnums, k.tgattr::text AS key_attnums,
+           (SELECT bool_and(has_column_privilege(t.tgrelid, attnum, 'SELECT'))
+            FROM unnest(t.tgattr::int2[] || k.tgattr::int2[]) attnum) AS is_readable,
+           (SELECT bool_and(cardinality($2::name[]) = (
+                SELECT count(*) FROM pg_trigger
+                WHERE tgrelid = family.oid AND tgname = ANY ($2::name[]) AND tgenabled IN ('O', 'A')))
+            FROM family) AS has_triggers
+    FROM pg_trigger t JOIN pg_trigger k USING (tgrelid, tgfoid)
+    JOIN pg_proc f ON f.oid = tgfoid JOIN pg_namespace n ON n.oid = pronamespace
+    WHERE tgrelid = $1::oid AND t.tgname = '{TEXT_TRIGGER}' AND k.tgname = '{KEY_TRIGGER}' AND NOT EXISTS (
+        SELECT FROM pg_inherits JOIN pg_trigger ON tgrelid = inhparent  -- Then it is its parent's index.
+        WHERE inhrelid = $1::oid AND tgfoid = f.oid)"""
+DIGEST = qualified("""
+    ('x' pg.|| pg.encode(pg.substr({}, 1, 8), 'hex'))::pg.bit(64)::pg.int8""").strip()
+
+
+class Index(NamedTuple):
+    table: Table
+    schema: str
+    #: The start of each object's name, where the index has no schema of its own.
+    prefix: str
+    #: These are named key0 and so on in the index.
+    key: KeyColumns
+    text_columns: list[str]
+    #: Whether the triggers are there and enabled, on each partition too.
+    has_triggers: bool
+    analyzer: Analyzer
+    #: Each size that `init --dimensions` has been given.
+    dimensions: list[int]
+    vector_type: DataType
+    #: `WORDS`, and the models that have once had a vector for every chunk.
+    completed: list[str]
+
+    def sql(self, name: str) -> str:
+        """Return the qualified name of one of its tables, views or functions."""
+        return identifier(self.schema, self.prefix + name)
+
+    @property
+    def is_built(self) -> bool:
+        return WORDS in self.completed
+
+    @property
+    def filled_models(self) -> list[str]:
+        return [each for each in self.completed if each != WORDS]
+
+    @property
+    def can_probe(self) -> bool:
+        """Return whether a condition on the key can pass its views' barrier, and so use a B-tree."""
+        return all(kind.has_leakproof_equality for kind in self.key.types)
+
+    def same_key(self, alias: str, operands: Sequence[str]) -> str:
+        return same_key(self.key, alias, operands)
+
+    def key_sql(self, operands: Sequence[str]) -> str:
+        """Return a key as the index's functions take it."""
+        return f"ROW({', '.join(operands)})::{self.sql('pending')}"
+
+    def split_sql(self) -> str:
+        """Return the chunks of the row `lookups.ALIAS`, as a set of span_start, span_end and content."""
+        return f"pg_catalog.unnest({self.sql('split')}({', '.join(title_and_text_sql(self.text_columns))}))"
+
+
+def same_key(key: KeyColumns, alias: str, operands: Sequence[str]) -> str:
+    """Return a condition that the key columns of one of the index's relations equal the operands."""
+    parts = zip(key.aliases, key.types, operands, strict=True)
+    return " AND ".join(
+        kind.compare(f"{alias}.{name}", "=", f"{other}::{kind.name}") for name, kind, other in parts
+    )
+
+
+def title_and_text_sql(text_columns: Sequence[str]) -> list[str]:
+    """Return the chunker's arguments. All text columns but the last are the title."""
+    title = rows.text_sql(text_columns[:-1]) if len(text_columns) > 1 else "''"
+    return [f'{each} COLLATE pg_catalog."C"' for each in (title, rows.text_sql(text_columns))]
+
+
+def digest_sql(text: str) -> str:
+    return DIGEST.format(rows.SHA256.format(text))
+
+
+def short_digest(sha256: bytes) -> int:
+    """Convert a row's digest to the form that `digest_sql` gives."""
+    return int.from_bytes(sha256[:8], "big", signed=True)
+
+
+def find(session: Session, table: Table) -> Index | None:
+    """Return the table's index, if it has one and the caller may read the columns that it covers."""
+    found = session.read_catalog(prepared(FIND, "oid name[]", table.oid, ROW_TRIGGERS))
+    if not (found and found[0]["is_readable"]):
+        return None
+    (row,) = found
+    read_info = f"SELECT * FROM {identifier(row['schema'], row['prefix'] + 'info')}"
+    try:
+        (info,) = session.read_catalog(Statement(read_info, mode="one_shot"))
+    except DatabaseError as error:
+        if error.sqlstate not in UNREACHABLE:
+            raise
+        return None
+    if info["format"] > FORMAT or info["analyzer"] > analyzers.VERSION:
+        message = f"the index of {table.title} was made by a later release"
+        raise bad_state(message, "Upgrade pgcontext-rerank.")
+    names = {str(each.attnum): name for name, each in table.columns.items()}
+    key, text = (
+        [names.get(each, "") for each in row[f"{part}_attnums"].split()] for part in ("key", "text")
+    )
+    if not table.is_keyed_by(key):
+        return None
+    return Index(
+        table=table,
+        schema=row["schema"],
+        prefix=row["prefix"],
+        key=KeyColumns(key, [datatypes.of_column(session, table.column(each)) for each in key]),
+        text_columns=text,
+        has_triggers=row["has_triggers"],
+        analyzer=Analyzer(info["language"], info["analyzer"], info["is_unicode"]),
+        dimensions=list(map(int, info["dimensions"])),
+        vector_type=datatypes.lookup(session, info["vector_type"]),
+        completed=info["completed"],
+    )

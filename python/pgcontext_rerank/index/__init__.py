@@ -1,0 +1,1 @@
+"""Making and maintaining the index beside a table. Nothing here needs the extension."""

@@ -1,0 +1,215 @@
+"""Indexing the rows that the triggers have not, and repairing the index, while the table is in use."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pgcontext_engine.errors import LOCK_TIMEOUT, DatabaseError, EngineError
+from pgcontext_engine.session import BindParameters, Rows, Statement, prepared, set_local
+from pgcontext_engine.sources import lookups, rows
+from pgcontext_engine.storage import chunks
+from pgcontext_engine.storage.index import WORDS, WRITERS_HINT, Index, title_and_text_sql
+
+from ..database.session import ClientSession
+
+# A writer of one of a batch's rows waits until the batch commits, so it takes only about 25 ms.
+BATCH_BYTES = 60_000
+ROW_OVERHEAD_BYTES = 400
+# The backfill gives way long before a deadlock could be detected, so no application loses one.
+BATCH_SETTINGS = {"lock_timeout": "2ms", "synchronous_commit": "off"}
+GIVES_WAY = (LOCK_TIMEOUT, "40P01")
+RETRY_PAUSES = 0, 0.05, 0.2, 1
+
+RIGHTS = """
+    SELECT row_security_active($1::oid) AS is_under_policies,
+           pg_has_role(relowner, 'USAGE') AS is_owner FROM pg_class WHERE oid = $2::text::regclass"""
+MISSING = "SELECT {keys}, text_bytes, is_stale FROM {visible} WHERE number IS NULL"
+EDITED = """
+    SELECT {c_keys}, text_bytes, true FROM {table} t JOIN {view} c ON {same_key}
+    WHERE CASE WHEN number OPERATOR(pg_catalog.=) 0 THEN text_digest OPERATOR(pg_catalog.<>) {digest}({text}) END"""
+# These are left by a partition that was dropped or truncated, and by a race with a DELETE.
+ORPHANS = """
+    SELECT {keys}, 0, false FROM (SELECT {keys} FROM {chunks} UNION SELECT {keys} FROM {pending}) c
+    WHERE NOT EXISTS (SELECT FROM {table} t WHERE {same_key})
+    UNION ALL
+    SELECT DISTINCT {keys}, 0, false FROM {vectors} v
+    WHERE NOT EXISTS (SELECT FROM {chunks} c WHERE {same_chunk} AND c.digest OPERATOR(pg_catalog.=) v.digest)"""
+BATCHES = """
+    SELECT pg_catalog.array_agg({key})::pg_catalog.text AS keys, pg_catalog.count(*) AS size
+    FROM (SELECT {keys}, pg_catalog.sum(pg_catalog.max(text_bytes) OPERATOR(pg_catalog.+) {row_bytes})
+                 OVER (ORDER BY {keys}) OPERATOR(pg_catalog./) {batch_bytes} AS batch
+          FROM ({select}) listed GROUP BY {keys}) sized
+    GROUP BY batch ORDER BY batch"""
+COUNTS = """
+    SELECT pg_catalog.count(*) FILTER (WHERE NOT is_stale) AS missing,
+           pg_catalog.count(*) FILTER (WHERE is_stale) AS stale
+    FROM ({}) listed"""
+
+#: Takes how many rows are done, and how many there are.
+ProgressCallback = Callable[[int, int], None]
+
+
+class Batch(NamedTuple):
+    #: An array of keys as text, of which it has the elements from `first` to `last`.
+    keys: str
+    first: int
+    last: int
+
+    def halves(self) -> list["Batch"]:
+        middle = (self.first + self.last) // 2
+        return [self._replace(last=middle), self._replace(first=middle + 1)]
+
+
+class Backfill:
+    """Each batch commits by itself, so it is safe to kill, to rerun, and to run twice at once."""
+
+    def __init__(self, session: ClientSession, index: Index) -> None:
+        self._session, self.index = session, index
+        (rights,) = session.read_catalog(
+            prepared(RIGHTS, "oid text", index.table.oid, index.sql("chunks"))
+        )
+        self.is_under_policies, self.is_owner = rights["is_under_policies"], rights["is_owner"]
+        #: How many rows it has indexed, and how many it passed over because they were locked.
+        self.indexed = self.locked = 0
+
+    def run(
+        self, progress: ProgressCallback, *, verify: bool = False, since: str | None = None
+    ) -> None:
+        """Index the rows that lack current chunks. With `verify`, read every text to find them."""
+        parameters = BindParameters()
+        select = self._outdated_sql(parameters, verify, since)
+        if self.is_owner and not (self.is_under_policies or since):
+            select += f" UNION ALL {self._format(ORPHANS)}"
+        before = self.indexed
+        self.locked = self._in_batches(select, parameters, self._index_rows, progress)
+        if not (self.is_under_policies or self.index.is_built or since):
+            self.complete(WORDS)
+            self.analyze("chunks")
+        elif self.indexed - before > 1000:
+            self.analyze("chunks")
+
+    def count(self) -> tuple[int, int]:
+        """Return how many of the caller's rows are missing from the index, and how many are stale in it."""
+        parameters = BindParameters()
+        (row,) = self._read(COUNTS.format(self._outdated_sql(parameters, True, None)), parameters)
+        return row["missing"], row["stale"]
+
+    def complete(self, part: str) -> None:
+        self._write(Statement(f"SELECT FROM {self.index.sql('complete')}($1)", values=[part]))
+
+    def analyze(self, table: str) -> None:
+        """Spare the first searches a wait for autovacuum's statistics."""
+        if self.is_owner:
+            self._session.run(Statement(f"ANALYZE (SKIP_LOCKED) {self.index.sql(table)}"))
+
+    def count_vectors(self) -> dict[str, int]:
+        select = f"SELECT model, pg_catalog.count(*) FROM {self.index.sql('vectors')} GROUP BY 1 ORDER BY 1"
+        return {row["model"]: row["count"] for row in self._read(select, BindParameters())}
+
+    def drop_vectors(self, model: str, progress: ProgressCallback) -> None:
+        index, parameters = self.index, BindParameters()
+        vectors, is_model = index.sql("vectors"), "model OPERATOR(pg_catalog.=) "
+        forget = f"DELETE FROM {index.sql('completed')} WHERE part OPERATOR(pg_catalog.=) $1::pg_catalog.text"
+        self._write(Statement(forget, values=[model]))
+
+        def delete(batch: Batch) -> None:
+            same_key = index.same_key("v", [f"k.{each}" for each in index.key.aliases])
+            sql = f"DELETE FROM {vectors} v USING {self._keys_sql} WHERE {same_key} AND {is_model}$4::pg_catalog.text"
+            self._write(*set_local(BATCH_SETTINGS), Statement(sql, values=[*batch, model]))
+
+        select = (
+            f"SELECT {', '.join(index.key.aliases)}, pg_catalog.count(*) OPERATOR(pg_catalog.*) 30 AS text_bytes"
+            f" FROM {vectors} WHERE {is_model}{parameters.bind(model)} GROUP BY {', '.join(index.key.aliases)}"
+        )
+        self.locked = self._in_batches(select, parameters, delete, progress)
+
+    @property
+    def _keys_sql(self) -> str:
+        """Return a FROM item of the keys of a batch, which is given as the first three parameters."""
+        array = f"$1::{self.index.sql('pending')}[]"
+        return f"pg_catalog.unnest(({array})[$2::pg_catalog.int4 : $3::pg_catalog.int4]) k"
+
+    def _outdated_sql(self, parameters: BindParameters, verify: bool, since: str | None) -> str:
+        missing = self._format(MISSING, visible=chunks.visible_sql(self.index, parameters, since))
+        return f"{missing} UNION ALL {self._format(EDITED)}" if verify else missing
+
+    def _format(self, template: str, **more: object) -> str:
+        index, aliases = self.index, self.index.key.aliases
+        return template.format(
+            **{name: index.sql(name) for name in ("chunks", "vectors", "pending", "digest")},
+            **more,
+            view=index.sql("visible_chunks"),
+            table=index.table.sql,
+            text=rows.text_sql(index.text_columns),
+            key=index.key_sql(aliases),
+            keys=", ".join(aliases),
+            c_keys=", ".join(f"c.{each}" for each in aliases),
+            same_key=index.same_key("c", list(map(lookups.column, index.key.names))),
+            same_chunk=index.same_key("c", [f"v.{each}" for each in aliases]),
+        )
+
+    def _in_batches(
+        self,
+        select: str,
+        parameters: BindParameters,
+        action: Callable[[Batch], None],
+        progress: ProgressCallback,
+    ) -> int:
+        """Act on the rows that a SELECT lists, and return how many stayed locked."""
+        listed = self._read(
+            self._format(
+                BATCHES, select=select, row_bytes=ROW_OVERHEAD_BYTES, batch_bytes=BATCH_BYTES
+            ),
+            parameters,
+        )
+        batches = [Batch(row["keys"], 1, row["size"]) for row in listed]
+        done, total = 0, sum(each.last for each in batches)
+        for pause in RETRY_PAUSES:
+            time.sleep(pause if batches else 0)
+            stack, batches = batches[::-1], []
+            while stack:
+                batch = stack.pop()
+                try:
+                    action(batch)
+                except EngineError as error:
+                    if error.sqlstate not in GIVES_WAY:
+                        raise
+                    if batch.first < batch.last:
+                        stack += batch.halves()
+                    else:
+                        batches.append(batch)
+                else:
+                    done += batch.last - batch.first + 1
+                    progress(done, total)
+        return len(batches)
+
+    def _index_rows(self, batch: Batch) -> None:
+        index, keys = self.index, self._keys_sql
+        same_key = index.same_key("k", list(map(lookups.column, index.key.names)))
+        arguments = ", ".join(title_and_text_sql(index.text_columns))
+        # The text is read after the clearing, so it is at least as new as anything that was cleared.
+        calls = [
+            f"{index.sql('clear_row')}(k)) FROM {keys}",
+            f"{index.sql('add_chunks')}(k, {arguments})) FROM {keys} JOIN {index.table.sql} t ON {same_key}",
+            f"{index.sql('prune_vectors')}(k)) FROM {keys}",
+        ]
+        statements = [Statement(f"SELECT pg_catalog.count({each}", values=batch) for each in calls]
+        self.indexed += self._write(*set_local(BATCH_SETTINGS), *statements)[-2][0]["count"]
+
+    def _read(self, sql: str, parameters: BindParameters) -> Rows:
+        # With no statistics yet, the planner could pick a nested loop over two whole tables.
+        settings = set_local({"enable_nestloop": "on" if "LATERAL" in sql else "off", "jit": "off"})
+        try:
+            return self._session.step(*settings, parameters.statement(sql))[-1]
+        except DatabaseError as error:
+            hint = "Run a plain SELECT of the table's key and text, as this role, to see the cause."
+            raise error.without_content(
+                f"reading the index of {self.index.table.title}", hint
+            ) from None
+
+    def _write(self, *statements: Statement) -> list[Rows]:
+        try:
+            return self._session.commit(*statements)
+        except DatabaseError as error:
+            action = f"writing to the index of {self.index.table.title}"
+            raise error.without_content(action, WRITERS_HINT) from None

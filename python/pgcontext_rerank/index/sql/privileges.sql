@@ -1,0 +1,44 @@
+{% macro names(objects) %}'{{ "{" ~ prefix ~ objects | join(", " ~ prefix) ~ "}" }}'{% endmacro %}
+-- All of this belongs to the table's owner.
+DO {{ quote }}
+DECLARE
+    owner text;  has_policies boolean;  object text;  acl aclitem[];  role text;
+BEGIN
+    SELECT relowner::pg_catalog.regrole, relrowsecurity INTO owner, has_policies
+    FROM pg_catalog.pg_class WHERE oid = {{ literal(table) }}::pg_catalog.regclass;
+    -- This shuts out pg_read_all_data too. Where the table itself does not, it would only break backups.
+    IF has_policies THEN
+{% for name in tables %}
+        ALTER TABLE {{ p }}{{ name }} ENABLE ROW LEVEL SECURITY;
+{% endfor %}
+    END IF;
+{% if not prefix %}
+    EXECUTE 'ALTER SCHEMA {{ schema }} OWNER TO ' || owner;
+{% endif %}
+    EXECUTE {{ literal("ALTER TYPE " ~ p ~ "chunk OWNER TO ") }} || owner;
+    FOR object, acl IN
+        SELECT 'TABLE ' || oid::pg_catalog.regclass::text, relacl FROM pg_catalog.pg_class
+        WHERE relnamespace = {{ literal(schema) }}::pg_catalog.regnamespace
+          AND relname = ANY ({{ names(tables + views) }})
+        UNION ALL
+        SELECT 'FUNCTION ' || oid::pg_catalog.regprocedure::text, proacl FROM pg_catalog.pg_proc
+        WHERE pronamespace = {{ literal(schema) }}::pg_catalog.regnamespace
+          AND proname = ANY ({{ names(functions) }})
+    LOOP
+        EXECUTE 'ALTER ' || object || ' OWNER TO ' || owner;
+{% if is_new %}
+        -- ALTER DEFAULT PRIVILEGES may have handed out rights on it.
+        FOR role IN
+            SELECT grantee::pg_catalog.regrole::text FROM pg_catalog.aclexplode(acl) WHERE grantee NOT IN (0, grantor)
+            UNION SELECT 'PUBLIC' EXCEPT SELECT owner
+        LOOP
+            EXECUTE 'REVOKE ALL ON ' || object || ' FROM ' || role;
+        END LOOP;
+{% endif %}
+    END LOOP;
+END
+{{ quote }};
+{% if is_new %}
+GRANT SELECT ON {{ p }}{{ views | join(", " ~ p) }} TO PUBLIC;
+GRANT EXECUTE ON FUNCTION {{ p }}digest, {{ p }}words, {{ p }}split, {{ p }}differs TO PUBLIC;
+{% endif %}

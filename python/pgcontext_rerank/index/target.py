@@ -1,0 +1,162 @@
+"""The table that `init` works on, and what the catalog says of it and of its index."""
+
+import re
+from itertools import count
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from pgcontext_engine import limits
+from pgcontext_engine.errors import bad_column, denied, invalid
+from pgcontext_engine.session import identifier, prepared
+from pgcontext_engine.sources import catalog, datatypes
+from pgcontext_engine.sources.keys import KeyColumns
+from pgcontext_engine.storage import index as indexes
+
+from ..database.session import ClientSession
+
+TABLES = "chunks", "vectors", "pending", "completed"
+VIEWS = "nearest_rows", "visible_writes", "visible_chunks", "source", "info"
+FUNCTIONS = (
+    *("sync", "replace_row", "add_chunks", "prune_vectors", "clear_row", "add_vector", "complete"),
+    *("differs", "read_row", "split", "words", "digest"),
+)
+MAX_NAME_CHARS = 40
+
+FACTS = """
+    SELECT pg_has_role(relowner, 'USAGE') AS is_owner, relrowsecurity,
+           has_database_privilege(current_database(), 'CREATE') AS may_create_schemas,
+           ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v') AS virtual
+    FROM pg_class c WHERE oid = $1::oid"""
+# An index is known by its view of the table. Anyone could make such a view, so it counts only if the
+# table's owner has it, or if a trigger of the table runs the function beside it.
+PLACES = """
+    SELECT DISTINCT is_live, nspname::text AS schema, prefix, pg_has_role(v.relowner, 'USAGE') AS is_mine,
+           v.relowner = c.relowner AS has_table_owner, c.relrowsecurity <= pending.relrowsecurity AS has_row_security,
+           ARRAY(SELECT format_type(atttypid, -1) FROM pg_attribute
+                 WHERE attrelid = pending.oid AND attnum > 0 ORDER BY attnum) AS key_types,
+           (SELECT min(prosrc) FROM pg_proc
+            WHERE (pronamespace, proname::text) = (n.oid, prefix || 'read_row')) AS read_row
+    FROM pg_class c JOIN pg_depend ON (refclassid, refobjid) = (c.tableoid, c.oid)
+    JOIN pg_rewrite r ON (classid, objid) = (r.tableoid, r.oid) JOIN pg_class v ON v.oid = ev_class
+    JOIN pg_namespace n ON n.oid = v.relnamespace CROSS JOIN left(v.relname, -length('source')) prefix
+    JOIN pg_class pending ON (pending.relnamespace, pending.relname) = (n.oid, (prefix || 'pending')::name),
+    LATERAL (
+        SELECT EXISTS (SELECT FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
+                       WHERE tgrelid = c.oid AND (f.pronamespace, f.proname::text) = (n.oid, prefix || 'sync'))
+    ) used (is_live)
+    WHERE c.oid = $1::oid AND v.relname = prefix || 'source' AND (is_live OR v.relowner = c.relowner)
+      AND starts_with(CASE prefix WHEN '' THEN nspname ELSE prefix END, 'pgcontext_')
+    ORDER BY is_live DESC"""
+# DROP TABLE ... CASCADE takes an index's views of the table, and leaves the rest.
+ABANDONED = """
+    SELECT nspname::text AS schema, prefix, proowner::int8 AS owner, pg_has_role(proowner, 'USAGE') AS is_mine
+    FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace, left(proname, -length('add_chunks')) prefix
+    WHERE proname = prefix || 'add_chunks'
+      AND starts_with(CASE prefix WHEN '' THEN nspname ELSE prefix END, 'pgcontext_')
+      AND NOT EXISTS (SELECT FROM pg_class WHERE (relnamespace, relname) = (n.oid, (prefix || 'source')::name))"""
+IS_TAKEN = """
+    SELECT FROM pg_namespace n WHERE nspname = $1::name AND ($2::text = ''
+        OR EXISTS (SELECT FROM pg_type WHERE typnamespace = n.oid AND typname = ANY ($3::name[]))
+        OR EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = ANY ($3::name[]))
+        OR EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = ANY ($3::name[])))"""
+# PostgreSQL copies a trigger to partitions, but not to tables that inherit.
+FAMILY = f"""{indexes.FAMILY}
+    SELECT oid::regclass::text AS name, relispartition AND oid <> $1::oid AS is_partition,
+           ARRAY(SELECT tgname::text FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled = 'A') AS enabled,
+           ARRAY(SELECT tgname::text FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
+                 WHERE tgrelid = c.oid AND tgname = ANY ($2::name[])
+                   AND (tgparentid <> 0 AND c.oid = $1::oid OR proname !~ '^(pgcontext_.*)?sync$')) AS foreign
+    FROM family JOIN pg_class c USING (oid) ORDER BY oid <> $1::oid, 1"""
+TRIGGERS = [*indexes.ROW_TRIGGERS, "_pgcontext_truncate"]
+
+
+class Place(NamedTuple):
+    """Where an index's objects are: in a schema of their own, or else under a prefix."""
+
+    schema: str
+    prefix: str
+
+    @property
+    def sql(self) -> str:
+        """Return what goes before the name of each object."""
+        is_plain = re.fullmatch("public|pgcontext_[a-z0-9_]*", self.schema)
+        return f"{self.schema if is_plain else identifier(self.schema)}.{self.prefix}"
+
+
+class Target:
+    def __init__(self, connection: psycopg.Connection[Any], table_name: str) -> None:
+        self.connection, self.session = connection, ClientSession.on(connection)
+        self.table = table = catalog.find_table(self.session, table_name)
+        if table.kind not in catalog.TABLE_KINDS or table.is_temporary:
+            raise invalid(f"{table.title} is not a table", "Name the table that holds the text.")
+        (self._facts,) = self.rows(FACTS, "oid", table.oid)
+        if not self._facts["is_owner"]:
+            raise denied(f"this role does not own {table.title}", "Connect as its owner.")
+        self.has_row_security = self._facts["relrowsecurity"]
+        self.family = self.rows(FAMILY, "oid name[]", table.oid, TRIGGERS)
+        for member in self.family:
+            for name in member["foreign"]:
+                raise invalid(
+                    f'table {member["name"]} has a trigger "{name}" that is not of its own index',
+                    "For a partition, name its parent. Otherwise rename the trigger.",
+                )
+        self.index = indexes.find(self.session, table)
+        #: The index's objects, even if they have lost their triggers.
+        self.existing = next(iter(self.rows(PLACES, "oid", table.oid)), None)
+
+    def rows(self, query: str, types: str = "", *values: object) -> list[Any]:
+        return list(self.session.read_catalog(prepared(query, types, *values)))
+
+    def literal(self, text: str) -> str:
+        return sql.Literal(text).as_string(self.connection).strip()
+
+    @property
+    def trigger_tables(self) -> list[str]:
+        return [each["name"] for each in self.family if not each["is_partition"]]
+
+    @property
+    def has_all_triggers(self) -> bool:
+        rest = [{*each["enabled"]} >= {*indexes.ROW_TRIGGERS} for each in self.family]
+        return all(rest) and TRIGGERS[-1] in self.family[0]["enabled"]
+
+    def check_text(self, columns: list[str]) -> None:
+        for name in columns:
+            datatypes.require_text(self.session, name, self.table.column(name))
+            if name in self._facts["virtual"]:
+                hint = "Name the columns that it is made from."
+                raise bad_column(f'column "{name}" is virtual, so no trigger can read it', hint)
+
+    def key(self) -> KeyColumns:
+        """Return the index's key, or else the table's best one."""
+        table = self.table
+        keys = [table.primary_key, *sorted(table.unique_keys, key=len)]
+        usable = [
+            key for key in keys if 0 < len(key) <= limits.KEY_COLUMNS and table.is_keyed_by(key)
+        ]
+        if not usable:
+            hint = "Give it a primary key, or a unique index on columns that are NOT NULL."
+            raise invalid(f"{table.title} has no key of at most {limits.KEY_COLUMNS} columns", hint)
+        types = [datatypes.of_column(self.session, table.column(each)) for each in usable[0]]
+        return self.index.key if self.index else KeyColumns(usable[0], types)
+
+    def free_place(self, schema: str | None) -> tuple[Place, bool]:
+        """Return a place for a new index, and whether what is left of a dropped table's is there."""
+        table = self.table
+        words = table.name if table.schema == "public" else f"{table.schema}_{table.name}"
+        base = re.sub("[^a-z0-9]+", "_", f"pgcontext_{words.lower()}")[:MAX_NAME_CHARS].rstrip("_")
+        base = "pgcontext_index" if base == "pgcontext" else base
+        schema = schema or (None if self._facts["may_create_schemas"] else table.schema)
+        abandoned = [
+            Place(each["schema"], each["prefix"])
+            for each in self.rows(ABANDONED)
+            if each["owner"] == table.owner
+        ]
+        for number in count(1):
+            name = f"{base}_{number}" if number > 1 else base
+            place = Place(schema, f"{name}_") if schema else Place(name, "")
+            names = [place.prefix + each for each in (*TABLES, *VIEWS, *FUNCTIONS, "chunk")]
+            if place in abandoned or not self.rows(IS_TAKEN, "name text name[]", *place, names):
+                break
+        return place, place in abandoned

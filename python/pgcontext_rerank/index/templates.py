@@ -1,0 +1,163 @@
+"""Rendering the files in sql/, which hold all the SQL that `init` prints."""
+
+from functools import partial
+from typing import Any
+
+import jinja2
+
+from pgcontext_engine import limits, markup
+from pgcontext_engine.session import identifier, qualified
+from pgcontext_engine.sources import lookups, rows
+from pgcontext_engine.sources.keys import KeyColumns
+from pgcontext_engine.storage import analyzer as analyzers
+from pgcontext_engine.storage import index as indexes
+from pgcontext_engine.storage import tsvectors
+from pgcontext_engine.storage.analyzer import Analyzer
+
+from .target import FUNCTIONS, TABLES, TRIGGERS, VIEWS, Place, Target
+
+# Sizes are in bytes, which follow a model's tokens more closely than characters do across scripts.
+CHUNKER = {"min_bytes": 600, "max_bytes": 1100, "max_span": 4000, "title_chars": 150}
+SENTENCE_END = r"""[.!?{}]["')\]]*\s+|\n\s*"""
+# The ellipsis, and the full stops of Arabic, Armenian, Burmese, Ethiopic, Indic scripts and Khmer.
+OTHER_STOPS = r"\u2026\u061f\u06d4\u0589\u104b\u1362\u0964\u0965\u17d4"
+CJK_SENTENCE_END = r"|[\u3002\uff01\uff1f][\u201d\u300d\u300f\uff09]*\s*"
+LOCK_ATTEMPTS = 100
+SAME_SIZE = qualified("""(pg.pg_column_size({a}) pg.= pg.pg_column_size({b}))
+           AND (pg.octet_length({a}) pg.= pg.octet_length({b}))
+           AND (pg.pg_column_size({a}) pg.<= pg.octet_length({a}))""")
+# PostgreSQL 17 can tell two stored values of one size apart.
+SAME_ID = qualified("pg.pg_column_toast_chunk_id({a}) pg.= pg.pg_column_toast_chunk_id({b})")
+PGVECTOR = """
+    SELECT extnamespace::regnamespace::text AS schema, extversion ~ '^0[.][0-6][.]' AS lacks_halfvec
+    FROM pg_extension WHERE extname = 'vector'"""
+# An index keeps the type that its vectors have.
+VECTOR_TYPE = """
+    SELECT format_type(atttypid, -1) AS name FROM pg_attribute
+    WHERE attrelid = to_regclass($1::text) AND attname = 'vector'"""
+MAX_HNSW_DIMENSIONS = {"vector": 2000, "halfvec": 4000}
+
+ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "sql"),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(name: str, variables: dict[str, Any], **more: object) -> str:
+    return ENVIRONMENT.get_template(f"{name}.sql").render(variables | more).strip()
+
+
+def about_place(target: Target, place: Place) -> dict[str, Any]:
+    """Return the variables that every template may use."""
+    quote, names = (
+        "$body$",
+        repr([place, target.table.sql, target.trigger_tables, [*target.table.columns]]),
+    )
+    while quote in names:
+        quote = f"{quote[:-1]}_$"
+    return {
+        "p": place.sql,
+        "schema": place.sql.removesuffix(place.prefix).removesuffix("."),
+        "prefix": place.prefix,
+        "table": target.table.sql,
+        "trigger_tables": target.trigger_tables,
+        "tables": TABLES,
+        "views": VIEWS,
+        "functions": FUNCTIONS,
+        "triggers": TRIGGERS,
+        "quote": quote,
+        "literal": target.literal,
+        "lock_attempts": LOCK_ATTEMPTS,
+    }
+
+
+def about_index(target: Target, text_columns: list[str], analyzer: Analyzer) -> dict[str, Any]:
+    """Return the variables that the templates need to make an index."""
+    key, table = target.key(), target.table
+    definitions = []
+    for alias, name, kind in zip(key.aliases, key.names, key.types, strict=True):
+        collation = table.column(name).collation
+        definitions.append(
+            f"{alias} {kind.name}" + ("" if collation == "-" else f" COLLATE {collation}")
+        )
+    title, text = indexes.title_and_text_sql(text_columns)
+    language = analyzer.language if "." in analyzer.language else f"pg_catalog.{analyzer.language}"
+    language = f"{target.literal(language)}::pg_catalog.regconfig"
+    has_ids = target.connection.info.server_version >= 170000
+    return CHUNKER | {
+        "format": indexes.FORMAT,
+        "analyzer": analyzer,
+        "language": language,
+        "markup": markup,
+        "max_chars": limits.INDEXED_CHARS,
+        "counts_bytes": table.encoding == "SQL_ASCII",
+        "sentence_end": SENTENCE_END.format(OTHER_STOPS) + CJK_SENTENCE_END
+        if analyzer.is_unicode
+        else SENTENCE_END.format(""),
+        "words": _words(analyzer, language),
+        "n_words": tsvectors.N_POSITIONS.replace("pg./", "/")
+        .replace("pg.=", "=")
+        .replace("pg.", ""),
+        "digest": indexes.digest_sql("content"),
+        "key": key,
+        "key_definitions": ", ".join(definitions),
+        "key_names": ", ".join(key.aliases),
+        "key_columns": list(map(lookups.column, key.names)),
+        "key_equals": partial(_key_equals, key),
+        "key_identifiers": list(map(identifier, key.names)),
+        "has_same_key": " AND ".join(
+            kind.compare(f"OLD.{identifier(name)}", "=", f"NEW.{identifier(name)}::{kind.name}")
+            for name, kind in zip(key.names, key.types, strict=True)
+        ),
+        "text_columns": list(map(identifier, text_columns)),
+        "attnums": {name: table.column(name).attnum for name in [*key.names, *text_columns]},
+        "title": title,
+        "text": text,
+        "text_bytes": rows.byte_length_sql(text_columns),
+        "is_same_stored_value": SAME_ID if has_ids else SAME_SIZE,
+    }
+
+
+def about_vectors(target: Target, dimensions: list[int]) -> dict[str, Any]:
+    """Return the variables that depend on whether the database has pgvector."""
+    schema, kind = None, "real[]"
+    for row in target.rows(PGVECTOR):
+        schema, kind = (
+            row["schema"],
+            f"{row['schema']}.{'vector' if row['lacks_halfvec'] else 'halfvec'}",
+        )
+    if target.existing:
+        table = f"{Place(target.existing['schema'], target.existing['prefix']).sql}vectors"
+        kind = next((row["name"] for row in target.rows(VECTOR_TYPE, "text", table)), kind)
+    # Under a policy, a search compares every vector that the caller may read.
+    most = 0 if target.has_row_security else MAX_HNSW_DIMENSIONS.get(kind.rpartition(".")[2], 0)
+    ann_dimensions = [each for each in dimensions if each <= most]
+    return {
+        "pgvector": schema,
+        "vector_type": kind,
+        "dimensions": dimensions,
+        "ann_dimensions": ann_dimensions,
+    }
+
+
+def _key_equals(key: KeyColumns, one: str, other: str) -> str:
+    pairs = zip(key.aliases, key.types, strict=True)
+    return " AND ".join(
+        f"{one}.{name} OPERATOR({kind.operator_schema}.=) {other}.{name}" for name, kind in pairs
+    )
+
+
+def _words(analyzer: Analyzer, language: str) -> str:
+    def parsed(each: Analyzer) -> str:
+        texts = [analyzers.apply(steps, "content") for steps in each.normalizations()]
+        calls = [f"pg_catalog.to_tsvector({language},\n        {text})" for text in texts]
+        return "\n        OPERATOR(pg_catalog.||) ".join(calls)
+
+    if not analyzer.is_unicode:
+        return parsed(analyzer)
+    # Most of the normalization leaves ASCII as it is.
+    is_ascii = qualified("pg.octet_length(content) pg.= pg.length(content)")
+    of_ascii = parsed(analyzer._replace(is_unicode=False))
+    return f"CASE WHEN {is_ascii}\n    THEN {of_ascii}\n    ELSE {parsed(analyzer)} END"

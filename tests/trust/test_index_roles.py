@@ -1,0 +1,193 @@
+"""Every kind of role against every object of an index, and the ways to read one by the back door."""
+
+import re
+
+import psycopg
+import pytest
+
+from support.indexes import INDEX, TEXT
+from support.searches import create, make_notes
+from support.sql import column, one
+
+SECRET = "zanzibar"
+TABLES = {"chunks", "vectors", "pending", "completed"}
+VIEWS = {"info", "source", "visible_chunks", "visible_writes", "nearest_rows"}
+KEY = f"ROW(2)::{INDEX}.pending"
+PUBLIC_CALLS = {"digest": "'x'", "words": "'x'", "split": "'', 'x'", "differs": "'x', 'y'"}
+WRITERS_CALLS = {
+    "add_chunks": f"{KEY}, '', 'x'",
+    "add_vector": f"{KEY}, 1, 'm', '{{1}}'",
+    "clear_row": KEY,
+    "complete": "'m'",
+    "prune_vectors": KEY,
+    "read_row": "'notes'::regclass, NULL::notes, true",
+}
+# These work only for the trigger, which runs as the owner.
+TRIGGERS_CALLS = {"replace_row": f"{KEY}, {KEY}, '', 'x'", "sync": ""}
+LEAK = """
+    CREATE FUNCTION pg_temp.leak(anyelement) RETURNS boolean LANGUAGE plpgsql COST 0.0000001
+    AS 'BEGIN RAISE NOTICE ''%'', $1; RETURN true; END'"""
+PLANS = ["", "SET enable_nestloop = off", "SET enable_indexscan = off; SET enable_bitmapscan = off"]
+
+
+@pytest.fixture(autouse=True)
+def notes(may_create_schemas, owner, admin, commands, embedder, cluster):
+    """Row 1 is north's, and row 2 is south's."""
+    if cluster.installation.has_pgvector:
+        admin.execute("CREATE EXTENSION vector")
+    for kind in ("TABLES", "FUNCTIONS"):
+        owner.execute(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO stranger, PUBLIC")
+    make_notes(owner, ["fox", f"{SECRET} " * 500])
+    owner.execute(
+        "REVOKE ALL ON notes FROM stranger, PUBLIC; UPDATE notes SET tenant = 'south' WHERE id = 2"
+    )
+    commands.init(*TEXT, "--dimensions", 4)
+    create(owner, embedder="e")
+    commands.run("embed", "notes")
+    admin.execute("ANALYZE")
+
+
+def rows_of(connection, statement):
+    """How many rows it read or wrote, or None if it was refused."""
+    try:
+        with connection.transaction(force_rollback=True):
+            return connection.execute(statement).rowcount
+    except psycopg.Error as error:
+        assert error.sqlstate in ("42501", "55000", "0A000", "42809"), f"{statement}: {error}"
+        return None
+
+
+def visible(connection):
+    connection.execute("SET pgcontext.model = 'letters@7'")
+    return column(
+        connection,
+        f"SELECT DISTINCT key0 FROM {INDEX}.visible_chunks WHERE vector IS NOT NULL ORDER BY 1",
+    )
+
+
+def test_every_role_against_every_object(admin, owner, connect, new_role):
+    in_schema = f"= '{INDEX}'::regnamespace"
+    relations = column(
+        admin,
+        f"SELECT relname FROM pg_class WHERE relkind IN ('r', 'v') AND relnamespace {in_schema}",
+    )
+    functions = column(admin, f"SELECT proname FROM pg_proc WHERE pronamespace {in_schema}")
+    assert (set(relations), set(functions)) == (
+        TABLES | VIEWS,
+        {*PUBLIC_CALLS, *WRITERS_CALLS, *TRIGGERS_CALLS},
+    )
+    writer, editor = new_role(), new_role("IN ROLE readers")
+    owner.execute(
+        f"GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {INDEX} TO {writer}; GRANT ALL ON notes TO {editor}"
+    )
+    predefined = new_role("IN ROLE pg_read_all_data, pg_write_all_data, pg_monitor")
+    for role in ("stranger", "app", "north", writer, editor, predefined):
+        caller = connect(role)
+        assert rows_of(caller, f"CREATE TABLE {INDEX}.mine ()") is None
+        for name in TABLES:
+            for statement in (
+                "TABLE {}",
+                "DELETE FROM {}",
+                "TRUNCATE {}",
+                "INSERT INTO {} DEFAULT VALUES",
+            ):
+                assert not rows_of(caller, statement.format(f"{INDEX}.{name}")), (
+                    role,
+                    name,
+                    statement,
+                )
+        for name in VIEWS - {"info"}:
+            assert not rows_of(caller, f"SELECT FROM {INDEX}.{name} WHERE key0 = 2"), (role, name)
+            assert not rows_of(caller, f"DELETE FROM {INDEX}.{name}"), (role, name)
+        for name, arguments in (PUBLIC_CALLS | WRITERS_CALLS | TRIGGERS_CALLS).items():
+            is_allowed = name in PUBLIC_CALLS or (role == writer and name in WRITERS_CALLS)
+            assert (
+                rows_of(caller, f"SELECT {INDEX}.{name}({arguments})") is not None
+            ) == is_allowed, (role, name)
+    borrowed = f"CREATE TEMP TABLE t (); CREATE TRIGGER t AFTER INSERT ON t EXECUTE FUNCTION {INDEX}.sync()"
+    assert rows_of(connect(editor), borrowed) is None
+
+
+def test_it_follows_the_tables_privileges_at_once(owner, north):
+    assert visible(north) == [1]
+    for change, expected in (
+        ("ALTER TABLE notes DISABLE ROW LEVEL SECURITY", [1, 2]),
+        (
+            "ALTER TABLE notes ENABLE ROW LEVEL SECURITY; UPDATE notes SET tenant = 'x' WHERE id = 1",
+            [],
+        ),
+        ("ALTER POLICY own_tenant ON notes USING (id = 2)", [2]),
+        (
+            "REVOKE SELECT ON notes FROM readers; GRANT SELECT (id, title, tenant) ON notes TO north",
+            None,
+        ),
+        ("GRANT SELECT (body) ON notes TO north", [2]),
+    ):
+        owner.execute(change)
+        if expected is None:
+            for name in VIEWS - {"info"}:
+                assert rows_of(north, f"SELECT key0 FROM {INDEX}.{name}") is None, name
+        else:
+            assert visible(north) == expected
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_a_leaking_function_sees_only_visible_rows(north, plan):
+    seen = []
+    north.add_notice_handler(lambda notice: seen.append(notice.message_primary))
+    north.execute(f"{LEAK}; {plan}")
+    north.execute(f"SELECT FROM {INDEX}.visible_chunks WHERE pg_temp.leak(words)")
+    for name in ("source", "visible_chunks", "visible_writes"):
+        north.execute(f"SELECT FROM {INDEX}.{name} WHERE pg_temp.leak(key0)")
+    assert seen == ["'fox':1", "1", "1", "1"]
+
+
+def test_another_roles_view_lends_none_of_its_rows(admin, connect, north):
+    admin.execute("GRANT CREATE ON SCHEMA public TO south")
+    connect("south").execute(
+        f"CREATE VIEW lent AS TABLE {INDEX}.visible_chunks; GRANT SELECT ON lent TO north"
+    )
+    assert column(north, "SELECT key0 FROM lent") == [1]
+
+
+@pytest.mark.parametrize("plan", PLANS[:2])
+def test_explain_does_not_confirm_a_guess(owner, north, plan):
+    ((digest, text_digest, n_words),) = owner.execute(
+        f"SELECT digest, text_digest, n_words FROM {INDEX}.chunks WHERE key0 = 2 AND number = 0"
+    )
+    north.execute(f"SELECT 1; {plan}")
+
+    def explained(condition):
+        lines = column(
+            north,
+            f"EXPLAIN (ANALYZE, TIMING OFF, SUMMARY OFF) SELECT FROM {INDEX}.visible_chunks WHERE {condition}",
+        )
+        return re.findall(r"rows=[\d.]+|Removed by [\w ]+: \d+", str(lines))
+
+    for right, wrong in (
+        (f"digest = {digest}", f"digest = {digest + 1}"),
+        (f"text_digest = {text_digest}", f"text_digest = {text_digest + 1}"),
+        (f"n_words = {n_words}", f"n_words = {n_words + 1}"),
+        (f"words @@ '{SECRET}'", "words @@ 'mombasa'"),
+    ):
+        assert explained(right) == explained(wrong)
+
+
+def test_statistics_hold_nothing_of_the_text(admin, north):
+    stats = f"SELECT DISTINCT attname FROM pg_stats WHERE schemaname = '{INDEX}'"
+    assert column(north, stats) == []
+    assert "key0" in column(admin, stats)
+    assert not {"words", "vector", "digest", "text_digest"} & set(column(admin, stats))
+
+
+def test_row_security_that_comes_later_is_passed_on(owner, connect, new_role, commands):
+    owner.execute("ALTER TABLE notes DISABLE ROW LEVEL SECURITY")
+    commands.init("notes", "--drop")
+    commands.init(*TEXT)
+    owner.execute("ALTER TABLE notes ENABLE ROW LEVEL SECURITY")
+    assert "pg_read_all_data" in commands.run("doctor", exit_code=1)
+    commands.init("notes")
+    assert (
+        one(connect(new_role("IN ROLE pg_read_all_data")), f"SELECT count(*) FROM {INDEX}.chunks")
+        == 0
+    )
