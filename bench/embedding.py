@@ -1,4 +1,4 @@
-"""The command `embed`, against sentence-transformers at its defaults on the same texts."""
+"""The command `embed`, against sentence-transformers at its defaults on the same chunks."""
 
 import time
 from itertools import islice
@@ -13,6 +13,10 @@ from tools import models
 from .data import Data, folder_argument
 from .search import embed, searches
 
+CHUNKS = """
+    SELECT content, vector::real[] FROM papers, unnest(pgcontext_papers.split(title, title || chr(10) || body))
+    JOIN pgcontext_papers.vectors ON digest = pgcontext_papers.digest(content) WHERE key0 = id"""
+
 
 @click.command(help=__doc__)
 @folder_argument
@@ -24,14 +28,14 @@ def main(folder: Path, rows: int) -> None:
         started = time.perf_counter()
         embed(cluster)
         ours = time.perf_counter() - started
-        stored = dict(admin.execute("SELECT id, search_vector::real[] FROM papers").fetchall())
+        texts, stored = zip(*admin.execute(CHUNKS), strict=True)
     peer = SentenceTransformer(models.EMBEDDER)
     started = time.perf_counter()
-    vectors = peer.encode([data.text(key) for key in data.corpus])
+    vectors = peer.encode(list(texts))
     theirs = time.perf_counter() - started
-    cosines = sorted((np.array([stored[key] for key in data.corpus]) * vectors).sum(axis=1))
+    cosines = sorted((np.array(stored) * vectors).sum(axis=1) / np.linalg.norm(stored, axis=1))
     click.echo(
-        f"{len(data.corpus)} rows: embed {ours:.1f} s, sentence-transformers {theirs:.1f} s,"
+        f"{len(texts)} chunks: embed {ours:.1f} s, sentence-transformers {theirs:.1f} s,"
         f" {theirs / ours:.2f} times as long. The least cosines are {cosines[0]:.4f} and {cosines[1]:.4f}."
     )
 

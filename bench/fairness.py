@@ -26,7 +26,7 @@ CREATE_SEARCHES = """
     SELECT pgcontext.create_search('found', 'papers', ARRAY['title', 'body'], words_column => 'words',
         reranker => 'minilm');
     SELECT pgcontext.create_search('filled', 'papers', ARRAY['title', 'body'], words_column => 'words',
-        vector_column => 'search_vector', embedder => 'minilm')"""
+        embedder => 'minilm')"""
 
 
 def time_searches(reader: psycopg.Connection[Any], questions: list[str]) -> tuple[list[float], int]:

@@ -21,7 +21,8 @@ QUESTIONS = 40
 
 # Of the type text, `tenant` would need COLLATE "C" for its index to serve current_user.
 TABLE = """
-    CREATE TABLE {0} (id int PRIMARY KEY, tenant name NOT NULL, title text, body text);
+    CREATE TABLE {0} (id int PRIMARY KEY, tenant name NOT NULL, title text, body text,
+                      words tsvector GENERATED ALWAYS AS (to_tsvector('english', title || ' ' || body)) STORED);
     CREATE INDEX ON {0} (tenant);
     ALTER TABLE {0} ENABLE ROW LEVEL SECURITY;
     CREATE POLICY own ON {0} USING (tenant = current_user);
@@ -37,7 +38,7 @@ CROWD = f"""
 ALONE = "INSERT INTO alone SELECT id, tenant, title, body FROM crowd WHERE tenant = 'small'"
 TS_RANK = """
     SELECT id FROM crowd, pgcontext.any_words('english', %s) query
-    WHERE search_words @@ query ORDER BY ts_rank(search_words, query, 1) DESC LIMIT 100"""
+    WHERE words @@ query ORDER BY ts_rank(words, query, 1) DESC LIMIT 100"""
 
 
 def set_up(cluster: Cluster, data: Data) -> None:
@@ -52,7 +53,7 @@ def set_up(cluster: Cluster, data: Data) -> None:
             admin.execute(TABLE.format(table))
             run_command(cluster.dsn(), "init", table, "--text", "title", "body", "--apply")
             admin.execute(rows)
-            admin.execute(f"VACUUM ANALYZE {table}")
+            admin.execute("VACUUM ANALYZE")
             admin.execute("SELECT pgcontext.create_search(%s, %s, '{title, body}')", [table, table])
 
 

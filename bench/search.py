@@ -32,20 +32,20 @@ PAPERS = """
     CREATE POLICY own ON papers USING (tenant = current_user);
     GRANT SELECT ON papers TO reader"""
 OTHER_TENANT = """
-    INSERT INTO papers (id, tenant, title, body, search_vector, search_vector_model)
-    SELECT 'other ' || id, 'other', title, body, search_vector, search_vector_model
-    FROM papers WHERE mod(hashtext(id), 5) = 0"""
+    INSERT INTO papers SELECT 'other ' || id, 'other', title, body FROM papers WHERE mod(hashtext(id), 5) = 0;
+    INSERT INTO pgcontext_papers.vectors SELECT 'other ' || key0, digest, model, vector
+    FROM pgcontext_papers.vectors WHERE mod(hashtext(key0), 5) = 0"""
 CREATE = (
     "SELECT pgcontext.create_search(%s, 'papers', '{title, body}', embedder => %s, reranker => %s)"
 )
-AS_AN_ARRAY = """
-    CREATE TABLE plain (LIKE papers INCLUDING ALL);
-    ALTER TABLE plain DROP search_vector_model, ALTER search_vector TYPE real[], ENABLE ROW LEVEL SECURITY;
-    CREATE POLICY own ON plain USING (tenant = current_user); GRANT SELECT ON plain TO reader;
-    INSERT INTO plain (id, tenant, title, body, search_vector)
-    SELECT id, tenant, title, body, search_vector FROM papers;
+# Its index is made before pgvector is installed, and so has arrays.
+PLAIN = PAPERS.replace("papers", "plain")
+FILL_PLAIN = """
+    INSERT INTO plain TABLE papers;
+    INSERT INTO pgcontext_plain.vectors SELECT key0, digest, model, vector::real[] FROM pgcontext_papers.vectors;
     SELECT pgcontext.create_search('plain', 'plain', '{title, body}', embedder => 'mini', reranker => 'minilm')"""
-# By name, the embedder and the reranker. Those with no embedder are made before there are vectors.
+INIT = "--text", "title", "body", "--dimensions", "384", "--apply"
+# By name, the embedder and the reranker.
 SEARCHES = {
     "Keywords": (None, None),
     "Keywords, reranked": (None, "minilm"),
@@ -101,18 +101,17 @@ def searches(data: Data) -> Iterator[Cluster]:
         admin.execute(
             f"CREATE EXTENSION pgcontext_rerank CASCADE; CREATE ROLE reader LOGIN; {PAPERS}"
         )
+        admin.execute(PLAIN)
+        run_command(cluster.dsn(), "init", "plain", *INIT)
         if cluster.installation.has_pgvector:
             admin.execute("CREATE EXTENSION vector")
         fill(admin, data)
+        run_command(cluster.dsn(), "init", "papers", *INIT)
         address = f"unix:{cluster.folder}/worker"
         with models.serving(address, cluster.folder / "worker.log", *manifests):
             admin.execute("SELECT pgcontext.register_reranker('minilm', %s)", [address])
             admin.execute("SELECT pgcontext.register_embedder('mini', %s)", [address])
             for number, (embedder, reranker) in enumerate(SEARCHES.values()):
-                more = ["--dimensions", "384"] if embedder else []
-                run_command(
-                    cluster.dsn(), "init", "papers", "--text", "title", "body", *more, "--apply"
-                )
                 admin.execute(CREATE, [f"s{number}", embedder, reranker])
             yield cluster
 
@@ -162,7 +161,7 @@ def main(folder: Path, peer: bool, chart: Path | None, only: str | None) -> None
     with searches(data) as cluster, cluster.connect(user="reader") as reader:
         embed(cluster)
         with cluster.connect() as admin:
-            for statement in (OTHER_TENANT, AS_AN_ARRAY, "VACUUM ANALYZE"):
+            for statement in (OTHER_TENANT, FILL_PLAIN, "VACUUM ANALYZE"):
                 admin.execute(statement)
         rankers: dict[str, Ranker] = {
             name: partial(search, reader, f"s{number}") for number, name in enumerate(SEARCHES)

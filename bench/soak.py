@@ -46,6 +46,8 @@ TABLE = f"""
     GRANT SELECT, UPDATE ON notes TO reader"""
 SEARCH = """SELECT pgcontext.create_search(
     'notes', 'notes', '{body}', embedder => 'mini', reranker => 'free', failure_policy => 'require_reranker')"""
+UNEMBEDDED = """
+    SELECT FROM pgcontext_notes.chunks LEFT JOIN pgcontext_notes.vectors USING (key0, digest) WHERE vector IS NULL"""
 
 
 def private_megabytes(pid: int) -> float:
@@ -108,8 +110,8 @@ def main(minutes: int, rate: int) -> None:
             click.echo(f"Minute {minute}: {sizes}, {rows} request rows")
         counts = [line for line in calls.result().splitlines() if line.startswith("number of")]
         click.echo("\n".join(counts))
-        time.sleep(3)
-        assert not admin.execute("SELECT FROM notes WHERE search_vector IS NULL").rowcount
+        time.sleep(12)
+        assert not admin.execute(UNEMBEDDED).rowcount
         assert any(line.startswith("number of failed transactions: 0 ") for line in counts)
         assert all(size < MOST_GROWTH * samples[1][name] for name, size in samples[-1].items())
 

@@ -15,10 +15,9 @@ from tools.cluster import Cluster
 from tools.slow_link import slow_link
 
 from .data import Data, folder_argument
-from .search import CREATE, PAPERS, SEARCHES, fill, run_command, searches
+from .search import INIT, PAPERS, SEARCHES, fill, run_command, searches
 
 DELAY_SECONDS = 0.002
-STORED = "papers (id, tenant, title, body, search_vector, search_vector_model)"
 
 
 def prepare_bare_database(cluster: Cluster, data: Data, config: Path) -> None:
@@ -32,21 +31,16 @@ def prepare_bare_database(cluster: Cluster, data: Data, config: Path) -> None:
     with psycopg.connect(dsn, autocommit=True) as keeper, cluster.connect() as admin:
         keeper.execute(PAPERS)
         fill(keeper, data)
-        run_command(
-            dsn, "init", "papers", "--text", "title", "body", "--dimensions", "384", "--apply"
-        )
+        run_command(dsn, "init", "papers", *INIT)
         run_command(dsn, "embed", "s3", "--config", str(config))
-        admin.execute("TRUNCATE papers")
         with (
-            keeper.cursor().copy(f"COPY {STORED} TO STDOUT") as source,
-            admin.cursor().copy(f"COPY {STORED} FROM STDIN") as target,
+            keeper.cursor().copy("COPY pgcontext_papers.vectors TO STDOUT") as source,
+            admin.cursor().copy("COPY pgcontext_papers.vectors FROM STDIN") as target,
         ):
             for part in source:
                 target.write(part)
-        for number, models in enumerate(SEARCHES.values()):  # As the file's are: after all of init.
-            admin.execute(CREATE, [f"s{number}", *models])
         for each in (keeper, admin):
-            each.execute("VACUUM ANALYZE papers")
+            each.execute("VACUUM ANALYZE papers, pgcontext_papers.chunks, pgcontext_papers.vectors")
 
 
 def write_config(cluster: Cluster) -> Path:
