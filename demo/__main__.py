@@ -21,10 +21,12 @@ Connection = psycopg.Connection[Any]
 HERE = Path(__file__).parent
 QUESTION = "how long does it take to get my money back?"
 IN_OTHER_WORDS = "when am I reimbursed?"
+DEEP_QUESTION = "is there a free loan bike during repairs?"
 INIT = "init articles --text title body --dimensions 384 --apply"
 CREATE = """SELECT pgcontext.create_search('help', 'articles', ARRAY['title', 'body'],
     embedder => 'mini', reranker => 'minilm');"""
 SEARCH = "SELECT rank, passage FROM pgcontext.search('help', %s, top_n => 2);"
+DEEP_SEARCH = "SELECT passage_start, passage FROM pgcontext.search('help', %s, top_n => 1);"
 PREPARE = """
     SELECT pgcontext.prepare_semantic_rerank('help', 'text', %s, (SELECT jsonb_agg(id) FROM articles),
         %s, 1, ttl_millis => 60000, allow_partial => true)::text"""
@@ -72,6 +74,11 @@ def show_searches(cluster: Cluster) -> None:
     heading("A row need share no word with the question:")
     click.echo(SEARCH % sql.quote(IN_OTHER_WORDS))
     ask(cluster, "bikes", IN_OTHER_WORDS)
+    heading("An answer is found deep in a long document:")
+    click.echo(DEEP_SEARCH % sql.quote(DEEP_QUESTION))
+    with as_shop(cluster, "bikes") as bikes:
+        ((start, passage),) = bikes.execute(DEEP_SEARCH, [DEEP_QUESTION])
+    click.echo(f"    At character {start:,}: {' '.join(passage.split())}")
 
 
 def show_a_withdrawal(cluster: Cluster, admin: Connection, manifest: Path) -> None:

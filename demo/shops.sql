@@ -40,3 +40,14 @@ INSERT INTO articles (shop, title, body) VALUES
     ('books', 'Books about money', 'Our long list of guides will help you get more from your money.'),
     ('books', 'Returns', 'Post the book to us, and your money is refunded in about two weeks.'),
     ('books', 'Gift wrapping', 'Wrapping is free, and takes no extra time.');
+
+-- One long document, with the answer to one of the demo's questions in its middle.
+INSERT INTO articles (shop, title, body)
+SELECT 'bikes', 'Workshop handbook', string_agg(format(E'## %s, check %s\n\n%s', part, n, CASE
+    WHEN (part, n) = ('Saddle', 3) THEN 'Customers whose repair lasts over a day may borrow one of our city bicycles at no charge.'
+    ELSE format('Put the frame on the stand, and look the %1$s over for wear. Wipe the %1$s clean, and tighten '
+                'each bolt to the torque that its maker gives. Note on job card %2$s what you did to the %1$s, '
+                'and which parts you used. A second mechanic then signs the card, and hangs it on the handlebar. '
+                'If the %1$s needs more work than was agreed, ring the owner before you go on.', lower(part), n) END),
+    E'\n\n' ORDER BY n, part)
+FROM unnest('{Chain,Fork,Headset,Hub,Pedal,Rim,Saddle,Stem}'::text[]) part, generate_series(1, 6) n;
