@@ -81,12 +81,13 @@ def test_a_new_part_changes_only_the_chunks_near_it(split, size, separator):
         f"![chart](data:image/png;base64,{IMAGE})",
         f"\n{MAIL}",
         "<style>" + "td.cell > a { color: red; }\n" * 500 + "</style>",
-        '<script type="module">' + "if (a < b) { run(); }\n" * 500 + "</script>",
-        '<div class="row"><span style="color: red"></span></div>\n' * 500,
-        '<svg:path d="' + "M 1.5 2. L 3 4 " * 2000 + '"/><!-- A remark. -->',
+        '<script type="module">' + "if (i<str.length) { run('<strong>'); }\n" * 500 + "</script>",
+        '<div @click="x => x" hidden><td nowrap><font size=2></font></div>\n' * 500,
+        '<svg:path d="' + "M 1.5 2. L 3 4 " * 2000 + '"/><!-- <p>A remark.</p> -->',
     ],
     ids=["img", "markdown", "mail", "style", "script", "tags", "svg"],
 )
+@pytest.mark.slow
 def test_models_read_neither_markup_nor_data(indexed, commands, north, embedder, noise):
     body = f"<p>Refunds &amp; returns.</p> {noise} <p>They take <b>five</b> days.</p>"
     indexed([body], embedder="e", reranker="r")
@@ -106,7 +107,9 @@ def test_angle_brackets_that_are_no_markup_stay_text(split):
     for text in (
         "It returns Optional<Invoice>.",
         "Use vector<int> if a<b && c>d.",
-        "Add a <script> tag, <you>.",
+        "Add a <script> tag, <you>, and then </ script>.",
+        "While i<n and total = 0.\n\nRefunds are paid.\n\n> A quote.",
+        "With a<b and n=3 in the trial, c>d.",
     ):
         assert (split(text)[0][2], markup.strip(text).text) == (text, text)
 
@@ -160,6 +163,10 @@ def test_no_text_fails_a_write(indexed, owner, north):
         "<",
         "<a ",
         "<a b=",
+        '<a b="',
+        '<a b="c" ',
+        "<<script>Ab. ",
+        "<script>x<",
         "<script>",
         "<!--",
         "<p>x",
@@ -182,6 +189,7 @@ def test_no_text_fails_a_write(indexed, owner, north):
         assert found_and_reason(north, f"owl{key}") == ([key], None)
 
 
+@pytest.mark.slow
 def test_all_of_a_long_row_is_found_up_to_the_limit(host, indexed, owner, north):
     blob = "A" * 4_850_000
     indexed([f"{prose(2000)} {blob} Refunds take days.", "refunds"])

@@ -19,6 +19,12 @@ from support.worker import wait_until
 from tools.front import COMMAND
 
 
+def let_north_write(owner):
+    owner.execute(f"GRANT ALL ON ALL TABLES IN SCHEMA {INDEX} TO north")
+    for table in ("chunks", "vectors"):
+        owner.execute(f"CREATE POLICY writer ON {INDEX}.{table} TO north USING (true)")
+
+
 @pytest.fixture
 def prepared(indexed, embedder):
     return partial(indexed, embedder="e")
@@ -36,6 +42,7 @@ def test_each_chunk_is_embedded_once(prepared, owner, commands, embedder):
     assert wrong_vectors(owner) == [] and "FAIL" not in commands.run("doctor")
 
 
+@pytest.mark.slow
 def test_a_row_of_more_chunks_than_a_request_holds(host, prepared, north, commands, embedder):
     prepared([prose(2000), f"{prose(12)}\n\n# A\n" * 5], embedder="e")
     commands.run("embed", "notes")
@@ -51,6 +58,7 @@ def test_it_never_writes_to_a_users_own_column(host, indexed, owner, commands, e
     assert (column(owner, "SELECT own FROM notes"), embedder.embedded) == ([None], [])
 
 
+@pytest.mark.slow
 def test_it_shows_its_progress_on_a_terminal(prepared, commands, monkeypatch):
     prepared(["a"] * 100)
     monkeypatch.setenv("TERM", "xterm")
@@ -91,7 +99,7 @@ def test_a_row_that_is_withdrawn_meanwhile_is_sent_no_further(
     host, prepared, owner, commands, embedder
 ):
     prepared([prose(2000)])
-    owner.execute(f"GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {INDEX} TO north")
+    let_north_write(owner)
     embedder.embed = lambda request: (
         owner.execute("UPDATE notes SET tenant = 'south'") and vectors(request)
     )
@@ -128,8 +136,8 @@ def test_an_embedder_that_is_down_stops_the_command_at_once(prepared, commands, 
 def test_a_role_under_policies_is_told_so(host, prepared, owner, commands):
     prepared(["aaaa", "bbbb"])
     owner.execute("UPDATE notes SET tenant = 'south' WHERE id = 2")
-    assert "EXECUTE" in commands.run("embed", "notes", role="north", exit_code=1)
-    owner.execute(f"GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {INDEX} TO north")
+    assert "granted ALL" in commands.run("embed", "notes", role="north", exit_code=1)
+    let_north_write(owner)
     assert "Row-level security" in commands.run("embed", "notes", role="north")
     assert (wrong_vectors(owner), one(owner, f"SELECT completed FROM {INDEX}.info")) == (
         [2],
@@ -160,6 +168,7 @@ def test_it_keeps_to_the_embedders_max_candidates(host, prepared, admin, command
     assert max(sizes) == (5 if host == "client" else 2)  # A file has no such setting.
 
 
+@pytest.mark.slow
 def test_it_may_be_killed_and_run_twice_at_once(prepared, owner, commands, embedder):
     prepared(["a" * (size % 50) + "b" for size in range(700)])
     embedder.embed = lambda request: vectors(request) if len(embedder.embedded) < 200 else None

@@ -66,6 +66,7 @@ def test_embed_indexes_the_rows_too(host, owner, commands):
     assert "Indexed 1 rows" in commands.run("embed", "notes") and indexed_keys(owner) == [1]
 
 
+@pytest.mark.slow
 def test_in_alembic_it_is_atomic_and_nothing_is_proposed(owner, commands, dump):
     make_notes(owner, ["refunds"])
     before, migration = dump(), commands.run("init", *TEXT, "--dimensions", 4)
@@ -153,6 +154,7 @@ def test_odd_names_stay_names(host, owner, admin, commands, embedder, database):
     ],
     ids=["uuid", "not leakproof", "citext", "domain of an enum", "no primary key"],
 )
+@pytest.mark.slow
 def test_any_kind_of_key(host, owner, admin, north, commands, embedder, columns, row, key):
     admin.execute("CREATE EXTENSION citext")
     owner.execute(
@@ -175,6 +177,18 @@ def test_any_kind_of_key(host, owner, admin, north, commands, embedder, columns,
             (each.key, each.degraded_reason) for each in search(north, "refunds", **options)
         ] == [(key, None)]
     assert "FAIL" not in commands.run("doctor")
+
+
+def test_columns_may_have_the_names_that_the_index_uses(host, owner, north, commands, embedder):
+    make_notes(owner, ["fox"])
+    names = "c k t v n key0 number text_bytes text_digest digest fingerprint words vector content is_stale score"
+    owner.execute(f"ALTER TABLE notes {', '.join(f'ADD {each} int' for each in names.split())}")
+    owner.execute(commands.run("init", *TEXT))
+    create(owner, embedder="e", group_by="score")
+    assert found(north, "fox") == [1]
+    commands.init("notes")
+    commands.run("embed", "notes")
+    assert found_and_reason(north, "fox") == ([1], None) and "FAIL" not in commands.run("doctor")
 
 
 def test_a_search_may_have_another_key_than_the_index(host, indexed, owner, north):
@@ -210,13 +224,15 @@ def test_another_language_or_text_keeps_the_vectors_that_still_fit(
         (("pg_tables", "--text", "tablename"), "not a table"),
         (("pg_class", "--text", "relname"), "does not own"),
         (("keyless", "--text", "body"), "primary key"),
+        (("deferred", "--text", "body"), "deferrable"),
         (("taken", "--text", "body"), "_pgcontext_write"),
     ],
 )
 def test_a_mistake_is_named(owner, commands, arguments, cause):
     make_notes(owner, [])
     owner.execute(
-        """CREATE TABLE keyless (body text); CREATE TABLE taken (id int PRIMARY KEY, body text);
+        """CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, body text);
+        CREATE TABLE keyless (body text); CREATE TABLE taken (id int PRIMARY KEY, body text);
         CREATE TRIGGER _pgcontext_write BEFORE UPDATE ON taken FOR EACH ROW
         EXECUTE FUNCTION suppress_redundant_updates_trigger()"""
     )
@@ -245,8 +261,8 @@ def test_under_forced_row_security_the_index_is_not_called_complete(
     assert (one(owner, f"SELECT completed FROM {INDEX}.info"), indexed_keys(owner)) == ([], [])
     assert found_and_reason(north, "refunds") == ([1], None)
     indexer = new_role("BYPASSRLS IN ROLE readers")
-    assert "EXECUTE" in commands.run("embed", "notes", role=indexer, exit_code=1)
-    owner.execute(f"GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {INDEX} TO {indexer}")
+    assert "granted ALL" in commands.run("embed", "notes", role=indexer, exit_code=1)
+    owner.execute(f"GRANT ALL ON ALL TABLES IN SCHEMA {INDEX} TO {indexer}")
     commands.run("embed", "notes", role=indexer)
     assert (one(owner, f"SELECT completed FROM {INDEX}.info"), indexed_keys(owner)) == (
         ["words"],
@@ -262,6 +278,7 @@ OWNERS = """
 
 
 @pytest.mark.parametrize(("role", "schema"), [("postgres", INDEX), ("stranger", f"{INDEX}_2")])
+@pytest.mark.slow
 def test_a_change_of_owner(
     indexed, admin, connect, north, commands, embedder, database, role, schema
 ):
@@ -310,6 +327,7 @@ def test_the_manuals_way_to_change_a_text_columns_type(indexed, owner, north, co
 @pytest.mark.parametrize(
     ("encoding", "word"), [("SQL_ASCII", "환불"), ("LATIN1", "café"), ("EUC_KR", "환불")]
 )
+@pytest.mark.slow
 def test_offsets_in_a_database_that_is_not_utf8(
     cluster, admin, database, puppet, tmp_path, encoding, word
 ):

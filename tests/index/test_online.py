@@ -36,6 +36,7 @@ def unfilled(owner, commands):
     return make
 
 
+@pytest.mark.slow
 def test_others_go_on_while_init_waits_for_a_long_transaction(owner, admin, connect, commands):
     make_notes(owner, ["fox", "owl"])
     other = connect("owner")
@@ -50,6 +51,7 @@ def test_others_go_on_while_init_waits_for_a_long_transaction(owner, admin, conn
     assert (stored_words(owner, 1), stored_words(owner, 2)) == ({"elk"}, {"gnu"})
 
 
+@pytest.mark.slow
 def test_a_row_that_is_being_written_holds_up_no_other(unfilled, owner, north, commands):
     unfilled(["fox", "owl", "elk"])
     with owner.transaction(force_rollback=True):

@@ -178,13 +178,56 @@ def test_a_trigger_that_edits_the_row_again_wins(indexed, owner, north, commands
     assert stored_words(owner, 1) == stored_words(owner, 2) == {"gnu"}
 
 
-def test_keys_that_trade_places(owner, north, commands):
-    make_notes(owner, ["fox", "owl"])
-    owner.execute("ALTER TABLE notes DROP CONSTRAINT notes_pkey, ADD PRIMARY KEY (id) DEFERRABLE")
-    commands.init(*TEXT)
-    create(owner)
-    owner.execute("UPDATE notes SET id = 3 - id")
-    assert [found_and_reason(north, each) for each in ("fox", "owl")] == [([2], None), ([1], None)]
+def test_a_function_that_edits_the_row_in_the_same_statement_wins(indexed, owner, north):
+    indexed([])
+    owner.execute(
+        """CREATE FUNCTION finish(int) RETURNS void LANGUAGE sql
+        AS $$ UPDATE notes SET body = replace(body, 'fox', 'gnu') WHERE id = $1 $$"""
+    )
+    owner.execute(
+        "WITH new AS (INSERT INTO notes VALUES (1, %s) RETURNING id) SELECT finish(id) FROM new",
+        [f"{LONG} fox"],
+    )
+    assert [found_and_reason(north, each) for each in ("gnu", "fox")] == [([1], None), ([], None)]
+
+
+def test_a_trigger_that_changes_the_key_mixes_up_no_rows(indexed, owner, north):
+    indexed(["fox", "owl"])
+    owner.execute(
+        TRIGGER.format(name="own", event="BEFORE UPDATE", when="", body="NEW.id := NEW.id - 1")
+    )
+    owner.execute("UPDATE notes SET topic = 'x'")
+    assert [found_and_reason(north, each)[0] for each in ("fox", "owl")] == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("migration", "finding"),
+    [
+        ("ALTER SCHEMA public RENAME TO app; SET search_path = app", "unusable"),
+        ("REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA public FROM PUBLIC", "grants"),
+        ("REVOKE SELECT ON ALL TABLES IN SCHEMA public FROM PUBLIC", "grants"),
+        ("ALTER TABLE notes DROP title CASCADE", "unusable"),
+    ],
+)
+@pytest.mark.slow
+def test_an_index_in_the_tables_schema_is_repaired_after(
+    owner, admin, north, commands, database, migration, finding
+):
+    admin.execute(f"REVOKE CREATE ON DATABASE {database} FROM owner")
+    make_notes(owner, ["fox"])
+    commands.init("notes", "--text", "title", "body")
+    admin.execute(f"{migration}; INSERT INTO notes VALUES (2, 'owl')")
+    table = f"{one(admin, 'SELECT current_schema()')}.notes"
+    create(owner, source_table=table)
+    assert found_and_reason(north, "owl") == ([2], None)
+    assert finding in commands.run("doctor", exit_code=1)
+    commands.init(table, "--text", *(["body"] if "DROP" in migration else ["title", "body"]))
+    assert f'ok    index of table "{table.partition(".")[0]}"' in commands.run(
+        "doctor", exit_code=int("app" in table)
+    )
+    assert (
+        one(north, f"SELECT count(words) FROM {table.replace('notes', INDEX)}_visible_chunks") == 2
+    )
 
 
 def test_an_unchanged_chunk_keeps_its_vector(indexed, owner, commands, embedder):
@@ -201,30 +244,25 @@ def test_an_unchanged_chunk_keeps_its_vector(indexed, owner, commands, embedder)
     assert (chunks, owner.execute(counts).fetchone()) == (vectors, (0, 0))
 
 
+@pytest.mark.parametrize("opening", ["", "A word. " * 300], ids=["short", "long"])
 @pytest.mark.parametrize("new", ["gnu", "a gnu"], ids=["of the same size", "longer"])
 def test_an_edit_while_the_triggers_were_off_is_not_passed_off(
-    host, indexed, owner, north, commands, embedder, new
+    host, indexed, owner, north, commands, puppet, opening, new
 ):
-    indexed(["fox", "elk"], embedder="e", reranker="r")
-    commands.run("embed", "notes")
+    indexed([f"{opening}fox", "elk"], reranker="r")
     owner.execute("ALTER TABLE notes DISABLE TRIGGER USER")
-    owner.execute("UPDATE notes SET body = %s WHERE id = 1", [new])
+    owner.execute("UPDATE notes SET body = %s WHERE id = 1", [opening + new])
     owner.execute("DELETE FROM notes WHERE id = 2; INSERT INTO notes VALUES (3, 'yak')")
     assert found_and_reason(north, "yak") == ([3], "index_stale")
     assert "disabled" in commands.run("doctor", exit_code=1)
     owner.execute("ALTER TABLE notes ENABLE TRIGGER USER")
-    rows, reason = found_and_reason(north, "fox")
-    assert rows == [] and reason is not None, "the promise is broken"
+    reason = "rows_changed" if opening and new == "gnu" else "index_stale"
+    assert found_and_reason(north, "fox") == ([], reason), "the promise is broken"
     report = commands.run("doctor", exit_code=1)
     assert "1 rows are missing" in report and "1 rows changed" in report and "replicated" in report
     commands.init("notes")
-    commands.run("embed", "notes")
-    assert (indexed_keys(owner), stored_words(owner, 1), wrong_vectors(owner)) == (
-        [1, 3],
-        {"gnu"},
-        [],
-    )
-    assert found_and_reason(north, "gnu")[1] is None and "FAIL" not in commands.run("doctor")
+    assert (indexed_keys(owner), {"fox", "gnu"} & stored_words(owner, 1)) == ([1, 3], {"gnu"})
+    assert found_and_reason(north, "gnu") == ([1], None) and "FAIL" not in commands.run("doctor")
 
 
 def test_a_stale_row_of_another_tenant_changes_nothing(indexed, owner, north):
@@ -239,6 +277,7 @@ def test_a_stale_row_of_another_tenant_changes_nothing(indexed, owner, north):
 @pytest.mark.parametrize(
     "name", ["_pgcontext_write", "_pgcontext_update_text", "_pgcontext_truncate"]
 )
+@pytest.mark.slow
 def test_init_puts_back_a_dropped_trigger(indexed, owner, north, commands, embedder, name):
     indexed(["fox"], embedder="e")
     commands.run("embed", "notes")
@@ -261,7 +300,8 @@ def test_partitions_come_and_go(host, owner, north, commands):
     owner.execute("ALTER TABLE notes DETACH PARTITION high")
     assert found_and_reason(north, "elk") == ([], None)
     owner.execute(f"UPDATE high SET body = 'yak' WHERE id = 11; {ATTACH}")
-    assert found_and_reason(north, "elk") == ([], "rows_changed")
+    assert found_and_reason(north, "elk") == ([], "index_stale")
+    assert found_and_reason(north, "yak") == ([11], "index_stale")
     owner.execute("TRUNCATE high; INSERT INTO notes VALUES (12, 'owl')")
     assert found_and_reason(north, "owl gnu fox") == ([12], None)
     commands.init("notes")
@@ -272,11 +312,11 @@ def test_partitions_come_and_go(host, owner, north, commands):
     assert one(owner, "SELECT key FROM pgcontext.search('notes', 'owl')") == "12"
 
 
-def test_a_table_that_inherits_needs_triggers_of_its_own(indexed, owner, north, commands):
+def test_a_table_from_which_another_inherits_is_searched_without_its_index(
+    indexed, owner, north, commands
+):
     indexed(["fox"])
     owner.execute("CREATE TABLE heir () INHERITS (notes); INSERT INTO heir VALUES (2, 'owl')")
-    assert found_and_reason(north, "owl") == ([2], "index_stale")
-    commands.init("notes")
-    owner.execute("UPDATE heir SET body = 'gnu'")
-    assert (found_and_reason(north, "gnu"), stored_words(owner, 2)) == (([2], None), {"gnu"})
+    assert found_and_reason(north, "owl") == ([2], None)
+    assert "inherit" in commands.init(*TEXT, exit_code=1)
     commands.init("notes", "--drop")

@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 
 from support import chunks
@@ -205,6 +206,19 @@ def test_a_search_is_restored_with_its_upkeep(
         assert "Embedded 1 chunks" in there.run("embed", "notes")
         assert (stored_words(writer, 2), wrong_vectors(writer)) == ({"cccc"}, [])
         assert "FAIL" not in there.run("doctor")
+
+
+def test_a_restore_without_grants_opens_nothing_and_is_repaired(
+    owner, commands, restore, other_cluster, database
+):
+    commands.init("docs", "--text", "body")
+    connect, there = restore("plain", ["--no-acl"]), Commands(other_cluster, database)
+    with connect("postgres") as admin, connect("north") as north:
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            north.execute("SELECT pgcontext_docs_clear_row(ROW(1))")
+        admin.execute("GRANT SELECT ON docs TO north")
+        assert "GRANT SELECT" in there.init("docs", "--text", "body", role="postgres")
+        assert one(north, "SELECT count(words) FROM pgcontext_docs_visible_chunks") == 3
 
 
 def test_an_index_does_not_stop_a_backup_by_pg_read_all_data(owner, commands, restore, new_role):

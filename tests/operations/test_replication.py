@@ -134,7 +134,6 @@ def test_an_index_halts_no_subscription_and_is_current_on_both_sides(clusters, c
 
     if way == "init, then all tables":
         init_both()
-        copy.execute("TRUNCATE pgcontext_notes.completed")
     source.execute(
         f"CREATE PUBLICATION p FOR {'TABLE notes' if way == 'the table alone' else 'ALL TABLES'}"
     )

@@ -28,7 +28,9 @@ FOLDED = {
 }
 
 
-@pytest.fixture(params=["indexed", "not yet indexed", "parsed"])
+@pytest.fixture(
+    params=["indexed", pytest.param("not yet indexed", marks=pytest.mark.slow), "parsed"]
+)
 def prepared(request, owner, commands):
     """Makes the search, with an index, with one that has no row yet, or with none."""
 

@@ -40,7 +40,9 @@ def assert_apart(rows, texts):
 
 
 @pytest.mark.parametrize("reranker", ["r", None])
-@pytest.mark.parametrize("chars", [None, 120, 1500, 4000])
+@pytest.mark.parametrize(
+    "chars", [1500, *(pytest.param(each, marks=pytest.mark.slow) for each in (None, 120, 4000))]
+)
 def test_several_passages_of_a_row_never_overlap(
     host, long_rows, owner, north, alter, reranker, chars
 ):
@@ -65,7 +67,9 @@ def test_several_passages_of_a_row_never_overlap(
     assert [row.key for row in search(north, "refunds take days")].count("1") == 2
 
 
-@pytest.mark.parametrize("fact", [0, 3, 5])
+@pytest.mark.parametrize(
+    "fact", [3, *(pytest.param(each, marks=pytest.mark.slow) for each in (0, 5))]
+)
 def test_a_longer_passage_is_widened_around_the_match(host, long_rows, north, alter, fact):
     (plain,) = search(north, f"kind {fact} refunds days", top_n=1)
     alter(passage_chars=3000)
@@ -143,11 +147,11 @@ def test_a_view_uses_the_index_of_the_table_beneath(host, owner, north, commands
 def test_a_view_that_shows_another_text_gets_none_of_the_indexs(
     host, owner, north, connect, commands, alter
 ):
-    make_notes(owner, ["five secret days", "secret"])
+    make_notes(owner, [f"{prose(60)} five secret days", "secret"])
     commands.init(*TEXT)
     owner.execute(
         """DROP POLICY own_tenant ON notes; ALTER TABLE notes DISABLE ROW LEVEL SECURITY;
-        CREATE VIEW masked AS SELECT id, replace(body, 'secret', 'hidden words') AS body FROM notes;
+        CREATE VIEW masked AS SELECT id, replace(body, 'secret', 'hidden') AS body FROM notes;
         CREATE VIEW keyless AS SELECT id AS k, body FROM notes; GRANT SELECT ON masked TO north, stranger"""
     )
     create(owner, source_table="masked", key_columns=["id"])
@@ -183,3 +187,36 @@ def test_settings_in_python(owner, north, commands):
     commands.init(*TEXT)
     hits = Search("notes", ["body"], passages_per_row=3, passage_chars=100).run(north, "refunds")
     assert [(hit.key, "Refunds of kind" in hit.passage) for hit in hits] == [("1", True)] * 3
+
+
+def test_a_chunk_that_is_scored_out_of_turn_is_returned_once(owner, north, commands, worker):
+    make_notes(owner, [f"{prose(12)} A zebra.\n\n# Next\n{prose(11, 20)} A zebra."])
+    commands.init(*TEXT)
+    settings = {"reranker": worker.address, "rerank_depth": 1, "passages_per_row": 9}
+    starts = [
+        hit.passage_start for hit in Search("notes", ["body"], **settings).run(north, "zebra")
+    ]
+    assert len(starts) == len(set(starts)) >= 2
+
+
+LINK = '<a class="external link" href="https://example.com/pages/other.html">link</a> '
+
+
+@pytest.mark.parametrize("chars", [100, 300, 2000])
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"<p>See {LINK * 9} for the zebra rule.</p>{'<p>More of it.</p>' * 300}",
+        "Это предложение ни о чём. " * 99 + "Вот zebra. " + "Это предложение ни о чём. " * 99,
+        f"{prose(60)} A zebra: ![](data:image/png;base64,{'Ab1' * 3000})",
+    ],
+    ids=["tags", "cyrillic", "data"],
+)
+def test_a_resized_passage_keeps_its_match_and_takes_in_no_data(
+    owner, north, commands, body, chars
+):
+    make_notes(owner, [body])
+    commands.init(*TEXT)
+    (hit,) = Search("notes", ["body"], passage_chars=chars).run(north, "zebra")
+    assert "zebra" in hit.passage and "Ab1" not in hit.passage and len(hit.passage) <= chars
+    assert len(hit.passage) > chars / 2 or "<p>" in body

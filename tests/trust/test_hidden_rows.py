@@ -41,7 +41,7 @@ STORAGES = [
     "index",
     "index in pgvector",
     pytest.param("unfilled index", marks=pytest.mark.slow),
-    "own column",
+    pytest.param("own column", marks=pytest.mark.slow),
     pytest.param("0.2.0", marks=pytest.mark.slow),
 ]
 

@@ -1,6 +1,7 @@
 """Every kind of role against every object of an index, and the ways to read one by the back door."""
 
 import re
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -13,17 +14,22 @@ SECRET = "zanzibar"
 TABLES = {"chunks", "vectors", "pending", "completed"}
 VIEWS = {"info", "source", "visible_chunks", "visible_writes", "nearest_rows"}
 KEY = f"ROW(2)::{INDEX}.pending"
-PUBLIC_CALLS = {"digest": "'x'", "words": "'x'", "split": "'', 'x'", "differs": "'x', 'y'"}
+PUBLIC_CALLS = {
+    "digest": "'x'",
+    "fingerprint": "'x', 1",
+    "words": "'x'",
+    "split": "'', 'x'",
+    "differs": "'x', 'y'",
+    "indexed_table": "",
+    "read_row": "NULL::notes, true",
+}
 WRITERS_CALLS = {
-    "add_chunks": f"{KEY}, '', 'x'",
+    "add_chunks": f"{KEY}, '', 'x', 1",
     "add_vector": f"{KEY}, 1, 'm', '{{1}}'",
     "clear_row": KEY,
-    "complete": "'m'",
     "prune_vectors": KEY,
-    "read_row": "'notes'::regclass, NULL::notes, true",
+    "replace_row": f"{KEY}, {KEY}, '', 'x', 1",
 }
-# These work only for the trigger, which runs as the owner.
-TRIGGERS_CALLS = {"replace_row": f"{KEY}, {KEY}, '', 'x'", "sync": ""}
 LEAK = """
     CREATE FUNCTION pg_temp.leak(anyelement) RETURNS boolean LANGUAGE plpgsql COST 0.0000001
     AS 'BEGIN RAISE NOTICE ''%'', $1; RETURN true; END'"""
@@ -66,22 +72,28 @@ def visible(connection):
 
 
 def test_every_role_against_every_object(admin, owner, connect, new_role):
+    def everything():
+        return [
+            sorted(column(admin, f"SELECT t::text FROM {INDEX}.{name} t"))
+            for name in sorted(TABLES)
+        ]
+
     in_schema = f"= '{INDEX}'::regnamespace"
     relations = column(
         admin,
         f"SELECT relname FROM pg_class WHERE relkind IN ('r', 'v') AND relnamespace {in_schema}",
     )
-    functions = column(admin, f"SELECT proname FROM pg_proc WHERE pronamespace {in_schema}")
-    assert (set(relations), set(functions)) == (
-        TABLES | VIEWS,
-        {*PUBLIC_CALLS, *WRITERS_CALLS, *TRIGGERS_CALLS},
+    functions = dict(
+        admin.execute(
+            f"SELECT proname, prosecdef FROM pg_proc WHERE pronamespace {in_schema}"
+        ).fetchall()
     )
-    writer, editor = new_role(), new_role("IN ROLE readers")
-    owner.execute(
-        f"GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {INDEX} TO {writer}; GRANT ALL ON notes TO {editor}"
-    )
+    assert set(relations) == TABLES | VIEWS
+    assert functions == dict.fromkeys(PUBLIC_CALLS | WRITERS_CALLS, False) | {"sync": True}
+    editor, before = new_role("IN ROLE readers"), everything()
+    owner.execute(f"GRANT ALL ON notes TO {editor}")
     predefined = new_role("IN ROLE pg_read_all_data, pg_write_all_data, pg_monitor")
-    for role in ("stranger", "app", "north", writer, editor, predefined):
+    for role in ("stranger", "app", "north", editor, predefined):
         caller = connect(role)
         assert rows_of(caller, f"CREATE TABLE {INDEX}.mine ()") is None
         for name in TABLES:
@@ -99,13 +111,33 @@ def test_every_role_against_every_object(admin, owner, connect, new_role):
         for name in VIEWS - {"info"}:
             assert not rows_of(caller, f"SELECT FROM {INDEX}.{name} WHERE key0 = 2"), (role, name)
             assert not rows_of(caller, f"DELETE FROM {INDEX}.{name}"), (role, name)
-        for name, arguments in (PUBLIC_CALLS | WRITERS_CALLS | TRIGGERS_CALLS).items():
-            is_allowed = name in PUBLIC_CALLS or (role == writer and name in WRITERS_CALLS)
-            assert (
-                rows_of(caller, f"SELECT {INDEX}.{name}({arguments})") is not None
-            ) == is_allowed, (role, name)
-    borrowed = f"CREATE TEMP TABLE t (); CREATE TRIGGER t AFTER INSERT ON t EXECUTE FUNCTION {INDEX}.sync()"
-    assert rows_of(connect(editor), borrowed) is None
+        for name, arguments in PUBLIC_CALLS.items():
+            assert rows_of(caller, f"SELECT {INDEX}.{name}({arguments})") == 1, (role, name)
+        for name, arguments in WRITERS_CALLS.items():
+            with suppress(psycopg.errors.InsufficientPrivilege):
+                caller.execute(f"SELECT {INDEX}.{name}({arguments})")
+        borrowed = f"""CREATE TEMP TABLE t AS SELECT 2 AS id, 'x' AS body;
+            CREATE TRIGGER t AFTER DELETE ON t FOR EACH ROW EXECUTE FUNCTION {INDEX}.sync(); DELETE FROM t"""
+        assert rows_of(caller, borrowed) is None
+        assert everything() == before, role
+
+
+@pytest.mark.parametrize("size", [9, 5000])
+def test_a_row_that_takes_over_a_key_does_not_see_what_was_left_under_it(owner, admin, north, size):
+    """RETURNING runs before the trigger that replaces those chunks."""
+    owner.execute("UPDATE notes SET body = rpad(%s, %s) WHERE id = 2", [SECRET, size])
+    owner.execute(
+        "ALTER TABLE notes DISABLE TRIGGER USER; DELETE FROM notes; ALTER TABLE notes ENABLE TRIGGER USER"
+    )
+    owner.execute("GRANT INSERT ON notes TO north")
+    north.execute(
+        f"""CREATE FUNCTION pg_temp.peek() RETURNS bigint LANGUAGE plpgsql AS
+        'BEGIN RETURN (SELECT count(words) FROM {INDEX}.visible_chunks); END'"""
+    )
+    assert (
+        one(north, "INSERT INTO notes VALUES (2, rpad('x', %s)) RETURNING pg_temp.peek()", size)
+        == 0
+    )
 
 
 def test_it_follows_the_tables_privileges_at_once(owner, north):
@@ -177,7 +209,9 @@ def test_statistics_hold_nothing_of_the_text(admin, north):
     stats = f"SELECT DISTINCT attname FROM pg_stats WHERE schemaname = '{INDEX}'"
     assert column(north, stats) == []
     assert "key0" in column(admin, stats)
-    assert not {"words", "vector", "digest", "text_digest"} & set(column(admin, stats))
+    assert not {"words", "vector", "digest", "text_digest", "fingerprint"} & set(
+        column(admin, stats)
+    )
 
 
 def test_row_security_that_comes_later_is_passed_on(owner, connect, new_role, commands):

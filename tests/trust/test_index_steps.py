@@ -17,7 +17,7 @@ from support import configs
 from support.indexes import prose
 from support.searches import NOTES
 
-STEPS = int(os.environ.get("INDEX_STEPS", "120"))
+STEPS = int(os.environ.get("INDEX_STEPS", "250"))
 WORDS = ["fox", "owl", "cab", "baa", "acacia", "返金", "Zürich", "<b>elk</b>"]
 
 
@@ -108,9 +108,11 @@ class History:
         self.is_embedded = False
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("seed", "steps"), [(0, 30), pytest.param(1, STEPS, marks=pytest.mark.slow)]
+)
 def test_a_search_equals_that_of_a_fresh_index(
-    owner, connect, north, commands, puppet, tmp_path, monkeypatch, seed
+    owner, connect, north, commands, puppet, tmp_path, monkeypatch, seed, steps
 ):
     shared = {"text_columns": ["title", "body"], "passages_per_row": 3}
     tables = {
@@ -131,7 +133,7 @@ def test_a_search_equals_that_of_a_fresh_index(
         history.start_again_and_be_killed: 1,
         history.edit_from_before_a_backfill: 2,
     }
-    for action in history.chance.choices(list(actions), list(actions.values()), k=STEPS):
+    for action in history.chance.choices(list(actions), list(actions.values()), k=steps):
         action()
         owner.execute("TRUNCATE copy; INSERT INTO copy TABLE notes")
         if history.is_embedded:
@@ -141,4 +143,4 @@ def test_a_search_equals_that_of_a_fresh_index(
             ours, fresh = (each.run(north, question, top_n=40) for each in searches)
             assert (list(ours), ours.complete) == (list(fresh), True), action.__name__
             n_hits += len(ours)
-    assert n_hits > STEPS
+    assert n_hits > steps

@@ -50,7 +50,7 @@ MUTATIONS = {
         "if row and self._is_as_indexed(row)",
         "if row",
         "tests/index/test_triggers.py::test_an_edit_while_the_triggers_were_off_is_not_passed_off"
-        "[extension-of the same size]",
+        "[extension-of the same size-long]",
     ),
     "bindings": (
         f"{EXTENSION}/detached/functions.py",

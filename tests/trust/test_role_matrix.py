@@ -1,6 +1,8 @@
 """Every kind of role against every object in the schema. The catalog lists the objects, so a
 new one fails here until it is given its place."""
 
+from hashlib import sha256
+
 import psycopg
 import pytest
 
@@ -11,6 +13,7 @@ ANYONE, READER, WRITER = "anyone", "reader", "writer"
 OWNER, GRANTED, NOBODY = "owner", "granted", "nobody"
 PREPARE = "'docs', 'body', 'q', '[1]', 'm', 1, 99, 'require_reranker', NULL, false"
 DEFINITION = """'x', '{"collection": "docs", "source": "body", "branches": [{"name": "b", "sql": "SELECT 1"}]}'"""
+FIRST_CHUNK = int.from_bytes(sha256(b"Parcels ship within two days").digest()[:8], signed=True)
 # Who may call each function, with these arguments.
 CALLS = {
     ANYONE: {
@@ -57,7 +60,7 @@ CALLS = {
         "_unembedded": "'found', 1, NULL",
         "retrieve": """'help', '{"q": "x"}'""",
     },
-    WRITER: {"_embed_chunks": "'found', '{\"1 1\"}'"},
+    WRITER: {"_embed_chunks": f"'found', '{{{FIRST_CHUNK} 1}}'"},
     OWNER: {
         "create_collection": "'x', 'docs'",
         "_create_search": """'x', '{"source_table": "docs", "text_columns": ["body"]}', NULL""",

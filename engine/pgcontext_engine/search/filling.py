@@ -18,7 +18,6 @@ from ..sources.rows import RowReader
 from ..storage import chunks, similarity
 from ..storage.choice import storage_of
 from ..storage.chunks import ChunkVectors
-from ..storage.index import WRITERS_HINT
 from ..workers import admission, dispatch, embedding, frames
 from ..workers.embedding import Vector
 from ..workers.frames import WorkerFailure
@@ -148,8 +147,7 @@ class ChunkEmbedder:
                 parameters.statement(f"SELECT is_new FROM ({select}) written")
             )
         except DatabaseError as error:
-            action = f"writing to the index of {index.table.title}"
-            raise error.without_content(action, WRITERS_HINT) from None
+            raise index.write_error(error) from None
         return sum(row["is_new"] for row in written)
 
     def check_embedder(self) -> None:

@@ -116,8 +116,8 @@ def choose_several(part: Passage, terms: list[Term], count: int) -> dict[Span, f
 def with_head(opening: str, passage: Passage) -> str:
     """Return what the reranker reads: the start of the text, and then the passage."""
     before = markup.strip(opening[: passage.start]).text
-    if len(opening) < passage.start:  # The opening may end within a tag or a script.
-        before = before.partition("<")[0]
+    if len(opening) < passage.start:  # The opening may end within a tag, a script or data.
+        before = re.sub(r"\S+$", "", before.partition("<")[0][: 2 * HEAD_BYTES])
     head = values.truncate(before, HEAD_BYTES)
     if len(head) < len(before):
         head = head.rpartition(" ")[0] or head

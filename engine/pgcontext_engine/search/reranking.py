@@ -99,6 +99,8 @@ class RerankStage:
             return sorted(results, key=lambda each: each.candidate.fused_rank)
         if blend is None:
             return [Result(row.candidate, row.score or 0, "reranker", row) for row in reranked.rows]
+        scored = {(each.key, each.span) for each in candidates}
+        rest = [each for each in rest if (each.key, each.span) not in scored]
         return _blend(reranked, rest if keeps_rest else [], blend)
 
 

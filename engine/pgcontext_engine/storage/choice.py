@@ -37,7 +37,11 @@ class Storage:
         table = self._table
         if self._index_table is None:
             return table
-        named = catalog.find_table(self._session, self._index_table)
+        try:
+            named = catalog.find_table(self._session, self._index_table)
+        except EngineError as error:
+            hint = "If it has been renamed, set index_table to its new name."
+            raise EngineError(error.sqlstate, f"index_table: {error}", hint) from None
         is_beneath = prepared(IS_PARTITION_OF, "oid oid", table.oid, named.oid)
         if not (
             named.oid in table.table_oids or only_value(self._session.read_catalog(is_beneath))
@@ -132,9 +136,7 @@ class Storage:
     def no_index_error(self) -> EngineError:
         table = self.indexed_table
         if table.is_view:
-            hint = (
-                "Run `pgcontext-rerank init` on the table beneath it, and name that in index_table."
-            )
+            hint = "Run `pgcontext-rerank init` on the table beneath it. Then set index_table and the embedder."
         else:
             name = only_value(self._session.read_catalog(prepared(NAME, "oid", table.oid)))
             arguments = shlex.join([name, "--text", *self._text_columns])

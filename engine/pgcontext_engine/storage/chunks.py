@@ -58,19 +58,20 @@ def entries(index: Index, binding: Binding, *, with_rows: bool, alias: str = "c"
         keys = [f"c.{index.key.aliases[index.key.names.index(name)]}" for name in names]
         return chunks._replace(from_sql=visible_sql(index, BindParameters(), None), keys=keys)
     condition = index.same_key(alias, list(map(lookups.column, index.key.names)))
+    source = f"{table.sql} {lookups.ALIAS}"
+    if not is_own_table:  # A view may show another text under the same name.
+        # As a scalar subquery in the probe, PostgreSQL 15 would not compute this again for each row.
+        digest = f"{index.sql('digest')}({rows.text_sql(index.text_columns)})"
+        source += f" CROSS JOIN LATERAL (SELECT {digest} OFFSET 0) shown (digest)"
+        condition += f" AND {alias}.text_digest OPERATOR(pg_catalog.=) shown.digest"
     if index.can_probe:
         # No join can pass the view's barrier, but one probe for each row that passes the filter can.
-        view, condition = (
-            f"LATERAL (SELECT * FROM {view} {alias} WHERE {condition} OFFSET 0)",
-            "true",
-        )
+        view = f"LATERAL (SELECT * FROM {view} {alias} WHERE {condition} OFFSET 0)"
+        condition = "true"
     else:
         chunks = chunks._replace(settings={"enable_nestloop": "off"})
-    if not is_own_table:  # A view may show another text under the same name.
-        size = rows.byte_length_sql(index.text_columns)
-        condition += f" AND {alias}.text_bytes OPERATOR(pg_catalog.=) {size}"
     return chunks._replace(
-        from_sql=f"{table.sql} {lookups.ALIAS} LEFT JOIN {view} {alias} ON {condition}",
+        from_sql=f"{source} LEFT JOIN {view} {alias} ON {condition}",
         keys=list(map(lookups.column, names)),
     )
 

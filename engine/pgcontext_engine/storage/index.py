@@ -6,7 +6,7 @@ Only the table's own trigger leads to it, so no other role can pass off an index
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import DENIED, DatabaseError, bad_state
+from ..errors import DENIED, DatabaseError, EngineError, bad_state
 from ..session import Session, Statement, identifier, prepared, qualified
 from ..sources import datatypes, rows
 from ..sources.catalog import Table
@@ -20,14 +20,10 @@ TEXT_TRIGGER, KEY_TRIGGER = "_pgcontext_update_text", "_pgcontext_update_key"
 ROW_TRIGGERS = ["_pgcontext_write", "_pgcontext_update", TEXT_TRIGGER, KEY_TRIGGER]
 #: The table `completed` has this once every row has been indexed.
 WORDS = "words"
-WRITERS_HINT = (
-    "Only the index's owner can write it, and roles that were granted EXECUTE on its functions. "
-    "If the table has a new owner, run `pgcontext-rerank init` again."
-)
 # The index was dropped just now, or is in a schema that the caller may not use.
 UNREACHABLE = ("42P01", "3F000", DENIED)
 
-# A table with its partitions, and with the tables that inherit from it.
+# A table with its partitions. Unlike pg_partition_tree(), this locks none of them.
 FAMILY = """WITH RECURSIVE family (oid) AS (
     SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid)"""
 # Two triggers list the columns in order, which follows renames and survives a dump.
@@ -42,9 +38,10 @@ FIND = f"""{FAMILY}
             FROM family) AS has_triggers
     FROM pg_trigger t JOIN pg_trigger k USING (tgrelid, tgfoid)
     JOIN pg_proc f ON f.oid = tgfoid JOIN pg_namespace n ON n.oid = pronamespace
-    WHERE tgrelid = $1::oid AND t.tgname = '{TEXT_TRIGGER}' AND k.tgname = '{KEY_TRIGGER}' AND NOT EXISTS (
-        SELECT FROM pg_inherits JOIN pg_trigger ON tgrelid = inhparent  -- Then it is its parent's index.
-        WHERE inhrelid = $1::oid AND tgfoid = f.oid)"""
+    WHERE tgrelid = $1::oid AND t.tgname = '{TEXT_TRIGGER}' AND k.tgname = '{KEY_TRIGGER}' AND t.tgparentid = 0
+      AND NOT EXISTS (  -- No trigger sees the rows of a table that inherits, and their keys need not be unique.
+          SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+          WHERE inhparent = $1::oid AND NOT relispartition)"""
 DIGEST = qualified("""
     ('x' pg.|| pg.encode(pg.substr({}, 1, 8), 'hex'))::pg.bit(64)::pg.int8""").strip()
 
@@ -90,6 +87,15 @@ class Index(NamedTuple):
         """Return a key as the index's functions take it."""
         return f"ROW({', '.join(operands)})::{self.sql('pending')}"
 
+    def write_error(self, error: DatabaseError) -> EngineError:
+        hint = "Run `pgcontext-rerank doctor`."
+        if error.sqlstate == DENIED:
+            hint = (
+                "Only its owner can write it, and roles that were granted ALL on its tables. "
+                "If the table has a new owner, run `pgcontext-rerank init` again."
+            )
+        return error.without_content(f"writing to the index of {self.table.title}", hint)
+
     def split_sql(self) -> str:
         """Return the chunks of the row `lookups.ALIAS`, as a set of span_start, span_end and content."""
         return f"pg_catalog.unnest({self.sql('split')}({', '.join(title_and_text_sql(self.text_columns))}))"
@@ -107,6 +113,12 @@ def title_and_text_sql(text_columns: Sequence[str]) -> list[str]:
     """Return the chunker's arguments. All text columns but the last are the title."""
     title = rows.text_sql(text_columns[:-1]) if len(text_columns) > 1 else "''"
     return [f'{each} COLLATE pg_catalog."C"' for each in (title, rows.text_sql(text_columns))]
+
+
+def fingerprint_sql(function: str, columns: Sequence[str]) -> str:
+    """Return the fingerprint of a row's text, given the index's function for that of one column."""
+    calls = (f"{function}({each}::pg_catalog.text, {n})" for n, each in enumerate(columns, 1))
+    return f"({' OPERATOR(pg_catalog.#) '.join(calls)})"
 
 
 def digest_sql(text: str) -> str:
@@ -138,7 +150,8 @@ def find(session: Session, table: Table) -> Index | None:
     key, text = (
         [names.get(each, "") for each in row[f"{part}_attnums"].split()] for part in ("key", "text")
     )
-    if not table.is_keyed_by(key):
+    # Its functions name its schema, so they stop working if that is renamed.
+    if not table.is_keyed_by(key) or info["schema"] != row["schema"]:
         return None
     return Index(
         table=table,

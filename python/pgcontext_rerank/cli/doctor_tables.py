@@ -1,8 +1,8 @@
 """What `doctor` checks of a table: its policies, its index, and what 0.2.0 left on it."""
 
 import shlex
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from pgcontext_engine.errors import EngineError
 from pgcontext_engine.session import prepared
@@ -10,14 +10,13 @@ from pgcontext_engine.sources import catalog, row_security
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.storage import index as indexes
 from pgcontext_engine.storage import tsvector_column
-from pgcontext_engine.storage.index import Index
 
 from ..database.session import ClientSession
 from ..index.backfill import Backfill
-from ..index.target import ABANDONED, FUNCTIONS, PLACES, TABLES, Place
+from ..index.target import ABANDONED, FUNCTIONS, TABLES, Place, describe_objects
 
 STATE = f"""{indexes.FAMILY}
-    SELECT $1::oid::regclass::text AS name,
+    SELECT $1::oid::regclass::text AS name, has_table_privilege($1::oid, 'SELECT') AS may_read,
            EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TABLE family) AND tgname = ANY ($2::name[])
                    AND tgenabled <> 'A') AS skips_replicated_rows"""
 # From PostgreSQL 18, a replica identity may have no generated column that a publication leaves out.
@@ -50,8 +49,10 @@ def check_table(session: ClientSession, table: Table) -> Iterator[Finding]:
             )
     for oid in dict.fromkeys(table.table_oids):
         try:
-            if (each := catalog.describe(session, oid)) and (index := indexes.find(session, each)):
-                yield _check_index(session, index)
+            if (each := catalog.describe(session, oid)) and (
+                objects := describe_objects(session, each)
+            ):
+                yield _check_index(session, each, objects)
         except EngineError as error:
             yield Finding(f"index of {table.title}", str(error), error.hint)
 
@@ -73,24 +74,33 @@ def check_abandoned(session: ClientSession) -> Iterator[Finding]:
             )
 
 
-def _check_index(session: ClientSession, index: Index) -> Finding:
-    (state,) = session.read_catalog(
-        prepared(STATE, "oid name[]", index.table.oid, indexes.ROW_TRIGGERS)
-    )
-    objects, *_ = session.read_catalog(prepared(PLACES, "oid", index.table.oid))
-    backfill = Backfill(session, index)
-    missing, stale = backfill.count()
+def _check_index(session: ClientSession, table: Table, objects: Mapping[str, Any]) -> Finding:
+    (state,) = session.read_catalog(prepared(STATE, "oid name[]", table.oid, indexes.ROW_TRIGGERS))
+    index, scope = indexes.find(session, table), ""
     problems = {
-        "its triggers are missing or disabled": not index.has_triggers,
-        "its triggers skip replicated rows": index.has_triggers and state["skips_replicated_rows"],
+        "its grants to PUBLIC are missing": not objects["has_grants"],
         "it belongs to a former owner of the table": not objects["has_table_owner"],
         "it lacks row security, so pg_read_all_data can read it": not objects["has_row_security"],
-        f"{missing} rows are missing from it": missing,
-        f"{stale} rows changed without its triggers": stale,
+        "a migration has made it unusable": not index
+        and state["may_read"]
+        and objects["has_grants"],
     }
-    scope = ", in the rows that this role can see" if backfill.is_under_policies else ""
+    if index and objects["has_grants"]:
+        backfill = Backfill(session, index)
+        missing, stale = backfill.count()
+        scope = ", in the rows that this role can see" if backfill.is_under_policies else ""
+        problems |= {
+            "its triggers are missing or disabled": not index.has_triggers,
+            "its triggers skip replicated rows": index.has_triggers
+            and state["skips_replicated_rows"],
+            f"{missing} rows are missing from it": missing,
+            f"{stale} rows changed without its triggers": stale,
+        }
+    elif not state["may_read"]:
+        scope = ", whose rows this role cannot check"
+    text = "" if index else " --text COLUMN..."
     return Finding(
-        f"index of {index.table.title}{scope}",
+        f"index of {table.title}{scope}",
         ", and ".join(filter(problems.get, problems)) or None,
-        f"As the table's owner, run `pgcontext-rerank init {shlex.quote(state['name'])} --apply`.",
+        f"As the table's owner, run `pgcontext-rerank init {shlex.quote(state['name'])}{text} --apply`.",
     )

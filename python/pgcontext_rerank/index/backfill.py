@@ -8,7 +8,7 @@ from pgcontext_engine.errors import LOCK_TIMEOUT, DatabaseError, EngineError
 from pgcontext_engine.session import BindParameters, Rows, Statement, prepared, set_local
 from pgcontext_engine.sources import lookups, rows
 from pgcontext_engine.storage import chunks
-from pgcontext_engine.storage.index import WORDS, WRITERS_HINT, Index, title_and_text_sql
+from pgcontext_engine.storage.index import WORDS, Index, fingerprint_sql, title_and_text_sql
 
 from ..database.session import ClientSession
 
@@ -25,8 +25,9 @@ RIGHTS = """
            pg_has_role(relowner, 'USAGE') AS is_owner FROM pg_class WHERE oid = $2::text::regclass"""
 MISSING = "SELECT {keys}, text_bytes, is_stale FROM {visible} WHERE number IS NULL"
 EDITED = """
-    SELECT {c_keys}, text_bytes, true FROM {table} t JOIN {view} c ON {same_key}
-    WHERE CASE WHEN number OPERATOR(pg_catalog.=) 0 THEN text_digest OPERATOR(pg_catalog.<>) {digest}({text}) END"""
+    SELECT {c_keys}, c.text_bytes, true FROM {table} t JOIN {view} c ON {same_key}
+    WHERE CASE WHEN c.number OPERATOR(pg_catalog.=) 0
+               THEN c.text_digest OPERATOR(pg_catalog.<>) {digest}({text}) END"""
 # These are left by a partition that was dropped or truncated, and by a race with a DELETE.
 ORPHANS = """
     SELECT {keys}, 0, false FROM (SELECT {keys} FROM {chunks} UNION SELECT {keys} FROM {pending}) c
@@ -82,6 +83,12 @@ class Backfill:
             select += f" UNION ALL {self._format(ORPHANS)}"
         before = self.indexed
         self.locked = self._in_batches(select, parameters, self._index_rows, progress)
+        if (
+            self.indexed > before and not since
+        ):  # A writer that raced with a batch leaves its row pending.
+            self.locked = self._in_batches(
+                self._outdated_sql(parameters, False, None), parameters, self._index_rows, progress
+            )
         if not (self.is_under_policies or self.index.is_built or since):
             self.complete(WORDS)
             self.analyze("chunks")
@@ -95,7 +102,10 @@ class Backfill:
         return row["missing"], row["stale"]
 
     def complete(self, part: str) -> None:
-        self._write(Statement(f"SELECT FROM {self.index.sql('complete')}($1)", values=[part]))
+        if part not in self.index.completed:
+            self._write(
+                Statement(f"INSERT INTO {self.index.sql('completed')} VALUES ($1)", values=[part])
+            )
 
     def analyze(self, table: str) -> None:
         """Spare the first searches a wait for autovacuum's statistics."""
@@ -186,12 +196,16 @@ class Backfill:
     def _index_rows(self, batch: Batch) -> None:
         index, keys = self.index, self._keys_sql
         same_key = index.same_key("k", list(map(lookups.column, index.key.names)))
-        arguments = ", ".join(title_and_text_sql(index.text_columns))
+        fingerprint = fingerprint_sql(
+            index.sql("fingerprint"), list(map(lookups.column, index.text_columns))
+        )
+        key = index.key_sql([f"k.{each}" for each in index.key.aliases])
+        arguments = ", ".join([key, *title_and_text_sql(index.text_columns), fingerprint])
         # The text is read after the clearing, so it is at least as new as anything that was cleared.
         calls = [
-            f"{index.sql('clear_row')}(k)) FROM {keys}",
-            f"{index.sql('add_chunks')}(k, {arguments})) FROM {keys} JOIN {index.table.sql} t ON {same_key}",
-            f"{index.sql('prune_vectors')}(k)) FROM {keys}",
+            f"{index.sql('clear_row')}({key})) FROM {keys}",
+            f"{index.sql('add_chunks')}({arguments})) FROM {keys} JOIN {index.table.sql} t ON {same_key}",
+            f"{index.sql('prune_vectors')}({key})) FROM {keys}",
         ]
         statements = [Statement(f"SELECT pg_catalog.count({each}", values=batch) for each in calls]
         self.indexed += self._write(*set_local(BATCH_SETTINGS), *statements)[-2][0]["count"]
@@ -211,5 +225,4 @@ class Backfill:
         try:
             return self._session.commit(*statements)
         except DatabaseError as error:
-            action = f"writing to the index of {self.index.table.title}"
-            raise error.without_content(action, WRITERS_HINT) from None
+            raise self.index.write_error(error) from None

@@ -37,7 +37,7 @@ class IndexOptions(NamedTuple):
 def create(target: Target, options: IndexOptions) -> str:
     """Return the SQL that makes the index, or that brings the existing one up to these options."""
     session, index, existing = target.session, target.index, target.existing
-    target.check_text(options.text_columns)
+    target.check_indexable(options.text_columns)
     language = options.language and analyzers.canonical_language(session, options.language)
     language = language or (index.analyzer.language if index else older_columns.language(target))
     analyzer = analyzers.current(session, language)
@@ -77,9 +77,8 @@ def missing_hnsw(target: Target) -> list[str]:
     for size in variables["ann_dimensions"]:
         name = f"{place.sql}hnsw_{size}"
         if not target.rows(IS_VALID, "text", name):
-            statements.append(
-                f"DROP INDEX CONCURRENTLY IF EXISTS {name}"
-            )  # A build may have been killed.
+            # A build that was killed leaves an invalid one.
+            statements.append(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
             statements.append(render("hnsw", variables, size=size, concurrently=True))
     return statements
 
@@ -125,15 +124,20 @@ def _repair(target: Target, variables: dict[str, Any]) -> list[str]:
     has_unused_size = variables["ann_dimensions"] and missing_hnsw(target)
     if variables["dimensions"] != target.index.dimensions or has_unused_size:
         steps.append(render("info", variables))
-    if target.existing["read_row"] not in (read_row := render("read_row", variables)):
-        steps.append(read_row)
-    if not (target.existing["has_table_owner"] and target.existing["has_row_security"]):
+    writers, existing = render("writers", variables), target.existing
+    if not all(
+        body in writers for body in existing["bodies"]
+    ):  # Something that they name has been renamed.
+        steps.append(writers)
+    if not (existing["has_table_owner"] and existing["has_row_security"]):
         steps += [_lock_all(target, variables), render("privileges", variables, is_new=False)]
+    elif not existing["has_grants"]:
+        steps.append(render("grants", variables))
     return steps if target.has_all_triggers else [*steps, *_triggers(target, variables)]
 
 
 def _objects(variables: dict[str, Any], **options: bool) -> list[str]:
-    names = "tables", "chunker", "read_row", "writers", "views", "info", "privileges"
+    names = "tables", "chunker", "writers", "views", "info", "privileges"
     steps = [render(name, variables, is_new=True, **options) for name in names]
     sizes = variables["ann_dimensions"] if options["creates_vectors"] else []
     return [*steps, *(render("hnsw", variables, size=each, concurrently=False) for each in sizes)]

@@ -1,6 +1,7 @@
 """The table that `init` works on, and what the catalog says of it and of its index."""
 
 import re
+from collections.abc import Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ from psycopg import sql
 
 from pgcontext_engine import limits
 from pgcontext_engine.errors import bad_column, denied, invalid
-from pgcontext_engine.session import identifier, prepared
+from pgcontext_engine.session import Session, identifier, prepared
 from pgcontext_engine.sources import catalog, datatypes
+from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.keys import KeyColumns
 from pgcontext_engine.storage import index as indexes
 
@@ -19,56 +21,63 @@ from ..database.session import ClientSession
 TABLES = "chunks", "vectors", "pending", "completed"
 VIEWS = "nearest_rows", "visible_writes", "visible_chunks", "source", "info"
 FUNCTIONS = (
-    *("sync", "replace_row", "add_chunks", "prune_vectors", "clear_row", "add_vector", "complete"),
-    *("differs", "read_row", "split", "words", "digest"),
+    *("sync", "replace_row", "add_chunks", "prune_vectors", "clear_row", "add_vector"),
+    *("differs", "read_row", "indexed_table", "split", "words", "fingerprint", "digest"),
 )
 MAX_NAME_CHARS = 40
 
 FACTS = """
     SELECT pg_has_role(relowner, 'USAGE') AS is_owner, relrowsecurity,
            has_database_privilege(current_database(), 'CREATE') AS may_create_schemas,
-           ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v') AS virtual
+           ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v') AS virtual,
+           EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid AND relkind = 'r') AS has_heirs,
+           ARRAY(SELECT indkey::text FROM pg_index WHERE indrelid = c.oid AND indisunique AND indimmediate
+                 AND indpred IS NULL) AS immediate_keys
     FROM pg_class c WHERE oid = $1::oid"""
-# An index is known by its view of the table. Anyone could make such a view, so it counts only if the
-# table's owner has it, or if a trigger of the table runs the function beside it.
+# An index is known by its function that names the table. Anyone could make such a function, so it
+# counts only if the table's owner has it, or if a trigger of the table runs the one beside it.
 PLACES = """
-    SELECT DISTINCT is_live, nspname::text AS schema, prefix, pg_has_role(v.relowner, 'USAGE') AS is_mine,
-           v.relowner = c.relowner AS has_table_owner, c.relrowsecurity <= pending.relrowsecurity AS has_row_security,
+    SELECT is_live, nspname::text AS schema, prefix, pg_has_role(p.proowner, 'USAGE') AS is_mine,
+           p.proowner = c.relowner AS has_table_owner, c.relrowsecurity <= pending.relrowsecurity AS has_row_security,
+           has_schema_privilege('public', n.oid, 'USAGE') >= (prefix = '')
+               AND (SELECT bool_and(has_function_privilege('public', oid, 'EXECUTE')) FROM pg_proc
+                    WHERE pronamespace = n.oid AND proname = ANY (functions))
+               AND (SELECT bool_and(has_table_privilege('public', oid, 'SELECT')) FROM pg_class
+                    WHERE relnamespace = n.oid AND relname = ANY (views)) IS TRUE AS has_grants,
            ARRAY(SELECT format_type(atttypid, -1) FROM pg_attribute
                  WHERE attrelid = pending.oid AND attnum > 0 ORDER BY attnum) AS key_types,
-           (SELECT min(prosrc) FROM pg_proc
-            WHERE (pronamespace, proname::text) = (n.oid, prefix || 'read_row')) AS read_row
+           ARRAY(SELECT prosrc FROM pg_proc
+                 WHERE pronamespace = n.oid AND proname = ANY (functions) AND proname <> prefix || 'split') AS bodies
     FROM pg_class c JOIN pg_depend ON (refclassid, refobjid) = (c.tableoid, c.oid)
-    JOIN pg_rewrite r ON (classid, objid) = (r.tableoid, r.oid) JOIN pg_class v ON v.oid = ev_class
-    JOIN pg_namespace n ON n.oid = v.relnamespace CROSS JOIN left(v.relname, -length('source')) prefix
+    JOIN pg_proc p ON (classid, objid) = (p.tableoid, p.oid) JOIN pg_namespace n ON n.oid = p.pronamespace
+    CROSS JOIN left(p.proname, -length('indexed_table')) prefix
     JOIN pg_class pending ON (pending.relnamespace, pending.relname) = (n.oid, (prefix || 'pending')::name),
     LATERAL (
-        SELECT EXISTS (SELECT FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
+        SELECT ARRAY(SELECT (prefix || unnest($2::text[]))::name), ARRAY(SELECT (prefix || unnest($3::text[]))::name),
+               EXISTS (SELECT FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
                        WHERE tgrelid = c.oid AND (f.pronamespace, f.proname::text) = (n.oid, prefix || 'sync'))
-    ) used (is_live)
-    WHERE c.oid = $1::oid AND v.relname = prefix || 'source' AND (is_live OR v.relowner = c.relowner)
-      AND starts_with(CASE prefix WHEN '' THEN nspname ELSE prefix END, 'pgcontext_')
+    ) parts (functions, views, is_live)
+    WHERE c.oid = $1::oid AND p.proname = prefix || 'indexed_table' AND (is_live OR p.proowner = c.relowner)
     ORDER BY is_live DESC"""
-# DROP TABLE ... CASCADE takes an index's views of the table, and leaves the rest.
+# DROP TABLE ... CASCADE takes the parts of an index that name the table, and leaves the rest.
 ABANDONED = """
     SELECT nspname::text AS schema, prefix, proowner::int8 AS owner, pg_has_role(proowner, 'USAGE') AS is_mine
     FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace, left(proname, -length('add_chunks')) prefix
     WHERE proname = prefix || 'add_chunks'
       AND starts_with(CASE prefix WHEN '' THEN nspname ELSE prefix END, 'pgcontext_')
-      AND NOT EXISTS (SELECT FROM pg_class WHERE (relnamespace, relname) = (n.oid, (prefix || 'source')::name))"""
+      AND NOT EXISTS (SELECT FROM pg_proc WHERE (pronamespace, proname) = (n.oid, (prefix || 'indexed_table')::name))"""
 IS_TAKEN = """
     SELECT FROM pg_namespace n WHERE nspname = $1::name AND ($2::text = ''
         OR EXISTS (SELECT FROM pg_type WHERE typnamespace = n.oid AND typname = ANY ($3::name[]))
         OR EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = ANY ($3::name[]))
         OR EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = ANY ($3::name[])))"""
-# PostgreSQL copies a trigger to partitions, but not to tables that inherit.
 FAMILY = f"""{indexes.FAMILY}
-    SELECT oid::regclass::text AS name, relispartition AND oid <> $1::oid AS is_partition,
+    SELECT oid::regclass::text AS name,
            ARRAY(SELECT tgname::text FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled = 'A') AS enabled,
            ARRAY(SELECT tgname::text FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
                  WHERE tgrelid = c.oid AND tgname = ANY ($2::name[])
                    AND (tgparentid <> 0 AND c.oid = $1::oid OR proname !~ '^(pgcontext_.*)?sync$')) AS foreign
-    FROM family JOIN pg_class c USING (oid) ORDER BY oid <> $1::oid, 1"""
+    FROM family JOIN pg_class c USING (oid) WHERE oid = $1::oid OR relispartition ORDER BY oid <> $1::oid, 1"""
 TRIGGERS = [*indexes.ROW_TRIGGERS, "_pgcontext_truncate"]
 
 
@@ -83,6 +92,12 @@ class Place(NamedTuple):
         """Return what goes before the name of each object."""
         is_plain = re.fullmatch("public|pgcontext_[a-z0-9_]*", self.schema)
         return f"{self.schema if is_plain else identifier(self.schema)}.{self.prefix}"
+
+
+def describe_objects(session: Session, table: Table) -> Mapping[str, Any] | None:
+    """Return what `PLACES` says of the table's index, even if that has lost its triggers."""
+    statement = prepared(PLACES, "oid text[] text[]", table.oid, list(FUNCTIONS), list(VIEWS))
+    return next(iter(session.read_catalog(statement)), None)
 
 
 class Target:
@@ -103,8 +118,7 @@ class Target:
                     "For a partition, name its parent. Otherwise rename the trigger.",
                 )
         self.index = indexes.find(self.session, table)
-        #: The index's objects, even if they have lost their triggers.
-        self.existing = next(iter(self.rows(PLACES, "oid", table.oid)), None)
+        self.existing = describe_objects(self.session, table)
 
     def rows(self, query: str, types: str = "", *values: object) -> list[Any]:
         return list(self.session.read_catalog(prepared(query, types, *values)))
@@ -113,15 +127,16 @@ class Target:
         return sql.Literal(text).as_string(self.connection).strip()
 
     @property
-    def trigger_tables(self) -> list[str]:
-        return [each["name"] for each in self.family if not each["is_partition"]]
-
-    @property
     def has_all_triggers(self) -> bool:
         rest = [{*each["enabled"]} >= {*indexes.ROW_TRIGGERS} for each in self.family]
         return all(rest) and TRIGGERS[-1] in self.family[0]["enabled"]
 
-    def check_text(self, columns: list[str]) -> None:
+    def check_indexable(self, columns: list[str]) -> None:
+        if self._facts["has_heirs"]:
+            raise invalid(
+                f"other tables inherit from {self.table.title}, and its triggers would not see their rows",
+                "Use declarative partitioning, or search it without an index.",
+            )
         for name in columns:
             datatypes.require_text(self.session, name, self.table.column(name))
             if name in self._facts["virtual"]:
@@ -131,13 +146,23 @@ class Target:
     def key(self) -> KeyColumns:
         """Return the index's key, or else the table's best one."""
         table = self.table
-        keys = [table.primary_key, *sorted(table.unique_keys, key=len)]
+        names = {str(each.attnum): name for name, each in table.columns.items()}
+        # While a deferrable key is held by two rows, each could read the other's chunks.
+        immediate = [
+            [names.get(attnum) for attnum in each.split()] for each in self._facts["immediate_keys"]
+        ]
         usable = [
-            key for key in keys if 0 < len(key) <= limits.KEY_COLUMNS and table.is_keyed_by(key)
+            key
+            for key in [table.primary_key, *sorted(table.unique_keys, key=len)]
+            if 0 < len(key) <= limits.KEY_COLUMNS
+            and table.is_keyed_by(key)
+            and any(each[: len(key)] == key for each in immediate)
         ]
         if not usable:
-            hint = "Give it a primary key, or a unique index on columns that are NOT NULL."
-            raise invalid(f"{table.title} has no key of at most {limits.KEY_COLUMNS} columns", hint)
+            raise invalid(
+                f"{table.title} has no key of at most {limits.KEY_COLUMNS} columns that is not deferrable",
+                "Give it a primary key, or a unique index on columns that are NOT NULL.",
+            )
         types = [datatypes.of_column(self.session, table.column(each)) for each in usable[0]]
         return self.index.key if self.index else KeyColumns(usable[0], types)
 

@@ -53,7 +53,7 @@ def about_place(target: Target, place: Place) -> dict[str, Any]:
     """Return the variables that every template may use."""
     quote, names = (
         "$body$",
-        repr([place, target.table.sql, target.trigger_tables, [*target.table.columns]]),
+        repr([place, target.table.sql, [*target.table.columns]]),
     )
     while quote in names:
         quote = f"{quote[:-1]}_$"
@@ -62,7 +62,8 @@ def about_place(target: Target, place: Place) -> dict[str, Any]:
         "schema": place.sql.removesuffix(place.prefix).removesuffix("."),
         "prefix": place.prefix,
         "table": target.table.sql,
-        "trigger_tables": target.trigger_tables,
+        "is_partitioned": target.table.is_partitioned,
+        "schema_name": place.schema,
         "tables": TABLES,
         "views": VIEWS,
         "functions": FUNCTIONS,
@@ -113,6 +114,9 @@ def about_index(target: Target, text_columns: list[str], analyzer: Analyzer) -> 
         ),
         "text_columns": list(map(identifier, text_columns)),
         "attnums": {name: table.column(name).attnum for name in [*key.names, *text_columns]},
+        "fingerprint": lambda p: indexes.fingerprint_sql(
+            f"{p}fingerprint", list(map(lookups.column, text_columns))
+        ),
         "title": title,
         "text": text,
         "text_bytes": rows.byte_length_sql(text_columns),

@@ -5,6 +5,13 @@
 CREATE FUNCTION {{ p }}digest(content text) RETURNS bigint LANGUAGE sql STABLE PARALLEL SAFE
 RETURN {{ digest }};
 
+-- A search compares this with each row's chunks. It covers all of a short text, and a long one's size and start.
+CREATE FUNCTION {{ p }}fingerprint(content text, place integer) RETURNS bigint LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN COALESCE(pg_catalog.hashtextextended(
+    CASE WHEN pg_catalog.octet_length(content) OPERATOR(pg_catalog.<) 2000 THEN content
+         ELSE pg_catalog.substr(content, 1, 200) END COLLATE pg_catalog."C",
+    pg_catalog.int8pl(pg_catalog.int8shl(place, 32), pg_catalog.octet_length(content))), 0);
+
 -- The analyzer. It normalizes a text, to match accents, ligatures, parts of codes, Chinese and Japanese.
 CREATE FUNCTION {{ p }}words(content text) RETURNS tsvector LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN {{ words }};
@@ -29,16 +36,20 @@ DECLARE
     best bigint;  cut integer;  cut_end integer;  cut_start integer;
 BEGIN
     IF strpos(document, '<') > 0 THEN
-        separators := separators || $$|{{ markup.TAGS }}$$;
+        separators := separators || '|((' || CASE
+            WHEN document !~* $re${{ markup.WELL_FORMED }}$re$
+            THEN $${{ markup.TAG }}$$
+            WHEN document ~* '<(!--|script|style)' THEN $${{ markup.ANY_TAG_OR_SCRIPT }}$$
+            ELSE $${{ markup.ANY_TAG }}$$ END || $$)\s*)+$$;
     END IF;
-    IF document ~* '[a-z0-9+/_-]{{ "{" ~ markup.MIN_DATA_CHARS ~ "}" }}' THEN
+    IF octet_length(document) > {{ 2 * markup.MIN_DATA_CHARS }} AND document ~* '[a-z0-9+/_-]{{ "{" ~ markup.MIN_DATA_CHARS ~ "}" }}' THEN
         separators := separators || $$|{{ markup.DATA }}$$;
     ELSIF octet_length(document) <= {{ max_bytes }} AND strpos(document, '<') = 0 THEN
         RETURN ARRAY[(0, {{ n_chars("document") }}, document)::{{ p }}chunk];
     END IF;
     document := replace(left(document, {{ max_chars }}), mark, ' ');
-    IF strpos(title, '<') > 0 THEN
-        title := regexp_replace(left(title, 2000), $${{ markup.TAGS }}$$, ' ', 'gi');
+    IF strpos(title, '<') > 0 OR octet_length(title) > {{ title_chars }} THEN
+        title := regexp_replace(left(title, 2000), $${{ markup.TAGS }}|{{ markup.DATA }}$$, ' ', 'gi');
     END IF;
     title := coalesce(nullif(btrim(left(title, {{ title_chars }})), '') || E'\n', '');
 
@@ -49,8 +60,9 @@ BEGIN
             IF starts_with(part, '<') OR octet_length(part) >= {{ markup.MIN_DATA_CHARS }} THEN
                 piece := ' ';
                 boundary := greatest(boundary, CASE
-                    WHEN octet_length(part) > {{ markup.LONG_RUN_CHARS }} THEN gap WHEN part ~* '<h[1-6]' THEN heading
-                    WHEN part ~* $${{ markup.BLOCK }}$$ THEN paragraph END);
+                    WHEN octet_length(part) > {{ markup.LONG_RUN_CHARS }} THEN gap
+                    WHEN part !~* $${{ markup.BLOCK }}$$ THEN word
+                    WHEN part ~* '<h[1-6]' THEN heading ELSE paragraph END);
             ELSE
                 piece := part;
                 span_end := CASE WHEN boundary < gap THEN at + {{ n_chars("part") }} ELSE span_end END;

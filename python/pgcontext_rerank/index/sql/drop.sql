@@ -1,8 +1,6 @@
 -- None of this has CASCADE, so it fails if something of yours depends on the index.
-{% for each in trigger_tables if drops_triggers %}
-{% for name in triggers %}
-DROP TRIGGER IF EXISTS {{ name }} ON {{ each }};
-{% endfor %}
+{% for name in triggers if drops_triggers %}
+DROP TRIGGER IF EXISTS {{ name }} ON {{ table }};
 {% endfor %}
 DROP VIEW IF EXISTS {{ p }}{{ views | join(", " ~ p) }};
 DROP FUNCTION IF EXISTS {{ p }}{{ functions | join(", " ~ p) }};

@@ -3,7 +3,7 @@ CREATE OR REPLACE VIEW {{ p }}info AS
 SELECT {{ format }} AS format, {{ analyzer.version }} AS analyzer, {{ analyzer.is_unicode | lower }} AS is_unicode,
        {{ language }}::pg_catalog.text AS language, '{{ "{" ~ dimensions | join(", ") ~ "}" }}'::text[] AS dimensions,
        pg_catalog.pg_typeof((NULL::{{ p }}vectors).vector)::pg_catalog.oid::bigint AS vector_type,
-       ARRAY(SELECT part FROM {{ p }}completed) AS completed;
+       {{ literal(schema_name) }}::text AS schema, ARRAY(SELECT DISTINCT part FROM {{ p }}completed) AS completed;
 
 -- The rows with the chunks nearest to the vector in the setting pgcontext.question, by an HNSW index.
 -- It is empty under a policy, where the scan would be used up by hidden rows, and would betray them.

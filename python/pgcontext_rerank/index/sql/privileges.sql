@@ -13,7 +13,7 @@ BEGIN
 {% endfor %}
     END IF;
 {% if not prefix %}
-    EXECUTE 'ALTER SCHEMA {{ schema }} OWNER TO ' || owner;
+    EXECUTE {{ literal("ALTER SCHEMA " ~ schema ~ " OWNER TO ") }} || owner;
 {% endif %}
     EXECUTE {{ literal("ALTER TYPE " ~ p ~ "chunk OWNER TO ") }} || owner;
     FOR object, acl IN
@@ -29,8 +29,8 @@ BEGIN
 {% if is_new %}
         -- ALTER DEFAULT PRIVILEGES may have handed out rights on it.
         FOR role IN
-            SELECT grantee::pg_catalog.regrole::text FROM pg_catalog.aclexplode(acl) WHERE grantee NOT IN (0, grantor)
-            UNION SELECT 'PUBLIC' EXCEPT SELECT owner
+            SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::pg_catalog.regrole::text END
+            FROM pg_catalog.aclexplode(acl) WHERE grantee <> grantor AND object ^@ 'TABLE' EXCEPT SELECT owner
         LOOP
             EXECUTE 'REVOKE ALL ON ' || object || ' FROM ' || role;
         END LOOP;
@@ -38,7 +38,4 @@ BEGIN
     END LOOP;
 END
 {{ quote }};
-{% if is_new %}
-GRANT SELECT ON {{ p }}{{ views | join(", " ~ p) }} TO PUBLIC;
-GRANT EXECUTE ON FUNCTION {{ p }}digest, {{ p }}words, {{ p }}split, {{ p }}differs TO PUBLIC;
-{% endif %}
+{% include "grants.sql" %}

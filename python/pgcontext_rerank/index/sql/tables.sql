@@ -1,7 +1,6 @@
 {% if creates_schema and not prefix %}
 -- A schema of its own keeps the index out of sight of migration tools and REST layers.
 CREATE SCHEMA {{ schema }};
-GRANT USAGE ON SCHEMA {{ schema }} TO PUBLIC;
 
 {% elif creates_schema %}
 -- The index shares this schema. If a migration tool manages it, have the tool ignore these names.
@@ -12,7 +11,7 @@ CREATE TABLE {{ p }}chunks (
     number integer,
     span_start integer NOT NULL,
     span_end integer NOT NULL,
-    text_bytes integer NOT NULL,  -- This and the next are of the whole text, to show that it changed.
+    fingerprint bigint NOT NULL,  -- This and the next are of the whole text, to show that it changed.
     text_digest bigint NOT NULL,
     digest bigint,                -- Of what a model reads. It is NULL for a blank text.
     written_by xid8 NOT NULL,
@@ -43,8 +42,10 @@ CREATE INDEX ON {{ p }}pending ({{ key_names }});
 ALTER TABLE {{ p }}pending REPLICA IDENTITY FULL;
 
 -- This has 'words' once every row has been indexed, and a model's name once every chunk had its vector.
-CREATE TABLE {{ p }}completed (part text PRIMARY KEY);
+CREATE TABLE {{ p }}completed (part text NOT NULL);
+ALTER TABLE {{ p }}completed REPLICA IDENTITY FULL;
 
 -- Statistics would quote these columns.
-ALTER TABLE {{ p }}chunks ALTER text_digest SET STATISTICS 0, ALTER digest SET STATISTICS 0, ALTER words SET STATISTICS 0;
+ALTER TABLE {{ p }}chunks ALTER fingerprint SET STATISTICS 0, ALTER text_digest SET STATISTICS 0,
+    ALTER digest SET STATISTICS 0, ALTER words SET STATISTICS 0;
 ALTER TABLE {{ p }}vectors ALTER digest SET STATISTICS 0, ALTER vector SET STATISTICS 0;

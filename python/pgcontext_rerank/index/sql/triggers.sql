@@ -5,24 +5,21 @@
 ({% for each in text_columns %}{{ "" if loop.first else "\n          OR " }}OLD.{{ each }}::text COLLATE pg_catalog."C" IS DISTINCT FROM NEW.{{ each }}::text{% endfor %})
 {%- endmacro %}
 -- These are all that the table gains. They fire on a subscriber too, and before most triggers of yours.
--- At most one fires for a row. The last two cost nothing unless the UPDATE names their columns.
-{% for each in trigger_tables %}
-CREATE OR REPLACE TRIGGER _pgcontext_write AFTER INSERT OR DELETE ON {{ each }}
+-- At most one fires for a row. Those with OF cost nothing unless the UPDATE names their columns.
+CREATE OR REPLACE TRIGGER _pgcontext_write AFTER INSERT OR DELETE ON {{ table }}
     FOR EACH ROW EXECUTE FUNCTION {{ p }}sync();
-CREATE OR REPLACE TRIGGER _pgcontext_update AFTER UPDATE ON {{ each }} FOR EACH ROW
+CREATE OR REPLACE TRIGGER _pgcontext_update AFTER UPDATE ON {{ table }} FOR EACH ROW
     WHEN ({{ differs() }})
     EXECUTE FUNCTION {{ p }}sync();
-CREATE OR REPLACE TRIGGER _pgcontext_update_text AFTER UPDATE OF {{ text_columns | join(", ") }} ON {{ each }} FOR EACH ROW
+CREATE OR REPLACE TRIGGER _pgcontext_update_text AFTER UPDATE OF {{ text_columns | join(", ") }} ON {{ table }} FOR EACH ROW
     WHEN (NOT {{ differs() }}
       AND {{ has_other_text() }})
     EXECUTE FUNCTION {{ p }}sync();
-CREATE OR REPLACE TRIGGER _pgcontext_update_key AFTER UPDATE OF {{ key_identifiers | join(", ") }} ON {{ each }} FOR EACH ROW
+CREATE OR REPLACE TRIGGER _pgcontext_update_key AFTER UPDATE OF {{ key_identifiers | join(", ") }} ON {{ table }} FOR EACH ROW
     WHEN (NOT ({{ has_same_key }})
       AND NOT {{ has_other_text() }})
     EXECUTE FUNCTION {{ p }}sync();
-{% for name in triggers[:-1] %}
-ALTER TABLE {{ each }} ENABLE ALWAYS TRIGGER {{ name }};
-{% endfor %}
-{% endfor %}
 CREATE OR REPLACE TRIGGER _pgcontext_truncate AFTER TRUNCATE ON {{ table }} EXECUTE FUNCTION {{ p }}sync();
-ALTER TABLE {{ table }} ENABLE ALWAYS TRIGGER _pgcontext_truncate;
+{% for name in triggers %}
+ALTER TABLE {{ table }} ENABLE ALWAYS TRIGGER {{ name }};
+{% endfor %}

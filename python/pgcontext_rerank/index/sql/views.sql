@@ -2,14 +2,15 @@
 CREATE VIEW {{ p }}source WITH (security_invoker) AS
 SELECT {% for each in key_columns %}{{ each }}::{{ key.types[loop.index0].name }} AS key{{ loop.index0 }},{{ "" if loop.last else " " }}{% endfor %}
 
-       {{ text_bytes }} AS text_bytes
-FROM {{ table }} t;
+       {{ text_bytes }} AS text_bytes,
+       {{ fingerprint(p) }} AS fingerprint
+FROM {{ "" if is_partitioned else "ONLY " }}{{ table }} t;
 
 -- The chunks of just the rows whose text the caller may read, with the vectors of the model that the
 -- setting pgcontext.model names. A row whose chunks are missing or outdated appears once, with NULLs.
 -- OFFSET 0 makes it look up each visible row, so that neither its time nor EXPLAIN tells of other chunks.
 CREATE VIEW {{ p }}visible_chunks WITH (security_barrier) AS
-SELECT s.*, c.*,
+SELECT {% for each in key.aliases %}s.{{ each }}, {% endfor %}s.text_bytes, c.*,
        c.number IS NULL AND EXISTS (SELECT FROM {{ p }}chunks other WHERE {{ key_equals("other", "s") }} OFFSET 0)
            AND NOT EXISTS (SELECT FROM {{ p }}pending p WHERE {{ key_equals("p", "s") }} OFFSET 0) AS is_stale
 FROM {{ p }}source s LEFT JOIN LATERAL (
@@ -18,7 +19,7 @@ FROM {{ p }}source s LEFT JOIN LATERAL (
             WHERE {{ key_equals("v", "c") }} AND v.digest OPERATOR(pg_catalog.=) c.digest
               AND model OPERATOR(pg_catalog.=) (SELECT pg_catalog.current_setting('pgcontext.model', true))) AS vector
     FROM {{ p }}chunks c
-    WHERE {{ key_equals("c", "s") }} AND c.text_bytes OPERATOR(pg_catalog.=) s.text_bytes
+    WHERE {{ key_equals("c", "s") }} AND c.fingerprint OPERATOR(pg_catalog.=) (SELECT s.fingerprint)
       AND NOT EXISTS (SELECT FROM {{ p }}pending p WHERE {{ key_equals("p", "s") }})
     OFFSET 0) c ON true;
 

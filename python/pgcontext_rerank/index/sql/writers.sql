@@ -1,33 +1,79 @@
 {# A session keeps its plans, and one that was made for an empty index would scan it for each row. #}
-{% set definer = "LANGUAGE plpgsql SECURITY DEFINER\nSET search_path = pg_catalog, pg_temp SET enable_seqscan = off" %}
+{% set pinned = "SET search_path = pg_catalog, pg_temp SET enable_seqscan = off" %}
 {% macro same_key(one, other) %}{{ key_equals(one, other) | replace("OPERATOR(pg_catalog.=)", "=") }}{% endmacro %}
+-- PostgreSQL stores this one parsed, so it follows a rename of the table.
+CREATE OR REPLACE FUNCTION {{ p }}indexed_table() RETURNS oid LANGUAGE sql IMMUTABLE
+RETURN {{ literal(table) }}::pg_catalog.regclass;
+
+-- This takes the key, the title and the text from a row. If a column has been renamed, it finds the
+-- names through the triggers, which is slower. `pgcontext-rerank init` then writes it afresh.
+CREATE OR REPLACE FUNCTION {{ p }}read_row(
+    t anyelement, with_text boolean, OUT k {{ p }}pending, OUT title text, OUT document text, OUT fingerprint bigint)
+LANGUAGE plpgsql STABLE AS {{ quote }}
+DECLARE
+    relation CONSTANT oid := {{ p }}indexed_table();
+    keys text;  texts text[];  fingerprints text;
+BEGIN
+{% for name, attnum in attnums.items() %}
+    {{ "IF" if loop.first else "   AND" }} (pg_identify_object_as_address('pg_class'::regclass, relation, {{ attnum }})).object_names[3] = {{ literal(name) }}
+{% endfor %}
+    THEN
+        k := ROW({{ key_columns | join(", ") }});
+        IF with_text THEN
+            title := {{ title }};
+            document := {{ text }};
+            fingerprint := {{ fingerprint(p) }};
+        END IF;
+        RETURN;
+    END IF;
+    SELECT string_agg(field, ', ' ORDER BY n) FILTER (WHERE tgname = '_pgcontext_update_key'),
+           array_agg(field || '::text' ORDER BY n) FILTER (WHERE tgname = '_pgcontext_update_text'),
+           string_agg({{ literal(p ~ "fingerprint(") }} || field || '::text, ' || n || ')', ' # ')
+               FILTER (WHERE tgname = '_pgcontext_update_text')
+    INTO keys, texts, fingerprints
+    FROM pg_trigger, unnest(tgattr) WITH ORDINALITY listed (number, n), pg_attribute,
+         concat('($1).', quote_ident(attname)) field
+    WHERE tgrelid = relation AND (attrelid, attnum) = (relation, number);
+    IF keys IS NOT NULL AND texts IS NOT NULL THEN
+        EXECUTE 'SELECT ' || keys INTO k USING t;
+        EXECUTE 'SELECT concat_ws(chr(10), ' || array_to_string(trim_array(texts, 1) || 'NULL'::text, ', ')
+             || '), concat_ws(chr(10), ' || array_to_string(texts, ', ') || '), ' || fingerprints
+        INTO title, document, fingerprint USING t;
+    END IF;
+END
+{{ quote }};
+
 -- This returns false if the row has chunks already. Its first chunk is the lock that keeps a trigger
--- and the backfill apart, so that the backfill need lock no row of the table.
-CREATE FUNCTION {{ p }}add_chunks(
-    k {{ p }}pending, title text, document text, known_digests bigint[] = NULL, known_words tsvector[] = NULL)
-RETURNS boolean {{ definer }} AS {{ quote }}
+-- and the backfill apart, so that the backfill need lock no row of the table. It is taken last.
+CREATE OR REPLACE FUNCTION {{ p }}add_chunks(
+    k {{ p }}pending, title text, document text, fingerprint bigint,
+    known_digests bigint[] = NULL, known_words tsvector[] = NULL)
+RETURNS boolean LANGUAGE plpgsql AS {{ quote }}
 DECLARE
     text_digest CONSTANT bigint := {{ p }}digest(document);
     is_truncated CONSTANT boolean := octet_length(document) > {{ max_chars }} AND length(document) > {{ max_chars }};
-    chunk {{ p }}chunk;  number integer := 0;  digest bigint;  v tsvector;
+    chunk {{ p }}chunk;  digest bigint;  v tsvector;  entry {{ p }}chunks;  entries {{ p }}chunks[] := '{}';
 BEGIN
     FOREACH chunk IN ARRAY {{ p }}split(title COLLATE "C", document) LOOP
-        digest := CASE WHEN chunk.content COLLATE "C" ~ $$\S$$ THEN {{ p }}digest(chunk.content) END;
+        digest := CASE WHEN btrim(chunk.content, E' \t\r\n') = '' THEN NULL WHEN chunk.content = document THEN text_digest
+                       ELSE {{ p }}digest(chunk.content) END;
         v := coalesce(known_words[array_position(known_digests, digest)], {{ p }}words(chunk.content));
-        INSERT INTO {{ p }}chunks VALUES (
-            k.*, number, chunk.span_start, chunk.span_end, octet_length(document), text_digest, digest,
-            pg_current_xact_id(), {{ n_words }}, is_truncated, v)
-        ON CONFLICT DO NOTHING;
+        entry := ROW(k.*, cardinality(entries), chunk.span_start, chunk.span_end, fingerprint, text_digest, digest,
+                     pg_current_xact_id(), {{ n_words }}, is_truncated, v);
+        entries := array_append(entries, entry);
+    END LOOP;
+    FOREACH entry IN ARRAY entries LOOP
+        INSERT INTO {{ p }}chunks VALUES (entry.*) ON CONFLICT DO NOTHING;
         IF NOT FOUND THEN
             RETURN false;
         END IF;
-        number := number + 1;
     END LOOP;
     RETURN true;
 END
 {{ quote }};
 
-CREATE FUNCTION {{ p }}prune_vectors(k {{ p }}pending) RETURNS void {{ definer }} AS {{ quote }}
+CREATE OR REPLACE FUNCTION {{ p }}prune_vectors(k {{ p }}pending) RETURNS void LANGUAGE plpgsql
+{{ pinned }} AS {{ quote }}
 BEGIN
     DELETE FROM {{ p }}vectors v WHERE {{ same_key("v", "k") }}
        AND digest NOT IN (SELECT digest FROM {{ p }}chunks c WHERE {{ same_key("c", "k") }} AND digest IS NOT NULL);
@@ -35,8 +81,9 @@ END
 {{ quote }};
 
 -- The old key is NULL for an INSERT, and the new one for a DELETE.
-CREATE FUNCTION {{ p }}replace_row(old_key {{ p }}pending, new_key {{ p }}pending, title text, document text)
-RETURNS void LANGUAGE plpgsql AS {{ quote }}
+CREATE OR REPLACE FUNCTION {{ p }}replace_row(
+    old_key {{ p }}pending, new_key {{ p }}pending, title text, document text, fingerprint bigint)
+RETURNS boolean LANGUAGE plpgsql AS {{ quote }}
 DECLARE
     digests bigint[];  known_words tsvector[];
 BEGIN
@@ -44,7 +91,7 @@ BEGIN
         WITH old AS (DELETE FROM {{ p }}chunks c WHERE {{ same_key("c", "old_key") }} RETURNING digest, words)
         SELECT array_agg(digest), array_agg(words) INTO digests, known_words FROM old;
     END IF;
-    WHILE new_key IS NOT NULL AND NOT {{ p }}add_chunks(new_key, title, document, digests, known_words) LOOP
+    WHILE new_key IS NOT NULL AND NOT {{ p }}add_chunks(new_key, title, document, fingerprint, digests, known_words) LOOP
         DELETE FROM {{ p }}chunks c WHERE {{ same_key("c", "new_key") }};
     END LOOP;
     IF old_key IS NOT NULL THEN
@@ -56,86 +103,91 @@ BEGIN
         END IF;
         PERFORM {{ p }}prune_vectors(old_key);
     END IF;
+    RETURN true;
 END
 {{ quote }};
 
-CREATE FUNCTION {{ p }}sync() RETURNS trigger {{ definer }} AS {{ quote }}
+-- This is the only function that runs with its owner's rights.
+CREATE OR REPLACE FUNCTION {{ p }}sync() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+{{ pinned }} AS {{ quote }}
 DECLARE
-    old_key {{ p }}pending;  new_key {{ p }}pending;  title text;  document text;
-    taken record;  is_pending boolean := false;
+    chunks CONSTANT regclass := to_regclass({{ literal(p ~ "chunks") }});
+    old_row record;  new_row record;  is_in_order boolean := true;  is_written boolean := false;
 BEGIN
+    IF chunks IS NULL THEN
+        RETURN NULL;  -- The schema has been renamed. Searches do without the index until `init` runs again.
+    ELSIF TG_RELID <> {{ p }}indexed_table() THEN
+        IF (pg_partition_root(TG_RELID) = pg_partition_root({{ p }}indexed_table())) IS NOT TRUE THEN
+            RAISE insufficient_privilege USING MESSAGE = 'this function is for the triggers of another table';
+        END IF;
+    END IF;
     IF current_setting('session_replication_role') = 'replica' THEN
-        IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = {{ literal(p ~ "chunks") }}::regclass) THEN
+        IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = chunks) THEN
             RETURN NULL;  -- The publisher sends its own index.
         END IF;
     END IF;
     IF TG_OP = 'TRUNCATE' THEN
         -- TRUNCATE of these could deadlock with a search.
         BEGIN
-            DELETE FROM {{ p }}chunks;
-            DELETE FROM {{ p }}vectors;
-            DELETE FROM {{ p }}pending;
+            DELETE FROM {{ p }}chunks WHERE true;
+            DELETE FROM {{ p }}vectors WHERE true;
+            DELETE FROM {{ p }}pending WHERE true;
         EXCEPTION WHEN serialization_failure THEN
             NULL;  -- Nobody can read what is left, since its rows are gone.
         END;
         RETURN NULL;
     END IF;
-    IF TG_OP <> 'DELETE' THEN
-        taken := {{ p }}read_row(TG_RELID, NEW, true);
-        new_key := taken.k;  title := taken.title;  document := taken.document;
+    new_row := {{ p }}read_row(NEW, TG_OP <> 'DELETE');
+    old_row := new_row;
+    IF TG_OP = 'INSERT' THEN
+        old_row.k := NULL;
+    ELSE
+        old_row := {{ p }}read_row(OLD, TG_OP = 'UPDATE' OR pg_trigger_depth() > 1);
     END IF;
-    IF TG_OP <> 'INSERT' THEN
-        taken := {{ p }}read_row(TG_RELID, OLD, pg_trigger_depth() > 1);
-        old_key := taken.k;
-        -- Another trigger may change a row before this one has seen its earlier change, which would then win.
-        IF pg_trigger_depth() > 1 THEN
-            is_pending := NOT EXISTS (SELECT FROM {{ p }}chunks c WHERE {{ same_key("c", "old_key") }}
-                                      AND number = 0 AND text_digest = {{ p }}digest(taken.document));
-        END IF;
+    -- A function may change a row again before this trigger has seen its first change, which would then win.
+    IF TG_OP <> 'INSERT' AND old_row.document IS NOT NULL THEN
+        is_in_order := EXISTS (SELECT FROM {{ p }}chunks c WHERE {{ same_key("c", "(old_row.k)") }}
+                                  AND number = 0 AND text_digest = {{ p }}digest(old_row.document));
     END IF;
     IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
-        PERFORM {{ p }}replace_row(old_key, new_key, title, document);
+        is_written := {{ p }}replace_row(old_row.k, new_row.k, new_row.title, new_row.document, new_row.fingerprint);
     ELSE
         BEGIN
-            PERFORM {{ p }}replace_row(old_key, new_key, title, document);
+            is_written := {{ p }}replace_row(old_row.k, new_row.k, new_row.title, new_row.document, new_row.fingerprint);
         EXCEPTION WHEN serialization_failure THEN
-            is_pending := true;  -- The backfill wrote this row after the transaction's snapshot.
+            NULL;  -- The backfill wrote this row after the transaction's snapshot.
         END;
     END IF;
-    IF is_pending THEN
-        INSERT INTO {{ p }}pending SELECT old_key.* WHERE old_key IS NOT NULL UNION SELECT new_key.* WHERE new_key IS NOT NULL;
+    IF NOT (is_in_order AND is_written) THEN
+        INSERT INTO {{ p }}pending SELECT DISTINCT * FROM unnest(ARRAY[old_row.k, new_row.k]) k WHERE k IS NOT NULL;
     END IF;
     RETURN NULL;
 END
 {{ quote }};
 
--- `pgcontext-rerank init` and `embed` write through these, with add_chunks and prune_vectors.
-CREATE FUNCTION {{ p }}clear_row(k {{ p }}pending) RETURNS void {{ definer }} AS {{ quote }}
+-- `pgcontext-rerank init` and `embed` write through these two, with add_chunks and prune_vectors.
+CREATE OR REPLACE FUNCTION {{ p }}clear_row(k {{ p }}pending) RETURNS void LANGUAGE plpgsql
+{{ pinned }} AS {{ quote }}
 BEGIN
     DELETE FROM {{ p }}pending c WHERE {{ same_key("c", "k") }};
     DELETE FROM {{ p }}chunks c WHERE {{ same_key("c", "k") }};
 END
 {{ quote }};
 
-CREATE FUNCTION {{ p }}add_vector(k {{ p }}pending, chunk_digest bigint, model text, vector real[])
-RETURNS boolean {{ definer }} AS {{ quote }}
+CREATE OR REPLACE FUNCTION {{ p }}add_vector(k {{ p }}pending, chunk_digest bigint, model text, vector real[])
+RETURNS boolean LANGUAGE plpgsql
+{{ pinned }} AS {{ quote }}
 BEGIN
-    INSERT INTO {{ p }}vectors SELECT k.*, chunk_digest, model, vector::{{ vector_type }}
+    INSERT INTO {{ p }}vectors SELECT k.*, chunk_digest, model, vector
     WHERE EXISTS (SELECT FROM {{ p }}chunks c WHERE {{ same_key("c", "k") }} AND digest = chunk_digest)
     ON CONFLICT DO NOTHING;
     RETURN FOUND;
 END
 {{ quote }};
 
-CREATE FUNCTION {{ p }}complete(part text) RETURNS void {{ definer }} AS {{ quote }}
-BEGIN
-    INSERT INTO {{ p }}completed VALUES (part) ON CONFLICT DO NOTHING;
-END
-{{ quote }};
-
 -- This compares each column's old and new text, but does not read the last if it is the same stored
 -- value. A text that a trigger has just computed is not yet stored, so its size gives it away.
-CREATE FUNCTION {{ p }}differs({% for _ in text_columns %}{{ "" if loop.first else ", " }}old{{ loop.index }} text, new{{ loop.index }} text{% endfor %})
+CREATE OR REPLACE FUNCTION {{ p }}differs({% for _ in text_columns %}{{ "" if loop.first else ", " }}old{{ loop.index }} text, new{{ loop.index }} text{% endfor %})
 RETURNS boolean LANGUAGE plpgsql STABLE AS {{ quote }}
 BEGIN
 {% for _ in text_columns %}
