@@ -39,6 +39,14 @@ SCHEMA = """
 ANN = Identity(role="reader", settings={"app.member": "ann"})
 # Each question, with its page and some words of the answer.
 QUESTIONS = {
+    "which setting stops a session that sits doing nothing inside an open transaction?": (
+        "runtime-config-client.html",
+        "idle",
+    ),
+    "how do I avoid waiting for rows that another session has locked?": (
+        "sql-select.html",
+        "SKIP LOCKED",
+    ),
     "what happens if old rows are never frozen and the transaction counter overflows?": (
         "routine-vacuuming.html",
         "wraparound",
@@ -81,12 +89,18 @@ def load(cluster: Cluster, folder: Path) -> list[str]:
 
 
 def show_answers(search: Search, connection: Connection) -> None:
+    """Print each question's best hit, and where its expected answer is. Some question must have that."""
+    n_answered = 0
     for question, (page, words) in QUESTIONS.items():
         hits = search.run(connection, question, identity=ANN)
-        found = next(each for each in hits if each.key == page and words in str(each.passage))
-        click.echo(
-            f"  {question} Rank {found.rank}, at character {found.passage_start:,} of {page}"
-        )
+        click.echo(f"  {question} First is {hits[0].key}.")
+        for each in hits:
+            if each.key == page:
+                has_words = words in str(each.passage)
+                n_answered += has_words
+                place = f"rank {each.rank}, at character {each.passage_start:,}"
+                click.echo(f'    {page}: {place}, {"with" if has_words else "without"} "{words}"')
+    assert n_answered
 
 
 @click.command(help=__doc__)

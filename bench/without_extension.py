@@ -60,8 +60,10 @@ def write_config(cluster: Cluster) -> Path:
 
 @click.command(help=__doc__)
 @folder_argument
-def main(folder: Path) -> None:
+@click.option("--queries", "count", default=50, help="How many of the first queries.")
+def main(folder: Path, count: int) -> None:
     data = Data(folder)
+    data.queries = data.queries[:count]
     with searches(data) as cluster, slow_link(cluster.folder, DELAY_SECONDS) as link:
         config = write_config(cluster)
         prepare_bare_database(cluster, data, config)
