@@ -9,7 +9,7 @@ import pytest
 from tools.cluster import ROOT
 
 ENGINE, EXTENSION = "engine/pgcontext_engine", "extension/pgcontext_extension"
-READ = "        rows = reader.read([each.candidate.key for each in released])\n"
+READ = "        rows = dict(zip(keys, reader.read(keys), strict=True))\n"
 SWALLOW_DENIAL = f"""        try:
     {READ}        except Exception as error:
             if error.sqlstate != "42501":

@@ -178,10 +178,14 @@ CREATE OR REPLACE FUNCTION {{ p }}add_vector(k {{ p }}pending, chunk_digest bigi
 RETURNS boolean LANGUAGE plpgsql
 {{ pinned }} AS {{ quote }}
 BEGIN
-    INSERT INTO {{ p }}vectors SELECT k.*, chunk_digest, model, vector
-    WHERE EXISTS (SELECT FROM {{ p }}chunks c WHERE {{ same_key("c", "k") }} AND digest = chunk_digest)
-    ON CONFLICT DO NOTHING;
-    RETURN FOUND;
+    -- Inserting first makes a role that row security shuts out fail, and not seem to have nothing to do.
+    INSERT INTO {{ p }}vectors VALUES (k.*, chunk_digest, model, vector) ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    DELETE FROM {{ p }}vectors v WHERE {{ same_key("v", "k") }} AND digest = chunk_digest
+       AND NOT EXISTS (SELECT FROM {{ p }}chunks c WHERE {{ same_key("c", "k") }} AND digest = chunk_digest);
+    RETURN NOT FOUND;
 END
 {{ quote }};
 
