@@ -62,6 +62,7 @@ def test_each_later_chunk_has_the_title_in_front(split):
 
 @pytest.mark.parametrize("size", [1, 4, 9])
 @pytest.mark.parametrize("separator", [" ", "\n\n"], ids=["sentences", "paragraphs"])
+@pytest.mark.slow
 def test_a_new_part_changes_only_the_chunks_near_it(split, size, separator):
     """Parts of one size are the hard case, since few cuts are then possible."""
 

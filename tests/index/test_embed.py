@@ -148,6 +148,7 @@ def test_a_role_under_policies_is_told_so(host, prepared, owner, commands):
 
 @pytest.mark.parametrize("source_allows", [False, True])
 @pytest.mark.parametrize("roles", [None, ["owner"]])
+@pytest.mark.slow
 def test_an_external_embedder_needs_both_consents(
     prepared, admin, commands, embedder, source_allows, roles
 ):
@@ -185,6 +186,7 @@ def test_it_may_be_killed_and_run_twice_at_once(prepared, owner, commands, embed
 
 
 @pytest.mark.parametrize("kind", ["real[]", "pgvector"])
+@pytest.mark.slow
 def test_a_second_model_is_filled_beside_the_live_one(
     request, host, indexed, owner, admin, north, commands, embedder, kind, shared_folder
 ):
@@ -263,6 +265,7 @@ def follow_for(commands, monkeypatch):
     return follow
 
 
+@pytest.mark.slow
 def test_follow_tries_a_failing_chunk_less_and_less_often(prepared, owner, embedder, follow_for):
     prepared([SENTINEL])
     embedder.embed = lambda request: (failure("crash") if SENTINEL in str(request) else vectors)(

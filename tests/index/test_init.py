@@ -118,6 +118,7 @@ def test_names_that_are_taken_stay_their_owners(owner, connect, north, commands,
         assert dump() == before
 
 
+@pytest.mark.slow
 def test_odd_names_stay_names(host, owner, admin, commands, embedder, database):
     admin.execute(f"REVOKE CREATE ON DATABASE {database} FROM owner")
     admin.execute("""CREATE SCHEMA "a's $body$ %s" AUTHORIZATION owner""")
@@ -228,6 +229,7 @@ def test_another_language_or_text_keeps_the_vectors_that_still_fit(
         (("taken", "--text", "body"), "_pgcontext_write"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_named(owner, commands, arguments, cause):
     make_notes(owner, [])
     owner.execute(

@@ -113,6 +113,7 @@ def test_a_search_follows_a_rename(indexed, owner, north, commands, embedder):
         "RENAME body TO old; ALTER TABLE notes ADD body text DEFAULT 'elk'",
     ],
 )
+@pytest.mark.slow
 def test_a_migration_needs_no_thought_of_the_index(indexed, owner, migration):
     indexed(["fox"])
     owner.execute(f"ALTER TABLE notes {migration}; INSERT INTO notes VALUES (2, 'owl')")
@@ -154,6 +155,7 @@ def test_an_update_that_leaves_a_long_text_alone_does_not_read_it(indexed, owner
     ],
     ids=["by a later trigger", "from another column"],
 )
+@pytest.mark.slow
 def test_an_edit_of_the_same_size_is_seen(indexed, owner, text, edit):
     indexed([text])
     owner.execute(edit)
@@ -246,6 +248,7 @@ def test_an_unchanged_chunk_keeps_its_vector(indexed, owner, commands, embedder)
 
 @pytest.mark.parametrize("opening", ["", "A word. " * 300], ids=["short", "long"])
 @pytest.mark.parametrize("new", ["gnu", "a gnu"], ids=["of the same size", "longer"])
+@pytest.mark.slow
 def test_an_edit_while_the_triggers_were_off_is_not_passed_off(
     host, indexed, owner, north, commands, puppet, opening, new
 ):
