@@ -38,8 +38,8 @@ TAG = "|".join(
     ]
 )
 TAGS = rf"(({TAG})\s*)+"
-#: In a text that matches the first, every < starts a tag. The second then finds the same ten times as
-#: quickly, but for scripts, styles and comments, which take the third.
+#: If a text matches WELL_FORMED, every < starts a tag, and the much quicker ANY_TAG finds the same
+#: tags as TAG. Such a text with scripts, styles or comments needs ANY_TAG_OR_SCRIPT.
 WELL_FORMED = "^([^<]|{})*$".format(TAG.replace("'[^'<]*'", """'[^'"<>]*'"""))
 ANY_TAG = """<([^<>"]|"[^"<]*")*>"""
 ANY_TAG_OR_SCRIPT = f"{SCRIPT}|{COMMENT}|{ANY_TAG}"

@@ -94,9 +94,12 @@ class Analyzer(NamedTuple):
         ]
         return [unaccented, accented]
 
+    @property
+    def qualified_language(self) -> str:
+        return self.language if "." in self.language else f"pg_catalog.{self.language}"
+
     def tsvector_sql(self, parameters: BindParameters, text: str) -> str:
-        language = self.language if "." in self.language else f"pg_catalog.{self.language}"
-        config = parameters.bind(language, "pg_catalog.regconfig")
+        config = parameters.bind(self.qualified_language, "pg_catalog.regconfig")
         texts = [apply(steps, text) for steps in (self.normalizations() if self.version else [[]])]
         parsed = [f"pg_catalog.to_tsvector({config}, {each})" for each in texts]
         return f"({' OPERATOR(pg_catalog.||) '.join(parsed)})"

@@ -81,7 +81,12 @@ class Index(NamedTuple):
         return all(kind.has_leakproof_equality for kind in self.key.types)
 
     def same_key(self, alias: str, operands: Sequence[str]) -> str:
-        return same_key(self.key, alias, operands)
+        """Return a condition that the key columns of one of its relations equal the operands."""
+        parts = zip(self.key.aliases, self.key.types, operands, strict=True)
+        return " AND ".join(
+            kind.compare(f"{alias}.{name}", "=", f"{other}::{kind.name}")
+            for name, kind, other in parts
+        )
 
     def key_sql(self, operands: Sequence[str]) -> str:
         """Return a key as the index's functions take it."""
@@ -99,14 +104,6 @@ class Index(NamedTuple):
     def split_sql(self) -> str:
         """Return the chunks of the row `lookups.ALIAS`, as a set of span_start, span_end and content."""
         return f"pg_catalog.unnest({self.sql('split')}({', '.join(title_and_text_sql(self.text_columns))}))"
-
-
-def same_key(key: KeyColumns, alias: str, operands: Sequence[str]) -> str:
-    """Return a condition that the key columns of one of the index's relations equal the operands."""
-    parts = zip(key.aliases, key.types, operands, strict=True)
-    return " AND ".join(
-        kind.compare(f"{alias}.{name}", "=", f"{other}::{kind.name}") for name, kind, other in parts
-    )
 
 
 def title_and_text_sql(text_columns: Sequence[str]) -> list[str]:

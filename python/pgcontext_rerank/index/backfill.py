@@ -83,9 +83,8 @@ class Backfill:
             select += f" UNION ALL {self._format(ORPHANS)}"
         before = self.indexed
         self.locked = self._in_batches(select, parameters, self._index_rows, progress)
-        if (
-            self.indexed > before and not since
-        ):  # A writer that raced with a batch leaves its row pending.
+        # A writer that raced with a batch leaves its row pending.
+        if self.indexed > before and not since:
             self.locked = self._in_batches(
                 self._outdated_sql(parameters, False, None), parameters, self._index_rows, progress
             )

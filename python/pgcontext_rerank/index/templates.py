@@ -84,8 +84,7 @@ def about_index(target: Target, text_columns: list[str], analyzer: Analyzer) -> 
             f"{alias} {kind.name}" + ("" if collation == "-" else f" COLLATE {collation}")
         )
     title, text = indexes.title_and_text_sql(text_columns)
-    language = analyzer.language if "." in analyzer.language else f"pg_catalog.{analyzer.language}"
-    language = f"{target.literal(language)}::pg_catalog.regconfig"
+    language = f"{target.literal(analyzer.qualified_language)}::pg_catalog.regconfig"
     has_ids = target.connection.info.server_version >= 170000
     return CHUNKER | {
         "format": indexes.FORMAT,
