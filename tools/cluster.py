@@ -86,7 +86,9 @@ class Installation:
 
 
 class Cluster:
-    """A server that listens only on a Unix socket in its own folder."""
+    """A server that by default listens only on a Unix socket in its own folder."""
+
+    port = 5432
 
     def __init__(self, installation: Installation, folder: Path) -> None:
         self.installation = installation
@@ -96,7 +98,7 @@ class Cluster:
 
     def run(self, program: str, *arguments: object) -> str:
         """Run one of PostgreSQL's programs as the server's account, aimed at this cluster."""
-        environment = {"PGHOST": str(self.folder), "PGUSER": "postgres"}
+        environment = {"PGHOST": str(self.folder), "PGPORT": str(self.port), "PGUSER": "postgres"}
         status, output = self.installation.execute(
             program, [*map(str, arguments)], environment, self.folder
         )
@@ -108,9 +110,10 @@ class Cluster:
         options = "--username=postgres --auth=trust --encoding=UTF8 --locale=C.UTF-8 --no-sync -k"
         self.run("initdb", self.data, *options.split())
 
-    def start(self) -> None:
+    def start(self, more_options: str = "") -> None:
         # mmap also works in a chroot, which has no /dev/shm.
         options = f"-h '' -k {self.folder} -c dynamic_shared_memory_type=mmap -c fsync=off"
+        options += f" -p {self.port} {more_options}"
         self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", options)
 
     def stop(self, mode: str = "fast") -> None:
@@ -118,7 +121,7 @@ class Cluster:
             self.run("pg_ctl", "stop", "-D", self.data, "-m", mode)
 
     def dsn(self, dbname: str = "postgres", user: str = "postgres") -> str:
-        return make_conninfo(host=str(self.folder), port=5432, dbname=dbname, user=user)
+        return make_conninfo(host=str(self.folder), port=self.port, dbname=dbname, user=user)
 
     def connect(self, dbname: str = "postgres", user: str = "postgres") -> psycopg.Connection[Any]:
         return psycopg.connect(self.dsn(dbname, user), autocommit=True)

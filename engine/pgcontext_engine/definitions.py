@@ -6,6 +6,8 @@ if TYPE_CHECKING:
     import ssl
 
 Kind = Literal["reranker", "embedder"]
+#: A collection's tenant column is registered as the filter key of this name.
+TENANT_KEY = "pgcontext.tenant"
 
 
 class ColumnSnapshot(NamedTuple):
@@ -69,6 +71,11 @@ class RegisteredCollection(NamedTuple):
     views: list[ViewSnapshot]
     sources: dict[str, TextSource]
     filters: dict[str, FilterKey]
+
+    @property
+    def filter_names(self) -> list[str]:
+        """Return the keys that are meant for callers' filters."""
+        return [each for each in self.filters if each != TENANT_KEY]
 
 
 class TlsFiles(NamedTuple):

@@ -33,6 +33,8 @@ BRANCH_ROWS = 1_000
 # Only this many rows of a built-in branch add to fused scores, unless more are reranked.
 FUSION_DEPTH = 100
 QUESTION_TERMS = 128
+# Up to about this many chunks, every one that has a word of the question is scored.
+EXACT_CHUNKS = 20_000
 QUESTION_EMBEDDING_SECONDS = 5
 LIST_ENTRIES = 32
 IDENTIFIERS = 64

@@ -37,6 +37,8 @@ class Statement(NamedTuple):
     #: because a cached plan could miss a REVOKE. parse_only checks names and types, and returns no
     #: rows.
     mode: Literal["prepared", "one_shot", "parse_only"] = "prepared"
+    #: Whether a parallel plan is worth extra work, in a host that does not get one by itself.
+    is_parallel: bool = False
 
 
 #: Makes names resolve and print the same for every caller, until the step ends.

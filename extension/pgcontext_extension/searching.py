@@ -29,6 +29,8 @@ def retrieve_with_options(host: Host, *arguments: Any) -> str:
     known = [each for each in Request._fields if each not in given]
     document = values.parse(options_json, "options", limits.LARGE_JSON)
     options = values.record(document, "options", optional=known)
+    if "require_row_security" in document:  # For this one, null is not the default.
+        options["require_row_security"] = document["require_row_security"]
     for function in ("search", "retrieve") if "question" in options else ("retrieve",):
         roles.require_execute(host, function)
     return _run(host, Request(**given, **options)).as_json()

@@ -15,6 +15,14 @@ T = TypeVar("T")
 STEP_IS_DONE = "UX000"
 RUN_STEP = """
     SELECT pgcontext._roll_back() FROM pg_catalog.set_config('transaction_read_only', 'on', true)"""
+PREPARED = "pgcontext_parallel"
+IS_PREPARED = (
+    f"SELECT FROM pg_catalog.pg_prepared_statements WHERE name OPERATOR(pg_catalog.=) '{PREPARED}'"
+)
+SET_ARGUMENT = (
+    "SELECT pg_catalog.set_config('pgcontext.argument{}', $1::{}::pg_catalog.text, true) IS NULL"
+)
+GET_ARGUMENT = "pg_catalog.current_setting('pgcontext.argument{}')::{}"
 
 
 class ServerSession(Session):
@@ -24,13 +32,34 @@ class ServerSession(Session):
         self._plans: dict[str, plpy.Plan] = {}
 
     def run(self, statement: Statement) -> Rows:
-        sql, types, values, mode = statement
+        sql, types, values, mode, is_parallel = statement
+        if is_parallel:
+            return self._run_in_parallel(statement)
         plan = self._plans.get(sql) if mode == "prepared" else None
         if plan is None:
             plan = _translate_errors(lambda: plpy.prepare(sql, types))
             if mode == "prepared":
                 self._plans[sql] = plan
         return [] if mode == "parse_only" else _translate_errors(lambda: plan.execute(values))
+
+    def _run_in_parallel(self, statement: Statement) -> Rows:
+        """Use PREPARE, since plpy.prepare() rules out parallel plans. This must be within a step.
+
+        The arguments travel as settings, because PostgreSQL may log the text of EXECUTE.
+        """
+        arguments = []
+        for number, (kind, value) in enumerate(zip(statement.types, statement.values, strict=True)):
+            self.run(Statement(SET_ARGUMENT.format(number, kind), [kind], [value]))
+            arguments.append("NULL" if value is None else GET_ARGUMENT.format(number, kind))
+        if self.query(IS_PREPARED):  # An earlier one failed, or was cancelled.
+            _execute(f"DEALLOCATE {PREPARED}")
+        types, given = (
+            f"({', '.join(each)})" if each else "" for each in (statement.types, arguments)
+        )
+        _execute(f"PREPARE {PREPARED}{types} AS {statement.sql}")
+        rows = _execute(f"EXECUTE {PREPARED}{given}")
+        _execute(f"DEALLOCATE {PREPARED}")
+        return rows
 
     def step(self, *statements: Statement) -> list[Rows]:
         results: list[Rows] = []
@@ -69,6 +98,10 @@ def run_step(host: Host) -> None:
         raise denied("pgcontext._roll_back() is internal", "Call the extension's public functions.")
     step()
     raise EngineError(STEP_IS_DONE, "the step is done", "It is being rolled back.")
+
+
+def _execute(sql: str) -> Rows:
+    return _translate_errors(lambda: plpy.execute(sql))
 
 
 def _translate_errors(action: Callable[[], T]) -> T:

@@ -33,7 +33,8 @@ class SearchOptions(TypedDict, total=False):
     timeout_millis: int | None
     #: The other arguments of a retriever that takes more than its question.
     args: Mapping[str, Any] | None
-    #: Reject a role that bypasses row-level security. On by default with claims or settings.
+    #: Refuse a caller whom no policy or tenant column limits. With claims or settings, a role that
+    #: bypasses the policies is refused by default.
     require_row_security: bool | None
 
 
@@ -112,7 +113,7 @@ class Search:
     ) -> Excerpt:
         """Return part of a row's text, starting at an offset in characters."""
         session = ClientSession.on(connection, identity)
-        request = TextRequest(self.name, key, start, max_chars, _expects_row_security(identity))
+        request = TextRequest(self.name, key, start, max_chars, _default_row_security(identity))
         return decode(self._backend.fetch_text(session, request), Excerpt)
 
     async def fetch_text_async(
@@ -124,7 +125,7 @@ class Search:
         *,
         identity: Identity | None = None,
     ) -> Excerpt:
-        request = TextRequest(self.name, key, start, max_chars, _expects_row_security(identity))
+        request = TextRequest(self.name, key, start, max_chars, _default_row_security(identity))
         answer = await threads.run(connection, identity, self._backend.fetch_text, request)
         return decode(answer, Excerpt)
 
@@ -133,12 +134,15 @@ class Search:
         if not isinstance(question, str):
             raise InvalidArgument("question must be a string")
         others: dict[str, Any] = dict(options)
-        if others.get("require_row_security") is None:
-            others["require_row_security"] = _expects_row_security(identity)
         others["max_rows"] = others.pop("top_n", None)
-        return arguments.request(self.name, question=question, **others)
+        request = arguments.request(self.name, question=question, **others)
+        if options.get("require_row_security") is None:
+            return request._replace(require_row_security=_default_row_security(identity))
+        return request
 
 
-def _expects_row_security(identity: Identity | None) -> bool:
-    """Return whether the identity has claims or settings, which only a policy would enforce."""
-    return isinstance(identity, Identity) and bool(identity.claims or identity.settings)
+def _default_row_security(identity: Identity | None) -> bool | None:
+    """Return None, which refuses a role that bypasses policies, if only those would enforce the identity."""
+    return (
+        None if isinstance(identity, Identity) and (identity.claims or identity.settings) else False
+    )

@@ -156,7 +156,7 @@ def test_policies_that_are_switched_off_are_refused_and_reported(
     assert "switched off" in commands.run("search", "notes", "refunds", role="north")
     assert "notes ENABLE ROW LEVEL SECURITY" in commands.run("doctor", exit_code=1)
     owner.execute("DROP POLICY own_tenant ON notes")
-    assert found(north, "refunds", require_row_security=True) == [1]
+    assert "Warning" not in commands.run("search", "notes", "refunds", role="north")
 
 
 @pytest.mark.parametrize(("own", "applied"), [("0", "10s"), ("90s", "90s")])

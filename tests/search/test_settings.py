@@ -38,6 +38,7 @@ OTHERS = {
     "text_columns": ["title", "body"],
     "embedder": "e",
     "index_table": '"public"."notes"',
+    "tenant_column": "tenant",
     "passages_per_row": 3,
     "passage_chars": 900,
 }

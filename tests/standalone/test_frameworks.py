@@ -13,7 +13,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
-from pgcontext_rerank import Identity, Search, retrieve
+from pgcontext_rerank import Identity, PermissionDenied, Search, retrieve
 from support.puppet import letters
 
 SEARCH = Search("notes", ["body"], columns=["topic"], filter_columns=["topic", "id"])
@@ -56,7 +56,7 @@ def test_django(cluster, database):
 import asyncio
 from django.conf import settings
 from django.db import connection, connections, transaction
-from pgcontext_rerank import Identity, Search
+from pgcontext_rerank import Identity, PermissionDenied, Search
 
 own = {{"ENGINE": "django.db.backends.postgresql", "NAME": "{database}", "USER": "app", "HOST": "{cluster.folder}"}}
 other = {{"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
@@ -202,3 +202,17 @@ def test_llamaindex(dsn):
             return await SearchRetriever(SEARCH, pool).acting_as(SOUTH).aretrieve("refunds")
 
     assert [each.node_id for each in asyncio.run(awaited())] == ["4"]
+
+
+def test_both_retrievers_take_a_tenant(dsn, owner):
+    from pgcontext_rerank.frameworks import langchain, llamaindex
+
+    owner.execute("ALTER TABLE notes DISABLE ROW LEVEL SECURITY; GRANT SELECT ON notes TO app")
+    search, south = Search("notes", ["body"], tenant_column="tenant"), Identity(tenant="south")
+    with ConnectionPool(dsn, min_size=1) as pool:
+        chain = langchain.SearchRetriever(search=search, connection=pool)
+        assert [each.id for each in chain.invoke("refunds", identity=south)] == ["4"]
+        nodes = llamaindex.SearchRetriever(search, pool).acting_as(south).retrieve("refunds")
+        assert [each.node_id for each in nodes] == ["4"]
+        with pytest.raises(PermissionDenied):
+            chain.invoke("refunds", identity=Identity())

@@ -200,7 +200,7 @@ def test_a_users_settings_do_not_pass_for_a_policy_that_the_role_escapes(owner, 
     assert notes.run(owner, "refunds", identity=user, require_row_security=False)
     for role, is_told in (("owner", True), ("north", False)):
         printed = commands.run("search", "notes", "refunds", "--text", "body", role=role)
-        assert ("every row was searched" in printed) == is_told
+        assert ("no policy applied" in printed) == is_told
 
 
 def test_bytes_are_taken_as_bytea(owner):

@@ -29,7 +29,7 @@ class Commands:
             with self._cluster.connect(self._database) as admin:
                 given += ["--config", str(self._client_host.file(admin, arguments[1]))]
         done = CliRunner().invoke(main, given, catch_exceptions=False)
-        assert done.exit_code == exit_code, done.output
+        assert done.exit_code == exit_code, done.output[-2000:]
         return done.output
 
     def init(self, *arguments, **options):

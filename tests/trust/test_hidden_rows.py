@@ -1,4 +1,4 @@
-"""Hidden rows change nothing: each search is compared with one on a copy of the caller's rows."""
+"""Hidden rows and other tenants' change nothing: each search is compared with one on a copy of the caller's rows."""
 
 import pytest
 from hypothesis import given, settings
@@ -40,6 +40,9 @@ COLUMNS = "id, tenant, body, topic"
 STORAGES = [
     "index",
     "index in pgvector",
+    "index with tenants",
+    pytest.param("index with tenants in pgvector", marks=pytest.mark.slow),
+    pytest.param("index and a tenant setting", marks=pytest.mark.slow),
     pytest.param("unfilled index", marks=pytest.mark.slow),
     pytest.param("own column", marks=pytest.mark.slow),
     pytest.param("0.2.0", marks=pytest.mark.slow),
@@ -52,7 +55,7 @@ def seen_by(caller, table, search_name, question, skip, **options):
     given = answer(caller, question, retriever=name, **options)
     for part in (given["rerank"], *given["branches"]):
         del part["millis"]
-    del given["trace_id"], given["retriever"], given["rerank"]["reranker"]
+    del given["trace_id"], given["retriever"], given["revision"], given["rerank"]["reranker"]
     return given, search(caller, question, search=name, skip=skip, **options)
 
 
@@ -68,6 +71,12 @@ def test_a_search_equals_one_on_the_callers_rows_alone(
         for table in ("notes", "alone"):
             owner.execute(f"{NOTES}; ALTER TABLE notes ADD own real[]".replace("notes", table))
             init = "init", table, "--text", "body", "--dimensions", 4, "--apply"
+            if "tenant" in storage:
+                owner.execute(
+                    f"DROP POLICY own_tenant ON {table}; ALTER TABLE {table} DISABLE ROW LEVEL SECURITY"
+                )
+            if "with tenants" in storage and table == "notes":
+                init += ("--tenant-column=tenant",)
             if storage == "0.2.0":
                 releases.run_command(request.getfixturevalue("release_0_2"), commands.dsn(), *init)
             elif not vectors:
@@ -78,10 +87,14 @@ def test_a_search_equals_one_on_the_callers_rows_alone(
                     {"vector_column": "own"} if vectors == "own" and "embedder" in options else {}
                 )
                 create(owner, search=f"{table}_{name}", source_table=table, **both, **options)
-            several = {"passages_per_row": 3, "passage_chars": 700}
-            call(owner, "alter_search", search=f"{table}_passages", settings=several)
-            if client_host:
-                client_host.searches[f"{table}_passages"] |= several
+                more = {"passages_per_row": 3, "passage_chars": 700} if name == "passages" else {}
+                if "tenant setting" in storage and table == "notes":
+                    more["tenant_column"] = "tenant"
+                if more:
+                    call(owner, "alter_search", search=f"{table}_{name}", settings=more)
+                    if client_host:
+                        client_host.searches[f"{table}_{name}"] |= more
+        north.execute("SET pgcontext.tenant = 'north'")
         owner.execute("ALTER TABLE alone DISABLE ROW LEVEL SECURITY")
         compared = []
 

@@ -13,6 +13,12 @@ from support.sql import column, one
 SECRET = "zanzibar"
 TABLES = {"chunks", "vectors", "pending", "completed"}
 VIEWS = {"info", "source", "visible_chunks", "visible_writes", "nearest_rows"}
+VIEWS |= {"matching_chunks", "sampled_rows", "exact_nearest_rows"}
+ARGUMENTS = f"""
+    SET pgcontext.terms = '{{fox, {SECRET}}}'; SET pgcontext.any_term = 'fox | {SECRET}';
+    SET pgcontext.candidates = 'fox | {SECRET}';
+    SET pgcontext.stride = 2; SET pgcontext.sample_rank = 0; SET pgcontext.n_rows = 9; SET pgcontext.n_chunks = 99;
+    SET pgcontext.model = 'letters@7'; SET pgcontext.question = '{{3, 1, 0, 1}}'"""
 KEY = f"ROW(2)::{INDEX}.pending"
 PUBLIC_CALLS = {
     "digest": "'x'",
@@ -21,6 +27,8 @@ PUBLIC_CALLS = {
     "split": "'', 'x'",
     "differs": "'x', 'y'",
     "indexed_table": "",
+    "trigger_state": "",
+    "sample_rank": f"{KEY}, 0",
     "read_row": "NULL::notes, true",
 }
 WRITERS_CALLS = {
@@ -95,6 +103,7 @@ def test_every_role_against_every_object(admin, owner, connect, new_role):
     predefined = new_role("IN ROLE pg_read_all_data, pg_write_all_data, pg_monitor")
     for role in ("stranger", "app", "north", editor, predefined):
         caller = connect(role)
+        caller.execute(ARGUMENTS)
         assert rows_of(caller, f"CREATE TABLE {INDEX}.mine ()") is None
         for name in TABLES:
             for statement in (
@@ -225,3 +234,36 @@ def test_row_security_that_comes_later_is_passed_on(owner, connect, new_role, co
         one(connect(new_role("IN ROLE pg_read_all_data")), f"SELECT count(*) FROM {INDEX}.chunks")
         == 0
     )
+
+
+@pytest.mark.parametrize("plan", PLANS)
+def test_the_views_of_a_table_with_no_policy_close_at_once(owner, connect, north, commands, plan):
+    quick = "matching_chunks", "sampled_rows", "exact_nearest_rows"
+    owner.execute("ALTER TABLE notes DISABLE ROW LEVEL SECURITY")
+    commands.init("notes")
+    seen, stranger = [], connect("stranger")
+    north.add_notice_handler(lambda notice: seen.append(notice.message_primary))
+    for caller in (north, stranger):
+        caller.execute(f"{ARGUMENTS}; {LEAK}; {plan}")
+    north.execute("SET plan_cache_mode = force_generic_plan")
+    for name in quick:
+        north.execute(f"PREPARE {name} AS SELECT FROM {INDEX}.{name} WHERE pg_temp.leak(key0)")
+        north.execute(f"EXECUTE {name}")
+        assert rows_of(stranger, f"TABLE {INDEX}.{name}") is None
+    assert set(seen) == {"1", "2"} and one(north, f"SELECT is_open FROM {INDEX}.info")
+    seen.clear()
+    with north.transaction():
+        north.execute(f"TABLE {INDEX}.info")
+        owner.execute("ALTER TABLE notes ENABLE ROW LEVEL SECURITY")
+        for name in quick:
+            north.execute(f"EXECUTE {name}")
+    assert set(seen) == {"1"}
+
+    def explained(word):
+        north.execute(f"SET pgcontext.candidates = '{word}'")
+        lines = column(
+            north, f"EXPLAIN (ANALYZE, TIMING OFF, SUMMARY OFF) TABLE {INDEX}.matching_chunks"
+        )
+        return re.findall(r"rows=[\d.]+|Removed by [\w ]+: \d+", str(lines))
+
+    assert explained(SECRET) == explained("mombasa") != explained("fox")

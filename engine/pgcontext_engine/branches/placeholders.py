@@ -8,7 +8,7 @@ from ..errors import invalid
 from ..session import BindParameters, Session, Statement, identifier, only_value, prepared
 from ..sources import datatypes
 from ..sources.binding import Binding
-from ..sources.filters import Filter
+from ..sources.rows import RowReader
 from .parameters import Arguments, Declarations
 
 TOKEN = re.compile(
@@ -107,11 +107,11 @@ def statement(
     template: Template,
     declarations: Declarations,
     arguments: Arguments | None,
-    row_filter: Filter | None = None,
+    reader: RowReader | None = None,
 ) -> Statement:
     """Return a statement of the branch's keys, each with its `score`."""
     session, parameters, key = binding.host.session, BindParameters(), binding.key
-    sql = substitute(session, parameters, template, declarations, arguments, row_filter)
+    sql = substitute(session, parameters, template, declarations, arguments, reader)
     # The added NULL stands in for a score when the branch gives none.
     columns = ", ".join([*(f"b.{each}" for each in key.aliases), "b.score::pg_catalog.float8"])
     select = (
@@ -129,7 +129,7 @@ def substitute(
     template: Template,
     declarations: Declarations,
     arguments: Arguments | None,
-    row_filter: Filter | None = None,
+    reader: RowReader | None = None,
 ) -> str:
     """Return the branch's SQL with its placeholders bound. Without `arguments`, it is only for parsing."""
 
@@ -140,8 +140,8 @@ def substitute(
             return _argument(session, parameters, declared.type, value)
         if match := FILTER.fullmatch(name):
             alias = match[1] and match[1].lower()
-            if row_filter:
-                return row_filter.sql(parameters, alias)
+            if reader:
+                return reader.condition(parameters, alias)
             # Referring to the alias makes a wrong one fail at registration.
             if alias and arguments is None:
                 return f"(true OR {identifier(alias)}.* IS NULL)"

@@ -1,9 +1,9 @@
 """What the built-in branches share: one pass over the caller's rows, of which the best are kept."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ..session import BindParameters, Rows
+from ..session import BindParameters
 from ..sources import datatypes, lookups
 from ..sources.keys import Key
 from ..sources.rows import RowReader, Span
@@ -44,6 +44,12 @@ class Hit(NamedTuple):
     spans: dict[Span, float]
     #: If the parts are an index's chunks, the short digest of the text that they were cut from.
     text_digest: int | None = None
+
+
+class Found(NamedTuple):
+    hits: list[Hit]
+    #: Facts about all the entries.
+    summary: Mapping[str, Any]
 
 
 class Scan(NamedTuple):
@@ -89,9 +95,7 @@ class Scan(NamedTuple):
     def group_sql(self) -> str:
         return lookups.column(self.group_by) if self.group_by else "NULL::pg_catalog.bool"
 
-    def select(
-        self, entries: Entries, parameters: BindParameters, outputs: str, join: str = ""
-    ) -> str:
+    def select(self, entries: Entries, parameters: BindParameters, outputs: str) -> str:
         """Return a SELECT of every entry that the caller may read and that passes the filter."""
         digest = entries.text_digest or "NULL::pg_catalog.int8"
         named = zip(
@@ -100,7 +104,8 @@ class Scan(NamedTuple):
             strict=True,
         )
         columns = ", ".join(f"{sql} AS {name}" for sql, name in named)
-        return f"SELECT {columns}, {outputs} FROM {entries.from_sql} {join} WHERE ({self.reader.condition(parameters)})"
+        condition = entries.condition or self.reader.condition(parameters)
+        return f"SELECT {columns}, {outputs} FROM {entries.from_sql} WHERE {condition}"
 
     def top(self, entries: Entries, scores: str) -> str:
         """Return a SELECT of the best rows' best entries, from a relation of `entry_columns` and `score`."""
@@ -115,18 +120,17 @@ class Scan(NamedTuple):
             )
         return f"SELECT *, score AS chunk_score {best}"
 
-    def run(
-        self, entries: Entries, sql: str, parameters: BindParameters, more: Sequence[str]
-    ) -> tuple[list[Hit], Rows]:
-        """Run a statement with the outputs of `top` and `more`, and return its hits and its rows."""
+    def run(self, entries: Entries, sql: str, parameters: BindParameters, summary: str) -> Found:
+        """Run a statement with the outputs of `top` and the columns `summary`."""
         key = self.reader.binding.key
         outputs = [*key.text_outputs, "span_start, span_end, text_digest, grouped::pg_catalog.text"]
-        sql = datatypes.select_as_text(sql, [*outputs, "score, chunk_score", *more], key.types)
-        rows = self.reader.run(sql, parameters, {**SETTINGS, **entries.settings})
+        sql = datatypes.select_as_text(sql, [*outputs, "score, chunk_score", summary], key.types)
+        settings = {**SETTINGS, **entries.settings}
+        rows = self.reader.run(sql, parameters, settings, is_parallel=entries.is_parallel)
         hits: dict[Key, Hit] = {}
         for row in rows:
             if found := key.from_row(row):
                 hit = Hit(found, row["score"], row["grouped"], {}, row["text_digest"])
                 span = Span(row["span_start"], row["span_end"])
                 hits.setdefault(found, hit).spans[span] = row["chunk_score"]
-        return list(hits.values()), rows
+        return Found(list(hits.values()), rows[0])

@@ -1,11 +1,13 @@
 """The SQL branch: a user's own SELECT, which runs as the caller, read-only, and leaves no lock."""
 
 import math
+import re
 import time
 
 from .. import limits, values
 from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, EngineError, bad_state, invalid
 from ..session import BindParameters, Rows, timed_step
+from ..sources import tenants
 from ..sources.binding import Binding
 from ..sources.keys import Key
 from ..storage.choice import Storage
@@ -17,6 +19,7 @@ from .scan import Hit, Scan
 INVALID_AUTHORIZATION = "28"
 # A syntax error, and a statement that is no plain SELECT.
 MALFORMED = ("42601", "0A000")
+LIMIT = re.compile(r"\b(LIMIT|FETCH)\b", re.IGNORECASE)
 
 
 class SqlBranch(Branch):
@@ -80,7 +83,7 @@ class SqlBranch(Branch):
         """Return the statement's rows, and why it may have missed some."""
         reader, session = scan.reader, scan.reader.binding.host.session
         statement = placeholders.statement(
-            reader.binding, self.template, query.parameters, query.arguments, reader.filter
+            reader.binding, self.template, query.parameters, query.arguments, reader
         )
         counters = completeness.index_counters(session)
         try:
@@ -88,12 +91,22 @@ class SqlBranch(Branch):
             rows = answers[len(counters)]
             if counters and completeness.may_have_scanned(answers[0], answers[-1]):
                 return rows, "approximate"
+            if reader.tenant and self._may_be_crowded_out(len(rows)):
+                return rows, "filtered_after_limit"
             if rows or not completeness.has_no_searchable_word(session, self.sql, query.arguments):
                 return rows, None
             return rows, "no_searchable_word"
         except DatabaseError as error:
             hint = "Run its SQL by hand, as this role, to see the cause."
             raise error.without_content(f'branch "{self.name}"', hint) from None
+
+    def _may_be_crowded_out(self, n_rows: int) -> bool:
+        """Return whether other tenants' rows could have used up a limit. Whether they did must not show."""
+        if tenants.SETTING in self.sql or any(
+            map(placeholders.FILTER.fullmatch, self.placeholders)
+        ):
+            return False
+        return n_rows == limits.BRANCH_ROWS or bool(LIMIT.search(self.sql))
 
     def _scores(self, binding: Binding, rows: Rows) -> dict[Key, float | None]:
         scores: dict[Key, float | None] = {}

@@ -1,29 +1,27 @@
 """The vector branch: the rows nearest to the question, by cosine similarity."""
 
 import math
-from collections.abc import Mapping
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from .. import limits, values
 from ..errors import bad_state, invalid
 from ..session import BindParameters
 from ..sources.binding import Binding
 from ..storage.choice import Storage
-from ..storage.protocol import Vectors
+from ..storage.protocol import Entries, Vectors
 from ..workers import admission, embedding
 from ..workers.frames import WorkerFailure
 from .base import Branch, BranchResult, Query
 from .parameters import Declarations, vector_names
-from .scan import Hit, Scan
+from .scan import Found, Scan
 
 # MATERIALIZED keeps the planner from using an approximate index, unless `select` is ordered for one.
 NEAREST = """
     WITH docs AS MATERIALIZED ({select}),
     scores AS (SELECT * FROM docs WHERE score OPERATOR(pg_catalog.<>) 'NaN')
     SELECT top.*, any_missing, any_incompatible
-    FROM (SELECT pg_catalog.bool_or(is_missing), pg_catalog.bool_or(is_incompatible) OR {any_other} FROM docs)
-        flags (any_missing, any_incompatible)
+    FROM (SELECT pg_catalog.bool_or(is_missing) OR {any_missing}, pg_catalog.bool_or(is_incompatible) OR {any_other}
+          FROM docs) flags (any_missing, any_incompatible)
     LEFT JOIN ({top}) top ON true ORDER BY {order}"""
 
 
@@ -95,14 +93,16 @@ class VectorBranch(Branch):
                 f'argument "{self.param}" is all zeros, or not of the size of {vectors.title}',
                 "Give the question's vector, from the model that filled that column.",
             )
-        unit, is_filtered = [each / norm for each in vector], scan.reader.filter is not None
+        unit = [each / norm for each in vector]
         is_approximate = fits and vectors.uses_ann_index(
-            scan.reader.binding, len(unit), is_filtered=is_filtered, is_forced=self.approximate
+            scan.reader, len(unit), is_forced=self.approximate
         )
-        nearest = partial(_nearest, scan, vectors, unit, model)
+        nearest = Nearest(scan, vectors, unit, model)
         # A wider index scan finds rows that a narrower one missed. So that pages agree, every page
         # starts with the same narrow scan, and deep pages continue with the same wide one.
-        hits, summary = nearest(ann_depth=scan.fusion_depth if is_approximate else None)
+        hits, summary = (
+            nearest.approximate(scan.fusion_depth) if is_approximate else nearest.exact()
+        )
         if summary["any_incompatible"]:
             return None
         if not is_approximate:
@@ -110,37 +110,71 @@ class VectorBranch(Branch):
             return BranchResult(self, hits, reason, n_fused=scan.n_fused(hits))
         found, n_fused = {each.key for each in hits}, min(len(hits), scan.n_fused(hits))
         if scan.depth > scan.fusion_depth:
-            deeper, _ = nearest(ann_depth=limits.BRANCH_ROWS)
+            deeper, _ = nearest.approximate(limits.BRANCH_ROWS)
             hits += [each for each in deeper if each.key not in found]
         return BranchResult(self, hits, "approximate", n_fused=n_fused)
 
 
-def _nearest(
-    scan: Scan, vectors: Vectors, unit: list[float], model: str | None, ann_depth: int | None
-) -> tuple[list[Hit], Mapping[str, Any]]:
-    """Return the hits, and a row of facts about all the entries. With no `ann_depth`, they are exact."""
-    parameters, is_missing = BindParameters(), vectors.is_missing_sql
-    entries = vectors.entries(scan.reader.binding, with_rows=scan.needs_rows)
-    is_other_model = vectors.is_other_model_sql(parameters, model) if model else "false"
-    is_other_size = vectors.is_other_size_sql(len(unit))
-    ending, any_other = "", "false"
-    if ann_depth:
-        scan = scan._replace(depth=ann_depth)
+class Nearest(NamedTuple):
+    """The ways to find the rows nearest to a unit vector."""
+
+    scan: Scan
+    vectors: Vectors
+    unit: list[float]
+    model: str | None
+
+    def exact(self) -> Found:
+        scan, vectors, parameters = self.scan, self.vectors, BindParameters()
+        if not scan.needs_rows and (
+            shortlist := vectors.shortlist(scan.reader, parameters, self.unit, scan.limit)
+        ):
+            entries, any_missing = shortlist
+            if (found := self._run(scan, entries, parameters, any_missing=any_missing)).hits:
+                return found
+            parameters = BindParameters()
+        entries = vectors.entries(scan.reader, parameters, with_rows=scan.needs_rows)
+        return self._run(scan, entries, parameters)
+
+    def approximate(self, depth: int) -> Found:
+        scan, vectors, parameters = self.scan._replace(depth=depth), self.vectors, BindParameters()
+        any_other = "false"
         # Another model's vectors are far from the question, so the index scan does not meet them.
-        if is_other_model != "false":
+        if (is_other_model := self._is_other_model_sql(parameters)) != "false":
+            entries = vectors.entries(scan.reader, parameters, with_rows=scan.needs_rows)
             every = scan.select(entries, parameters, "1")
-            any_other = f"EXISTS ({every} AND NOT {is_missing} AND {is_other_model})"
-        entries, ending = vectors.nearest(scan.reader.binding, parameters, unit, scan.limit)
-    select = scan.select(
-        entries,
-        parameters,
-        f"{is_missing} AS is_missing,"
-        f" NOT {is_missing} AND ({is_other_size} OR {is_other_model} IS TRUE) AS is_incompatible,"
-        f" CASE WHEN NOT {is_other_size} THEN {vectors.cosine_sql(parameters, unit)} END AS score",
-    )
-    top = scan.top(entries, "scores")
-    sql = NEAREST.format(
-        select=f"{select} {ending}", any_other=any_other, top=top, order=scan.order
-    )
-    hits, rows = scan.run(entries, sql, parameters, ["any_missing, any_incompatible"])
-    return hits, rows[0]
+            any_other = f"EXISTS ({every} AND NOT {vectors.is_missing_sql} AND {is_other_model})"
+        entries, ending = vectors.nearest(scan.reader, parameters, self.unit, scan.limit)
+        return self._run(scan, entries, parameters, ending, any_other=any_other)
+
+    def _is_other_model_sql(self, parameters: BindParameters) -> str:
+        return self.vectors.is_other_model_sql(parameters, self.model) if self.model else "false"
+
+    def _run(
+        self,
+        scan: Scan,
+        entries: Entries,
+        parameters: BindParameters,
+        ending: str = "",
+        *,
+        any_missing: str = "false",
+        any_other: str = "false",
+    ) -> Found:
+        """Score the entries. The last two arguments are conditions about any that those leave out."""
+        vectors, is_missing = self.vectors, self.vectors.is_missing_sql
+        is_other_model = self._is_other_model_sql(parameters)
+        is_other_size = vectors.is_other_size_sql(len(self.unit))
+        select = scan.select(
+            entries,
+            parameters,
+            f"{is_missing} AS is_missing,"
+            f" NOT {is_missing} AND ({is_other_size} OR {is_other_model} IS TRUE) AS is_incompatible,"
+            f" CASE WHEN NOT {is_other_size} THEN {vectors.cosine_sql(parameters, self.unit)} END AS score",
+        )
+        sql = NEAREST.format(
+            select=f"{select} {ending}",
+            any_missing=any_missing,
+            any_other=any_other,
+            top=scan.top(entries, "scores"),
+            order=scan.order,
+        )
+        return scan.run(entries, sql, parameters, "any_missing, any_incompatible")

@@ -36,7 +36,7 @@ def details(host: Host, retriever: Retriever) -> dict[str, object]:
     types = {
         name: "jsonb" if each.path else table.column(each.column).type
         for name, each in sorted(collection.registered.filters.items())
-        if not collection.drift(each.snapshots)
+        if name in collection.registered.filter_names and not collection.drift(each.snapshots)
     }
     needed = [
         each

@@ -5,6 +5,7 @@ from ..definitions import ColumnSnapshots, Retriever
 from ..errors import EngineError
 from ..host import Host
 from ..sources import collection as collections
+from ..sources import tenants
 from ..sources.binding import Binding
 from ..storage.choice import storage_of
 from ..workers import admission
@@ -40,6 +41,7 @@ def problem(host: Host, retriever: Retriever) -> Problem | None:
 
 def _check_ranking(binding: Binding, definition: Definition) -> None:
     host = binding.host
+    tenants.column(binding)  # This fails if that column has drifted.
     if definition.group_by:
         binding.type_of(definition.group_by).check_comparable(host.session, "group_by")
     if definition.rerank is None:

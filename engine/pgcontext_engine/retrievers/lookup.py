@@ -60,8 +60,7 @@ def bind(
     if snapshots is None:
         snapshots = collection.usable_table().snapshots(definition.named_columns)
     binding = Binding(host, collection, definition.source, snapshots)
-    if values.boolean(require_row_security, "require_row_security"):
-        row_security.require(host.session, binding.table)
+    row_security.check(binding, require_row_security)
     return binding
 
 

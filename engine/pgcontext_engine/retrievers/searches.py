@@ -5,7 +5,7 @@ The definition is the stored form, because users may edit, certify and dump it a
 
 from typing import Any
 
-from ..definitions import FilterKey, RegisteredCollection
+from ..definitions import TENANT_KEY, FilterKey, RegisteredCollection
 from ..errors import invalid
 from ..sources import validation
 from ..storage.choice import Storage
@@ -16,7 +16,13 @@ SOURCE = "text"
 QUESTION = {"name": "q", "type": "STRING", "required": True, "description": "In plain words"}
 VECTOR = {"name": "vector", "type": "VECTOR", "description": "The question's vector"}
 #: These are stored with the collection, and not in the definition.
-OPTIONAL_TABLE_SETTINGS = "key_columns", "filter_columns", "filter_paths", "allow_external"
+OPTIONAL_TABLE_SETTINGS = (
+    "key_columns",
+    "filter_columns",
+    "filter_paths",
+    "tenant_column",
+    "allow_external",
+)
 TABLE_SETTINGS = *REQUIRED, *OPTIONAL_TABLE_SETTINGS
 #: These are fields of a definition too, under the same names.
 TOP_LEVEL_SETTINGS = "description", "allowed_roles", "columns", "group_by"
@@ -100,7 +106,7 @@ def definition_settings(document: Document) -> Document:
 
 
 def table_settings(collection: RegisteredCollection, source_table: str) -> Document:
-    source = collection.sources.get(SOURCE)
+    source, tenant = collection.sources.get(SOURCE), collection.filters.get(TENANT_KEY)
     keys = sorted(collection.filters.values(), key=lambda each: each.id)
     columns = [each.name for each in keys if not each.path and each.name == each.column]
     paths = {each.name: [each.column, *each.path] for each in keys if each.path}
@@ -110,6 +116,7 @@ def table_settings(collection: RegisteredCollection, source_table: str) -> Docum
         "key_columns": None if collection.key_is_primary else collection.key_columns,
         "filter_columns": columns or None,
         "filter_paths": paths or None,
+        "tenant_column": tenant.column if tenant else None,
         "allow_external": bool(source and source.allow_external),
     }
 
@@ -125,10 +132,12 @@ def is_generated(document: Document) -> bool:
 def filter_keys(settings: SearchSettings) -> dict[str, FilterKey]:
     columns = settings["filter_columns"] or []
     keys = {name: validation.parse_filter_key(name, name, None) for name in columns}
-    for name, (column, *path) in (settings["filter_paths"] or {}).items():
+    for name, (json_column, *path) in (settings["filter_paths"] or {}).items():
         if name in keys:
             raise invalid(f"filter_paths.{name} is also in filter_columns", "Keep one of the two.")
-        keys[name] = validation.parse_filter_key(name, column, [*path])
+        keys[name] = validation.parse_filter_key(name, json_column, [*path])
+    if column := settings["tenant_column"]:
+        keys[TENANT_KEY] = validation.parse_filter_key(TENANT_KEY, column, None)
     return keys
 
 

@@ -81,6 +81,10 @@ class OptionalSettings(TypedDict, total=False):
     rerank_depth: Annotated[int, Setting(integer(1, limits.CANDIDATES), "Rows to rerank.", 20)]
     min_score: Annotated[float | None, Setting(NUMBER, "The least score from the reranker.")]
     index_table: Annotated[str | None, Setting(NAME, "For a view, the table whose index to use.")]
+    tenant_column: Annotated[
+        str | None,
+        Setting(NAME, "Require a tenant, and show only its rows. By default, the index's."),
+    ]
     passages_per_row: Annotated[
         int, Setting(integer(1, limits.PASSAGES_PER_ROW), "How often one row may appear.", 1)
     ]

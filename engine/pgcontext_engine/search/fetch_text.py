@@ -6,7 +6,7 @@ from ..host import Host
 from ..retrievers import lookup
 from ..retrievers.definition import Definition
 from ..sources import keys
-from ..sources.rows import RowReader, Span
+from ..sources.rows import Span, make_reader
 
 MAX_START = 2**30  # No text is longer.
 
@@ -23,10 +23,11 @@ def fetch_text(
     max_chars = values.integer(max_chars, "max_chars", 1, limits.FETCHED_CHARS)
     retriever = lookup.get(host, name)
     binding = lookup.bind(host, retriever, Definition(retriever.document), require_row_security)
+    reader = make_reader(binding)
     key = keys.from_json(key_text, len(binding.key.names), "key")
     binding.key.check(host.session, [key], lambda _: "key")
     end = start + max_chars
-    (row,) = RowReader(binding).read([key], digest=False, spans={key: [Span(start, end)]})
+    (row,) = reader.read([key], digest=False, spans={key: [Span(start, end)]})
     if row is None:
         raise denied("key is not a row that this role can see", "It may be missing, or hidden.")
     return {

@@ -17,7 +17,7 @@ from ..sources.keys import Key
 from ..sources.rows import RowReader
 from ..storage import chunks, similarity
 from ..storage.choice import storage_of
-from ..storage.chunks import ChunkVectors
+from ..storage.chunk_vectors import ChunkVectors
 from ..workers import admission, dispatch, embedding, frames
 from ..workers.embedding import Vector
 from ..workers.frames import WorkerFailure
@@ -27,6 +27,9 @@ POLICIES_APPLY = "SELECT row_security_active($1::oid)"
 CONTENTS = qualified("""ARRAY(
     SELECT pg.concat(digest, ' ', pg.encode(pg.convert_to(content, {encoding}), 'hex'))
     FROM {split}, {digest}(content) digest WHERE digest pg.= ANY ({wanted}))""")
+ADD_VECTORS = qualified("""
+    SELECT {add_vector}(k::{key_type}, digest, {model}, vector::pg.float4[]) AS is_new
+    FROM ROWS FROM (pg.unnest({keys}), pg.unnest({digests}), pg.unnest({vectors})) made (k, digest, vector)""")
 
 
 class Unembedded(NamedTuple):
@@ -58,14 +61,18 @@ class ChunkEmbedder:
                 "Fill each through a search of its own.",
             )
         self._host, self._binding = host, lookup.bind(host, retriever, definition)
-        self._reader = RowReader(self._binding)
+        self._reader = RowReader(self._binding, tenant=None)
         storage = storage_of(self._binding, definition.index_table)
         if storage.index is None:
             self._reader.read([])  # A role that may not read the table cannot find its index.
             raise storage.no_index_error()
         self._index = storage.index
+        if self._index.is_distributed and self._index.tenant_column not in self._binding.key.names:
+            hint = "Add it to key_columns, or run `embed` on a search of the table itself."
+            raise bad_state("on Citus, a search's key must have the distribution column", hint)
         self._embedder: Model | None = None
         self._row_digests: dict[Key, bytes] = {}
+        self._index_keys: dict[Key, str] = {}
         # The vectors in a user's own column are for the user's program to make.
         for branch in branches:
             if not branch.column or storage.was_filled_by_embed(branch.column):
@@ -84,14 +91,19 @@ class ChunkEmbedder:
         if not (found.model and values.integer(max_chunks, "max_chunks", 0)):
             return found
         parameters = BindParameters()
-        entries = ChunkVectors(index, found.model).entries(self._binding, with_rows=False)
-        if since and entries.from_sql == chunks.visible_sql(index, parameters, None):
+        # This role embeds for all tenants, so to it their column is only a part of the key.
+        whole = index._replace(tenant_column=None)
+        entries = ChunkVectors(whole, found.model).entries(
+            self._reader, parameters, with_rows=False
+        )
+        if since and chunks.covers(whole, self._reader):
             entries = entries._replace(from_sql=chunks.visible_sql(index, parameters, since))
         named = ", ".join(map(" AS ".join, zip(entries.keys, key.aliases, strict=True)))
+        # In the order of the index's key, a tenant's vectors are written to the same pages.
         select = (
-            f"SELECT *, pg_catalog.count(*) OVER () AS total FROM (SELECT DISTINCT {named}, c.digest"
+            f"SELECT *, pg_catalog.count(*) OVER () AS total FROM (SELECT DISTINCT {named}, c.key0 AS first, c.digest"
             f" FROM {entries.from_sql} WHERE c.digest IS NOT NULL AND c.vector IS NULL) missing"
-            f" ORDER BY {', '.join(key.aliases)} LIMIT {max_chunks}"
+            f" ORDER BY first, {', '.join(key.aliases)} LIMIT {max_chunks}"
         )
         sql = datatypes.select_as_text(select, [*key.text_outputs, "digest, total"], key.types)
         missing = self._reader.run(sql, parameters, entries.settings)
@@ -137,15 +149,17 @@ class ChunkEmbedder:
         index, parameters = self._index, BindParameters()
         digests = parameters.bind([each.digest for each in vectors], "pg_catalog.int8[]")
         arrays = parameters.bind_texts(list(map(similarity.as_array, vectors.values())))
-        add = (
-            f"{index.sql('add_vector')}({index.key_sql(list(map(lookups.column, index.key.names)))},"
-            f" ({digests})[k.n], {parameters.bind(self._model_tag())}, ({arrays})[k.n]::pg_catalog.float4[]) AS is_new"
+        row_keys = parameters.bind_texts([self._index_keys[each.key] for each in vectors])
+        add = ADD_VECTORS.format(
+            add_vector=index.sql("add_vector"),
+            key_type=index.sql("pending"),
+            model=parameters.bind(self._model_tag()),
+            keys=row_keys,
+            digests=digests,
+            vectors=arrays,
         )
-        select = lookups.select(self._binding, parameters, [each.key for each in vectors], [add])
         try:
-            written = self._host.session.run(
-                parameters.statement(f"SELECT is_new FROM ({select}) written")
-            )
+            written = self._host.session.run(parameters.statement(add))
         except DatabaseError as error:
             raise index.write_error(error) from None
         return sum(row["is_new"] for row in written)
@@ -181,6 +195,7 @@ class ChunkEmbedder:
                     encoding=encoding, split=split, digest=digest, wanted=digests
                 ),
                 "digest": rows.digest_sql(index.text_columns),
+                "index_key": f"{index.key_sql(list(map(lookups.column, index.key.names)))}::pg_catalog.text",
             }
 
         contents = {}
@@ -188,6 +203,7 @@ class ChunkEmbedder:
             None, self._reader.select(list(dict.fromkeys(each.key for each in wanted)), outputs)
         ):
             self._row_digests[row["key"]] = row["digest"]
+            self._index_keys[row["key"]] = row["index_key"]
             for digest, content in map(str.split, row["contents"]):
                 if (chunk := Chunk(row["key"], int(digest))) in is_wanted:
                     text = markup.unescape(bytes.fromhex(content).decode(errors="ignore"))

@@ -21,6 +21,7 @@ class Request(NamedTuple):
     revision: int | None = None
     rerank: bool | None = True
     rerank_depth: int | None = None
+    #: None requires only that any policies apply to the caller.
     require_row_security: bool | None = False
     skip: int | None = 0
     #: It overrides the retriever's own, for its reranker and its embedder.

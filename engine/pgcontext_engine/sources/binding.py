@@ -52,7 +52,7 @@ class Binding:
             if registered is None:
                 raise bad_column(
                     f"{field} is not a filter key",
-                    f"The filter keys are: {', '.join(self.collection.registered.filters) or 'none'}. "
+                    f"The filter keys are: {', '.join(self.collection.registered.filter_names) or 'none'}. "
                     "A search lists them in filter_columns and filter_paths.",
                 )
             self.collection.usable_table(registered.snapshots)

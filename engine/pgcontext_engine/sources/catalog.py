@@ -17,6 +17,7 @@ VIEW_KINDS = ("v", "m")
 DESCRIBE = """
     SELECT names[1] AS schema, names[2] AS name, relkind::text AS kind, relowner::int8 AS owner,
            relpersistence = 't' AS is_temporary, getdatabaseencoding()::text AS encoding,
+           to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL AS has_citus,
            (SELECT json_agg(json_build_array(
                        (pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)).object_names[3],
                        attnotnull, attnum, format_type(atttypid, -1), atttypid, atttypmod,
@@ -49,6 +50,8 @@ class Table(NamedTuple):
     owner: int
     #: The database's encoding.
     encoding: str
+    #: Whether the database has Citus.
+    has_citus: bool
     columns: ColumnSnapshots
     not_null: set[str]
     primary_key: list[str]
@@ -139,6 +142,7 @@ def from_results(oid: int, rows: Rows, view_rows: Rows = ()) -> Table | None:
         is_temporary=row["is_temporary"],
         owner=row["owner"],
         encoding=row["encoding"],
+        has_citus=row["has_citus"],
         columns=columns,
         not_null={name for name, is_not_null, *_ in attributes if is_not_null},
         primary_key=next((key for is_primary, key in indexes if is_primary), []),

@@ -1,8 +1,10 @@
 """SQL that looks up rows by key, at a cost that depends on the keys and not on the table's size."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from ..session import BindParameters, identifier
+from . import citus
 from .binding import Binding
 from .keys import Key, KeyColumns
 
@@ -32,6 +34,9 @@ def _key_equals(key: KeyColumns, operands: Sequence[str]) -> str:
 
 def batches(binding: Binding, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
     """Yield at least one batch, so that privileges are checked even when there are no keys."""
+    if keys and (position := _distribution_position(binding)) is not None:
+        yield from (list(run) for _, run in groupby(keys, lambda each: each[position]))
+        return
     size = KEYS_PER_PARTITIONED_LOOKUP if binding.table.is_partitioned else len(keys) + 1
     for start in range(0, len(keys) or 1, size):
         yield keys[start : start + size]
@@ -52,6 +57,11 @@ def select(
     conditions = [condition, same_key(key, "k")]
     if not keys:
         conditions.append("false")  # Then no partition is locked.
+    elif (position := _distribution_position(binding)) is not None:
+        kind = key.types[position]
+        conditions.append(
+            kind.compare(column(key.names[position]), "=", kind.bind(parameters, keys[0][position]))
+        )
     elif binding.table.is_partitioned and not any(kind.element for kind in key.types):
         conditions.append(_pruning_condition(parameters, key, keys))
     # The subqueries hide the number of keys, so that the plan does not change with it.
@@ -73,6 +83,12 @@ def select(
         f" WHERE {' AND '.join(conditions)}{' OFFSET 0' if _has_usable_index(binding) else ''}"
     )
     return f"SELECT k.n, r.* FROM ({key_rows}) k, LATERAL ({row}) r LIMIT {len(keys) + 1}"
+
+
+def _distribution_position(binding: Binding) -> int | None:
+    """Return where in the key Citus's distribution column is. It can plan a lookup only on one shard."""
+    found, names = citus.distribution(binding.host.session, binding.table), binding.key.names
+    return names.index(found.column) if found and found.column and found.column in names else None
 
 
 def _has_usable_index(binding: Binding) -> bool:

@@ -1,7 +1,10 @@
 """Checking that a table's policies apply to the caller."""
 
+from .. import values
 from ..errors import denied
 from ..session import Session, prepared, qualified
+from . import tenants
+from .binding import Binding
 from .catalog import Table
 
 # A policy that reads another table relies on that table's policies too.
@@ -15,6 +18,25 @@ INACTIVE_POLICIES = qualified("""
     SELECT oid::pg.int8, oid::pg.regclass::pg.text AS name, relrowsecurity AS is_enabled FROM pg.pg_class c
     WHERE (oid pg.= ANY (ARRAY(TABLE reads))) AND NOT pg.row_security_active(oid)
       AND (relrowsecurity OR EXISTS (SELECT FROM pg.pg_policy WHERE polrelid pg.= c.oid))""")
+HAS_POLICIES = "SELECT FROM pg_class WHERE oid = ANY ($1::oid[]) AND relrowsecurity"
+
+
+def check(binding: Binding, require_row_security: object) -> None:
+    """Apply that argument. None is like True, but also allows a table that is open to all its readers."""
+    if require_row_security is not None and not values.boolean(
+        require_row_security, "require_row_security"
+    ):
+        return
+    session, table = binding.host.session, binding.table
+    require(session, table)
+    if require_row_security and not (
+        tenants.column(binding)
+        or session.read_catalog(prepared(HAS_POLICIES, "oid[]", table.table_oids))
+    ):
+        raise denied(
+            f"neither a policy nor a tenant column limits this role's rows of {table.title}",
+            "Give the table a policy or the search a tenant_column, or leave out require_row_security.",
+        )
 
 
 def require(session: Session, table: Table, *, may_bypass: bool = False) -> None:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import limits, values
 from ..errors import DatabaseError, bad_state
-from ..session import BindParameters, Rows, qualified, set_local, timed_step
-from . import datatypes, lookups
+from ..session import BindParameters, Rows, identifier, qualified, set_local, timed_step
+from . import citus, datatypes, lookups, tenants
 from .binding import Binding
 from .datatypes import DataType
 from .keys import Key
 from .lookups import ALIAS, column
+from .tenants import Tenant
 
 if TYPE_CHECKING:
     from .filters import Filter, TimeLiterals
@@ -75,12 +76,16 @@ class SourceRow(NamedTuple):
 
 
 class RowReader:
-    """Reads rows of one source by their keys, through one filter."""
+    """Reads rows of one source by their keys, through one filter, for one tenant."""
 
     def __init__(
-        self, binding: Binding, row_filter: "Filter | None" = None, deadline: float | None = None
+        self,
+        binding: Binding,
+        tenant: Tenant | None,
+        row_filter: "Filter | None" = None,
+        deadline: float | None = None,
     ) -> None:
-        self.binding = binding
+        self.binding, self.tenant = binding, tenant
         self.filter = row_filter
         #: No read waits for a lock past this time, on the monotonic clock.
         self.deadline = deadline
@@ -145,15 +150,16 @@ class RowReader:
             )
             if row
             else None
-            for key, row in zip(keys, self.select(keys, outputs, self.condition), strict=True)
+            for key, row in zip(keys, self.select(keys, outputs, is_filtered=True), strict=True)
         ]
 
     def select(
         self,
         keys: Sequence[Key],
         outputs: Outputs,
-        condition: Callable[[BindParameters], str] = lambda _: "true",
         typed: Mapping[str, tuple[str, DataType]] = {},
+        *,
+        is_filtered: bool = False,
     ) -> list[dict[str, Any] | None]:
         """Return the outputs and the `key` of each key's row, or None where the caller sees none.
 
@@ -167,6 +173,7 @@ class RowReader:
             sql = outputs(parameters, batch)
             inner = [f"{expression} AS {name}" for name, expression in sql.items()]
             outer = [f"{typed[name][0]} AS {name}" if name in typed else name for name in sql]
+            condition = self.condition if is_filtered else self.tenant_condition
             select = lookups.select(self.binding, parameters, batch, inner, condition(parameters))
             select = datatypes.select_as_text(select, ["n", *key.text_outputs, *outer], types)
             found = self.run(select, parameters)
@@ -179,15 +186,33 @@ class RowReader:
             rows += [by_position.get(position) for position in range(1, len(batch) + 1)]
         return rows
 
-    def condition(self, parameters: BindParameters) -> str:
-        return self.filter.sql(parameters, ALIAS) if self.filter else "true"
+    def condition(self, parameters: BindParameters, alias: str | None = ALIAS) -> str:
+        """Return a condition that a row is the tenant's, and passes the filter."""
+        passes = self.filter.sql(parameters, alias) if self.filter else "true"
+        return f"({self.tenant_condition(parameters, alias)} AND {passes})"
+
+    def tenant_condition(self, parameters: BindParameters, alias: str | None = ALIAS) -> str:
+        if self.tenant is None:
+            return "true"
+        return self.tenant.sql(parameters, identifier(*filter(None, [alias, self.tenant.column])))
 
     def run(
-        self, sql: str, parameters: BindParameters, settings: Mapping[str, str] | None = None
+        self,
+        sql: str,
+        parameters: BindParameters,
+        settings: Mapping[str, str] | None = None,
+        *,
+        is_parallel: bool = False,
     ) -> Rows:
         """Run a statement that reads the table, and confirm that the table has not drifted."""
         binding, session = self.binding, self.binding.host.session
-        reading = [*set_local(settings or {}), parameters.statement(sql)]
+        statement = parameters.statement(sql)._replace(is_parallel=is_parallel)
+        settings = settings or {}
+        reading = [
+            *set_local(settings),
+            *citus.propagation(session, binding.table, settings),
+            statement,
+        ]
         try:
             # The read locks the table, so the checks see the catalog that it saw.
             results = timed_step(session, self.deadline, *reading, *binding.drift_checks)
@@ -219,16 +244,20 @@ class RowReader:
 
 def make_reader(
     binding: Binding,
-    filter_json: str | None,
-    deadline: float | None,
+    filter_json: str | None = None,
+    deadline: float | None = None,
     time_literals: "TimeLiterals | None" = None,
     size_limits: tuple[int, int] = limits.FILTER_JSON,
 ) -> RowReader:
+    """Return a reader for the caller, who must have named a tenant if the table needs one."""
+    tenant = tenants.require(binding)
     if filter_json is None:
-        return RowReader(binding, deadline=deadline)
+        return RowReader(binding, tenant, deadline=deadline)
     from .filters import Filter  # Imported lazily, since many calls have no filter.
 
-    return RowReader(binding, Filter(binding, filter_json, time_literals, size_limits), deadline)
+    return RowReader(
+        binding, tenant, Filter(binding, filter_json, time_literals, size_limits), deadline
+    )
 
 
 def text_sql(text_columns: Sequence[str]) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from .. import limits, values
-from ..definitions import FilterKey, TextSource
+from ..definitions import TENANT_KEY, FilterKey, TextSource
 from ..errors import bad_column, invalid
 from ..session import Session
 from . import collection as collections
-from . import datatypes
+from . import datatypes, tenants
 from .catalog import Table
 
 
@@ -87,6 +87,10 @@ def parse_filter_key(name: object, column: object, path: list[object] | None) ->
 
 def check_filter(session: Session, table: Table, key: FilterKey) -> None:
     snapshot = table.column(key.column)
+    if key.name == TENANT_KEY:
+        if key.path:
+            raise invalid(f"the filter key {key.name} is the tenant column's", "Pick another name.")
+        tenants.check_type(session, datatypes.of_column(session, snapshot))
     json_types = datatypes.JSON, datatypes.JSONB
     if key.path and datatypes.of_column(session, snapshot).name not in json_types:
         raise bad_column(

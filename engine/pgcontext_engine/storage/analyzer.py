@@ -111,11 +111,14 @@ class Analyzer(NamedTuple):
         has_cjk = HAS_CJK.format(tsvector) if self.is_unicode else "false"
         return IS_TRUNCATED.format(text=text, n_bytes=n_bytes, has_cjk=has_cjk)
 
-    def terms(self, session: Session, question: str) -> list[str]:
-        """Return a question's distinct lexemes, in order. Nothing in a question is an operator."""
-        parameters = BindParameters()
+    def terms_sql(self, parameters: BindParameters, question: str) -> str:
+        """Return SQL for a question's distinct lexemes, in order. Nothing in a question is an operator."""
         lexemes = f"pg_catalog.unnest({self.tsvector_sql(parameters, parameters.bind(question))})"
-        sql = f"SELECT ARRAY(SELECT lexeme FROM {lexemes} ORDER BY positions[1], lexeme)"
+        return f"ARRAY(SELECT lexeme FROM {lexemes} ORDER BY positions[1], lexeme)"
+
+    def terms(self, session: Session, question: str) -> list[str]:
+        parameters = BindParameters()
+        sql = f"SELECT {self.terms_sql(parameters, question)}"
         try:
             return list(only_value(*session.step(parameters.statement(sql))))
         except DatabaseError as error:

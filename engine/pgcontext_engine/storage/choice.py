@@ -15,7 +15,8 @@ from ..sources.binding import Binding
 from ..sources.catalog import Table
 from . import index as indexes
 from . import similarity, tsvector_column, vector_column
-from .chunks import ChunkLexemes, ChunkVectors
+from .chunk_lexemes import ChunkLexemes
+from .chunk_vectors import ChunkVectors
 from .index import Index
 from .protocol import Lexemes, Vectors
 from .vector_column import VectorColumn
@@ -67,6 +68,8 @@ class Storage:
                     f'{self._table.title} lacks the column "{name}", by which the index finds a row'
                 )
                 raise bad_column(message, "Select it under that name, or leave out index_table.")
+        if index.is_distributed:
+            indexes.require_grants(self._session, index)
         return index
 
     def has_vectors(self) -> bool:

@@ -3,20 +3,22 @@
 Only the table's own trigger leads to it, so no other role can pass off an index of its making.
 """
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import DENIED, DatabaseError, EngineError, bad_state
-from ..session import Session, Statement, identifier, prepared, qualified
+from ..errors import DENIED, DatabaseError, EngineError, bad_state, denied
+from ..session import Session, Statement, identifier, only_value, prepared, qualified
 from ..sources import datatypes, rows
 from ..sources.catalog import Table
 from ..sources.datatypes import DataType
 from ..sources.keys import KeyColumns
+from ..sources.tenants import KEY_TRIGGER
 from . import analyzer as analyzers
 from .analyzer import Analyzer
 
 FORMAT = 1
-TEXT_TRIGGER, KEY_TRIGGER = "_pgcontext_update_text", "_pgcontext_update_key"
+TEXT_TRIGGER = "_pgcontext_update_text"
 ROW_TRIGGERS = ["_pgcontext_write", "_pgcontext_update", TEXT_TRIGGER, KEY_TRIGGER]
 #: The table `completed` has this once every row has been indexed.
 WORDS = "words"
@@ -29,7 +31,7 @@ FAMILY = """WITH RECURSIVE family (oid) AS (
 # Two triggers list the columns in order, which follows renames and survives a dump.
 FIND = f"""{FAMILY}
     SELECT nspname::text AS schema, left(proname, -length('sync')) AS prefix,
-           t.tgattr::text AS text_attnums, k.tgattr::text AS key_attnums,
+           t.tgattr::text AS text_attnums, k.tgattr::text AS key_attnums, k.tgnargs = 1 AS has_tenant,
            (SELECT bool_and(has_column_privilege(t.tgrelid, attnum, 'SELECT'))
             FROM unnest(t.tgattr::int2[] || k.tgattr::int2[]) attnum) AS is_readable,
            (SELECT bool_and(cardinality($2::name[]) = (
@@ -42,6 +44,7 @@ FIND = f"""{FAMILY}
       AND NOT EXISTS (  -- No trigger sees the rows of a table that inherits, and their keys need not be unique.
           SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
           WHERE inhparent = $1::oid AND NOT relispartition)"""
+MAY_READ = "SELECT bool_and(has_table_privilege(name, 'SELECT')) FROM unnest($1::text[]) name"
 DIGEST = qualified("""
     ('x' pg.|| pg.encode(pg.substr({}, 1, 8), 'hex'))::pg.bit(64)::pg.int8""").strip()
 
@@ -53,6 +56,8 @@ class Index(NamedTuple):
     prefix: str
     #: These are named key0 and so on in the index.
     key: KeyColumns
+    #: If there is one, it is the first column of that key.
+    tenant_column: str | None
     text_columns: list[str]
     #: Whether the triggers are there and enabled, on each partition too.
     has_triggers: bool
@@ -62,6 +67,14 @@ class Index(NamedTuple):
     vector_type: DataType
     #: `WORDS`, and the models that have once had a vector for every chunk.
     completed: list[str]
+    #: This changes whenever a write may have escaped the triggers. It is None while one still can.
+    trigger_state: int | None
+    #: For each model, a transaction ID below which all chunks are known to have their vectors.
+    horizons: dict[str, str | None]
+    #: Whether the caller may read all rows, so that a search need not look at each.
+    is_open: bool
+    #: Whether it is in Citus's shards, beside the table's.
+    is_distributed: bool
 
     def sql(self, name: str) -> str:
         """Return the qualified name of one of its tables, views or functions."""
@@ -79,6 +92,11 @@ class Index(NamedTuple):
     def can_probe(self) -> bool:
         """Return whether a condition on the key can pass its views' barrier, and so use a B-tree."""
         return all(kind.has_leakproof_equality for kind in self.key.types)
+
+    @property
+    def has_quick_views(self) -> bool:
+        """Return whether a search can use the views that read less than visible_chunks does."""
+        return self.can_probe and not self.is_distributed
 
     def same_key(self, alias: str, operands: Sequence[str]) -> str:
         """Return a condition that the key columns of one of its relations equal the operands."""
@@ -127,6 +145,16 @@ def short_digest(sha256: bytes) -> int:
     return int.from_bytes(sha256[:8], "big", signed=True)
 
 
+def require_grants(session: Session, index: Index) -> None:
+    """Refuse a role that the owner of an index on Citus has not named as a reader."""
+    tables = [index.sql(each) for each in ("chunks", "vectors", "pending")]
+    if not only_value(session.read_catalog(prepared(MAY_READ, "text[]", tables))):
+        raise denied(
+            f"on Citus, only roles that its owner names can read the index of {index.table.title}",
+            f"Run GRANT SELECT ON {', '.join(tables)} TO the role.",
+        )
+
+
 def find(session: Session, table: Table) -> Index | None:
     """Return the table's index, if it has one and the caller may read the columns that it covers."""
     found = session.read_catalog(prepared(FIND, "oid name[]", table.oid, ROW_TRIGGERS))
@@ -147,18 +175,24 @@ def find(session: Session, table: Table) -> Index | None:
     key, text = (
         [names.get(each, "") for each in row[f"{part}_attnums"].split()] for part in ("key", "text")
     )
+    is_keyed = table.is_keyed_by(key) or (row["has_tenant"] and table.is_keyed_by(key[1:]))
     # Its functions name its schema, so they stop working if that is renamed.
-    if not table.is_keyed_by(key) or info["schema"] != row["schema"]:
+    if not is_keyed or info["schema"] != row["schema"]:
         return None
     return Index(
         table=table,
         schema=row["schema"],
         prefix=row["prefix"],
         key=KeyColumns(key, [datatypes.of_column(session, table.column(each)) for each in key]),
+        tenant_column=key[0] if row["has_tenant"] else None,
         text_columns=text,
         has_triggers=row["has_triggers"],
         analyzer=Analyzer(info["language"], info["analyzer"], info["is_unicode"]),
         dimensions=list(map(int, info["dimensions"])),
         vector_type=datatypes.lookup(session, info["vector_type"]),
         completed=info["completed"],
+        trigger_state=info["trigger_state"] if row["has_triggers"] else None,
+        horizons=json.loads(info["horizons"] or "{}"),
+        is_open=info["is_open"],
+        is_distributed=info["is_distributed"],
     )

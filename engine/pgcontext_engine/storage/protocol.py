@@ -4,11 +4,11 @@ That place consists of entries: the chunks of an index, or the rows themselves. 
 these methods return is about one entry.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ..session import BindParameters
-from ..sources.binding import Binding
+from ..sources.rows import RowReader
 from .analyzer import Analyzer
 
 
@@ -23,21 +23,44 @@ class Entries(NamedTuple):
     #: For chunks, the digest of the row's text as it was indexed. None if each entry is a whole row.
     text_digest: str | None = None
     settings: Mapping[str, str] = {}
+    #: If `from_sql` lacks the rows, and so cannot take the reader's condition, what takes its place.
+    condition: str | None = None
+    is_parallel: bool = False
+
+
+class Sample(NamedTuple):
+    """A question's terms, and a random sample of the caller's entries that depends on no other rows."""
+
+    terms: list[str]
+    #: Those of the terms that each sampled entry has. It is empty if there are too few to prune.
+    docs: Sequence[set[str]] = ()
+    #: An estimate of how many entries there are in all.
+    n_docs: float = 0
+
+
+class KeywordQuery(NamedTuple):
+    terms: list[str]
+    #: A tsquery. Only the entries that match it are scored.
+    candidates: str
+    #: One in so many of the others is read, for the corpus statistics. With 1, nothing is pruned.
+    stride: int = 1
 
 
 class Lexemes(Protocol):
     @property
     def analyzer(self) -> Analyzer: ...
 
-    def entries(self, binding: Binding, *, with_rows: bool) -> Entries:
-        """With `with_rows`, each entry's row is there too, under the alias `lookups.ALIAS`."""
+    def sample(self, reader: RowReader, question: str) -> Sample: ...
 
-    def match_sql(self, parameters: BindParameters, terms: list[str]) -> str:
-        """Return a SELECT of one row.
+    def entries(
+        self, reader: RowReader, parameters: BindParameters, query: KeywordQuery, *, with_rows: bool
+    ) -> Entries:
+        """Return the entries, each with a row `doc`, and with `with_rows` its row as `lookups.ALIAS`.
 
-        Its columns are `matched`, a tsvector of those terms that the entry has or else NULL,
-        `doc_length` in words, whether the text `is_truncated`, and whether the entry `is_stale`.
-        For a row that has not been indexed, `doc_length` is NULL.
+        `doc` has `matched`, a tsvector of those terms that the entry has or else NULL, `doc_length`
+        in words, whether the text `is_truncated`, whether the entry `is_stale`, whether it
+        `is_candidate`, and as `weight` how many entries it stands for. For a row that has not been
+        indexed, `doc_length` is NULL.
         """
 
     def with_unindexed(self) -> "Lexemes":
@@ -55,7 +78,9 @@ class Vectors(Protocol):
     @property
     def is_missing_sql(self) -> str: ...
 
-    def entries(self, binding: Binding, *, with_rows: bool) -> Entries: ...
+    def entries(
+        self, reader: RowReader, parameters: BindParameters, *, with_rows: bool
+    ) -> Entries: ...
 
     def is_other_model_sql(self, parameters: BindParameters, model: str) -> str:
         """Return a condition that is true if another model made the vector, and else false or NULL."""
@@ -65,12 +90,18 @@ class Vectors(Protocol):
     def cosine_sql(self, parameters: BindParameters, unit: list[float]) -> str:
         """Return the cosine to a unit vector, which is NULL or NaN for a vector of zeros."""
 
-    def uses_ann_index(
-        self, binding: Binding, dimensions: int, *, is_filtered: bool, is_forced: bool
-    ) -> bool:
+    def uses_ann_index(self, reader: RowReader, dimensions: int, *, is_forced: bool) -> bool:
         """Return whether to search through an approximate index."""
 
     def nearest(
-        self, binding: Binding, parameters: BindParameters, unit: list[float], limit: int
+        self, reader: RowReader, parameters: BindParameters, unit: list[float], limit: int
     ) -> tuple[Entries, str]:
         """Return entries and the end of a SELECT of them, which find about so many rows through that index."""
+
+    def shortlist(
+        self, reader: RowReader, parameters: BindParameters, unit: list[float], limit: int
+    ) -> tuple[Entries, str] | None:
+        """Return the entries of just the nearest rows, and a condition that any other lacks its vector.
+
+        Return None if there is no quick way to them. If that way fails, the entries are empty.
+        """

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from ..errors import bad_column, bad_state, invalid
 from ..session import BindParameters, Session, prepared
 from ..sources import datatypes, lookups, rows
-from ..sources.binding import Binding
 from ..sources.catalog import Table
+from ..sources.rows import RowReader
 from . import analyzer as analyzers
 from . import columns, tsvectors
 from .analyzer import SEPARATORS, Analyzer
-from .protocol import Entries
+from .protocol import Entries, KeywordQuery, Sample
 
 DEFAULT_NAME = "search_words"
 COMMENT_PREFIX = "Made by pgcontext-rerank init. Keep this comment: "
@@ -51,23 +51,27 @@ class RowLexemes(NamedTuple):
     #: With None, the text is analyzed at each call.
     column: str | None
 
-    def entries(self, binding: Binding, *, with_rows: bool) -> Entries:
-        return columns.entries(binding)
+    def sample(self, reader: RowReader, question: str) -> Sample:
+        return Sample(self.analyzer.terms(reader.binding.host.session, question))
 
     def with_unindexed(self) -> "RowLexemes":
         return self
 
-    def match_sql(self, parameters: BindParameters, terms: list[str]) -> str:
+    def entries(
+        self, reader: RowReader, parameters: BindParameters, query: KeywordQuery, *, with_rows: bool
+    ) -> Entries:
         text, n_bytes = rows.text_sql(self.text_columns), rows.byte_length_sql(self.text_columns)
         stored = self.column and lookups.column(self.column)
         matched = tsvectors.MARKED if self.analyzer.version else tsvectors.MARKED_IN_ANY
-        return tsvectors.MATCH.format(
+        match = tsvectors.MATCH.format(
             tsvector=stored or self.analyzer.tsvector_sql(parameters, text),
-            any_term=parameters.bind(tsvectors.any_of(terms), "pg_catalog.tsquery"),
-            matched=matched.format(parameters.bind_texts(terms)),
+            any_term=parameters.bind(tsvectors.any_of(query.terms), "pg_catalog.tsquery"),
+            matched=matched.format("v", parameters.bind_texts(query.terms)),
             text_bytes=n_bytes,
             is_truncated=self.analyzer.is_truncated_sql(text, n_bytes, "v"),
         )
+        entries = columns.entries(reader.binding)
+        return entries._replace(from_sql=f"{entries.from_sql} CROSS JOIN LATERAL ({match}) doc")
 
 
 def find(

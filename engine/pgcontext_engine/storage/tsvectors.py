@@ -20,20 +20,30 @@ MAY_BE_SATURATED = """CASE
 ESTIMATE = """(pg.length(v) pg.* ({text_bytes} pg.+ 1::pg.int8))
     pg./ ((pg.pg_column_size(pg.strip(v)) pg.- 8) pg.- (pg.length(v) pg.* 3))"""
 # setweight() marks the terms, and ts_filter() keeps only what is marked.
-MARKED = qualified("pg.ts_filter(pg.setweight(v, 'A', {0}), '{{a}}')")
+MARKED = qualified("pg.ts_filter(pg.setweight({0}, 'A', {1}), '{{a}}')")
 # A user's own column may have weights already, or no positions to hold them.
-REMARKED = "pg.ts_filter(pg.setweight(pg.setweight(v, 'D'), 'A', {0}), '{{a}}')"
+REMARKED = "pg.ts_filter(pg.setweight(pg.setweight({0}, 'D'), 'A', {1}), '{{a}}')"
 MARKED_IN_ANY = qualified(f"""CASE WHEN pg.length({REMARKED}) pg.> 0 THEN {REMARKED}
-    ELSE pg.ts_delete(v, pg.tsvector_to_array(pg.ts_delete(v, {{0}}))) END""")
+    ELSE pg.ts_delete({{0}}, pg.tsvector_to_array(pg.ts_delete({{0}}, {{1}}))) END""")
 # ts_delete() of no word only decompresses, and OFFSET 0 keeps that from being done at each use.
 MATCH = qualified(f"""
     SELECT CASE WHEN v pg.@@ {{any_term}} THEN {{matched}} END AS matched,
            GREATEST(n_positions, CASE WHEN {MAY_BE_SATURATED} THEN {ESTIMATE} END) AS doc_length,
-           {{is_truncated}} AS is_truncated, false AS is_stale
+           {{is_truncated}} AS is_truncated, false AS is_stale, 1 AS weight, true AS is_candidate
     FROM (SELECT pg.ts_delete({{tsvector}}, ' ') OFFSET 0) lexemes (v),
          LATERAL (SELECT {N_POSITIONS} OFFSET 0) counted (n_positions)""")
 
 
 def any_of(terms: list[str]) -> str:
     """Return the text of a tsquery that matches any of these lexemes."""
-    return " | ".join("'" + each.replace("\\", "\\\\").replace("'", "''") + "'" for each in terms)
+    return " | ".join(map(quoted, terms))
+
+
+def quoted(term: str) -> str:
+    return "'" + term.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def as_array(terms: list[str]) -> str:
+    """Return the text of a text[] of these lexemes."""
+    escaped = (each.replace("\\", "\\\\").replace('"', '\\"') for each in terms)
+    return "{" + ",".join(f'"{each}"' for each in escaped) + "}"

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from ..errors import bad_column, bad_state
 from ..session import BindParameters, Session, prepared
 from ..sources import datatypes, lookups
-from ..sources.binding import Binding
 from ..sources.catalog import Table
 from ..sources.datatypes import DataType
+from ..sources.rows import RowReader
 from . import columns, similarity
 from .protocol import Entries
 
@@ -73,8 +73,8 @@ class VectorColumn(NamedTuple):
     def title(self) -> str:
         return f'column "{self.name}"'
 
-    def entries(self, binding: Binding, *, with_rows: bool) -> Entries:
-        return columns.entries(binding)
+    def entries(self, reader: RowReader, parameters: BindParameters, *, with_rows: bool) -> Entries:
+        return columns.entries(reader.binding)
 
     @property
     def is_missing_sql(self) -> str:
@@ -99,21 +99,26 @@ class VectorColumn(NamedTuple):
     def cosine_sql(self, parameters: BindParameters, unit: list[float]) -> str:
         return similarity.cosine_sql(self.type, self.sql, parameters, unit)
 
-    def uses_ann_index(
-        self, binding: Binding, dimensions: int, *, is_filtered: bool, is_forced: bool
-    ) -> bool:
-        # An index scan would be used up by rows that a policy or a filter then removes.
-        is_unrestricted = self.info.is_large_without_policies and not is_filtered
+    def uses_ann_index(self, reader: RowReader, dimensions: int, *, is_forced: bool) -> bool:
+        # An index scan would be used up by rows that a policy, a tenant or a filter then removes.
+        is_unrestricted = self.info.is_large_without_policies and not (
+            reader.filter or reader.tenant
+        )
         return self.info.has_ann_index and (is_forced or is_unrestricted)
 
     def nearest(
-        self, binding: Binding, parameters: BindParameters, unit: list[float], limit: int
+        self, reader: RowReader, parameters: BindParameters, unit: list[float], limit: int
     ) -> tuple[Entries, str]:
         distance = similarity.distance_sql(self.type, self.sql, parameters, unit)
         settings = similarity.ann_settings(limit, self.info.has_iterative_scan)
-        return columns.entries(binding)._replace(
+        return columns.entries(reader.binding)._replace(
             settings=settings
         ), f"ORDER BY {distance} LIMIT {limit}"
+
+    def shortlist(
+        self, reader: RowReader, parameters: BindParameters, unit: list[float], limit: int
+    ) -> None:
+        return None
 
     def require_reset_trigger(self, table: Table, text_columns: list[str]) -> None:
         """Refuse a column in which an edit would leave the old text's vector."""

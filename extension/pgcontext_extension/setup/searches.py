@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pgcontext_engine import limits, values
-from pgcontext_engine.definitions import RegisteredCollection
+from pgcontext_engine.definitions import TENANT_KEY, RegisteredCollection
 from pgcontext_engine.errors import EngineError, not_found
 from pgcontext_engine.host import Host
 from pgcontext_engine.retrievers import lookup, searches
@@ -16,7 +16,7 @@ from pgcontext_engine.retrievers import settings as search_settings
 from pgcontext_engine.retrievers.searches import SOURCE, Document
 from pgcontext_engine.retrievers.settings import SETTINGS, SearchSettings
 from pgcontext_engine.session import only_value
-from pgcontext_engine.sources import catalog
+from pgcontext_engine.sources import catalog, tenants
 from pgcontext_engine.sources.collection import get as get_collection
 from pgcontext_engine.storage import analyzer
 from pgcontext_engine.storage.choice import Storage
@@ -141,6 +141,10 @@ def _save(
     table = catalog.find_table(host.session, settings["source_table"])
     previous = json.loads(gate.run(host, EXISTING, "text", name)[0]["definition"] or "{}")
     new_names = _renames(host, before, table) if before else {}
+    # It is written down, so that the search still requires a tenant if the index is dropped.
+    settings["tenant_column"] = settings["tenant_column"] or tenants.indexed_column(
+        host.session, table
+    )
     filters, text_columns = searches.filter_keys(settings), settings["text_columns"]
     # Options that were registered on the search by other functions are kept while their columns exist.
     version_column = max_chars = None
@@ -151,7 +155,7 @@ def _save(
         # Otherwise rebinding the collection would warn about parts that are about to be replaced.
         gate.run(host, ORPHAN_RETRIEVER, "text", name)
         for key in before.filters.values():
-            is_setting = key.path or key.name == key.column
+            is_setting = key.path or key.name in (key.column, TENANT_KEY)
             if key.column not in table.columns or (is_setting and key.name not in filters):
                 sources.drop_filter(host, name, key.name)
         if SOURCE in before.sources and before.sources[SOURCE].text_columns != text_columns:

@@ -15,7 +15,7 @@ class TextRequest(NamedTuple):
     key: str
     start: int
     max_chars: int
-    require_row_security: bool
+    require_row_security: bool | None
 
 
 class Backend(Protocol):

@@ -17,6 +17,7 @@ from pgcontext_engine.storage.index import Index
 
 from ..backends import Backend
 from ..backends.extension import ExtensionBackend
+from ..database.identity import Identity
 from ..database.session import ClientSession
 from ..errors import RerankError, describe, translated
 from ..index.embedding import EmbeddingJob
@@ -56,7 +57,7 @@ def embed(
     """Give a vector to each chunk of SEARCH that has none. The exit status is 1 if any fails."""
     standalone = read_config(config)
     follower = Follower(EmbeddingJob(standalone or ExtensionBackend(), search))
-    open_session = partial(open_backend, dsn, role, standalone)
+    open_session = partial(open_backend, dsn, Identity(role), standalone)
     if follow:
         follower.follow(open_session, interval)
     with open_session() as (_, session, _):
@@ -105,12 +106,16 @@ class Follower:
                 try:
                     session = session or connection.enter_context(open_session())[1]
                     has_connected = True
-                    status = self._poll(session)
+                    status = self._poll(session, interval)
                     pause = FIRST_PAUSE_SECONDS if status else min(2 * pause, interval)
                 except (RerankError, psycopg.Error) as error:
                     is_outage = isinstance(error, psycopg.OperationalError) and has_connected
                     # A mistake in the command's arguments shows at the start.
-                    if not (is_outage or self._snapshot or getattr(error, "by_reranker", False)):
+                    if not (
+                        is_outage
+                        or self._snapshot is not None
+                        or getattr(error, "by_reranker", False)
+                    ):
                         raise
                     status, pause, session = describe(error), min(2 * pause, interval), None
                 if status and status != last_status:
@@ -120,14 +125,17 @@ class Follower:
                     session = None
                 time.sleep(pause)
 
-    def _poll(self, session: ClientSession) -> str | None:
+    def _poll(self, session: ClientSession, interval: float) -> str | None:
         """Catch up and return a report, unless one small query shows that no text was written."""
-        snapshot, has_new_text = self._look(session)
+        # The transactions of Citus's shards are their own, so only a scan finds new text there.
+        is_distributed = bool(self._index and self._index.is_distributed)
+        snapshot, has_new_text = ("", False) if is_distributed else self._look(session)
         now, job = time.monotonic(), self.job
         is_retry = bool(job.failed) and now > self._retry_at
         is_scan_due = (
             now > self._scanned_at + FULL_SCAN_SECONDS and snapshot != self._scanned_snapshot
         )
+        is_scan_due = now > self._scanned_at + interval if is_distributed else is_scan_due
         is_full = is_retry or is_scan_due or self._snapshot is None
         status = None
         if is_retry:

@@ -5,7 +5,17 @@ from typing import Any
 
 import click
 
-from .shared import FILE, config_option, dsn_option, open_backend, read_config, role_option
+from ..database.identity import Identity
+from .shared import (
+    FILE,
+    config_option,
+    dsn_option,
+    open_backend,
+    read_config,
+    role_option,
+    setting_option,
+    tenant_option,
+)
 
 
 @click.command("eval")
@@ -19,6 +29,8 @@ from .shared import FILE, config_option, dsn_option, open_backend, read_config, 
 )
 @click.option("--against", metavar="RETRIEVER", help="Compare with this, not stage by stage.")
 @role_option
+@tenant_option
+@setting_option
 @click.option("--args", default="{}", help="The retriever's other arguments, as JSON.")
 @click.option("--query-args", type=FILE, help="JSON lines of arguments for each query, by _id.")
 @click.option(
@@ -34,7 +46,14 @@ from .shared import FILE, config_option, dsn_option, open_backend, read_config, 
 )
 @config_option
 @dsn_option
-def evaluate(dsn: str, role: str | None, config: Path | None, **options: Any) -> None:
+def evaluate(
+    dsn: str,
+    role: str | None,
+    tenant: str | None,
+    settings: dict[str, str],
+    config: Path | None,
+    **options: Any,
+) -> None:
     """Measure how much each stage of a retriever improves the ranking, on judged queries.
 
     JUDGMENTS is a CSV file with the columns query (or query_id), key and relevance, such as the
@@ -42,5 +61,6 @@ def evaluate(dsn: str, role: str | None, config: Path | None, **options: Any) ->
     """
     from ..evaluation.command import EvalOptions, run
 
-    with open_backend(dsn, role, read_config(config)) as (_, session, backend):
+    identity = Identity(role, settings=settings, tenant=tenant)
+    with open_backend(dsn, identity, read_config(config)) as (_, session, backend):
         run(backend, session, EvalOptions(**options))

@@ -31,6 +31,11 @@ ROW_SECURITY_WARNING = (
 )
 @click.option("--language", help="A text search configuration. By default, english.")
 @click.option(
+    "--tenant-column",
+    metavar="COLUMN",
+    help="Make each search require a tenant, and show only its rows.",
+)
+@click.option(
     "--dimensions",
     type=click.IntRange(1, limits.DIMENSIONS),
     help="The embedder's number of dimensions, for an HNSW index where no policy applies.",
@@ -71,13 +76,14 @@ def init(
         if not apply:
             return
         with connection.transaction():
-            connection.execute(migration.encode())
+            for statement in script.statements(migration):
+                connection.execute(statement.encode())
         click.echo("Applied.", err=True)
         if drop:
             return
         target = Target(connection, table_name)
         _build(_backfill_of(target))
-        for statement in script.missing_hnsw(target):
+        for statement in script.missing_indexes(target):
             click.echo(statement, err=True)
             connection.execute(statement.encode())
 

@@ -19,9 +19,18 @@ from pgcontext_engine.sources.filters import CLAUSES
 from .. import arguments
 from ..backends.standalone import entries
 from ..backends.standalone.backend import StandaloneBackend
+from ..database.identity import Identity
 from ..errors import PermissionDenied
 from ..results import Retrieved, decode
-from .shared import config_option, dsn_option, open_backend, read_config, role_option
+from .shared import (
+    config_option,
+    dsn_option,
+    open_backend,
+    read_config,
+    role_option,
+    setting_option,
+    tenant_option,
+)
 
 MODEL = "A worker's address, or a manifest's path."
 UNREPORTED_REASONS = (None, "not_configured", "no_candidates")
@@ -48,11 +57,14 @@ UNREPORTED_REASONS = (None, "not_configured", "no_candidates")
     "--key", "key_columns", multiple=True, metavar="COLUMN", help="By default, the primary key."
 )
 @click.option("--column", "columns", multiple=True, metavar="COLUMN", help="A column to show too.")
+@click.option("--tenant-column", metavar="COLUMN", help="By default, the index's.")
 @click.option("--language", help="A text search configuration.")
 @click.option("--vector-column", metavar="COLUMN", help="A column of your own vectors.")
 @click.option("--allow-external", is_flag=True, help="Let text go to a hosted model.")
 @config_option
 @role_option
+@tenant_option
+@setting_option
 @dsn_option
 def search(
     dsn: str,
@@ -63,6 +75,8 @@ def search(
     as_json: bool,
     config: Path | None,
     role: str | None,
+    tenant: str | None,
+    settings: dict[str, str],
     **table_options: Any,
 ) -> None:
     """Ask SEARCH a QUESTION, and show the best rows.
@@ -71,26 +85,29 @@ def search(
     table or a view, and nothing needs to be set up. The options from --text to --allow-external
     apply only in that case.
     """
-    row_filter = _read_filter(filter_json)
+    identity, row_filter = (
+        Identity(role, settings=settings, tenant=tenant),
+        _read_filter(filter_json),
+    )
     given = {name: value for name, value in table_options.items() if value}
-    settings = arguments.json_round_trip(given, "an option")
-    if settings and (config or "text_columns" not in settings):
+    search_settings = arguments.json_round_trip(given, "an option")
+    if search_settings and (config or "text_columns" not in search_settings):
         raise click.UsageError("To search a table as it is, give --text, and no --config.")
     standalone = read_config(config)
-    if settings:
+    if search_settings:
         filter_columns = sorted(set(_filter_keys(row_filter)))
-        settings |= {"source_table": search, "filter_columns": filter_columns}
-        entry = entries.search(None, settings, Path.cwd())
+        search_settings |= {"source_table": search, "filter_columns": filter_columns}
+        entry = entries.search(None, search_settings, Path.cwd())
         standalone = StandaloneBackend([entry], limits.BRANCH_ROWS)
     request = arguments.request(search, question=question, max_rows=top_n)
     request = request._replace(filter_json=filter_json)
-    with open_backend(dsn, role, standalone) as (_, session, backend):
+    with open_backend(dsn, identity, standalone) as (_, session, backend):
         try:
-            answer = backend.retrieve(session, request._replace(require_row_security=True))
+            answer = backend.retrieve(session, request._replace(require_row_security=None))
         except PermissionDenied as error:
             answer = backend.retrieve(session, request)  # Any other denial is raised again here.
             if not as_json:
-                click.echo(f"Warning: {error}, so every row was searched. {error.hint}", err=True)
+                click.echo(f"Warning: {error}, so no policy applied. {error.hint}", err=True)
     if as_json:
         click.echo(answer.encode())
     else:

@@ -11,7 +11,15 @@ from pgcontext_engine.workers.addresses import Address, is_loopback
 
 from ..backends.standalone.backend import StandaloneBackend
 from ..server import origin
-from .shared import config_option, dsn_option, open_backend, read_config, role_option
+from .shared import (
+    config_option,
+    dsn_option,
+    open_backend,
+    read_config,
+    role_option,
+    setting_option,
+    tenant_option,
+)
 
 timeout_option = click.option(
     "--statement-timeout",
@@ -47,17 +55,27 @@ def _tcp_address(text: str) -> Address:
 
 @click.command()
 @role_option
+@tenant_option
+@setting_option
 @timeout_option
 @config_option
 @dsn_option
-def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: float | None) -> None:
+def mcp(
+    dsn: str,
+    role: str | None,
+    tenant: str | None,
+    settings: dict[str, str],
+    config: Path | None,
+    statement_timeout: float | None,
+) -> None:
     """Offer the retrievers as MCP tools, on standard input and output."""
     _require_server_extra()
-    from ..server import startup
+    from ..server import startup, tokens
 
     with open_backend(dsn, None, _load_and_start(config)) as (connection, _, backend):
         timeout = startup.statement_timeout(connection, statement_timeout)
-    startup.serve_stdio(dsn, backend, timeout, role)
+    principal = tokens.Principal([role] if role else [], tenant=tenant, settings=settings)
+    startup.serve_stdio(dsn, backend, timeout, principal)
 
 
 @click.command()
@@ -88,6 +106,9 @@ def mcp(dsn: str, role: str | None, config: Path | None, statement_timeout: floa
 @click.option("--jwt-audience", multiple=True, help="Accept only tokens with this aud. Repeatable.")
 @click.option(
     "--jwt-role-claim", default="role", metavar="PATH", help="Such as realm_access.roles."
+)
+@click.option(
+    "--jwt-tenant-claim", metavar="PATH", help="The claim that names the caller's tenant."
 )
 @config_option
 @dsn_option

@@ -27,12 +27,28 @@ EXTENSION = "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pgc
 role_option = click.option(
     "--role", type=role_name, metavar="ROLE", help="Act as this role, not the login role."
 )
+tenant_option = click.option("--tenant", help="The tenant, for a search that has a tenant column.")
+setting_option = click.option(
+    "--setting",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=lambda _, __, given: dict(map(_name_and_value, given)),
+    help="A setting for policies to read. Repeatable.",
+)
 dsn_option = click.option(
     "--dsn", default="", help="A connection string. By default, libpq's PG* variables apply."
 )
 config_option = click.option(
     "--config", type=FILE, help="A TOML file of searches, to run without the extension."
 )
+
+
+def _name_and_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise click.BadParameter("write it as NAME=VALUE, such as app.user_id=42")
+    return name.strip(), value
 
 
 def connect(dsn: str) -> psycopg.Connection[Any]:
@@ -65,13 +81,13 @@ def read_config(path: Path | None) -> StandaloneBackend | None:
 
 @contextmanager
 def open_backend(
-    dsn: str, role: str | None, standalone: Backend | None
+    dsn: str, identity: Identity | None, standalone: Backend | None
 ) -> Iterator[tuple[psycopg.Connection[Any], ClientSession, Backend]]:
-    """Yield a connection, a session on it that acts as `role`, and by default the extension."""
+    """Yield a connection, a session on it that acts as `identity`, and by default the extension."""
     with connect(dsn) as connection:
         if standalone is None:
             _require_extension(connection)
-        session = ClientSession.on(connection, Identity(role))
+        session = ClientSession.on(connection, identity)
         yield connection, session, standalone or ExtensionBackend()
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pgcontext_engine.errors import LOCK_TIMEOUT, DatabaseError, EngineError
 from pgcontext_engine.session import BindParameters, Rows, Statement, prepared, set_local
-from pgcontext_engine.sources import lookups, rows
+from pgcontext_engine.sources import citus, lookups, rows
 from pgcontext_engine.storage import chunks
 from pgcontext_engine.storage.index import WORDS, Index, fingerprint_sql, title_and_text_sql
 
@@ -21,7 +21,7 @@ GIVES_WAY = (LOCK_TIMEOUT, "40P01")
 RETRY_PAUSES = 0, 0.05, 0.2, 1
 
 RIGHTS = """
-    SELECT row_security_active($1::oid) AS is_under_policies,
+    SELECT row_security_active($1::oid) AS is_under_policies, has_table_privilege(oid, 'SELECT') AS is_writer,
            pg_has_role(relowner, 'USAGE') AS is_owner FROM pg_class WHERE oid = $2::text::regclass"""
 MISSING = "SELECT {keys}, text_bytes, is_stale FROM {visible} WHERE number IS NULL"
 EDITED = """
@@ -41,6 +41,7 @@ BATCHES = """
                  OVER (ORDER BY {keys}) OPERATOR(pg_catalog./) {batch_bytes} AS batch
           FROM ({select}) listed GROUP BY {keys}) sized
     GROUP BY batch ORDER BY batch"""
+FORGET = "DELETE FROM {} WHERE part OPERATOR(pg_catalog.=) $1::pg_catalog.text"
 COUNTS = """
     SELECT pg_catalog.count(*) FILTER (WHERE NOT is_stale) AS missing,
            pg_catalog.count(*) FILTER (WHERE is_stale) AS stale
@@ -70,6 +71,9 @@ class Backfill:
             prepared(RIGHTS, "oid text", index.table.oid, index.sql("chunks"))
         )
         self.is_under_policies, self.is_owner = rights["is_under_policies"], rights["is_owner"]
+        self._is_writer = rights["is_writer"]
+        self._on_shards = citus.propagation(session, index.table, ())
+        self._batch_settings = [*set_local(BATCH_SETTINGS), *self._on_shards]
         #: How many rows it has indexed, and how many it passed over because they were locked.
         self.indexed = self.locked = 0
 
@@ -78,20 +82,18 @@ class Backfill:
     ) -> None:
         """Index the rows that lack current chunks. With `verify`, read every text to find them."""
         parameters = BindParameters()
-        select = self._outdated_sql(parameters, verify, since)
-        if self.is_owner and not (self.is_under_policies or since):
-            select += f" UNION ALL {self._format(ORPHANS)}"
-        before = self.indexed
+        orphans = ""
+        if self._is_writer and not (self.is_under_policies or since):
+            orphans = f" UNION ALL {self._format(ORPHANS)}"
+        select, before = self._outdated_sql(parameters, verify, since) + orphans, self.indexed
         self.locked = self._in_batches(select, parameters, self._index_rows, progress)
         # A writer that raced with a batch leaves its row pending.
         if self.indexed > before and not since:
-            self.locked = self._in_batches(
-                self._outdated_sql(parameters, False, None), parameters, self._index_rows, progress
-            )
-        if not (self.is_under_policies or self.index.is_built or since):
+            select = self._outdated_sql(parameters, False, None) + orphans
+            self.locked = self._in_batches(select, parameters, self._index_rows, progress)
+        if not (self.is_under_policies or since):
             self.complete(WORDS)
-            self.analyze("chunks")
-        elif self.indexed - before > 1000:
+        if self.indexed - before > 1000 or not self.index.is_built:
             self.analyze("chunks")
 
     def count(self) -> tuple[int, int]:
@@ -100,11 +102,25 @@ class Backfill:
         (row,) = self._read(COUNTS.format(self._outdated_sql(parameters, True, None)), parameters)
         return row["missing"], row["stale"]
 
-    def complete(self, part: str) -> None:
-        if part not in self.index.completed:
+    def complete(self, part: str, horizon: str | None = None) -> None:
+        """Record that a pass, which began after the index was looked up, left nothing out."""
+        index, completed = self.index, self.index.sql("completed")
+        # A row that was locked may be stale or deleted, and no search could tell.
+        state = None if self.locked else index.trigger_state
+        is_recorded = part in (index.completed if state is None else index.horizons)
+        # A write with no news would keep `embed --follow`, and so the host, awake.
+        if not is_recorded or self._has_chunks_since(index.horizons.get(part)):
             self._write(
-                Statement(f"INSERT INTO {self.index.sql('completed')} VALUES ($1)", values=[part])
+                Statement(FORGET.format(completed), values=[part]),
+                Statement(
+                    f"INSERT INTO {completed} VALUES ($1, $2, $3)", values=[part, state, horizon]
+                ),
             )
+
+    def _has_chunks_since(self, horizon: str | None) -> bool:
+        parameters = BindParameters()
+        written = horizon and chunks.written_from_sql(self.index, parameters, horizon)
+        return bool(written and self._read(f"SELECT FROM {written} LIMIT 1", parameters))
 
     def analyze(self, table: str) -> None:
         """Spare the first searches a wait for autovacuum's statistics."""
@@ -118,13 +134,12 @@ class Backfill:
     def drop_vectors(self, model: str, progress: ProgressCallback) -> None:
         index, parameters = self.index, BindParameters()
         vectors, is_model = index.sql("vectors"), "model OPERATOR(pg_catalog.=) "
-        forget = f"DELETE FROM {index.sql('completed')} WHERE part OPERATOR(pg_catalog.=) $1::pg_catalog.text"
-        self._write(Statement(forget, values=[model]))
+        self._write(Statement(FORGET.format(index.sql("completed")), values=[model]))
 
         def delete(batch: Batch) -> None:
             same_key = index.same_key("v", [f"k.{each}" for each in index.key.aliases])
             sql = f"DELETE FROM {vectors} v USING {self._keys_sql} WHERE {same_key} AND {is_model}$4::pg_catalog.text"
-            self._write(*set_local(BATCH_SETTINGS), Statement(sql, values=[*batch, model]))
+            self._write(*self._batch_settings, Statement(sql, values=[*batch, model]))
 
         select = (
             f"SELECT {', '.join(index.key.aliases)}, pg_catalog.count(*) OPERATOR(pg_catalog.*) 30 AS text_bytes"
@@ -199,21 +214,26 @@ class Backfill:
             index.sql("fingerprint"), list(map(lookups.column, index.text_columns))
         )
         key = index.key_sql([f"k.{each}" for each in index.key.aliases])
-        arguments = ", ".join([key, *title_and_text_sql(index.text_columns), fingerprint])
+        columns = ", ".join(["k.*", *title_and_text_sql(index.text_columns), fingerprint])
+        # With the OFFSET, Citus calls the function where this transaction is, and not on each shard.
+        texts = (
+            f"(SELECT {columns} FROM {keys} JOIN {index.table.sql} t ON {same_key} OFFSET 0)"
+            f" k ({', '.join(index.key.aliases)}, title, document, fingerprint)"
+        )
         # The text is read after the clearing, so it is at least as new as anything that was cleared.
         calls = [
             f"{index.sql('clear_row')}({key})) FROM {keys}",
-            f"{index.sql('add_chunks')}({arguments})) FROM {keys} JOIN {index.table.sql} t ON {same_key}",
+            f"{index.sql('add_chunks')}({key}, title, document, fingerprint)) FROM {texts}",
             f"{index.sql('prune_vectors')}({key})) FROM {keys}",
         ]
         statements = [Statement(f"SELECT pg_catalog.count({each}", values=batch) for each in calls]
-        self.indexed += self._write(*set_local(BATCH_SETTINGS), *statements)[-2][0]["count"]
+        self.indexed += self._write(*self._batch_settings, *statements)[-2][0]["count"]
 
     def _read(self, sql: str, parameters: BindParameters) -> Rows:
         # With no statistics yet, the planner could pick a nested loop over two whole tables.
         settings = set_local({"enable_nestloop": "on" if "LATERAL" in sql else "off", "jit": "off"})
         try:
-            return self._session.step(*settings, parameters.statement(sql))[-1]
+            return self._session.step(*settings, *self._on_shards, parameters.statement(sql))[-1]
         except DatabaseError as error:
             hint = "Run a plain SELECT of the table's key and text, as this role, to see the cause."
             raise error.without_content(

@@ -8,6 +8,7 @@ import psycopg
 from pgcontext_engine import limits
 from pgcontext_engine.errors import bad_state
 from pgcontext_engine.search.filling import Unembedded
+from pgcontext_engine.session import Statement, only_value
 from pgcontext_engine.sources import catalog
 from pgcontext_engine.storage import index as indexes
 
@@ -21,6 +22,7 @@ CHUNKS_PER_SCAN = 100_000
 CATCH_UP_ROUNDS = 2
 # One row's value can cause these classes of SQLSTATE, in a policy or in a view.
 ROW_ERROR_CLASSES = ("22", "54", "P0")
+HORIZON = "SELECT pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot())::pg_catalog.text"
 
 
 class EmbeddingJob:
@@ -52,6 +54,8 @@ class EmbeddingJob:
     ) -> None:
         """Embed the chunks that have no vector. Given a snapshot, it may pass over older rows."""
         done, rounds, before = 0, 0, self.embedded
+        with translated():
+            horizon = only_value(*session.step(Statement(HORIZON)))
         while rounds <= CATCH_UP_ROUNDS:
             found = self._backend.unembedded(
                 session, self._search, CHUNKS_PER_SCAN + len(self.failed), since
@@ -67,8 +71,9 @@ class EmbeddingJob:
         with translated():
             if self.embedded - before > 1000:
                 backfill.analyze("vectors")
-            if found.model and rounds and not (since or self.failed or _is_partial(found)):
-                backfill.complete(found.model)
+            is_whole = not since or found.model in backfill.index.horizons
+            if found.model and rounds and is_whole and not (self.failed or _is_partial(found)):
+                backfill.complete(found.model, horizon)
 
     def report(self) -> str:
         lines = [f"Embedded {self.embedded} chunks."]

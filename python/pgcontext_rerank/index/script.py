@@ -1,12 +1,15 @@
 """The migrations that `init` prints. They have no BEGIN or COMMIT, so they fit in a tool's transaction."""
 
+import re
+from functools import partial
 from typing import Any, NamedTuple
 
 from pgcontext_engine.errors import bad_state, denied
+from pgcontext_engine.sources import citus, lookups, tenants
 from pgcontext_engine.storage import analyzer as analyzers
 
 from . import older_columns
-from .target import VIEWS, Place, Target
+from .target import Place, Target
 from .templates import about_index, about_place, about_vectors, render
 
 HEADER = """\
@@ -16,6 +19,13 @@ HEADER = """\
 -- or `embed` indexes the rows that are there now. Until then, a search reads their text."""
 NOTHING_TO_DO = "-- The table has its index already, so there is nothing to change."
 NOTHING_TO_DROP = "-- The table has no index, so there is nothing to drop."
+ON_CITUS = """\
+-- Citus calls a trigger unsafe because it could write to another shard. These write only to their own.
+SET LOCAL citus.enable_unsafe_triggers = on;
+SET LOCAL citus.multi_shard_modify_mode = 'sequential';"""
+STATEMENT = re.compile(
+    r"""(?:--[^\n]*|'[^']*'|"[^"]*"|(\$\w*\$).*?\1|[^;])+(?P<end>;)?""", re.DOTALL
+)
 PUBLICATIONS = """
     SELECT pubname::text FROM pg_publication p WHERE puballtables OR EXISTS (
         SELECT FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid
@@ -26,8 +36,9 @@ TYPE_NAME = "SELECT format_type($1::text::regtype, -1) AS name"
 
 class IndexOptions(NamedTuple):
     text_columns: list[str]
-    #: These two keep their current values if they are None.
+    #: These three keep their current values if they are None.
     language: str | None
+    tenant_column: str | None
     dimensions: int | None
     #: An existing schema for a new index.
     schema: str | None
@@ -41,17 +52,23 @@ def create(target: Target, options: IndexOptions) -> str:
     language = options.language and analyzers.canonical_language(session, options.language)
     language = language or (index.analyzer.language if index else older_columns.language(target))
     analyzer = analyzers.current(session, language)
-    variables = about_index(target, options.text_columns, analyzer)
+    tenant_column = options.tenant_column or tenants.indexed_column(session, target.table)
+    if target.distribution:
+        tenant_column = tenant_column or target.distribution.column
+        citus.require_tenant_column(target.table, target.distribution, tenant_column or "")
+    variables = about_index(target, options.text_columns, tenant_column, analyzer)
     sizes = {*(index.dimensions if index else []), *filter(None, [options.dimensions])}
-    variables |= about_vectors(target, sorted(sizes))
+    variables |= about_vectors(target, sorted(sizes), bool(tenant_column))
     if existing and existing["is_mine"]:
         variables |= about_place(target, Place(existing["schema"], existing["prefix"]))
-        if index and (index.text_columns, index.analyzer) == (options.text_columns, analyzer):
+        wanted = options.text_columns, tenant_column, analyzer
+        if index and (index.text_columns, index.tenant_column, index.analyzer) == wanted:
             steps = _repair(target, variables)
         else:
             steps = _rebuild(target, variables)
     else:
         steps = _first_build(target, options, variables)
+    steps = _for_citus(target, steps)
     return "\n\n".join(
         [*([HEADER, *steps] if steps else [NOTHING_TO_DO]), *older_columns.advice(target)]
     )
@@ -65,22 +82,46 @@ def drop(target: Target) -> str:
         hint = "Run this as a superuser, or as a role that has the rights of both owners."
         raise denied(f"the index of {target.table.title} belongs to a former owner", hint)
     variables = about_place(target, Place(existing["schema"], existing["prefix"]))
-    return "\n\n".join(_drop(target, variables, keeps_vectors=False, drops_schema=True))
+    return "\n\n".join(
+        _for_citus(target, _drop(target, variables, keeps_vectors=False, drops_schema=True))
+    )
 
 
-def missing_hnsw(target: Target) -> list[str]:
-    """Return the statements that add any missing HNSW index. They cannot run in a transaction."""
-    assert target.index
-    place = Place(target.index.schema, target.index.prefix)
-    variables = about_place(target, place) | about_vectors(target, target.index.dimensions)
+def statements(migration: str) -> list[str]:
+    """Split a migration into its statements, since Citus takes only one at a time."""
+    return [each[0] for each in STATEMENT.finditer(migration) if each["end"]]
+
+
+def missing_indexes(target: Target) -> list[str]:
+    """Return the statements that add any missing index of its tables. They cannot run in a transaction."""
+    index = target.index
+    assert index
+    place = Place(index.schema, index.prefix)
+    variables = about_place(target, place)
+    variables |= about_index(target, index.text_columns, index.tenant_column, index.analyzer)
+    variables |= about_vectors(target, index.dimensions, bool(index.tenant_column))
     statements = []
-    for size in variables["ann_dimensions"]:
-        name = f"{place.sql}hnsw_{size}"
-        if not target.rows(IS_VALID, "text", name):
+    for name, create in _indexes(target, variables, concurrently="CONCURRENTLY ").items():
+        if not target.rows(IS_VALID, "text", place.sql + name):
             # A build that was killed leaves an invalid one.
-            statements.append(f"DROP INDEX CONCURRENTLY IF EXISTS {name}")
-            statements.append(render("hnsw", variables, size=size, concurrently=True))
+            statements += [f"DROP INDEX CONCURRENTLY IF EXISTS {place.sql}{name}", create]
     return statements
+
+
+def _indexes(target: Target, variables: dict[str, Any], concurrently: str = "") -> dict[str, str]:
+    """Return the SQL for each index that only a search with no policy can use, by its name."""
+    create = partial(render, variables=variables, concurrently=concurrently)
+    names = (
+        ()
+        if target.has_row_security or target.distribution
+        else ("by_sample_rank", "truncated", "by_word")
+    )
+    by_size = {f"hnsw_{size}": create("hnsw", size=size) for size in variables["ann_dimensions"]}
+    return {name: create(name) for name in names} | by_size
+
+
+def _for_citus(target: Target, steps: list[str]) -> list[str]:
+    return [ON_CITUS, *steps] if steps and target.distribution else steps
 
 
 def _first_build(target: Target, options: IndexOptions, variables: dict[str, Any]) -> list[str]:
@@ -97,8 +138,8 @@ def _first_build(target: Target, options: IndexOptions, variables: dict[str, Any
             "drop", variables, drops_triggers=False, keeps_vectors=False, drops_schema=True
         )
         steps.append(f"-- This index is of a table that has been dropped.\n{remains}")
-    steps += _objects(variables, creates_schema=True, creates_vectors=True)
-    if old := target.index:
+    steps += _objects(target, variables, creates_schema=True, creates_vectors=True)
+    if (old := target.index) and old.key.names == variables["key"].names:
         place = Place(old.schema, old.prefix)
         steps.append(render("takeover", variables, old=place.sql, models=old.filled_models))
     return [*steps, *_triggers(target, variables)]
@@ -107,13 +148,20 @@ def _first_build(target: Target, options: IndexOptions, variables: dict[str, Any
 def _rebuild(target: Target, variables: dict[str, Any]) -> list[str]:
     """Make the index again. Its vectors stay, since some chunks may be the same."""
     assert target.existing
-    key_types = [
-        target.rows(TYPE_NAME, "text", each.name)[0]["name"] for each in target.key().types
-    ]
+    key, index = variables["key"], target.index
+    key_types = [target.rows(TYPE_NAME, "text", each.name)[0]["name"] for each in key.types]
     keeps_vectors = key_types == target.existing["key_types"]
+    copy, rename = [], []
+    if index and index.key.names != key.names:
+        same_row = index.same_key("v", list(map(lookups.column, index.key.names)))
+        keeps_vectors, copy = False, [render("rekey", variables, same_row=same_row)]
+        rename = [f"ALTER TABLE {variables['p']}new_vectors RENAME TO {index.prefix}vectors;"]
+    creates_vectors = not (keeps_vectors or copy)
     return [
+        *copy,
         *_drop(target, variables, keeps_vectors=keeps_vectors, drops_schema=False),
-        *_objects(variables, creates_schema=False, creates_vectors=not keeps_vectors),
+        *rename,
+        *_objects(target, variables, creates_schema=False, creates_vectors=creates_vectors),
         render("triggers", variables),
     ]
 
@@ -121,9 +169,11 @@ def _rebuild(target: Target, variables: dict[str, Any]) -> list[str]:
 def _repair(target: Target, variables: dict[str, Any]) -> list[str]:
     assert target.index and target.existing
     steps = []
-    has_unused_size = variables["ann_dimensions"] and missing_hnsw(target)
-    if variables["dimensions"] != target.index.dimensions or has_unused_size:
+    has_new_size = variables["dimensions"] != target.index.dimensions
+    if has_new_size:
         steps.append(render("info", variables))
+    if variables["ann_dimensions"] and (has_new_size or missing_indexes(target)):
+        steps.append(render("search_views", variables))
     writers, existing = render("writers", variables), target.existing
     if not all(
         body in writers for body in existing["bodies"]
@@ -136,11 +186,13 @@ def _repair(target: Target, variables: dict[str, Any]) -> list[str]:
     return steps if target.has_all_triggers else [*steps, *_triggers(target, variables)]
 
 
-def _objects(variables: dict[str, Any], **options: bool) -> list[str]:
-    names = "tables", "chunker", "writers", "views", "info", "privileges"
-    steps = [render(name, variables, is_new=True, **options) for name in names]
-    sizes = variables["ann_dimensions"] if options["creates_vectors"] else []
-    return [*steps, *(render("hnsw", variables, size=each, concurrently=False) for each in sizes)]
+def _objects(target: Target, variables: dict[str, Any], **options: bool) -> list[str]:
+    names = "tables", "chunker", "writers", "views", "info", "search_views", "privileges"
+    wanted = [each for each in names if each != "search_views" or not target.distribution]
+    steps = [render(name, variables, is_new=True, **options) for name in wanted]
+    if not options["creates_vectors"]:
+        variables = variables | {"ann_dimensions": []}
+    return [*steps, *_indexes(target, variables).values()]
 
 
 def _triggers(target: Target, variables: dict[str, Any]) -> list[str]:
@@ -154,7 +206,7 @@ def _drop(target: Target, variables: dict[str, Any], **options: bool) -> list[st
 
 def _lock_all(target: Target, variables: dict[str, Any]) -> str:
     # Locking a view locks its tables too. Without its triggers, an index may have lost views as well.
-    views = [variables["p"] + each for each in VIEWS if target.index]
+    views = [variables["p"] + each for each in variables["views"] if target.index]
     return render(
         "lock", variables, locked=[*views, target.table.sql], lock_mode="ACCESS EXCLUSIVE"
     )

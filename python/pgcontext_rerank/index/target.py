@@ -11,7 +11,7 @@ from psycopg import sql
 from pgcontext_engine import limits
 from pgcontext_engine.errors import bad_column, denied, invalid
 from pgcontext_engine.session import Session, identifier, prepared
-from pgcontext_engine.sources import catalog, datatypes
+from pgcontext_engine.sources import catalog, citus, datatypes, tenants
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.keys import KeyColumns
 from pgcontext_engine.storage import index as indexes
@@ -19,10 +19,15 @@ from pgcontext_engine.storage import index as indexes
 from ..database.session import ClientSession
 
 TABLES = "chunks", "vectors", "pending", "completed"
-VIEWS = "nearest_rows", "visible_writes", "visible_chunks", "source", "info"
+DISTRIBUTED_VIEWS = "visible_chunks", "source", "info"
+VIEWS = (
+    *("matching_chunks", "sampled_rows", "exact_nearest_rows", "nearest_rows"),
+    *("visible_writes", *DISTRIBUTED_VIEWS),
+)
 FUNCTIONS = (
     *("sync", "replace_row", "add_chunks", "prune_vectors", "clear_row", "add_vector"),
     *("differs", "read_row", "indexed_table", "split", "words", "fingerprint", "digest"),
+    *("sample_rank", "trigger_state"),
 )
 MAX_NAME_CHARS = 40
 
@@ -97,7 +102,10 @@ class Place(NamedTuple):
 def describe_objects(session: Session, table: Table) -> Mapping[str, Any] | None:
     """Return what `PLACES` says of the table's index, even if that has lost its triggers."""
     statement = prepared(PLACES, "oid text[] text[]", table.oid, list(FUNCTIONS), list(VIEWS))
-    return next(iter(session.read_catalog(statement)), None)
+    for row in session.read_catalog(statement):
+        # On Citus, the index's readers are named by grants, which row security would override.
+        return {**row, "has_row_security": True} if citus.distribution(session, table) else row
+    return None
 
 
 class Target:
@@ -117,6 +125,7 @@ class Target:
                     f'table {member["name"]} has a trigger "{name}" that is not of its own index',
                     "For a partition, name its parent. Otherwise rename the trigger.",
                 )
+        self.distribution = citus.distribution(self.session, table)
         self.index = indexes.find(self.session, table)
         self.existing = describe_objects(self.session, table)
 
@@ -143,8 +152,16 @@ class Target:
                 hint = "Name the columns that it is made from."
                 raise bad_column(f'column "{name}" is virtual, so no trigger can read it', hint)
 
-    def key(self) -> KeyColumns:
-        """Return the index's key, or else the table's best one."""
+    def key(self, tenant_column: str | None) -> KeyColumns:
+        """Return the key for an index. With the tenant first, each tenant's entries are one range."""
+        names = list(dict.fromkeys(filter(None, [tenant_column, *self.row_key()])))
+        types = [datatypes.of_column(self.session, self.table.column(each)) for each in names]
+        if tenant_column:
+            tenants.check_type(self.session, types[0])
+        return KeyColumns(names, types)
+
+    def row_key(self) -> list[str]:
+        """Return the key by which the index knows a row, or else the table's best one."""
         table = self.table
         names = {str(each.attnum): name for name, each in table.columns.items()}
         # While a deferrable key is held by two rows, each could read the other's chunks.
@@ -163,8 +180,11 @@ class Target:
                 f"{table.title} has no key of at most {limits.KEY_COLUMNS} columns that is not deferrable",
                 "Give it a primary key, or a unique index on columns that are NOT NULL.",
             )
-        types = [datatypes.of_column(self.session, table.column(each)) for each in usable[0]]
-        return self.index.key if self.index else KeyColumns(usable[0], types)
+        if self.index is None:
+            return usable[0]
+        names_now = self.index.key.names
+        is_added = self.index.tenant_column and table.is_keyed_by(names_now[1:])
+        return names_now[1:] if is_added else names_now
 
     def free_place(self, schema: str | None) -> tuple[Place, bool]:
         """Return a place for a new index, and whether what is left of a dropped table's is there."""

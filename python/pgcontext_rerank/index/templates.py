@@ -8,13 +8,15 @@ import jinja2
 from pgcontext_engine import limits, markup
 from pgcontext_engine.session import identifier, qualified
 from pgcontext_engine.sources import lookups, rows
+from pgcontext_engine.sources.catalog import Table
+from pgcontext_engine.sources.datatypes import DataType
 from pgcontext_engine.sources.keys import KeyColumns
 from pgcontext_engine.storage import analyzer as analyzers
+from pgcontext_engine.storage import chunk_lexemes, similarity, tsvectors
 from pgcontext_engine.storage import index as indexes
-from pgcontext_engine.storage import tsvectors
 from pgcontext_engine.storage.analyzer import Analyzer
 
-from .target import FUNCTIONS, TABLES, TRIGGERS, VIEWS, Place, Target
+from .target import DISTRIBUTED_VIEWS, FUNCTIONS, TABLES, TRIGGERS, VIEWS, Place, Target
 
 # Sizes are in bytes, which follow a model's tokens more closely than characters do across scripts.
 CHUNKER = {"min_bytes": 600, "max_bytes": 1100, "max_span": 4000, "title_chars": 150}
@@ -65,7 +67,8 @@ def about_place(target: Target, place: Place) -> dict[str, Any]:
         "is_partitioned": target.table.is_partitioned,
         "schema_name": place.schema,
         "tables": TABLES,
-        "views": VIEWS,
+        "is_distributed": bool(target.distribution),
+        "views": DISTRIBUTED_VIEWS if target.distribution else VIEWS,
         "functions": FUNCTIONS,
         "triggers": TRIGGERS,
         "quote": quote,
@@ -74,9 +77,11 @@ def about_place(target: Target, place: Place) -> dict[str, Any]:
     }
 
 
-def about_index(target: Target, text_columns: list[str], analyzer: Analyzer) -> dict[str, Any]:
+def about_index(
+    target: Target, text_columns: list[str], tenant_column: str | None, analyzer: Analyzer
+) -> dict[str, Any]:
     """Return the variables that the templates need to make an index."""
-    key, table = target.key(), target.table
+    key, table = target.key(tenant_column), target.table
     definitions = []
     for alias, name, kind in zip(key.aliases, key.names, key.types, strict=True):
         collation = table.column(name).collation
@@ -101,16 +106,22 @@ def about_index(target: Target, text_columns: list[str], analyzer: Analyzer) -> 
         .replace("pg.=", "=")
         .replace("pg.", ""),
         "digest": indexes.digest_sql("content"),
+        "match": chunk_lexemes.MATCH,
+        "is_kept": chunk_lexemes.IS_KEPT,
         "key": key,
+        "tenant": key.types[0] if tenant_column else None,
+        # Without the tenant, a sample is the same as in a table of only that tenant's rows.
+        "hashed_keys": [
+            alias
+            for alias, name, kind in zip(key.aliases, key.names, key.types, strict=True)
+            if name != tenant_column and kind.has_leakproof_equality
+        ],
         "key_definitions": ", ".join(definitions),
         "key_names": ", ".join(key.aliases),
         "key_columns": list(map(lookups.column, key.names)),
         "key_equals": partial(_key_equals, key),
         "key_identifiers": list(map(identifier, key.names)),
-        "has_same_key": " AND ".join(
-            kind.compare(f"OLD.{identifier(name)}", "=", f"NEW.{identifier(name)}::{kind.name}")
-            for name, kind in zip(key.names, key.types, strict=True)
-        ),
+        "has_other_key": " OR ".join(map(partial(_is_changed, table), key.names, key.types)),
         "text_columns": list(map(identifier, text_columns)),
         "attnums": {name: table.column(name).attnum for name in [*key.names, *text_columns]},
         "fingerprint": lambda p: indexes.fingerprint_sql(
@@ -123,7 +134,7 @@ def about_index(target: Target, text_columns: list[str], analyzer: Analyzer) -> 
     }
 
 
-def about_vectors(target: Target, dimensions: list[int]) -> dict[str, Any]:
+def about_vectors(target: Target, dimensions: list[int], has_tenants: bool) -> dict[str, Any]:
     """Return the variables that depend on whether the database has pgvector."""
     schema, kind = None, "real[]"
     for row in target.rows(PGVECTOR):
@@ -134,15 +145,38 @@ def about_vectors(target: Target, dimensions: list[int]) -> dict[str, Any]:
     if target.existing:
         table = f"{Place(target.existing['schema'], target.existing['prefix']).sql}vectors"
         kind = next((row["name"] for row in target.rows(VECTOR_TYPE, "text", table)), kind)
-    # Under a policy, a search compares every vector that the caller may read.
-    most = 0 if target.has_row_security else MAX_HNSW_DIMENSIONS.get(kind.rpartition(".")[2], 0)
+    # Under a policy or for a tenant, a search compares every vector that the caller may read.
+    most = (
+        0
+        if target.has_row_security or has_tenants
+        else MAX_HNSW_DIMENSIONS.get(kind.rpartition(".")[2], 0)
+    )
     ann_dimensions = [each for each in dimensions if each <= most]
     return {
         "pgvector": schema,
         "vector_type": kind,
         "dimensions": dimensions,
         "ann_dimensions": ann_dimensions,
+        "distance": partial(_distance, None if kind == "real[]" else schema),
     }
+
+
+def _distance(pgvector: str | None, vector: str, question: str) -> str:
+    """Return SQL that sorts the nearest vectors first, and those of another size last."""
+    if pgvector is None:
+        return (
+            f"OPERATOR(pg_catalog.-) {similarity.ARRAY_COSINE.format(vector=vector, unit=question)}"
+        )
+    size, other = (f"{pgvector}.vector_dims({each})" for each in (vector, question))
+    return f"CASE WHEN {size} OPERATOR(pg_catalog.=) {other} THEN {vector} OPERATOR({pgvector}.<=>) {question} END"
+
+
+def _is_changed(table: Table, name: str, kind: DataType) -> str:
+    old, new = (f"{row}.{identifier(name)}" for row in ("OLD", "NEW"))
+    differs = kind.compare(old, "<>", f"{new}::{kind.name}")
+    if name in table.not_null:
+        return differs
+    return f"COALESCE({differs}, {old} IS NOT NULL OR {new} IS NOT NULL)"
 
 
 def _key_equals(key: KeyColumns, one: str, other: str) -> str:

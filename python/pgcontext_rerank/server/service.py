@@ -38,14 +38,15 @@ class RetrieverService:
 
     async def invoke(self, call: Call, name: str, **options: Any) -> str:
         call.record_retriever(name)
-        options |= {"require_row_security": True, "request_id": call.request_id}
-        answer = await self._run(call, self._backend.retrieve, arguments.request(name, **options))
+        request = arguments.request(name, **options)
+        request = request._replace(require_row_security=None, request_id=call.request_id)
+        answer = await self._run(call, self._backend.retrieve, request)
         call.record_result(lossless_json.loads(answer))
         return answer
 
     async def fetch_text(self, call: Call, name: str, key: str, start: int, max_chars: int) -> str:
         call.record_retriever(name)
-        request = TextRequest(name, key, start, max_chars, require_row_security=True)
+        request = TextRequest(name, key, start, max_chars, require_row_security=None)
         return await self._run(call, self._backend.fetch_text, request)
 
     async def caller(self, call: Call) -> str:
@@ -90,7 +91,9 @@ class RetrieverService:
         if len(roles) > 1:
             roles = [await threads.run_with(self._pool.acquire, None, _choose_role, roles)]
         call.role = roles[0] if roles else None
-        identity = Identity(call.role, call.principal.claims, self._settings)
+        principal = call.principal
+        settings = {**self._settings, **principal.settings}
+        identity = Identity(call.role, principal.claims, settings, principal.tenant)
         return await threads.run_with(self._pool.acquire, identity, work, *args)
 
 

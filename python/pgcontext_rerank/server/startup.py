@@ -51,14 +51,16 @@ class HttpOptions:
     jwt_issuer: str | None
     jwt_audience: Sequence[str]
     jwt_role_claim: str
+    jwt_tenant_claim: str | None
 
 
 def verifier(options: HttpOptions) -> Verifier:
     keys = os.environ.get("PGCONTEXT_JWT_SECRET"), options.jwks, options.jwt_issuer
     try:
-        return asyncio.run(tokens.verifier(*keys, options.jwt_audience, options.jwt_role_claim))
+        made = asyncio.run(tokens.verifier(*keys, options.jwt_audience, options.jwt_role_claim))
     except tokens.JwtSettingsError as error:
         raise click.UsageError(str(error)) from None
+    return replace(made, tenant_claim=options.jwt_tenant_claim)
 
 
 def require_no_superuser(connection: psycopg.Connection[Any]) -> None:
@@ -111,9 +113,9 @@ def serve_http(
     connection_limits.BacklogServer(config).run([listener])
 
 
-def serve_stdio(dsn: str, backend: Backend, timeout: str | None, role: str | None) -> None:
+def serve_stdio(dsn: str, backend: Backend, timeout: str | None, principal: Principal) -> None:
     async def run() -> None:
-        pool, principal = Pool(dsn, 1, STDIO_POOL_SIZE), Principal([role] if role else [])
+        pool = Pool(dsn, 1, STDIO_POOL_SIZE)
         server = tools.build(RetrieverService(pool, backend, timeout), principal)
         async with _running(pool):
             await server.run_stdio_async()

@@ -1,7 +1,7 @@
-"""Verifies a bearer token, and reads its roles."""
+"""Verifies a bearer token, and reads its roles and its tenant."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,8 @@ class Principal:
 
     roles: Sequence[str] = ()
     claims: dict[str, Any] | None = field(default=None, repr=False)
+    tenant: str | None = field(default=None, repr=False)
+    settings: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Verifier:
     role_claim: str
     #: The URL of /mcp, which is the audience that an MCP host asks the issuer for.
     resource: str | None = None
+    tenant_claim: str | None = None
 
     async def identify(self, token: str) -> Principal:
         try:
@@ -66,7 +69,7 @@ class Verifier:
         # An issuer's keys sign for all of its applications. A secret signs only for this one.
         if self.keys and not self.audiences and self._has_other_audience(claims):
             raise _wrong_audience()
-        return Principal(self._roles(claims), claims)
+        return Principal(self._roles(claims), claims, self._tenant(claims))
 
     def _has_other_audience(self, claims: dict[str, Any]) -> bool:
         named = claims["aud"] if isinstance(claims.get("aud"), list) else [claims.get("aud")]
@@ -100,12 +103,7 @@ class Verifier:
         )
 
     def _roles(self, claims: dict[str, Any]) -> list[str]:
-        found: Any = claims.get(self.role_claim)  # A claim's own name may have dots.
-        if found is None:
-            found = claims
-            for quoted, plain in PATH_SEGMENT.findall(self.role_claim):
-                found = found.get(quoted or plain) if isinstance(found, dict) else None
-        roles = []
+        found, roles = _claim(claims, self.role_claim), []
         for each in found if isinstance(found, list) else [found]:
             try:
                 roles.append(role_name(each))
@@ -115,6 +113,22 @@ class Verifier:
             hint = "--jwt-role-claim says where the server looks for it."
             raise HttpError(401, f"the token's claim {self.role_claim} names no role", hint)
         return list(dict.fromkeys(roles))
+
+    def _tenant(self, claims: dict[str, Any]) -> str | None:
+        """Return "" if the token names no single tenant, so that no default of the login role stands in."""
+        if self.tenant_claim is None:
+            return None
+        found = _claim(claims, self.tenant_claim)
+        return str(found) if type(found) in (str, int) else ""
+
+
+def _claim(claims: dict[str, Any], path: str) -> Any:
+    found: Any = claims.get(path)  # A claim's own name may have dots.
+    if found is None:
+        found = claims
+        for quoted, plain in PATH_SEGMENT.findall(path):
+            found = found.get(quoted or plain) if isinstance(found, dict) else None
+    return found
 
 
 async def verifier(

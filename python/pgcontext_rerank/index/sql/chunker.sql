@@ -16,6 +16,10 @@ RETURN COALESCE(pg_catalog.hashtextextended(
 CREATE FUNCTION {{ p }}words(content text) RETURNS tsvector LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN {{ words }};
 
+-- A chunk's place in a random order, which depends on nothing but its row's key and its number.
+CREATE FUNCTION {{ p }}sample_rank(k {{ p }}pending, number integer) RETURNS integer LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN pg_catalog.int4and(pg_catalog.hashint4(pg_catalog.hash_record(ROW({% for each in hashed_keys %}k.{{ each }}, {% endfor %}number))), 2147483647);
+
 CREATE TYPE {{ p }}chunk AS (span_start integer, span_end integer, content text);
 
 -- The chunker. A chunk has up to {{ max_bytes }} bytes, not counting markup, and the title in front.

@@ -3,22 +3,19 @@ CREATE OR REPLACE VIEW {{ p }}info AS
 SELECT {{ format }} AS format, {{ analyzer.version }} AS analyzer, {{ analyzer.is_unicode | lower }} AS is_unicode,
        {{ language }}::pg_catalog.text AS language, '{{ "{" ~ dimensions | join(", ") ~ "}" }}'::text[] AS dimensions,
        pg_catalog.pg_typeof((NULL::{{ p }}vectors).vector)::pg_catalog.oid::bigint AS vector_type,
-       {{ literal(schema_name) }}::text AS schema, ARRAY(SELECT DISTINCT part FROM {{ p }}completed) AS completed;
-
--- The rows with the chunks nearest to the vector in the setting pgcontext.question, by an HNSW index.
--- It is empty under a policy, where the scan would be used up by hidden rows, and would betray them.
-CREATE OR REPLACE VIEW {{ p }}nearest_rows WITH (security_barrier) AS
-SELECT * FROM (
-    SELECT {{ key_names }} FROM {{ p }}vectors WHERE false
-{% for size in ann_dimensions %}
-    UNION (SELECT {{ key_names }} FROM {{ p }}vectors
-           WHERE {{ pgvector }}.vector_dims(vector) OPERATOR(pg_catalog.=) {{ size }}
-             AND (SELECT pg_catalog.cardinality(pg_catalog.current_setting('pgcontext.question', true)::real[])) OPERATOR(pg_catalog.=) {{ size }}
-             AND model OPERATOR(pg_catalog.=) pg_catalog.current_setting('pgcontext.model', true)
-           ORDER BY vector::{{ vector_type }}({{ size }}) OPERATOR({{ pgvector }}.<=>)
-               (SELECT pg_catalog.current_setting('pgcontext.question', true)::real[]::{{ vector_type }})
-           LIMIT pg_catalog.current_setting('pgcontext.count', true)::integer)
-{% endfor %}
-    ) c
-WHERE NOT pg_catalog.row_security_active({{ literal(table) }}::pg_catalog.regclass)
-  AND EXISTS (SELECT FROM {{ p }}source s WHERE {{ key_equals("s", "c") }} OFFSET 0);
+       {{ literal(schema_name) }}::text AS schema, ARRAY(SELECT DISTINCT part FROM {{ p }}completed) AS completed,
+       {{ is_distributed | lower }} AS is_distributed,
+{% if is_distributed %}
+       NULL::bigint AS trigger_state, NULL::text AS horizons, false AS is_open;
+{% else %}
+       state AS trigger_state,
+       (SELECT pg_catalog.json_object_agg(part, horizon) FROM {{ p }}completed
+        WHERE is_verified AND trigger_state OPERATOR(pg_catalog.=) state)::text AS horizons,
+       -- Whether the caller may read every row, and the chunks are known to be those of the rows.
+       is_verified AND NOT pg_catalog.row_security_active({{ p }}indexed_table())
+           AND NOT EXISTS (SELECT FROM {{ p }}pending)
+           AND pg_catalog.to_regclass({{ literal(p ~ "by_word") }}) IS NOT NULL AS is_open
+FROM {{ p }}trigger_state() state, LATERAL (
+    SELECT pg_catalog.bool_and((trigger_state OPERATOR(pg_catalog.=) state) IS TRUE) IS TRUE
+    FROM {{ p }}completed WHERE part OPERATOR(pg_catalog.=) 'words') words (is_verified);
+{% endif %}

@@ -6,12 +6,14 @@ DECLARE
 BEGIN
     SELECT relowner::pg_catalog.regrole, relrowsecurity INTO owner, has_policies
     FROM pg_catalog.pg_class WHERE oid = {{ literal(table) }}::pg_catalog.regclass;
+{% if not is_distributed %}
     -- This shuts out pg_read_all_data too. Where the table itself does not, it would only break backups.
     IF has_policies THEN
 {% for name in tables %}
         ALTER TABLE {{ p }}{{ name }} ENABLE ROW LEVEL SECURITY;
 {% endfor %}
     END IF;
+{% endif %}
 {% if not prefix %}
     EXECUTE {{ literal("ALTER SCHEMA " ~ schema ~ " OWNER TO ") }} || owner;
 {% endif %}

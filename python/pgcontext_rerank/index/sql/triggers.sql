@@ -9,16 +9,15 @@
 CREATE OR REPLACE TRIGGER _pgcontext_write AFTER INSERT OR DELETE ON {{ table }}
     FOR EACH ROW EXECUTE FUNCTION {{ p }}sync();
 CREATE OR REPLACE TRIGGER _pgcontext_update AFTER UPDATE ON {{ table }} FOR EACH ROW
-    WHEN ({{ differs() }})
+    WHEN ({{ differs() }} OR {{ has_other_key }})
     EXECUTE FUNCTION {{ p }}sync();
 CREATE OR REPLACE TRIGGER _pgcontext_update_text AFTER UPDATE OF {{ text_columns | join(", ") }} ON {{ table }} FOR EACH ROW
-    WHEN (NOT {{ differs() }}
+    WHEN (NOT ({{ differs() }} OR {{ has_other_key }})
       AND {{ has_other_text() }})
     EXECUTE FUNCTION {{ p }}sync();
+-- This one only records the key's columns{{ ", of which the first is the tenant" if tenant else "" }}.
 CREATE OR REPLACE TRIGGER _pgcontext_update_key AFTER UPDATE OF {{ key_identifiers | join(", ") }} ON {{ table }} FOR EACH ROW
-    WHEN (NOT ({{ has_same_key }})
-      AND NOT {{ has_other_text() }})
-    EXECUTE FUNCTION {{ p }}sync();
+    WHEN (false) EXECUTE FUNCTION {{ p }}sync({{ "'tenant'" if tenant else "" }});
 CREATE OR REPLACE TRIGGER _pgcontext_truncate AFTER TRUNCATE ON {{ table }} EXECUTE FUNCTION {{ p }}sync();
 {% for name in triggers %}
 ALTER TABLE {{ table }} ENABLE ALWAYS TRIGGER {{ name }};

@@ -2,7 +2,7 @@
 {% set pinned = "SET search_path = pg_catalog, pg_temp SET enable_seqscan = off" %}
 {% macro same_key(one, other) %}{{ key_equals(one, other) | replace("OPERATOR(pg_catalog.=)", "=") }}{% endmacro %}
 -- PostgreSQL stores this one parsed, so it follows a rename of the table.
-CREATE OR REPLACE FUNCTION {{ p }}indexed_table() RETURNS oid LANGUAGE sql IMMUTABLE
+CREATE OR REPLACE FUNCTION {{ p }}indexed_table() RETURNS oid LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN {{ literal(table) }}::pg_catalog.regclass;
 
 -- This takes the key, the title and the text from a row. If a column has been renamed, it finds the
@@ -59,7 +59,7 @@ BEGIN
                        ELSE {{ p }}digest(chunk.content) END;
         v := coalesce(known_words[array_position(known_digests, digest)], {{ p }}words(chunk.content));
         entry := ROW(k.*, cardinality(entries), chunk.span_start, chunk.span_end, fingerprint, text_digest, digest,
-                     pg_current_xact_id(), {{ n_words }}, is_truncated, v);
+                     pg_current_xact_id(), {{ p }}sample_rank(k, cardinality(entries)), {{ n_words }}, is_truncated, v);
         entries := array_append(entries, entry);
     END LOOP;
     FOREACH entry IN ARRAY entries LOOP
@@ -80,7 +80,8 @@ BEGIN
 END
 {{ quote }};
 
--- The old key is NULL for an INSERT, and the new one for a DELETE.
+-- The old key is NULL for an INSERT, and the new one for a DELETE. This returns false if the old row
+-- had no chunks, since the backfill may be about to add some. A key with no tenant counts as NULL.
 CREATE OR REPLACE FUNCTION {{ p }}replace_row(
     old_key {{ p }}pending, new_key {{ p }}pending, title text, document text, fingerprint bigint)
 RETURNS boolean LANGUAGE plpgsql AS {{ quote }}
@@ -103,7 +104,7 @@ BEGIN
         END IF;
         PERFORM {{ p }}prune_vectors(old_key);
     END IF;
-    RETURN true;
+    RETURN digests IS NOT NULL OR NOT old_key IS NOT NULL;
 END
 {{ quote }};
 
@@ -112,14 +113,22 @@ CREATE OR REPLACE FUNCTION {{ p }}sync() RETURNS trigger LANGUAGE plpgsql SECURI
 {{ pinned }} AS {{ quote }}
 DECLARE
     chunks CONSTANT regclass := to_regclass({{ literal(p ~ "chunks") }});
+    is_read_committed CONSTANT boolean := current_setting('transaction_isolation') IN ('read committed', 'read uncommitted');
     old_row record;  new_row record;  is_in_order boolean := true;  is_written boolean := false;
 BEGIN
     IF chunks IS NULL THEN
         RETURN NULL;  -- The schema has been renamed. Searches do without the index until `init` runs again.
+{% if is_distributed %}
+    ELSIF TG_OP = 'TRUNCATE' THEN
+        RETURN NULL;  -- One shard cannot write to the others. `init` and `embed` delete what is left.
+    ELSIF (SELECT relowner FROM pg_class WHERE oid = TG_RELID) <> (SELECT relowner FROM pg_class WHERE oid = chunks) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'this function is for the triggers of another table';
+{% else %}
     ELSIF TG_RELID <> {{ p }}indexed_table() THEN
         IF (pg_partition_root(TG_RELID) = pg_partition_root({{ p }}indexed_table())) IS NOT TRUE THEN
             RAISE insufficient_privilege USING MESSAGE = 'this function is for the triggers of another table';
         END IF;
+{% endif %}
     END IF;
     IF current_setting('session_replication_role') = 'replica' THEN
         IF EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = chunks) THEN
@@ -135,6 +144,9 @@ BEGIN
         EXCEPTION WHEN serialization_failure THEN
             NULL;  -- Nobody can read what is left, since its rows are gone.
         END;
+        IF NOT is_read_committed THEN  -- Chunks that are newer than the snapshot are left.
+            INSERT INTO {{ p }}completed VALUES ('words');
+        END IF;
         RETURN NULL;
     END IF;
     new_row := {{ p }}read_row(NEW, TG_OP <> 'DELETE');
@@ -145,11 +157,11 @@ BEGIN
         old_row := {{ p }}read_row(OLD, TG_OP = 'UPDATE' OR pg_trigger_depth() > 1);
     END IF;
     -- A function may change a row again before this trigger has seen its first change, which would then win.
-    IF TG_OP <> 'INSERT' AND old_row.document IS NOT NULL THEN
+    IF old_row.k IS NOT NULL AND old_row.document IS NOT NULL THEN
         is_in_order := EXISTS (SELECT FROM {{ p }}chunks c WHERE {{ same_key("c", "(old_row.k)") }}
                                   AND number = 0 AND text_digest = {{ p }}digest(old_row.document));
     END IF;
-    IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
+    IF is_read_committed THEN
         is_written := {{ p }}replace_row(old_row.k, new_row.k, new_row.title, new_row.document, new_row.fingerprint);
     ELSE
         BEGIN
@@ -162,6 +174,19 @@ BEGIN
         INSERT INTO {{ p }}pending SELECT DISTINCT * FROM unnest(ARRAY[old_row.k, new_row.k]) k WHERE k IS NOT NULL;
     END IF;
     RETURN NULL;
+END
+{{ quote }};
+
+-- This changes whenever a write may have escaped the triggers: they were switched off or restored, or a
+-- partition was attached, detached or truncated.
+CREATE OR REPLACE FUNCTION {{ p }}trigger_state() RETURNS bigint LANGUAGE plpgsql STABLE PARALLEL SAFE
+SET search_path = pg_catalog, pg_temp AS {{ quote }}
+BEGIN
+    RETURN (SELECT sum(hashtext(concat_ws(' ', t.oid, t.xmin, CASE WHEN relispartition THEN relfilenode END)))
+            FROM pg_depend JOIN pg_trigger t ON (classid, objid) = (t.tableoid, t.oid) JOIN pg_class c ON c.oid = tgrelid
+            WHERE (refclassid, refobjid) = ('pg_proc'::regclass, to_regprocedure({{ literal(p ~ "sync()") }}))
+              AND (tgrelid = {{ p }}indexed_table() OR relispartition AND pg_partition_root(tgrelid) = pg_partition_root({{ p }}indexed_table()))
+            HAVING bool_and(tgenabled = 'A'));
 END
 {{ quote }};
 

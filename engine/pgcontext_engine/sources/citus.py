@@ -1,0 +1,74 @@
+"""What is different about a table that Citus keeps in shards, on other servers."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..errors import invalid
+from ..session import Session, Statement, prepared, set_local
+from .catalog import Table
+from .datatypes import FIRST_USER_OID
+
+DESCRIBE = """
+    SELECT CASE partmethod WHEN 'h' THEN column_to_column_name(logicalrelid, partkey) END AS name
+    FROM pg_dist_partition WHERE logicalrelid = ANY ($1::oid[]) ORDER BY 1"""
+#: It lists the settings of the caller's identity, which no catalog does.
+IDENTITY_SETTINGS = "pgcontext.identity_settings"
+# Only SET LOCAL reaches the shards, so a policy there would miss a value from set_config() or SET.
+# This repeats the listed settings, and those that any policy, view or function of a user's names.
+PROPAGATE = Statement(rf"""
+    DO $$ DECLARE name pg_catalog.text; BEGIN
+        SET LOCAL citus.propagate_set_commands = 'local';
+        FOREACH name IN ARRAY pg_catalog.string_to_array(pg_catalog.concat_ws(',',
+            pg_catalog.current_setting('pgcontext.shard_settings'),
+            pg_catalog.current_setting('{IDENTITY_SETTINGS}', true)), ',')
+        LOOP
+            IF pg_catalog.current_setting(name, true) IS NOT NULL THEN
+                EXECUTE pg_catalog.format('SET LOCAL %I = %L', name, pg_catalog.current_setting(name));
+            END IF;
+        END LOOP;
+    END $$""")
+NAMED_SETTINGS = rf"""
+    SELECT DISTINCT found[1] AS name FROM (
+        SELECT pg_get_expr(polqual, polrelid) FROM pg_policy WHERE polrelid = ANY ($1::oid[])
+        UNION ALL SELECT pg_get_viewdef(oid) FROM pg_class WHERE oid = ANY ($1::oid[]) AND relkind = 'v'
+        UNION ALL SELECT concat(prosrc, pg_get_function_sqlbody(oid)) FROM pg_proc
+        WHERE pronamespace <> 'pg_catalog'::regnamespace AND oid >= {FIRST_USER_OID}
+    ) sources (sql), regexp_matches(sql, $$current_setting\s*\(\s*'(\w+\.[\w.]+)'$$, 'gi') found
+    WHERE found[1] NOT IN (SELECT name FROM pg_settings)"""
+
+
+class Distribution(NamedTuple):
+    #: None for a reference table, or any other that has one shard.
+    column: str | None
+
+
+def distribution(session: Session, table: Table) -> Distribution | None:
+    """Return how Citus has distributed the table, or one beneath a view, if it has."""
+    found = (
+        session.read_catalog(prepared(DESCRIBE, "oid[]", table.table_oids))
+        if table.has_citus
+        else []
+    )
+    return Distribution(found[0]["name"]) if found else None
+
+
+def propagation(session: Session, table: Table, settings: Iterable[str]) -> list[Statement]:
+    """Return the statements that give the shards the caller's settings, and these too."""
+    if distribution(session, table) is None:
+        return []
+    named = (
+        row["name"]
+        for row in session.read_catalog(prepared(NAMED_SETTINGS, "oid[]", table.table_oids))
+    )
+    names = dict.fromkeys(["lock_timeout", *settings, *named])
+    return [*set_local({"pgcontext.shard_settings": ",".join(names)}), PROPAGATE]
+
+
+def require_tenant_column(table: Table, found: Distribution, tenant_column: str | None) -> None:
+    if found.column != tenant_column:
+        raise invalid(
+            f"Citus does not distribute {table.title} by its tenant column",
+            f'Make "{found.column}" the tenant column, so that each search is on one shard.'
+            if found.column
+            else "Distribute it by the column that names a row's tenant, or search it without an index.",
+        )

@@ -1,0 +1,107 @@
+"""The lexemes of an index's chunks, read as the caller."""
+
+from typing import NamedTuple
+
+from .. import limits
+from ..session import BindParameters, qualified
+from ..sources import rows
+from ..sources.rows import RowReader
+from . import chunks, sampling, tsvectors
+from .analyzer import Analyzer
+from .index import Index
+from .protocol import Entries, KeywordQuery, Sample
+
+# A row whose chunks are missing or outdated is chunked for this call, just as its trigger would.
+WITH_UNINDEXED = qualified(f"""
+    CROSS JOIN LATERAL (
+        SELECT stored.span_start, stored.span_end, stored.text_digest, stored.sample_rank, stored.words,
+               stored.n_words, stored.is_truncated, false AS is_stale
+        WHERE stored.number IS NOT NULL
+        UNION ALL
+        SELECT span_start, span_end, whole.digest, NULL, v, {tsvectors.N_POSITIONS}, whole.is_truncated, stored.is_stale
+        FROM (SELECT {{digest}}({{text}}), pg.length({{text}}) pg.> {limits.INDEXED_CHARS}
+              WHERE stored.number IS NULL OFFSET 0) whole (digest, is_truncated),
+             (SELECT span_start, span_end, {{words}}(content) FROM {{split}}
+              WHERE stored.number IS NULL OFFSET 0) made (span_start, span_end, v)) c""")
+# The index's view matching_chunks has this SQL too. A view has no parameters, so it reads settings.
+ARGUMENTS = {
+    name: f"(SELECT pg.current_setting('pgcontext.{name}', true)::pg.{kind})"
+    for name, kind in {
+        "terms": "text[]",
+        "any_term": "tsquery",
+        "candidates": "tsquery",
+        "stride": "int4",
+        "sample_rank": "int4",
+    }.items()
+}
+# A sampled chunk counts for the others like it. One that is kept only for its flags counts for none.
+MATCH = qualified(
+    """CASE WHEN c.words pg.@@ {any_term} THEN {matched} END AS matched,
+    c.n_words AS doc_length, c.is_truncated,
+    ({stride} pg.= 1) OR (c.words pg.@@ {candidates}) AS is_candidate,
+    CASE WHEN ({stride} pg.= 1) OR c.sample_rank IS NULL OR (c.words pg.@@ {candidates}) THEN 1
+         WHEN c.sample_rank pg.<= {sample_rank} THEN {stride} ELSE 0 END AS weight""".format(
+        matched=tsvectors.MARKED.format("c.words", ARGUMENTS["terms"]), **ARGUMENTS
+    )
+)
+IS_KEPT = qualified(
+    """((c.sample_rank pg.<= {sample_rank}) IS NOT FALSE OR c.is_truncated
+        OR (c.words pg.@@ {candidates}))""".format(**ARGUMENTS)
+)
+FROM_VIEW = "matched, doc_length, c.is_truncated, is_candidate, weight"
+
+
+class ChunkLexemes(NamedTuple):
+    of_index: Index
+    covers_unindexed: bool
+
+    @property
+    def analyzer(self) -> Analyzer:
+        return self.of_index.analyzer
+
+    def with_unindexed(self) -> "ChunkLexemes":
+        return self._replace(covers_unindexed=True)
+
+    def sample(self, reader: RowReader, question: str) -> Sample:
+        if self.of_index.can_probe and self.of_index.is_built:
+            return sampling.sample(self.of_index, reader, question)
+        return Sample(self.analyzer.terms(reader.binding.host.session, question))
+
+    def entries(
+        self, reader: RowReader, parameters: BindParameters, query: KeywordQuery, *, with_rows: bool
+    ) -> Entries:
+        index, match, is_kept, is_stale = self.of_index, MATCH, IS_KEPT, "false"
+        if self.covers_unindexed:
+            entries, is_stale = self._with_unindexed(reader, parameters), "c.is_stale"
+        elif with_rows or not (chunks.covers(index, reader) and index.has_quick_views):
+            entries = chunks.entries(index, reader, parameters, with_rows=with_rows)
+        else:
+            entries = chunks.of_quick_view(
+                index, reader, parameters, f"{index.sql('matching_chunks')} c"
+            )
+            match, is_kept = FROM_VIEW, "true"
+        settings = {
+            **entries.settings,
+            "pgcontext.terms": tsvectors.as_array(query.terms),
+            "pgcontext.any_term": tsvectors.any_of(query.terms),
+            "pgcontext.candidates": query.candidates,
+            "pgcontext.stride": str(query.stride),
+            "pgcontext.sample_rank": str(sampling.MAX_RANK // query.stride),
+        }
+        if query.stride > 1:  # The planner cannot tell that there are many rows.
+            settings["parallel_setup_cost"] = "100"
+        doc = f"SELECT {match}, {is_stale if index.has_triggers else 'true'} AS is_stale WHERE {is_kept}"
+        return entries._replace(
+            from_sql=f"{entries.from_sql} CROSS JOIN LATERAL ({doc}) doc", settings=settings
+        )
+
+    def _with_unindexed(self, reader: RowReader, parameters: BindParameters) -> Entries:
+        index = self.of_index
+        stored = chunks.entries(index, reader, parameters, with_rows=True, alias="stored")
+        union = WITH_UNINDEXED.format(
+            digest=index.sql("digest"),
+            words=index.sql("words"),
+            split=index.split_sql(),
+            text=rows.text_sql(index.text_columns),
+        )
+        return stored._replace(from_sql=stored.from_sql + union)

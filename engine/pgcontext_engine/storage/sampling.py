@@ -1,0 +1,65 @@
+"""A random sample of the caller's chunks. Rows are chosen by their keys alone, so no other row changes it."""
+
+import json
+
+from .. import limits
+from ..session import BindParameters, qualified
+from ..sources import lookups, rows
+from ..sources.rows import RowReader
+from . import chunks, tsvectors
+from .index import Index
+from .protocol import Sample
+
+MAX_RANK = 2**31 - 1
+SIZE, CHUNKS_PER_ROW = 512, 8
+MEAN_CHUNK_BYTES = 800
+SETTINGS = {**chunks.PARALLEL_SETTINGS, "jit": "off", "pgcontext.n_rows": str(SIZE)}
+
+ROWS = f"""
+    SELECT {{key}}, {{rank}} AS sample_rank, {{text_bytes}} AS text_bytes FROM {{table}} {lookups.ALIAS}
+    WHERE {{condition}} ORDER BY sample_rank, {{aliases}} LIMIT {SIZE}"""
+# Ranks are uniform, so the highest shows what share of the rows was sampled.
+SAMPLE = qualified(f"""
+    WITH question AS MATERIALIZED (SELECT {{terms}} AS terms),
+    sampled AS MATERIALIZED ({{rows}}),
+    estimate (n_docs) AS MATERIALIZED (
+        SELECT pg.sum(GREATEST(text_bytes, {MEAN_CHUNK_BYTES}))::pg.float8 pg./ {MEAN_CHUNK_BYTES} pg.* CASE
+            WHEN pg.count(*) pg.< {SIZE} THEN 1 ELSE {MAX_RANK} pg./ (pg.max(sample_rank) pg.+ 1::pg.float8) END
+        FROM sampled)
+    SELECT terms, n_docs, CASE WHEN n_docs pg.> {limits.EXACT_CHUNKS} THEN (
+        SELECT pg.json_agg(pg.tsvector_to_array({{matched}}))::pg.text FROM (
+            SELECT c.words FROM (SELECT * FROM sampled ORDER BY sample_rank) sampled, {{probe}}
+            ORDER BY sampled.sample_rank, number LIMIT {SIZE}) lexemes (v)) END AS docs
+    FROM question, estimate""")
+
+
+def sample(index: Index, reader: RowReader, question: str) -> Sample:
+    parameters = BindParameters()
+    conditions = [
+        chunks.tenant_sql(index, reader, parameters, "c"),
+        f"number OPERATOR(pg_catalog.<) {CHUNKS_PER_ROW}",
+    ]
+    key, ending = chunks.key_of(index, "sampled"), f"LIMIT {CHUNKS_PER_ROW}"
+    sql = SAMPLE.format(
+        terms=index.analyzer.terms_sql(parameters, question),
+        rows=_rows_sql(index, reader, parameters),
+        probe=chunks.probe_sql(index, key, conditions, ending=ending),
+        matched=tsvectors.MARKED.format("v", f"terms[:{limits.QUESTION_TERMS}]"),
+    )
+    (row,) = reader.run(sql, parameters, SETTINGS, is_parallel=True)
+    return Sample(row["terms"], list(map(set, json.loads(row["docs"] or "[]"))), row["n_docs"] or 0)
+
+
+def _rows_sql(index: Index, reader: RowReader, parameters: BindParameters) -> str:
+    """Return the rows of the lowest ranks. Both ways give the same ones."""
+    if index.is_open and chunks.covers(index, reader) and not reader.filter:
+        return f"SELECT * FROM {index.sql('sampled_rows')}"
+    key = list(map(lookups.column, index.key.names))
+    return ROWS.format(
+        key=", ".join(map(" AS ".join, zip(key, index.key.aliases, strict=True))),
+        aliases=", ".join(index.key.aliases),
+        rank=f"{index.sql('sample_rank')}({index.key_sql(key)}, 0)",
+        text_bytes=rows.byte_length_sql(index.text_columns),
+        table=reader.binding.table.sql,
+        condition=reader.condition(parameters),
+    )

@@ -1,0 +1,82 @@
+{% macro setting(name, type) %}pg_catalog.current_setting('pgcontext.{{ name }}', true)::{{ type }}{% endmacro %}
+{% set the_tenant = "NULLIF(" ~ setting("tenant", "text") ~ ", '')::" ~ tenant.input_name if tenant else "" %}
+{% macro of_tenant(alias) %}{{ alias ~ ".key0 OPERATOR(" ~ tenant.operator_schema ~ ".=) " ~ the_tenant if tenant else "true" }}{% endmacro %}
+{# The second test reads no row, but needs the caller's privileges on the table. #}
+{% set is_open = "(SELECT is_open AND (SELECT true FROM " ~ p ~ "source LIMIT 0) IS NULL FROM " ~ p ~ "info)" %}
+{% set question = "(SELECT " ~ setting("question", "real[]") ~ "::" ~ vector_type ~ ")" %}
+{% macro nearest(vectors) -%}
+SELECT * FROM (
+        SELECT {% for each in key.aliases %}v.{{ each }}, {% endfor %}v.digest, {{ distance("v.vector", question) }} AS distance
+        FROM {{ vectors }} AND model OPERATOR(pg_catalog.=) (SELECT {{ setting("model", "text") }})
+        ORDER BY distance, {% for each in key.aliases %}v.{{ each }}, {% endfor %}v.digest LIMIT {{ setting("n_chunks", "bigint") }}) nearest
+{%- endmacro %}
+-- These views are quicker ways to parts of visible_chunks. They take their arguments as settings.
+
+-- The chunks that match pgcontext.candidates, with a sample of the others, each with the terms that it has.
+-- The first half reads indexes of all the chunks, so it is empty under a policy: they would betray hidden rows.
+-- The second looks up each visible row, in a form that can run in parallel. No caller's condition passes
+-- its OFFSET. A row that lacks current chunks has NULLs, and so does every row while any is pending.
+CREATE OR REPLACE VIEW {{ p }}matching_chunks WITH (security_barrier) AS
+SELECT * FROM (
+    SELECT {{ key_names }}, span_start, span_end, text_digest, {{ match }}
+    FROM {{ p }}chunks c
+    WHERE words OPERATOR(pg_catalog.@@) (SELECT {{ setting("candidates", "tsquery") }})
+{% if tenant %}
+          AND ARRAY[key0::{{ tenant.input_name }}] OPERATOR(pg_catalog.@>) (SELECT ARRAY[{{ the_tenant }}])
+{% endif %}
+       OR {{ of_tenant("c") }} AND sample_rank OPERATOR(pg_catalog.>=) (SELECT 0)
+          AND sample_rank OPERATOR(pg_catalog.<=) (SELECT {{ setting("sample_rank", "integer") }})
+       OR {{ of_tenant("c") }} AND is_truncated
+    OFFSET 0) open
+WHERE {{ is_open }}
+UNION ALL
+SELECT * FROM (
+    SELECT {% for each in key.aliases %}s.{{ each }}, {% endfor %}span_start, span_end, text_digest, {{ match }}
+    FROM (SELECT * FROM {{ p }}source s WHERE {{ of_tenant("s") }} OFFSET '0') s
+    LEFT JOIN {{ p }}chunks c ON {{ key_equals("c", "s") }} AND c.fingerprint OPERATOR(pg_catalog.=) s.fingerprint
+        AND NOT EXISTS (SELECT FROM {{ p }}pending p WHERE {{ of_tenant("p") }}
+                        AND EXISTS (SELECT FROM {{ p }}source s WHERE {{ key_equals("s", "p") }} OFFSET 0) OFFSET 0)
+    WHERE {{ is_kept }}
+    OFFSET 0) guarded
+WHERE NOT (SELECT is_open FROM {{ p }}info);
+
+-- A random sample of pgcontext.n_rows rows. It is empty under a policy.
+CREATE OR REPLACE VIEW {{ p }}sampled_rows WITH (security_barrier) AS
+SELECT *, (SELECT text_bytes FROM {{ p }}source s WHERE {{ key_equals("s", "sampled") }}) AS text_bytes
+FROM (SELECT {{ key_names }}, sample_rank FROM {{ p }}chunks c WHERE {{ of_tenant("c") }} AND number OPERATOR(pg_catalog.=) 0
+      ORDER BY sample_rank LIMIT {{ setting("n_rows", "bigint") }}) sampled
+WHERE {{ is_open }};
+
+-- The pgcontext.n_rows rows that are nearest to pgcontext.question. It is empty if the nearest
+-- pgcontext.n_chunks chunks are of too few rows to tell.
+CREATE OR REPLACE VIEW {{ p }}exact_nearest_rows WITH (security_barrier) AS
+WITH nearest AS (
+    {{ nearest(p ~ "vectors v WHERE " ~ of_tenant("v")) }}
+    WHERE {{ is_open }}
+    UNION ALL
+    {{ nearest("(SELECT " ~ key_names ~ " FROM " ~ p ~ "source s WHERE " ~ of_tenant("s") ~ " OFFSET '0') s\n        JOIN " ~ p ~ "vectors v ON " ~ key_equals("v", "s")) }}
+    WHERE NOT (SELECT is_open FROM {{ p }}info)),
+best AS (
+    SELECT * FROM (SELECT DISTINCT ON ({{ key_names }}) * FROM nearest ORDER BY {{ key_names }}, distance) by_row
+    ORDER BY distance, {{ key_names }} LIMIT {{ setting("n_rows", "bigint") }})
+SELECT {{ key_names }} FROM best
+WHERE ((SELECT pg_catalog.count(*) FROM nearest) OPERATOR(pg_catalog.<) {{ setting("n_chunks", "bigint") }}
+       OR (SELECT pg_catalog.count(*) FROM best) OPERATOR(pg_catalog.=) {{ setting("n_rows", "bigint") }})
+  AND EXISTS (SELECT FROM {{ p }}visible_chunks c WHERE {{ key_equals("c", "best") }} AND c.digest OPERATOR(pg_catalog.=) best.digest OFFSET 0);
+
+-- The rows of about the nearest pgcontext.n_chunks chunks, by an HNSW index.
+-- It is empty under a policy, where the scan would be used up by hidden rows, and would betray them.
+CREATE OR REPLACE VIEW {{ p }}nearest_rows WITH (security_barrier) AS
+SELECT * FROM (
+    SELECT {{ key_names }} FROM {{ p }}vectors WHERE false
+{% for size in ann_dimensions %}
+    UNION (SELECT {{ key_names }} FROM {{ p }}vectors
+           WHERE {{ pgvector }}.vector_dims(vector) OPERATOR(pg_catalog.=) {{ size }}
+             AND (SELECT pg_catalog.cardinality({{ setting("question", "real[]") }})) OPERATOR(pg_catalog.=) {{ size }}
+             AND model OPERATOR(pg_catalog.=) {{ setting("model", "text") }}
+           ORDER BY vector::{{ vector_type }}({{ size }}) OPERATOR({{ pgvector }}.<=>) {{ question }}
+           LIMIT {{ setting("n_chunks", "bigint") }})
+{% endfor %}
+    ) c
+WHERE NOT pg_catalog.row_security_active({{ literal(table) }}::pg_catalog.regclass)
+  AND EXISTS (SELECT FROM {{ p }}source s WHERE {{ key_equals("s", "c") }} OFFSET 0);

@@ -1,0 +1,219 @@
+"""Sets that are large enough to be pruned, and the ways in which a search avoids reading every row."""
+
+import math
+import random
+from collections import Counter
+
+import pytest
+
+from support.indexes import INDEX, TEXT, found_and_reason, prose
+from support.puppet import letters
+from support.searches import answer, create, found, search
+from support.sql import SENTINEL, one
+
+N_ROWS = 30_000
+WORDS = [f"w{n}" for n in range(3000)]
+QUESTIONS = [
+    "w0",
+    "w1 w2",
+    "w40 w300 w7 w0",
+    "w2900 w3 w55 w56",
+    "w20 w21 w22 w23 w24 w25",
+    "absent w1",
+]
+TABLE = """
+    CREATE TABLE {0} (id int PRIMARY KEY, body text, tenant text NOT NULL DEFAULT 'north');
+    GRANT SELECT ON {0} TO readers"""
+POLICY = "ALTER TABLE {0} ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON {0} USING (tenant = current_user)"
+
+
+@pytest.fixture(autouse=True)
+def _schemas(may_create_schemas):
+    pass
+
+
+def zipf_texts(seed, count):
+    chance, weights = random.Random(seed), [1 / (n + 3) for n in range(len(WORDS))]
+    words = iter(chance.choices(WORDS, weights, k=count * 12))
+    return [[next(words) for _ in range(chance.randint(3, 12))] for _ in range(count)]
+
+
+def insert(owner, table, texts, first=1, tenant="north"):
+    owner.execute(
+        f"INSERT INTO {table} SELECT n + %s, body, %s FROM unnest(%s::text[]) WITH ORDINALITY given (body, n)",
+        [first - 1, tenant, list(map(" ".join, texts))],
+    )
+
+
+def bm25(texts, question):
+    mean, scores = sum(map(len, texts)) / len(texts), Counter()
+    for term in question.split():
+        postings = [(key, text) for key, text in enumerate(texts, 1) if term in text]
+        idf = math.log((len(texts) + 1) / (len(postings) + 0.5))
+        for key, text in postings:
+            tf = text.count(term)
+            scores[key] += idf * tf * 2.2 / (tf + 1.2 * (0.25 + 0.75 * len(text) / mean))
+    return scores
+
+
+@pytest.mark.slow
+def test_pruning_keeps_the_best_rows_and_shows_no_others(host, owner, north, commands):
+    texts, others = zipf_texts(1, N_ROWS), [["w2900", "w55"], ["w40"], ["absent"]] * 1000
+    for table in ("alone", "guarded", "shared"):
+        owner.execute(TABLE.format(table))
+        insert(owner, table, texts)
+        if table != "alone":
+            insert(owner, table, others, N_ROWS + 1, "south")
+        if table == "guarded":
+            owner.execute(POLICY.format(table))
+        commands.init(table, "--text", "body", *["--tenant-column=tenant"] * (table == "shared"))
+        create(owner, search=table, source_table=table, filter_columns=["id"])
+    north.execute("SET pgcontext.tenant = 'north'")
+
+    def ask(table, question, **options):
+        given = answer(north, question, retriever=table, max_rows=30, **options)
+        assert given["complete"]
+        return [(int(row["key"]), row["contributions"][0]["native_score"]) for row in given["rows"]]
+
+    every_row, answers = {"must": [{"key": "id", "range": {"gte": 0}}]}, {}
+    for question in QUESTIONS:
+        rows = answers[question] = ask("alone", question)
+        assert rows == ask("guarded", question) == ask("shared", question)
+        assert rows == ask("guarded", question, filter=every_row)
+        exact = bm25(texts, question)
+        assert len(rows) == 30
+        assert [score for _, score in rows] == pytest.approx(
+            [exact[key] for key, _ in rows], rel=0.08
+        )
+        assert sum(exact[key] >= exact.most_common(10)[-1][1] - 1e-9 for key, _ in rows[:10]) >= 9
+        pages = [
+            found(north, question, search="alone", top_n=60, skip=skip) for skip in (0, 60, 120)
+        ]
+        assert [key for key, _ in rows] == pages[0][:30]
+        assert len({key for page in pages for key in page}) == sum(map(len, pages))
+    # Some scores are estimates, which shows that the pruned way was taken.
+    assert answers["w1 w2"][0][1] != pytest.approx(
+        bm25(texts, "w1 w2").most_common(1)[0][1], rel=1e-6
+    )
+
+    insert(owner, "alone", others, N_ROWS + 1, "south")
+    assert found(north, "absent", search="alone")
+    owner.execute(POLICY.format("alone"))
+    for question in QUESTIONS:
+        assert ask("alone", question) == answers[question]
+
+
+@pytest.mark.slow
+def test_the_extension_gets_a_parallel_plan_and_logs_no_question(owner, admin, commands):
+    owner.execute(f"{TABLE}; {POLICY}".format("notes"))
+    insert(owner, "notes", zipf_texts(1, N_ROWS))
+    commands.init(*TEXT)
+    create(owner)
+    logged = []
+    admin.add_notice_handler(lambda notice: logged.append(notice.message_primary))
+    admin.execute(
+        """LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET auto_explain.log_nested_statements = on;
+        SET auto_explain.log_analyze = on; SET client_min_messages = log; SET ROLE north"""
+    )
+    assert found(admin, f"w7 {SENTINEL}")
+    (plan,) = [each for each in logged if "matching_chunks" in each]
+    assert "Workers Launched: 2" in plan and SENTINEL not in plan
+    assert one(admin, "SELECT count(*) FROM pg_prepared_statements WHERE name ~ 'pgcontext'") == 0
+
+
+@pytest.mark.parametrize(
+    "unseen_write",
+    [
+        """ALTER TABLE notes DISABLE TRIGGER USER; INSERT INTO notes VALUES (3, 'owl');
+        DELETE FROM notes WHERE id = 2; ALTER TABLE notes ENABLE TRIGGER USER""",
+        """CREATE TABLE late (LIKE notes INCLUDING DEFAULTS); INSERT INTO late VALUES (3, 'owl');
+        ALTER TABLE notes DETACH PARTITION second; ALTER TABLE notes ATTACH PARTITION late FOR VALUES IN (3)""",
+        "TRUNCATE second; CREATE TABLE late PARTITION OF notes FOR VALUES IN (3); INSERT INTO notes VALUES (3, 'owl')",
+    ],
+)
+def test_with_no_policy_a_write_that_escapes_the_triggers_is_noticed(
+    owner, north, commands, unseen_write
+):
+    owner.execute(
+        f"""{TABLE.format("notes").replace(");", ") PARTITION BY LIST (id);")};
+        CREATE TABLE first PARTITION OF notes FOR VALUES IN (1{", 3" if "DISABLE" in unseen_write else ""});
+        CREATE TABLE second PARTITION OF notes FOR VALUES IN (2); INSERT INTO notes VALUES (1, 'fox'), (2, 'owl')"""
+    )
+    commands.init(*TEXT)
+    create(owner)
+    for action, is_open, expected in (
+        (lambda: None, True, 2),
+        (lambda: owner.execute(unseen_write), False, 3),
+        (lambda: commands.init("notes"), True, 3),
+    ):
+        action()
+        assert one(north, f"SELECT is_open FROM {INDEX}.info") == is_open
+        assert found_and_reason(north, "owl") == ([expected], None)
+
+
+def test_a_row_that_is_deleted_while_it_is_backfilled_leaves_nothing_to_find(
+    owner, connect, north, commands
+):
+    owner.execute(f"{TABLE}; INSERT INTO notes VALUES (1, 'owl'), (2, 'owl')".format("notes"))
+    owner.execute(commands.run("init", *TEXT).encode())
+    create(owner)
+    with (deleter := connect("owner")).transaction():
+        deleter.execute("DELETE FROM notes WHERE id = 2")
+        commands.run("embed", "notes")
+    assert found_and_reason(north, "owl") == ([1], None)
+
+
+@pytest.mark.parametrize("limit", ["none", "policy", "tenant"])
+def test_the_shortlist_of_vectors_is_exact_and_knows_what_is_missing(
+    host, owner, north, commands, embedder, limit
+):
+    chance = random.Random(2)
+    texts = [
+        ["a" * chance.randint(1, 40), "b" * chance.randint(1, 40), "c" * chance.randint(1, 40)]
+        for _ in range(300)
+    ]
+    owner.execute(
+        TABLE.format("notes") + (f"; {POLICY.format('notes')}" if limit == "policy" else "")
+    )
+    insert(owner, "notes", texts)
+    if limit != "none":
+        insert(owner, "notes", [["abbccc"]] * 150, 1001, "south")
+    commands.init(*TEXT, *["--tenant-column=tenant"] * (limit == "tenant"))
+    create(owner, embedder="e")
+    commands.run("embed", "notes")
+    assert "letters@7" in one(north, f"SELECT horizons FROM {INDEX}.info")
+    north.execute("SET pgcontext.tenant = 'north'")
+
+    def cosine(text):
+        mine, wanted = letters(text), letters("abbccc")
+        return (
+            sum(map(math.prod, zip(mine, wanted, strict=True)))
+            / math.hypot(*mine)
+            / math.hypot(*wanted)
+        )
+
+    best = sorted((cosine(" ".join(each)) for each in texts), reverse=True)[:100]
+    given = answer(north, "abbccc", max_rows=100)
+    assert given["complete"]
+    assert [row["contributions"][0]["native_score"] for row in given["rows"]] == pytest.approx(
+        best, abs=2e-3
+    )
+    for key, tenant, reason in (
+        (2001, "south", "not_embedded" if limit == "none" else None),
+        (2002, "north", "not_embedded"),
+    ):
+        insert(owner, "notes", [["far"]], key, tenant)
+        assert found_and_reason(north, "abbccc")[1] == reason
+    commands.run("embed", "notes")
+    assert found_and_reason(north, "abbccc")[1] is None
+
+
+@pytest.mark.slow
+def test_one_long_row_does_not_fill_the_shortlist(owner, north, commands, embedder):
+    owner.execute(TABLE.format("notes"))
+    paragraphs = (f"{'abc ' * 150}{n}.\n\n" for n in range(2600))
+    insert(owner, "notes", [list(paragraphs), [prose(3)]])
+    commands.init(*TEXT)
+    create(owner, embedder="e")
+    commands.run("embed", "notes")
+    assert [row.key for row in search(north, "cba" * 20)] == ["1", "2"]

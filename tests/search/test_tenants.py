@@ -1,0 +1,207 @@
+"""A tenant column in place of a policy, on both hosts."""
+
+import json
+import uuid
+
+import pytest
+
+from pgcontext_rerank import Identity, PermissionDenied, Search
+from support.indexes import INDEX, found_and_reason
+from support.retrievers import branch, define, retrieve
+from support.searches import answer, create, found
+from support.sql import SENTINEL, call, column, finalize, one, order, prepare, refused, rerank
+
+TABLE = """
+    CREATE TABLE notes (id int PRIMARY KEY, body text, tenant text, topic text);
+    INSERT INTO notes VALUES (1, 'fox', 'a', 'x'), (2, 'fox owl', 'b', 'x'),
+        (3, 'owl', 'a', 'y'), (4, 'fox', NULL, 'x');
+    GRANT SELECT ON notes TO readers"""
+INIT = "notes", "--text", "body", "--tenant-column", "tenant"
+
+
+@pytest.fixture(autouse=True)
+def notes(may_create_schemas, owner):
+    owner.execute(TABLE)
+
+
+@pytest.fixture(params=["index", "setting", "setting and index"])
+def search(request, host, owner, commands, client_host):
+    """The search `notes`, whose tenant column comes from its index or from its own setting."""
+    if "index" in request.param:
+        commands.init(*(INIT if request.param == "index" else INIT[:3]))
+    create(owner, filter_columns=["topic"])
+    if "setting" in request.param:
+        call(owner, "alter_search", search="notes", settings={"tenant_column": "tenant"})
+        if client_host:
+            client_host.searches["notes"]["tenant_column"] = "tenant"
+
+
+def be(connection, tenant):
+    connection.execute("SELECT set_config('pgcontext.tenant', %s, false)", [tenant])
+    return connection
+
+
+def test_each_call_needs_a_tenant_and_shows_only_its_rows(search, north):
+    for _ in ("unset", "empty"):
+        with refused("42501", "names no tenant"):
+            found(north, "fox")
+        with refused("42501", "names no tenant"):
+            call(north, "fetch_text", retriever="notes", key="1")
+        be(north, "")
+    assert found_and_reason(be(north, "a"), "fox owl") == ([1, 3], None)
+    assert found(be(north, "b"), "fox") == [2]
+    assert found_and_reason(be(north, "a' OR true --"), "fox") == ([], None)
+    widening = {"should": [{"key": "topic", "match": "x"}, {"key": "topic", "is_null": False}]}
+    assert found(be(north, "a"), "fox", filter=widening) == [1]
+    assert call(north, "fetch_text", retriever="notes", key="1")["text"] == "fox"
+    with refused("42501", "not a row that this role can see"):
+        call(north, "fetch_text", retriever="notes", key="2")
+
+
+def test_policies_apply_on_top(search, owner, north):
+    owner.execute(
+        "ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON notes USING (topic = 'x')"
+    )
+    assert found(be(north, "a"), "fox owl") == [1]
+
+
+def test_require_row_security_wants_a_policy_or_a_tenant_column(host, owner, north, commands):
+    create(owner)
+    with refused("42501", "neither a policy nor a tenant column"):
+        found(north, "fox", require_row_security=True)
+    assert (
+        len(Search("notes", ["body"]).run(north, "fox", identity=Identity(claims={"sub": "1"})))
+        == 3
+    )
+    commands.init(*INIT)  # A search that is older than its index takes that column too.
+    assert found(be(north, "a"), "fox", require_row_security=True) == [1]
+
+
+def test_a_search_keeps_its_tenant_column(owner, north, commands):
+    commands.init(*INIT)
+    create(owner)
+    assert call(owner, "describe_retriever", retriever="notes")["filter_keys"] == []
+    commands.init("notes", "--drop")
+    create(owner, description="Replaced")
+    assert call(owner, "search_settings", search="notes")["tenant_column"] == "tenant"
+    with refused("42501"):
+        found(north, "fox")
+    owner.execute("ALTER TABLE notes RENAME tenant TO shop")
+    with refused("55000", "drifted"):
+        found(be(north, "a"), "fox")
+    call(owner, "alter_search", search="notes", settings={"tenant_column": "shop"})
+    assert found(north, "fox") == [1]
+    call(owner, "alter_search", search="notes", settings={"tenant_column": None})
+    assert found(north, "fox") == [1, 4, 2]
+
+
+def test_other_calls_on_its_collection_need_the_tenant(owner, admin, north, worker):
+    create(owner)
+    call(owner, "alter_search", search="notes", settings={"tenant_column": "tenant"})
+    source = {"collection": "notes", "source_name": "text"}
+    common = {"collection": "notes", "source": "text", "columns": None, "rerank": None}
+    for name, sql in {
+        "every": "SELECT id FROM notes ORDER BY id",
+        "limited": "SELECT id FROM notes ORDER BY id LIMIT 2",
+        "scoped": "SELECT id FROM notes n WHERE ${filter:n} ORDER BY id LIMIT 2",
+    }.items():
+        define(admin, name, branches=[branch(sql)], **common)
+    for attempt in (
+        lambda: rerank(north, **source),
+        lambda: prepare(north, [1], **source),
+        lambda: retrieve(north, retriever="every"),
+    ):
+        with refused("42501", "names no tenant"):
+            attempt()
+    assert sorted(order(rerank(be(north, "a"), **source))) == [1, 3]
+    for name, expected in {
+        "every": (["1", "3"], None),
+        "limited": (["1"], "filtered_after_limit"),
+        "scoped": (["1", "3"], None),
+    }.items():
+        given = retrieve(north, retriever=name)
+        assert ([row["key"] for row in given["rows"]], given["incomplete_reason"]) == expected
+    envelope = prepare(north, [1], **source)
+    with refused("42501"):
+        finalize(be(north, "b"), envelope)
+
+
+def test_a_row_moves_between_tenants_with_its_vectors(host, owner, north, commands, embedder):
+    commands.init("notes", "--text", "body")
+    create(owner, embedder="e")
+    commands.run("embed", "notes")
+    commands.init(*INIT)  # The vectors outlive this too.
+    owner.execute(
+        """CREATE FUNCTION derive() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN NEW.tenant := NEW.topic; RETURN NEW; END';
+        CREATE TRIGGER derive BEFORE UPDATE OF topic ON notes FOR EACH ROW EXECUTE FUNCTION derive()"""
+    )
+    for change, expected in (
+        ("SET tenant = 'a' WHERE id = 2", ({1, 2, 3}, None)),
+        ("SET tenant = NULL WHERE id = 1", ({2, 3}, None)),
+        ("SET topic = 'b' WHERE id = 3", ({2}, None)),
+        ("SET tenant = 'a' WHERE id = 4", ({2, 4}, "not_embedded")),
+    ):
+        owner.execute(f"UPDATE notes {change}")
+        keys, reason = found_and_reason(be(north, "a"), "fox")
+        assert (set(keys), reason) == expected
+    assert column(owner, f"SELECT key0 || key1 FROM {INDEX}.chunks ORDER BY 1") == [
+        "a2",
+        "a4",
+        "b3",
+    ]
+    assert one(owner, f"SELECT count(*) FROM {INDEX}.pending") == 0
+    assert "Embedded 1 chunks" in commands.run("embed", "notes")
+    assert answer(north, "fox")["complete"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "tenant"),
+    [
+        ("int", 7),
+        ("uuid", uuid.UUID(int=7)),
+        ("numeric", "7.0"),
+        ("varchar(5)", "sever"),
+        ("mood", "sad"),
+    ],
+)
+def test_tenants_of_other_types(owner, north, commands, kind, tenant, server_log):
+    owner.execute(
+        f"""CREATE TYPE mood AS ENUM ('sad', 'glad'); ALTER TABLE notes ADD shop {kind};
+        UPDATE notes SET shop = '{tenant}' WHERE id = 2"""
+    )
+    commands.init("notes", "--text", "body", "--tenant-column", "shop")
+    notes = Search("notes", ["body"])
+    assert [row.key for row in notes.run(north, "fox", identity=Identity(tenant=tenant))] == ["2"]
+    create(owner)
+    assert found(be(north, str(tenant)), "fox") == [2]
+    if "char" in kind or kind == "int":
+        assert found(be(north, f"{tenant}0000000000"), "fox") == []
+    else:
+        with refused("22023", "the tenant"):
+            found(be(north, SENTINEL), "fox")
+        assert SENTINEL not in server_log()
+
+
+def test_python_and_the_commands(owner, north, commands, tmp_path):
+    commands.init(*INIT)
+    create(owner)
+    for each in (Search("notes", ["body"]), Search.registered("notes")):
+        assert [row.key for row in each.run(north, "fox", identity=Identity(tenant="b"))] == ["2"]
+        assert each.fetch_text(north, "2", identity=Identity(tenant="b")).text == "fox owl"
+        with pytest.raises(PermissionDenied):  # The last call's tenant is gone.
+            each.run(north, "fox")
+    owner.execute(
+        """ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY p ON notes USING (topic = current_setting('app.topic'))"""
+    )
+    caller = "--tenant", "a", "--setting", "app.topic=y"
+    for more in ([], ["--text", "body"]):
+        printed = commands.run("search", "notes", "fox owl", "--json", *more, *caller, role="north")
+        assert [row["key"] for row in json.loads(printed)["rows"]] == ["3"]
+    assert "--tenant" in commands.run(
+        "search", "notes", "fox", *caller[2:], role="north", exit_code=1
+    )
+    assert "NAME=VALUE" in commands.run("search", "notes", "fox", "--setting", "x", exit_code=2)
+    (judgments := tmp_path / "judged.csv").write_text("query,key,relevance\nowl,3,1\n")
+    assert "1.000" in commands.run("eval", "notes", judgments, *caller, role="north")
