@@ -1,97 +1,236 @@
-"""How keyword search grows with a tenant's rows, and with the other tenants'. Ratios from one run."""
+"""The first stage on 10,000 to a million chunks, beside 0.2.0 on the same text. It needs pgvector."""
 
+import json
+import random
+import re
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import click
-import psycopg
+import httpx
+import jwt
 
+from pgcontext_rerank import Identity, Search
+from tools import models, releases
 from tools.cluster import Cluster, throwaway
+from tools.front import serving_http
 
+from . import exact_bm25, scale_tables, synthetic
 from .data import Data, folder_argument
 from .search import run_command
 
-Connection = psycopg.Connection[Any]
-SMALL, LARGE, ALL = 5_000, 100_000, 1_000_000
-QUESTIONS = 40
-
-# Of the type text, `tenant` would need COLLATE "C" for its index to serve current_user.
-TABLE = """
-    CREATE TABLE {0} (id int PRIMARY KEY, tenant name NOT NULL, title text, body text,
-                      words tsvector GENERATED ALWAYS AS (to_tsvector('english', title || ' ' || body)) STORED);
-    CREATE INDEX ON {0} (tenant);
-    ALTER TABLE {0} ENABLE ROW LEVEL SECURITY;
-    CREATE POLICY own ON {0} USING (tenant = current_user);
-    GRANT SELECT ON {0} TO small, large"""
-# The tenants' rows are mixed through the table. Those of the rest have only a title.
-CROWD = f"""
-    INSERT INTO crowd (id, tenant, title, body)
-    SELECT n, tenant, title, CASE WHEN tenant IN ('small', 'large') THEN body END
-    FROM generate_series(1, {ALL}) n,
-         concat(CASE WHEN mod(n, {ALL // SMALL}) = 0 THEN 'small'
-                     WHEN mod(n, {ALL // LARGE}) = 1 THEN 'large' ELSE 'other ' || mod(n, 997) END) tenant,
-         LATERAL (SELECT * FROM corpus WHERE place = mod(n, (SELECT count(*) FROM corpus)) OFFSET 0) paper"""
-ALONE = "INSERT INTO alone SELECT id, tenant, title, body FROM crowd WHERE tenant = 'small'"
-TS_RANK = """
-    SELECT id FROM crowd, pgcontext.any_words('english', %s) query
-    WHERE words @@ query ORDER BY ts_rank(words, query, 1) DESC LIMIT 100"""
+Asker = Callable[[str], object]
+SECRET = "a secret for this benchmark alone"
+N_TIMED, N_CHECKED, N_BY_COMMAND = 10, 100, 4
+MEMORY = {"default": "", "ample": "-c shared_buffers=8GB -c work_mem=64MB"}
+# This runs with 0.2.0's packages, and answers each line of arguments with a line.
+EARLIER = """
+import json, sys, psycopg
+from pgcontext_rerank import Search
+table, settings, options = json.loads(sys.argv[2])
+search, connection = Search(table, ["body"], **settings), psycopg.connect(sys.argv[1], autocommit=True)
+connection.execute("SET pgcontext.tenant = 'large'")
+for question in sys.stdin:
+    hits = search.run(connection, json.loads(question), **options)
+    print(hits.status == "fused" and hits.degraded_reason in (None, "branch_skipped"), flush=True)"""
 
 
-def set_up(cluster: Cluster, data: Data) -> None:
+class Case(NamedTuple):
+    series: str
+    n_chunks: int
+    table: str
+    tenant: str = "large"
+    #: The table that has the same text for 0.2.0, with a row for each chunk.
+    earlier: str | None = None
+
+
+POLICY, LONG, TENANT, OPEN = (
+    "Under a policy",
+    "Under a policy, in long documents",
+    "A tenant among a million",
+    "No policy and no tenant",
+)
+CASES = [
+    Case(POLICY, 10_000, "hundredth_policy"),
+    Case(POLICY, 100_000, "short", earlier="earlier_short"),
+    Case(LONG, 100_000, "long", earlier="earlier_short"),
+    Case("A tenant alone", 5_000, "alone", "small"),
+    Case(TENANT, 5_000, "crowd", "small"),
+    Case(TENANT, 100_000, "crowd", earlier="earlier_crowd"),
+    Case(OPEN, 10_000, "hundredth"),
+    Case(OPEN, 100_000, "tenth"),
+    Case(OPEN, 1_000_000, "million", earlier="earlier_crowd"),
+]
+
+
+def questions_of(data: Data, count: int, first: int = 0) -> dict[str, list[str]]:
+    """Whole claims, and two neighbouring words from each."""
+    chance, claims = random.Random(0), [each.text for each in data.queries[first : first + count]]
+    pairs = [re.findall(r"(?=\b(\w{4,} \w{4,})\b)", each) or [each] for each in claims]
+    return {"long": claims, "short": list(map(chance.choice, pairs))}
+
+
+@contextmanager
+def interfaces(cluster: Cluster, release: Path, case: Case) -> Iterator[dict[str, Asker]]:
+    dsn, embedder = cluster.dsn(user="reader"), f"unix:{cluster.folder}/worker"
+    search, identity = Search(case.table, ["body"], embedder=embedder), Identity(tenant=case.tenant)
+    token = jwt.encode({"role": "reader", "tenant": case.tenant}, SECRET)
+    with ExitStack() as stack:
+        reader = stack.enter_context(cluster.connect(user="reader"))
+        reader.execute("SELECT set_config('pgcontext.tenant', %s, false)", [case.tenant])
+        log = cluster.folder / "front.log"
+        front = stack.enter_context(serving_http(dsn, SECRET, log, "--jwt-tenant-claim", "tenant"))
+        api = stack.enter_context(
+            httpx.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60)
+        )
+        url = f"{front.url}/api/v1/retrievers/{case.table}/invoke"
+        askers: dict[str, Asker] = {
+            "Python": lambda question: search.run(reader, question, identity=identity),
+            "SQL": lambda question: reader.execute(
+                "SELECT pgcontext.search(%s, %s)", [case.table, question]
+            ),
+            "HTTP": lambda question: api.post(
+                url, json={"args": {"q": question}}
+            ).raise_for_status(),
+            "command": lambda question: run_command(
+                dsn, "search", case.table, question, "--tenant", case.tenant
+            ),
+        }
+        if case.earlier:
+            askers["0.2.0"] = stack.enter_context(earlier_search(dsn, embedder, release, case))
+        yield askers
+
+
+@contextmanager
+def earlier_search(dsn: str, embedder: str, release: Path, case: Case) -> Iterator[Asker]:
+    """With no tenant, it searches by keywords alone, which spares it an HNSW index and favours it."""
+    settings = {"filter_columns": ["tenant"]} | (
+        {} if case.series == OPEN else {"embedder": embedder}
+    )
+    options = (
+        {"filter": {"must": [{"key": "tenant", "match": case.tenant}]}}
+        if case.series == TENANT
+        else {}
+    )
+    command = [sys.executable, "-c", EARLIER, dsn, json.dumps([case.earlier, settings, options])]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, text=True, env=releases.environment(release)
+    ) as child:
+
+        def ask(question: str) -> None:
+            assert child.stdin and child.stdout
+            print(json.dumps(question), file=child.stdin, flush=True)
+            assert child.stdout.readline() == "True\n"
+
+        yield ask
+
+
+def median_millis(ask: Asker, questions: list[str]) -> float:
+    """The first two calls only bring its pages into memory."""
+    seconds = []
+    for question in questions[:2] + questions:
+        started = time.perf_counter()
+        ask(question)
+        seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds[2:]) * 1000
+
+
+def measure_latency(cluster: Cluster, release: Path, data: Data) -> dict[Case, dict[str, float]]:
+    questions = [
+        each for pair in zip(*questions_of(data, N_TIMED).values(), strict=True) for each in pair
+    ]
+    figures = {}
+    for case in CASES:
+        with interfaces(cluster, release, case) as askers:
+            few = {"command": N_BY_COMMAND} | ({"0.2.0": N_TIMED} if case.series == OPEN else {})
+            millis = {
+                name: median_millis(ask, questions[: few.get(name)]) for name, ask in askers.items()
+            }
+        ratio = f", {millis['0.2.0'] / millis['Python']:.1f} times as quick" if case.earlier else ""
+        times = ", ".join(f"{name} {each:.0f}" for name, each in millis.items())
+        click.echo(f"{case.series}, {case.n_chunks:,} chunks: {times} ms{ratio}")
+        figures[case] = millis
+    return figures
+
+
+def measure_pruning(cluster: Cluster, table: str, questions: list[str]) -> float:
+    """Return the share of exact BM25's top 10 that a keyword search finds."""
+    search = Search(table, ["body"])
     with cluster.connect() as admin:
-        admin.execute("""
-            CREATE EXTENSION pgcontext_rerank CASCADE; CREATE ROLE small LOGIN; CREATE ROLE large LOGIN;
-            CREATE TABLE corpus (place int PRIMARY KEY, title text, body text)""")
-        with admin.cursor().copy("COPY corpus FROM STDIN") as copy:
-            for place, (title, body) in enumerate(data.corpus.values()):
-                copy.write_row((place, title, body))
-        for table, rows in (("crowd", CROWD), ("alone", ALONE)):
-            admin.execute(TABLE.format(table))
-            run_command(cluster.dsn(), "init", table, "--text", "title", "body", "--apply")
-            admin.execute(rows)
-            admin.execute("VACUUM ANALYZE")
-            admin.execute("SELECT pgcontext.create_search(%s, %s, '{title, body}')", [table, table])
+        exact = exact_bm25.best_scores(admin, table, questions)
+        found = [{row.key for row in search.run(admin, each)} for each in questions]
+    return sum(len(keys & best) for keys, (best, _) in zip(found, exact, strict=True)) / sum(
+        n for _, n in exact
+    )
 
 
-def timed(connection: Connection, sql: str, question: str) -> float:
-    started = time.perf_counter()
-    connection.execute(sql, [question], prepare=False).fetchall()
-    return (time.perf_counter() - started) * 1000
+def draw(figures: dict[Case, dict[str, float]], path: Path) -> None:
+    from matplotlib import pyplot, ticker
+
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "scale", "font.size": 10}
+    figure, axes = pyplot.subplots(figsize=(7, 3.8), layout="constrained")
+    for series in (POLICY, LONG, TENANT, OPEN):
+        cases = [each for each in figures if each.series == series]
+        (line,) = axes.plot(
+            [each.n_chunks for each in cases],
+            [figures[each]["Python"] for each in cases],
+            "o-",
+            label=series,
+        )
+        axes.plot(cases[-1].n_chunks, figures[cases[-1]]["0.2.0"], "x", color=line.get_color())
+    axes.plot([], [], "x", color="#777777", label="The same in 0.2.0")
+    axes.set(
+        xscale="log",
+        yscale="log",
+        xlabel="Chunks that the caller may read",
+        ylabel="Median milliseconds",
+    )
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.0f}"))
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
 
 
-def branch(connection: Connection, question: str) -> float:
-    sql = "SELECT pgcontext.retrieve('crowd', jsonb_build_object('q', %s::text))"
-    ((answer,),) = connection.execute(sql, [question]).fetchall()
-    return float(answer["branches"][0]["millis"])
-
-
-def compare(title: str, questions: list[str], *two: Callable[[str], float]) -> None:
-    """They take turns, after a round to warm up."""
-    times = [[each(question) for each in two] for question in questions * 2][len(questions) :]
-    ours, other = (statistics.median(each) for each in zip(*times, strict=True))
-    click.echo(f"{title}: {ours:.0f} ms against {other:.0f} ms, {ours / other:.2f} times")
+def measure(cluster: Cluster, release: Path, data: Data, chart: Path | None) -> None:
+    for name, options in MEMORY.items():
+        cluster.stop()
+        cluster.start(options)
+        click.echo(f"With {name} memory settings:")
+        figures = measure_latency(cluster, release, data)
+        if chart and name == "default":
+            draw(figures, chart)
+    for kind, questions in questions_of(data, N_CHECKED).items():
+        shared = measure_pruning(cluster, "million", questions)
+        click.echo(
+            f"The top 10 shared with exact BM25 on a million chunks, for {kind} questions: {shared:.1%}"
+        )
 
 
 @click.command(help=__doc__)
 @folder_argument
-def main(folder: Path) -> None:
-    data = Data(folder)
-    questions = [each.text for each in data.queries[:QUESTIONS]]
-    with throwaway() as cluster:
-        set_up(cluster, data)
-        with cluster.connect(user="small") as small, cluster.connect(user="large") as large:
-            for rows, tenant in ((SMALL, small), (LARGE, large)):
-                title = f"The keyword branch against ts_rank, at {rows:,} visible rows"
-                compare(title, questions, partial(branch, tenant), partial(timed, tenant, TS_RANK))
-            among, alone = (
-                partial(timed, small, f"SELECT * FROM pgcontext.search('{table}', %s)")
-                for table in ("crowd", "alone")
-            )
-            compare(f"{SMALL:,} rows among {ALL:,}, against alone", questions, among, alone)
+@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path))
+def main(folder: Path, chart: Path | None) -> None:
+    data, manifest = Data(folder), f"--manifest={models.imported(models.EMBEDDER)}"
+    with throwaway() as cluster, tempfile.TemporaryDirectory() as name:
+        release, address = releases.checkout("0.2.0", Path(name)), f"unix:{cluster.folder}/worker"
+        with models.serving(address, cluster.folder / "worker.log", manifest):
+            with cluster.connect() as admin:
+                admin.execute(
+                    "CREATE EXTENSION pgcontext_rerank CASCADE; CREATE EXTENSION vector; CREATE ROLE reader LOGIN"
+                )
+                admin.execute("SELECT pgcontext.register_embedder('mini', %s)", [address])
+                synthetic.set_up(admin, data)
+            scale_tables.create_all(cluster, release)
+            measure(cluster, release, data, chart)
 
 
 if __name__ == "__main__":
