@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,18 @@ Asker = Callable[[str], object]
 SECRET = "a secret for this benchmark alone"
 N_TIMED, N_CHECKED, N_BY_COMMAND = 10, 100, 4
 MEMORY = {"default": "", "ample": "-c shared_buffers=8GB -c work_mem=64MB"}
+MEMBERS = """
+    CREATE TABLE IF NOT EXISTS members AS SELECT 'reader'::name AS member, 'large' AS tenant;
+    GRANT SELECT ON members TO reader"""
+POLICIES = {
+    "by role": "tenant = replace(current_user, 'reader', 'large')",
+    "by IN": "tenant IN (SELECT tenant FROM members WHERE member = current_user)",
+    "by EXISTS": "EXISTS (SELECT FROM members m (member, of) WHERE member = current_user AND of = tenant)",
+    "by a setting": "tenant = current_setting('pgcontext.tenant')",
+}
+FORGET_STATISTICS = """
+    DELETE FROM pg_statistic WHERE starelid = ANY ('{{{0}}}'::regclass[]);
+    UPDATE pg_class SET (reltuples, relpages, relallvisible) = (0, 0, 0) WHERE oid = ANY ('{{{0}}}'::regclass[])"""
 # This runs with 0.2.0's packages, and answers each line of arguments with a line.
 EARLIER = """
 import json, sys, psycopg
@@ -161,6 +174,39 @@ def measure_latency(cluster: Cluster, release: Path, data: Data) -> dict[Case, d
     return figures
 
 
+def measure_plans(cluster: Cluster, data: Data) -> None:
+    """Time other policies, and the statistics of a table that was empty when it was last analyzed."""
+    questions, embedder = questions_of(data, N_TIMED // 2), f"unix:{cluster.folder}/worker"
+
+    def report(title: str, table: str, tenant: str = "large") -> None:
+        with cluster.connect(user="reader") as reader:
+            ask = partial(
+                Search(table, ["body"], embedder=embedder).run,
+                reader,
+                identity=Identity(tenant=tenant),
+            )
+            millis = median_millis(ask, questions["long"] + questions["short"])
+        click.echo(f"{table}, {tenant}, {title}: {millis:.0f} ms")
+
+    with cluster.connect() as admin:
+        admin.execute(MEMBERS)
+        for table in ("long", "short"):
+            for title, condition in POLICIES.items():
+                admin.execute(f"ALTER POLICY own ON {table} USING ({condition})")
+                report(title, table)
+        for table, tenants in {
+            "long": ["large"],
+            "short": ["large"],
+            "crowd": ["large", "small"],
+            "million": ["large"],
+        }.items():
+            names = f"{table}, pgcontext_{table}.chunks, pgcontext_{table}.vectors"
+            admin.execute(FORGET_STATISTICS.format(names))
+            for tenant in tenants:
+                report("with stale statistics", table, tenant)
+            admin.execute(f"VACUUM ANALYZE {names}")
+
+
 def measure_pruning(cluster: Cluster, table: str, questions: list[str]) -> float:
     """Return the share of exact BM25's top 10 that a keyword search finds."""
     search = Search(table, ["body"])
@@ -206,8 +252,10 @@ def measure(cluster: Cluster, release: Path, data: Data, chart: Path | None) -> 
         cluster.start(options)
         click.echo(f"With {name} memory settings:")
         figures = measure_latency(cluster, release, data)
-        if chart and name == "default":
-            draw(figures, chart)
+        if name == "default":
+            measure_plans(cluster, data)
+            if chart:
+                draw(figures, chart)
     for kind, questions in questions_of(data, N_CHECKED).items():
         shared = measure_pruning(cluster, "million", questions)
         click.echo(

@@ -63,6 +63,8 @@ def test_the_tutorial_and_the_pages_that_build_on_it(newcomer):
 
     output = newcomer.follow("how-to/languages.md").output
     assert re.findall(r"(?m)^ *1 +(\d) ", output) == ["1", "2"]
+    output = newcomer.follow("how-to/tenants.md").output
+    assert "damaged" in output and "late" not in output
 
 
 def test_readme_and_the_pages_that_build_on_it(reader):
@@ -108,7 +110,6 @@ def test_the_pages_that_need_pgvector(reader):
     from langchain_core.embeddings import DeterministicFakeEmbedding
     from langchain_postgres import PGVector
 
-    assert reader.follow("how-to/large-tenant.md").results[-1][0] == ("2", "approximate")
     assert reader.follow("how-to/existing-vectors.md").results[-1] == [("2",), ("1",)]
     embeddings = DeterministicFakeEmbedding(size=8)
     engine = sqlalchemy.create_engine("postgresql+psycopg://", poolclass=sqlalchemy.NullPool)

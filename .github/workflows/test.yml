@@ -38,6 +38,20 @@ jobs:
           sudo apt-get install -y "postgresql-plpython3-$MAJOR" "postgresql-$MAJOR-pgvector"
       - run: make test-all
 
+  citus:
+    name: Citus
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    container: citusdata/citus:13.2.0-pg15
+    steps:
+      - run: apt-get update && apt-get install -y git make
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      # Without this, the tests would skip if the image lacked Citus.
+      - run: test -e "$(pg_config --sharedir)/extension/citus.control"
+      - run: make test-all PYTEST_ARGS='-n 0 tests/operations/test_citus.py'
+
   macos:
     name: PostgreSQL ${{ matrix.postgresql }} on ${{ matrix.runner }}
     runs-on: ${{ matrix.runner }}

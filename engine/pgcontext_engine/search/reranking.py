@@ -21,6 +21,7 @@ from .results import RerankReport, Result
 EPSILON = 1e-7
 # This is about the standard deviation of a small cross-encoder's logits over a search's best rows.
 LOGIT_STDDEV = 3.5
+MIN_SHARE_OF_BEST, MIN_CONTENDERS = 0.4, 8
 
 
 class RerankStage:
@@ -35,7 +36,10 @@ class RerankStage:
         self.rows_changed = False
         if settings is None:
             return
-        self._depth = settings.max_candidates
+        self._depth, self._is_depth_given = (
+            settings.max_candidates,
+            request.rerank_depth is not None,
+        )
         if request.rerank_depth is not None:
             self._depth = values.at_most(request.rerank_depth, "rerank_depth", self._depth)
         if not (is_wanted and settings.enabled):
@@ -70,19 +74,22 @@ class RerankStage:
         # Each group's first row leads the list, so that the model's candidate limit drops no group.
         n_groups = math.ceil(depth / 2) if keeps_rest else depth
         firsts = first_of_each([each.key for each in fused], groups)[:n_groups] if groups else []
-        indexes = dict.fromkeys([*firsts, *range(min(depth, len(fused)))])
+        n_best = _n_contenders(fused[:depth]) if keeps_rest and not self._is_depth_given else depth
+        indexes = dict.fromkeys([*firsts, *range(min(n_best, len(fused)))])
         candidates = [fused[index] for index in indexes][: call.reranker.max_candidates]
-        rows = None
+        n_required, rows = min(len(candidates), depth), None
         if passages and blend is not None:
             rows = passages.read(candidates)
             more = chunks.unread_parts(passages, candidates, leading, len(fused))
             more = more[: call.reranker.max_candidates - len(candidates)]
             candidates, rows = candidates + more, rows + (passages.read(more) if more else [])
         released = release(reader, candidates, rows)
-        reranked = call.rank_rows(reader, released, reader.deadline, len(candidates[depth:]))
+        reranked = call.rank_rows(reader, released, reader.deadline, len(candidates) - n_required)
         if not (reranked.kept_keys or (passages and passages.any_outdated)):
             raise every_row_changed()
-        self.rows_changed = any(each.key not in reranked.kept_keys for each in candidates[:depth])
+        self.rows_changed = any(
+            each.key not in reranked.kept_keys for each in candidates[:n_required]
+        )
         self.report = self.report._replace(
             applied=not reranked.degraded_reason,
             reason=reranked.degraded_reason,
@@ -102,6 +109,12 @@ class RerankStage:
         scored = {(each.key, each.span) for each in candidates}
         rest = [each for each in rest if (each.key, each.span) not in scored]
         return _blend(reranked, rest if keeps_rest else [], blend)
+
+
+def _n_contenders(fused: list[Candidate]) -> int:
+    """Return how many rows to score. One far behind the best seldom overtakes it in the blend."""
+    least = fused[0].fused_score * MIN_SHARE_OF_BEST
+    return max(sum(each.fused_score >= least for each in fused), min(MIN_CONTENDERS, len(fused)))
 
 
 def _with_fused_score(candidate: Candidate, released: Released | None = None) -> Result:

@@ -17,6 +17,7 @@ ANN_CHUNKS_PER_ROW, EXACT_CHUNKS_PER_ROW = 3, 20
 SPARE_ROWS = 10
 HNSW = f"""
     SELECT reltuples >= {similarity.MIN_VECTORS_FOR_ANN} AS is_large,
+           reltuples / (SELECT greatest(reltuples, 1) FROM pg_class WHERE oid = $2::oid) AS chunks_per_row,
            {similarity.HAS_ITERATIVE_SCAN} AS has_iterative_scan
     FROM pg_index JOIN pg_class c ON c.oid = indrelid
     WHERE indexrelid = to_regclass($1::text) AND indisvalid AND NOT row_security_active($2::oid)"""
@@ -66,13 +67,14 @@ class ChunkVectors(NamedTuple):
     def nearest(
         self, reader: RowReader, parameters: BindParameters, unit: list[float], limit: int
     ) -> tuple[Entries, str]:
-        index, binding, count = self.of_index, reader.binding, limit * ANN_CHUNKS_PER_ROW
+        index, binding = self.of_index, reader.binding
         same_row = index.same_key("near", list(map(lookups.column, index.key.names)))
         from_sql = (
             f"{index.sql('nearest_rows')} near JOIN {binding.table.sql} {lookups.ALIAS} ON {same_row},"
             f" {chunks.probe_sql(index, chunks.key_of(index, 'near'))}"
         )
         (hnsw,) = self._describe_hnsw(reader, len(unit))
+        count = limit * min(max(round(hnsw["chunks_per_row"]), 1), ANN_CHUNKS_PER_ROW)
         settings = self._settings(unit, count) | similarity.ann_settings(
             count, hnsw["has_iterative_scan"]
         )
