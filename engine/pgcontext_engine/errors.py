@@ -11,6 +11,7 @@ LOCK_TIMEOUT = "55P03"
 _HINTS = {
     READ_ONLY: "Rows are read in a read-only step, so a policy, a view or a branch cannot write.",
     "42704": "A policy, a view or a branch may read a setting that the caller has not set.",
+    "25001": "On Citus, a transaction that has written a table cannot read it as another role.",
     LOCK_TIMEOUT: "Another transaction holds a lock. Try again once it has ended.",
 }
 

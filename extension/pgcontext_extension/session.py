@@ -49,7 +49,9 @@ class ServerSession(Session):
         """
         arguments = []
         for number, (kind, value) in enumerate(zip(statement.types, statement.values, strict=True)):
-            self.run(Statement(SET_ARGUMENT.format(number, kind), [kind], [value]))
+            # As its own type, a date would be printed in a form that may not read back.
+            as_text = "pg_catalog.text[]" if isinstance(value, list) else "pg_catalog.text"
+            self.run(Statement(SET_ARGUMENT.format(number, as_text), [as_text], [value]))
             arguments.append("NULL" if value is None else GET_ARGUMENT.format(number, kind))
         if self.query(IS_PREPARED):  # An earlier one failed, or was cancelled.
             _execute(f"DEALLOCATE {PREPARED}")

@@ -2,6 +2,8 @@
 
 import json
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -80,7 +82,10 @@ def config(tmp_path, owner, commands):
         path.write_text(
             "".join(
                 f'''[searches.{table}]\nsource_table = "{table}"\ntext_columns = ["title", "body"]
-                filter_columns = ["topic"]\nembedder = "{puppet.address}"\nreranker = "{puppet.address}"\n'''
+                filter_columns = ["topic"]\nembedder = "{puppet.address}"\nreranker = "{puppet.address}"
+                [retrievers.{table}_sql]\nsource_table = "{table}"\ntext_columns = ["title", "body"]
+                params = [{{name = "q", type = "STRING"}}]\nquery_param = "q"
+                branches = [{{name = "like", sql = "SELECT id, tenant FROM {table} WHERE body ~ ${{q}}"}}]\n'''
                 for table in TABLES
             )
         )
@@ -123,6 +128,49 @@ def test_answers_are_those_of_one_server(app, config):
 def test_a_setting_of_the_connection_reaches_the_shards(app, config):
     app.execute("SET \"app.user\" = 'ann'")
     assert len(both(app, config, "fox", Identity("reader", tenant=2))[0]) == 8
+
+
+def test_sql_branches_and_eval_get_the_settings_too(app, config, commands, tmp_path):
+    hits = Search.from_config(config, "spread_sql").run(app, "acacia", identity=ANN)
+    assert [row.key for row in hits] == ['["7", "2"]']
+    (judged := tmp_path / "judged.csv").write_text("query,key,relevance\nacacia,7,1\n")
+    options = "--config", config, "--key-column", "id", "--tenant", 2, "--setting", "app.user=ann"
+    assert "1.000" in commands.run("eval", "spread", judged, *options, role="reader")
+
+
+def test_a_setting_that_may_not_reach_the_shards_is_refused(owner, app):
+    spread = Search("spread", ["body"], tenant_column="tenant")
+    owner.execute(
+        "ALTER POLICY own ON spread USING (owner = current_setting('app.' || 'user', true))"
+    )
+    assert spread.run(app, "acacia", identity=ANN)
+    with pytest.raises(RerankError, match="may not reach"):
+        spread.run(app, "acacia", identity=Identity("reader", tenant=2))
+
+
+def test_shards_move_and_the_index_is_made_again(nodes, owner, app, config, commands):
+    shard = one(app, "SELECT get_shard_id_for_distribution_column('spread', 2)")
+    source = one(app, "SELECT nodeport FROM pg_dist_shard_placement WHERE shardid = %s", shard)
+    (target,) = {each.port for each in nodes[1:]} - {source}
+    app.execute("SET statement_timeout = '30s'")
+    move = (
+        "SELECT citus_move_shard_placement(%s, '127.0.0.1', %s, '127.0.0.1', %s, 'force_logical')"
+    )
+    with ThreadPoolExecutor(1) as pool:
+        moving = pool.submit(app.execute, move, [shard, source, target])
+        while not moving.done():
+            for table in TABLES:
+                owner.execute(
+                    f"UPDATE {table} SET body = body || ' zebra' WHERE id = 1 AND tenant = 2"
+                )
+            time.sleep(0.05)
+        moving.result()
+    assert "1" in both(app, config, "zebra")[0]
+    commands.init("spread", "--text", "body")
+    app.execute("ALTER TABLE spread OWNER TO stranger")
+    app.execute("INSERT INTO spread VALUES (30, 2, '', 'quagga')")
+    app.execute("ALTER TABLE spread OWNER TO owner")
+    assert one(owner, "SELECT count(*) FROM pgcontext_spread.chunks WHERE words @@ 'quagga'") == 1
 
 
 def test_each_statement_of_a_search_is_on_one_shard(app, config):
@@ -183,4 +231,4 @@ def test_what_cannot_work_is_refused_with_the_cause(owner, app, commands):
     )
     owner.execute("SELECT create_reference_table('whole')")
     assert "without an index" in commands.init("whole", "--text", "body", exit_code=1)
-    assert len(Search("whole", ["body"]).run(app, "acacia", identity=ANN)) == 3
+    assert len(Search("whole", ["body"]).run(app, "acacia", identity=ANN)) == 2

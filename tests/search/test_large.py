@@ -96,6 +96,12 @@ def test_pruning_keeps_the_best_rows_and_shows_no_others(host, owner, north, com
         bm25(texts, "w1 w2").most_common(1)[0][1], rel=1e-6
     )
 
+    insert(
+        owner, "shared", [["w9"] * 12], 3 * N_ROWS
+    )  # It lacks the commoner word, but ranks high.
+    for question in ("w0 w9", "absent w0 w9"):
+        assert 3 * N_ROWS in found(north, question, search="shared", top_n=100)
+
     insert(owner, "alone", others, N_ROWS + 1, "south")
     assert found(north, "absent", search="alone")
     owner.execute(POLICY.format("alone"))
@@ -217,3 +223,65 @@ def test_one_long_row_does_not_fill_the_shortlist(owner, north, commands, embedd
     create(owner, embedder="e")
     commands.run("embed", "notes")
     assert [row.key for row in search(north, "cba" * 20)] == ["1", "2"]
+
+
+@pytest.fixture
+def embedded(owner, commands, embedder):
+    owner.execute(f"{TABLE}; INSERT INTO notes VALUES (1, 'fox')".format("notes"))
+    commands.init(*TEXT)
+    create(owner, embedder="e")
+    commands.run("embed", "notes")
+
+
+def test_the_callers_own_write_is_known_to_lack_its_vector(embedded, owner, admin):
+    with admin.transaction(), owner.transaction():
+        admin.execute("SELECT pg_current_xact_id()")
+        owner.execute("INSERT INTO notes VALUES (2, 'abc')")
+        assert found_and_reason(owner, "cba")[1] == "not_embedded"
+
+
+def test_a_vector_that_outlived_its_chunk_hides_no_row(embedded, owner, north, commands):
+    owner.execute("INSERT INTO notes VALUES (2, 'aabbccc')")
+    commands.run("embed", "notes")
+    owner.execute(
+        f"INSERT INTO {INDEX}.vectors VALUES (2, 0, 'letters@7', ARRAY[2, 2, 2, 1]::real[])"
+    )
+    assert found_and_reason(north, "cbacba") == ([2, 1], None)
+
+
+def test_without_the_trigger_for_truncate_every_row_is_looked_up(embedded, owner, north, commands):
+    owner.execute("DROP TRIGGER _pgcontext_truncate ON notes")
+    commands.run("embed", "notes")
+    owner.execute("TRUNCATE notes")
+    assert found_and_reason(north, "fox") == ([], None)
+
+
+def test_an_old_snapshot_finds_the_rows_of_a_new_partition(owner, north, commands):
+    owner.execute(
+        """CREATE TABLE notes (id int PRIMARY KEY, body text) PARTITION BY LIST (id); GRANT SELECT ON notes TO north;
+        CREATE TABLE late (LIKE notes); INSERT INTO late VALUES (3, 'fox')"""
+    )
+    commands.init(*TEXT)
+    create(owner)
+    north.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    owner.execute("ALTER TABLE notes ATTACH PARTITION late FOR VALUES IN (3)")
+    assert found(north, "fox") == [3]
+
+
+def test_dates_in_keys_and_filters_do_not_depend_on_their_style(
+    owner, admin, north, database, commands, embedder
+):
+    owner.execute(
+        """CREATE TABLE notes (id int, at timestamptz, body text, PRIMARY KEY (id, at));
+        GRANT SELECT ON notes TO readers; INSERT INTO notes VALUES (1, '2020-01-02', 'fox')"""
+    )
+    for setting in ("DateStyle = 'SQL, DMY'", "TimeZone = 'Asia/Kolkata'"):
+        admin.execute(f"ALTER DATABASE {database} SET {setting}")
+    assert "Indexed 1 rows" in commands.init(*TEXT)
+    create(owner, embedder="e", filter_columns=["at"])
+    assert "Embedded 1 chunks" in commands.run("embed", "notes")
+    north.execute("SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Jakarta'")
+    given = answer(
+        north, "fox", filter={"must": [{"key": "at", "range": {"gte": "2020-01-01T00:00:00Z"}}]}
+    )
+    assert (len(given["rows"]), given["complete"]) == (1, True)

@@ -95,6 +95,21 @@ def test_a_search_keeps_its_tenant_column(owner, north, commands):
     assert found(north, "fox") == [1, 4, 2]
 
 
+def test_a_view_must_show_the_tenant_column(owner, north, commands):
+    owner.execute(
+        """CREATE VIEW shown AS TABLE notes; CREATE VIEW renamed AS SELECT id, body, tenant AS shop FROM notes;
+        GRANT SELECT ON shown, renamed TO readers"""
+    )
+    for view in ("shown", "renamed"):
+        create(owner, search=view, source_table=view, key_columns=["id"])
+    commands.init(*INIT)
+    assert found(be(north, "a"), "fox", search="shown") == [1]
+    with refused("42703", "lacks the tenant column"):
+        found(north, "fox", search="renamed")
+    call(owner, "alter_search", search="renamed", settings={"tenant_column": "shop"})
+    assert found(north, "fox", search="renamed") == [1]
+
+
 def test_other_calls_on_its_collection_need_the_tenant(owner, admin, north, worker):
     create(owner)
     call(owner, "alter_search", search="notes", settings={"tenant_column": "tenant"})
@@ -130,7 +145,13 @@ def test_a_row_moves_between_tenants_with_its_vectors(host, owner, north, comman
     commands.init("notes", "--text", "body")
     create(owner, embedder="e")
     commands.run("embed", "notes")
+    owner.execute(
+        "UPDATE notes SET tenant = '' WHERE id = 4; ALTER TABLE notes ALTER tenant SET NOT NULL"
+    )
     commands.init(*INIT)  # The vectors outlive this too.
+    owner.execute(
+        "ALTER TABLE notes ALTER tenant DROP NOT NULL; UPDATE notes SET tenant = NULL WHERE id = 4"
+    )
     owner.execute(
         """CREATE FUNCTION derive() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN NEW.tenant := NEW.topic; RETURN NEW; END';

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from tools.cluster import throwaway
 
 OPTIONS = "-h 127.0.0.1 -c shared_preload_libraries=citus -c citus.enable_statistics_collection=off"
+OPTIONS += " -c wal_level=logical"
 
 
 @contextmanager

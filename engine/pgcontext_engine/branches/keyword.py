@@ -67,7 +67,9 @@ class KeywordBranch(Branch):
             if summary["any_unindexed"]:
                 lexemes = lexemes.with_unindexed()
                 hits, summary = _best(scan, lexemes, each)
-            if len(hits) >= scan.fusion_depth:  # This is the same for every page, so pages agree.
+            idf = json.loads(summary["idf"] or "{}")
+            # This is the same for every page, so pages agree.
+            if len(hits) >= scan.fusion_depth and idf.keys() & each.sufficient:
                 break
         reasons = {
             "index_stale": summary["is_stale"],
@@ -81,7 +83,7 @@ class KeywordBranch(Branch):
             next(filter(reasons.get, reasons), None),
             n_fused=n_fused,
             unlisted_score=0 if len(hits) < n_fused else None,
-            idf=json.loads(summary["idf"] or "{}"),
+            idf=idf,
         )
 
     def check(self, binding: Binding, storage: Storage, parameters: Declarations) -> None:

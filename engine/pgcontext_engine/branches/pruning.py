@@ -1,4 +1,4 @@
-"""Choosing which entries of a large set are worth scoring: those with a rare term, or with two rarer ones."""
+"""Choosing which entries of a large set are worth scoring: those whose terms have the highest sum of idfs."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -7,15 +7,16 @@ from math import prod
 from ..storage import tsvectors
 from ..storage.protocol import KeywordQuery, Sample
 
-#: About so many entries are scored at first, and so many more each time that this finds too few rows.
+#: About so many entries are scored at first, and so many times more whenever that is too few.
 N_CANDIDATES, WIDENING = 5_000, 8
-#: The statistics come from one entry in `MAX_STRIDE`, within these bounds.
-MIN_COUNTED, MAX_COUNTED, MAX_STRIDE = 6_000, 20_000, 64
-MAX_PAIRED_TERMS = 8
-MAX_RARE_DF = 1
-MAX_WIDTH = 3
-MIN_BUDGET = 2
+#: In the sample, that is at least so many entries. Fewer would say little about the whole.
+MIN_SAMPLED_CANDIDATES = 3
+#: The statistics come from one entry in `STRIDE`, but from no fewer and no more than these.
+STRIDE, MIN_COUNTED, MAX_COUNTED = 160, 4_000, 20_000
+#: A clause has up to so many terms. One of several takes them from so many of the rarest.
+MAX_CLAUSE_TERMS, MAX_COMBINED_TERMS = 3, 8
 
+#: Terms that an entry must all have, rarest first.
 Clause = tuple[str, ...]
 
 
@@ -24,27 +25,38 @@ def queries(sample: Sample, terms: list[str]) -> Iterator[KeywordQuery]:
     if not sample.docs:
         yield KeywordQuery(terms, tsvectors.any_of(terms))
         return
-    n_counted = min(max(sample.n_docs / MAX_STRIDE, MIN_COUNTED), MAX_COUNTED)
-    stride, size = round(sample.n_docs / n_counted), len(sample.docs)
+    size = len(sample.docs)
+    stride = round(sample.n_docs / min(max(sample.n_docs / STRIDE, MIN_COUNTED), MAX_COUNTED))
     postings = {term: {n for n, found in enumerate(sample.docs) if term in found} for term in terms}
     by_df = sorted(terms, key=lambda term: len(postings[term]))
     # A term that the sample hardly has is always taken, since only that gives its idf.
-    chosen: list[Clause] = [(term,) for term in by_df if len(postings[term]) <= MAX_RARE_DF]
-    others, covered = by_df[len(chosen) :], set[int]()
+    n_rare = sum(len(each) <= 1 for each in postings.values())
+    chosen: list[Clause] = [(term,) for term in by_df[:n_rare]]
+    others = by_df[n_rare:]
     clauses: list[Clause] = [(term,) for term in others]
-    for width in range(2, MAX_WIDTH + 1):
-        clauses += combinations(others[:MAX_PAIRED_TERMS], width)
-    budget = max(N_CANDIDATES * size / sample.n_docs, MIN_BUDGET)
-    # This is the descending order of the sums of their idfs.
-    for clause in sorted(
-        clauses, key=lambda each: prod(len(postings[term]) / size for term in each)
-    ):
+    for width in range(2, MAX_CLAUSE_TERMS + 1):
+        clauses += combinations(others[:MAX_COMBINED_TERMS], width)
+    clauses.sort(key=lambda each: prod(len(postings[term]) / size for term in each))
+
+    budget = max(N_CANDIDATES * size / sample.n_docs, MIN_SAMPLED_CANDIDATES)
+    covered: set[int] = set()
+    for clause in clauses:
         covered |= set.intersection(*(postings[term] for term in clause))
-        if chosen and len(covered) > budget:
-            yield KeywordQuery(terms, _as_tsquery(chosen), stride)
+        if len(covered) > budget:
+            if any(len(each) == 1 for each in chosen):
+                yield _query(terms, chosen, stride)
+            # The rarest term that any entry has is always enough, and those may have been in none.
+            if (rarest := (others[0],)) not in chosen and clause != rarest:
+                chosen.append(rarest)
+                yield _query(terms, chosen, stride)
             budget = max(budget * WIDENING, len(covered))
         chosen.append(clause)
-    yield KeywordQuery(terms, tsvectors.any_of(terms), stride)
+    yield _query(terms, [(term,) for term in terms], stride)
+
+
+def _query(terms: list[str], clauses: list[Clause], stride: int) -> KeywordQuery:
+    sufficient = [each[0] for each in clauses if len(each) == 1]
+    return KeywordQuery(terms, _as_tsquery(clauses), stride, sufficient)
 
 
 def _as_tsquery(clauses: list[Clause]) -> str:

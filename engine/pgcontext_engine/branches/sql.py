@@ -7,7 +7,7 @@ import time
 from .. import limits, values
 from ..errors import DENIED, LOCK_TIMEOUT, DatabaseError, EngineError, bad_state, invalid
 from ..session import BindParameters, Rows, timed_step
-from ..sources import tenants
+from ..sources import citus, tenants
 from ..sources.binding import Binding
 from ..sources.keys import Key
 from ..storage.choice import Storage
@@ -86,8 +86,11 @@ class SqlBranch(Branch):
             reader.binding, self.template, query.parameters, query.arguments, reader
         )
         counters = completeness.index_counters(session)
+        on_shards = citus.propagation(session, reader.binding.table, [tenants.SETTING])
         try:
-            answers = timed_step(session, reader.deadline, *counters, statement, *counters)
+            answers = timed_step(
+                session, reader.deadline, *on_shards, *counters, statement, *counters
+            )[len(on_shards) :]
             rows = answers[len(counters)]
             if counters and completeness.may_have_scanned(answers[0], answers[-1]):
                 return rows, "approximate"

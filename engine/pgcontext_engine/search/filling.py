@@ -195,13 +195,12 @@ class ChunkEmbedder:
                     encoding=encoding, split=split, digest=digest, wanted=digests
                 ),
                 "digest": rows.digest_sql(index.text_columns),
-                "index_key": f"{index.key_sql(list(map(lookups.column, index.key.names)))}::pg_catalog.text",
+                "index_key": index.key_sql(list(map(lookups.column, index.key.names))),
             }
 
-        contents = {}
-        for row in filter(
-            None, self._reader.select(list(dict.fromkeys(each.key for each in wanted)), outputs)
-        ):
+        contents, row_keys = {}, list(dict.fromkeys(each.key for each in wanted))
+        typed = {"index_key": ("index_key::pg_catalog.text", index.key.types)}
+        for row in filter(None, self._reader.select(row_keys, outputs, typed)):
             self._row_digests[row["key"]] = row["digest"]
             self._index_keys[row["key"]] = row["index_key"]
             for digest, content in map(str.split, row["contents"]):

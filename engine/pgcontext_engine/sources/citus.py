@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..errors import invalid
-from ..session import Session, Statement, prepared, set_local
+from ..errors import bad_state, invalid
+from ..session import Session, Statement, only_value, prepared, set_local
 from .catalog import Table
 from .datatypes import FIRST_USER_OID
 
@@ -27,14 +27,22 @@ PROPAGATE = Statement(rf"""
             END IF;
         END LOOP;
     END $$""")
+# A policy's own SQL includes that of the functions that it calls. Others may be called by those.
 NAMED_SETTINGS = rf"""
-    SELECT DISTINCT found[1] AS name FROM (
-        SELECT pg_get_expr(polqual, polrelid) FROM pg_policy WHERE polrelid = ANY ($1::oid[])
-        UNION ALL SELECT pg_get_viewdef(oid) FROM pg_class WHERE oid = ANY ($1::oid[]) AND relkind = 'v'
-        UNION ALL SELECT concat(prosrc, pg_get_function_sqlbody(oid)) FROM pg_proc
-        WHERE pronamespace <> 'pg_catalog'::regnamespace AND oid >= {FIRST_USER_OID}
-    ) sources (sql), regexp_matches(sql, $$current_setting\s*\(\s*'(\w+\.[\w.]+)'$$, 'gi') found
-    WHERE found[1] NOT IN (SELECT name FROM pg_settings)"""
+    WITH sources (sql, is_policy) AS (
+        SELECT pg_get_expr(polqual, polrelid), true FROM pg_policy WHERE polrelid = ANY ($1::oid[])
+        UNION ALL SELECT pg_get_viewdef(oid), true FROM pg_class WHERE oid = ANY ($1::oid[]) AND relkind = 'v'
+        UNION ALL SELECT concat(prosrc, pg_get_function_sqlbody(oid)), oid IN (
+            SELECT refobjid FROM pg_depend JOIN pg_policy p ON (classid, objid) = (p.tableoid, p.oid)
+            WHERE polrelid = ANY ($1::oid[]))
+        FROM pg_proc WHERE pronamespace <> 'pg_catalog'::regnamespace AND oid >= {FIRST_USER_OID})
+    SELECT DISTINCT lower(found[1]) AS name, is_policy
+    FROM sources, regexp_matches(sql, $$current_setting\s*\(\s*(?:'([\w.]+)'(?:::text)?\s*[,)])?$$, 'gi') found
+    WHERE NOT EXISTS (SELECT FROM pg_settings WHERE name = lower(found[1]) AND NOT (is_policy AND context = 'user'))"""
+HAS_IDENTITY = f"SELECT current_setting('{IDENTITY_SETTINGS}', true) <> ''"
+IS_COLOCATED = """
+    SELECT (SELECT colocationid FROM pg_dist_partition WHERE logicalrelid = $1::oid)
+        IS NOT DISTINCT FROM (SELECT colocationid FROM pg_dist_partition WHERE logicalrelid = to_regclass($2::text))"""
 
 
 class Distribution(NamedTuple):
@@ -56,19 +64,33 @@ def propagation(session: Session, table: Table, settings: Iterable[str]) -> list
     """Return the statements that give the shards the caller's settings, and these too."""
     if distribution(session, table) is None:
         return []
-    named = (
-        row["name"]
-        for row in session.read_catalog(prepared(NAMED_SETTINGS, "oid[]", table.table_oids))
+    named = session.read_catalog(prepared(NAMED_SETTINGS, "oid[]", table.table_oids))
+    of_policies = [row["name"] for row in named if row["is_policy"]]
+    # Citus puts its own value in that one. A name that is computed could be of any setting.
+    if "application_name" in of_policies or (
+        None in of_policies and not only_value(session.read_catalog(prepared(HAS_IDENTITY)))
+    ):
+        raise bad_state(
+            f"a policy or a view of {table.title} reads a setting that may not reach Citus's shards",
+            "Give its settings in Identity(settings=...) or with --setting. It cannot read application_name.",
+        )
+    names = dict.fromkeys(
+        ["lock_timeout", "TimeZone", *settings, *filter(None, (row["name"] for row in named))]
     )
-    names = dict.fromkeys(["lock_timeout", *settings, *named])
     return [*set_local({"pgcontext.shard_settings": ",".join(names)}), PROPAGATE]
+
+
+def is_colocated(session: Session, table: Table, relation: str) -> bool:
+    """Return whether a relation's shards are beside the table's, or neither has any."""
+    statement = prepared(IS_COLOCATED, "oid text", table.oid, relation)
+    return not table.has_citus or bool(only_value(session.read_catalog(statement)))
 
 
 def require_tenant_column(table: Table, found: Distribution, tenant_column: str | None) -> None:
     if found.column != tenant_column:
         raise invalid(
             f"Citus does not distribute {table.title} by its tenant column",
-            f'Make "{found.column}" the tenant column, so that each search is on one shard.'
+            f'Make "{found.column}" the tenant column, under that name in a view too.'
             if found.column
             else "Distribute it by the column that names a row's tenant, or search it without an index.",
         )

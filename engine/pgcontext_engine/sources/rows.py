@@ -157,16 +157,16 @@ class RowReader:
         self,
         keys: Sequence[Key],
         outputs: Outputs,
-        typed: Mapping[str, tuple[str, DataType]] = {},
+        typed: Mapping[str, tuple[str, Sequence[DataType]]] = {},
         *,
         is_filtered: bool = False,
     ) -> list[dict[str, Any] | None]:
         """Return the outputs and the `key` of each key's row, or None where the caller sees none.
 
-        `typed` maps an output's name to the SQL that prints it under fixed settings, and its type.
+        `typed` maps an output's name to the SQL that prints it under fixed settings, and its types.
         """
         key = self.binding.key
-        types = key.types + [kind for _, kind in typed.values()]
+        types = key.types + [kind for _, kinds in typed.values() for kind in kinds]
         rows: list[dict[str, Any] | None] = []
         for batch in lookups.batches(self.binding, keys):
             parameters = BindParameters()

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..definitions import TENANT_KEY
-from ..errors import denied, invalid
+from ..errors import bad_column, denied, invalid
 from ..session import BindParameters, Session, only_value, prepared
 from . import citus
 from .binding import Binding
@@ -31,10 +31,16 @@ class Tenant(NamedTuple):
 
 def indexed_column(session: Session, table: Table) -> str | None:
     """Return the tenant column of the table's index, even if that index is unusable."""
-    names = (
+    names = [
         row["name"] for row in session.read_catalog(prepared(INDEXED, "oid[]", table.table_oids))
-    )
-    return next((each for each in names if each in table.columns), None)
+    ]
+    shown = [each for each in names if each in table.columns]
+    if names and not shown:
+        raise bad_column(
+            f'{table.title} lacks the tenant column "{names[0]}" of a table that it reads',
+            "Select that column under its own name.",
+        )
+    return next(iter(shown), None)
 
 
 def column(binding: Binding) -> str | None:

@@ -13,8 +13,6 @@ from .protocol import Entries
 MODEL_SETTING = "pgcontext.model"
 # Several of the nearest chunks may be of one row. Each row that they name is then scored whole.
 ANN_CHUNKS_PER_ROW, EXACT_CHUNKS_PER_ROW = 3, 20
-# A vector may outlive its chunk for a while, and take a place on the shortlist.
-SPARE_ROWS = 10
 HNSW = f"""
     SELECT reltuples >= {similarity.MIN_VECTORS_FOR_ANN} AS is_large,
            reltuples / (SELECT greatest(reltuples, 1) FROM pg_class WHERE oid = $2::oid) AS chunks_per_row,
@@ -89,7 +87,7 @@ class ChunkVectors(NamedTuple):
             return None
         from_sql = f"{index.sql('exact_nearest_rows')} near, {chunks.probe_sql(index, chunks.key_of(index, 'near'))}"
         settings = self._settings(unit, limit * EXACT_CHUNKS_PER_ROW)
-        settings["pgcontext.n_rows"] = str(limit + SPARE_ROWS)
+        settings["pgcontext.n_rows"] = str(limit)
         any_missing = ANY_MISSING.format(
             written=chunks.written_from_sql(index, parameters, horizon),
             of_tenant=chunks.tenant_sql(index, reader, parameters, "written"),

@@ -28,7 +28,7 @@ WRITTEN_SINCE = qualified("""{view} WHERE (written_by pg.>= pg.pg_snapshot_xmin(
     AND NOT pg.pg_visible_in_snapshot(written_by, {snapshot})""")
 # The planner takes a range with unknown ends to be narrow, even where it has no statistics.
 WRITTEN_FROM = qualified("""{view} WHERE (written_by pg.>= (SELECT {horizon}))
-    AND (written_by pg.<= (SELECT pg.pg_snapshot_xmax(pg.pg_current_snapshot())))""")
+    AND (written_by pg.<= (SELECT '9223372036854775807'::pg.xid8))""")
 RECENT = "(SELECT c.* FROM (SELECT DISTINCT {keys} FROM {written_since}) recent, {probe}) c"
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import DENIED, DatabaseError, EngineError, bad_state, denied
 from ..session import Session, Statement, identifier, only_value, prepared, qualified
-from ..sources import datatypes, rows
+from ..sources import citus, datatypes, rows
 from ..sources.catalog import Table
 from ..sources.datatypes import DataType
 from ..sources.keys import KeyColumns
@@ -69,7 +69,8 @@ class Index(NamedTuple):
     completed: list[str]
     #: This changes whenever a write may have escaped the triggers. It is None while one still can.
     trigger_state: int | None
-    #: For each model, a transaction ID below which all chunks are known to have their vectors.
+    #: The parts that were completed in that state. A model has a transaction ID, below which all
+    #: chunks have their vectors.
     horizons: dict[str, str | None]
     #: Whether the caller may read all rows, so that a search need not look at each.
     is_open: bool
@@ -176,8 +177,11 @@ def find(session: Session, table: Table) -> Index | None:
         [names.get(each, "") for each in row[f"{part}_attnums"].split()] for part in ("key", "text")
     )
     is_keyed = table.is_keyed_by(key) or (row["has_tenant"] and table.is_keyed_by(key[1:]))
+    is_placed = citus.is_colocated(
+        session, table, identifier(row["schema"], row["prefix"] + "chunks")
+    )
     # Its functions name its schema, so they stop working if that is renamed.
-    if not is_keyed or info["schema"] != row["schema"]:
+    if not (is_keyed and is_placed and info["schema"] == row["schema"]):
         return None
     return Index(
         table=table,
@@ -194,5 +198,5 @@ def find(session: Session, table: Table) -> Index | None:
         trigger_state=info["trigger_state"] if row["has_triggers"] else None,
         horizons=json.loads(info["horizons"] or "{}"),
         is_open=info["is_open"],
-        is_distributed=info["is_distributed"],
+        is_distributed=citus.distribution(session, table) is not None,
     )

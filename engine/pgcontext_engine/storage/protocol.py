@@ -44,6 +44,8 @@ class KeywordQuery(NamedTuple):
     candidates: str
     #: One in so many of the others is read, for the corpus statistics. With 1, nothing is pruned.
     stride: int = 1
+    #: The terms of which one is enough to make an entry a candidate.
+    sufficient: Sequence[str] = ()
 
 
 class Lexemes(Protocol):

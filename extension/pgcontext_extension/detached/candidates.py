@@ -111,7 +111,10 @@ class MetadataCheck:
             return all(row and row[aliases[key]] == value.encode() for key, value in pairs)
 
         prefixes = {
-            alias: (prefix_sql(f"{alias}::pg_catalog.text", limits.METADATA_VALUE_BYTES), each.type)
+            alias: (
+                prefix_sql(f"{alias}::pg_catalog.text", limits.METADATA_VALUE_BYTES),
+                [each.type],
+            )
             for alias, each in targets.items()
         }
         rows = reader.select([each.key for each in candidates], outputs, typed=prefixes)

@@ -8,7 +8,7 @@ from typing import Any
 from pgcontext_engine import values
 from pgcontext_engine.errors import DatabaseError, EngineError
 from pgcontext_engine.session import Statement, identifier
-from pgcontext_engine.sources import keys
+from pgcontext_engine.sources import catalog, citus, keys
 from pgcontext_engine.sources.datatypes import CANONICAL_TEXT_QUERY
 from pgcontext_engine.sources.keys import Key
 
@@ -78,7 +78,9 @@ class JudgedTable:
         )
         with translated():
             try:
-                (rows,) = self._session.step(statement)
+                table = catalog.find_table(self._session, self._table)
+                on_shards = citus.propagation(self._session, table, ())
+                rows = self._session.step(*on_shards, statement)[-1]
             except DatabaseError as error:
                 if error.sqlstate == UNDEFINED_COLUMN:
                     raise BadDataset(f"--key-column is not a column of {self._table}.") from None

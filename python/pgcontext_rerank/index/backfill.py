@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pgcontext_engine.errors import LOCK_TIMEOUT, DatabaseError, EngineError
 from pgcontext_engine.session import BindParameters, Rows, Statement, prepared, set_local
-from pgcontext_engine.sources import citus, lookups, rows
+from pgcontext_engine.sources import citus, datatypes, lookups, rows
 from pgcontext_engine.storage import chunks
 from pgcontext_engine.storage.index import WORDS, Index, fingerprint_sql, title_and_text_sql
 
@@ -36,7 +36,7 @@ ORPHANS = """
     SELECT DISTINCT {keys}, 0, false FROM {vectors} v
     WHERE NOT EXISTS (SELECT FROM {chunks} c WHERE {same_chunk} AND c.digest OPERATOR(pg_catalog.=) v.digest)"""
 BATCHES = """
-    SELECT pg_catalog.array_agg({key})::pg_catalog.text AS keys, pg_catalog.count(*) AS size
+    SELECT pg_catalog.array_agg({key}) AS keys, pg_catalog.count(*) AS size
     FROM (SELECT {keys}, pg_catalog.sum(pg_catalog.max(text_bytes) OPERATOR(pg_catalog.+) {row_bytes})
                  OVER (ORDER BY {keys}) OPERATOR(pg_catalog./) {batch_bytes} AS batch
           FROM ({select}) listed GROUP BY {keys}) sized
@@ -107,9 +107,9 @@ class Backfill:
         index, completed = self.index, self.index.sql("completed")
         # A row that was locked may be stale or deleted, and no search could tell.
         state = None if self.locked else index.trigger_state
-        is_recorded = part in (index.completed if state is None else index.horizons)
+        is_new = part not in index.completed or (state is not None and part not in index.horizons)
         # A write with no news would keep `embed --follow`, and so the host, awake.
-        if not is_recorded or self._has_chunks_since(index.horizons.get(part)):
+        if is_new or self._has_chunks_since(index.horizons.get(part)):
             self._write(
                 Statement(FORGET.format(completed), values=[part]),
                 Statement(
@@ -180,11 +180,12 @@ class Backfill:
         progress: ProgressCallback,
     ) -> int:
         """Act on the rows that a SELECT lists, and return how many stayed locked."""
+        select = self._format(
+            BATCHES, select=select, row_bytes=ROW_OVERHEAD_BYTES, batch_bytes=BATCH_BYTES
+        )
+        outputs = ["keys::pg_catalog.text", "size"]
         listed = self._read(
-            self._format(
-                BATCHES, select=select, row_bytes=ROW_OVERHEAD_BYTES, batch_bytes=BATCH_BYTES
-            ),
-            parameters,
+            datatypes.select_as_text(select, outputs, self.index.key.types), parameters
         )
         batches = [Batch(row["keys"], 1, row["size"]) for row in listed]
         done, total = 0, sum(each.last for each in batches)

@@ -66,13 +66,14 @@ class EmbeddingJob:
                 done += len(batch)
                 progress(done, total)
             rounds += found.total == len(found.chunks)
-            if (self.embedded, len(self.failed)) == state:
+            if is_idle := (self.embedded, len(self.failed)) == state:
                 break
         with translated():
             if self.embedded - before > 1000:
                 backfill.analyze("vectors")
             is_whole = not since or found.model in backfill.index.horizons
-            if found.model and rounds and is_whole and not (self.failed or _is_partial(found)):
+            is_short = self.failed or (is_idle and found.total) or _is_partial(found)
+            if found.model and rounds and is_whole and not is_short:
                 backfill.complete(found.model, horizon)
 
     def report(self) -> str:

@@ -134,10 +134,10 @@ def _first_build(target: Target, options: IndexOptions, variables: dict[str, Any
     variables |= about_place(target, place)
     steps = []
     if has_remains:
-        remains = render(
-            "drop", variables, drops_triggers=False, keeps_vectors=False, drops_schema=True
+        remains = render("drop", variables, keeps_vectors=False, drops_schema=True)
+        steps.append(
+            f"-- This index is of a table that has been dropped, or made again.\n{remains}"
         )
-        steps.append(f"-- This index is of a table that has been dropped.\n{remains}")
     steps += _objects(target, variables, creates_schema=True, creates_vectors=True)
     if (old := target.index) and old.key.names == variables["key"].names:
         place = Place(old.schema, old.prefix)
@@ -148,22 +148,22 @@ def _first_build(target: Target, options: IndexOptions, variables: dict[str, Any
 def _rebuild(target: Target, variables: dict[str, Any]) -> list[str]:
     """Make the index again. Its vectors stay, since some chunks may be the same."""
     assert target.existing
-    key, index = variables["key"], target.index
+    key, index, p = variables["key"], target.index, variables["p"]
     key_types = [target.rows(TYPE_NAME, "text", each.name)[0]["name"] for each in key.types]
-    keeps_vectors = key_types == target.existing["key_types"]
-    copy, rename = [], []
     if index and index.key.names != key.names:
         same_row = index.same_key("v", list(map(lookups.column, index.key.names)))
-        keeps_vectors, copy = False, [render("rekey", variables, same_row=same_row)]
-        rename = [f"ALTER TABLE {variables['p']}new_vectors RENAME TO {index.prefix}vectors;"]
-    creates_vectors = not (keeps_vectors or copy)
-    return [
-        *copy,
-        *_drop(target, variables, keeps_vectors=keeps_vectors, drops_schema=False),
-        *rename,
-        *_objects(target, variables, creates_schema=False, creates_vectors=creates_vectors),
-        render("triggers", variables),
-    ]
+        has_vectors = True
+        steps = [
+            render("rekey", variables, same_row=same_row),
+            *_drop(target, variables, keeps_vectors=False, drops_schema=False),
+            f"ALTER TABLE {p}new_vectors RENAME TO {index.prefix}vectors;",
+        ]
+    else:
+        is_placed = citus.is_colocated(target.session, target.table, f"{p}vectors")
+        has_vectors = is_placed and key_types == target.existing["key_types"]
+        steps = _drop(target, variables, keeps_vectors=has_vectors, drops_schema=False)
+    steps += _objects(target, variables, creates_schema=False, creates_vectors=not has_vectors)
+    return [*steps, render("triggers", variables)]
 
 
 def _repair(target: Target, variables: dict[str, Any]) -> list[str]:
@@ -201,12 +201,12 @@ def _triggers(target: Target, variables: dict[str, Any]) -> list[str]:
 
 
 def _drop(target: Target, variables: dict[str, Any], **options: bool) -> list[str]:
-    return [_lock_all(target, variables), render("drop", variables, drops_triggers=True, **options)]
+    return [_lock_all(target, variables), render("drop", variables, **options)]
 
 
 def _lock_all(target: Target, variables: dict[str, Any]) -> str:
     # Locking a view locks its tables too. Without its triggers, an index may have lost views as well.
-    views = [variables["p"] + each for each in variables["views"] if target.index]
+    views = [variables["p"] + each for each in variables["own_views"] if target.index]
     return render(
         "lock", variables, locked=[*views, target.table.sql], lock_mode="ACCESS EXCLUSIVE"
     )

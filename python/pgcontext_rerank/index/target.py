@@ -138,7 +138,7 @@ class Target:
     @property
     def has_all_triggers(self) -> bool:
         rest = [{*each["enabled"]} >= {*indexes.ROW_TRIGGERS} for each in self.family]
-        return all(rest) and TRIGGERS[-1] in self.family[0]["enabled"]
+        return all(rest) and bool(self.distribution or TRIGGERS[-1] in self.family[0]["enabled"])
 
     def check_indexable(self, columns: list[str]) -> None:
         if self._facts["has_heirs"]:

@@ -8,7 +8,6 @@ import jinja2
 from pgcontext_engine import limits, markup
 from pgcontext_engine.session import identifier, qualified
 from pgcontext_engine.sources import lookups, rows
-from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.sources.datatypes import DataType
 from pgcontext_engine.sources.keys import KeyColumns
 from pgcontext_engine.storage import analyzer as analyzers
@@ -68,7 +67,8 @@ def about_place(target: Target, place: Place) -> dict[str, Any]:
         "schema_name": place.schema,
         "tables": TABLES,
         "is_distributed": bool(target.distribution),
-        "views": DISTRIBUTED_VIEWS if target.distribution else VIEWS,
+        "views": VIEWS,
+        "own_views": DISTRIBUTED_VIEWS if target.distribution else VIEWS,
         "functions": FUNCTIONS,
         "triggers": TRIGGERS,
         "quote": quote,
@@ -121,7 +121,10 @@ def about_index(
         "key_columns": list(map(lookups.column, key.names)),
         "key_equals": partial(_key_equals, key),
         "key_identifiers": list(map(identifier, key.names)),
-        "has_other_key": " OR ".join(map(partial(_is_changed, table), key.names, key.types)),
+        "has_other_key": " OR ".join(
+            _is_changed(name, kind, may_be_null=name == tenant_column)
+            for name, kind in zip(key.names, key.types, strict=True)
+        ),
         "text_columns": list(map(identifier, text_columns)),
         "attnums": {name: table.column(name).attnum for name in [*key.names, *text_columns]},
         "fingerprint": lambda p: indexes.fingerprint_sql(
@@ -171,10 +174,10 @@ def _distance(pgvector: str | None, vector: str, question: str) -> str:
     return f"CASE WHEN {size} OPERATOR(pg_catalog.=) {other} THEN {vector} OPERATOR({pgvector}.<=>) {question} END"
 
 
-def _is_changed(table: Table, name: str, kind: DataType) -> str:
+def _is_changed(name: str, kind: DataType, *, may_be_null: bool) -> str:
     old, new = (f"{row}.{identifier(name)}" for row in ("OLD", "NEW"))
     differs = kind.compare(old, "<>", f"{new}::{kind.name}")
-    if name in table.not_null:
+    if not may_be_null:
         return differs
     return f"COALESCE({differs}, {old} IS NOT NULL OR {new} IS NOT NULL)"
 

@@ -2,5 +2,5 @@
 {% if not prefix %}
 GRANT USAGE ON SCHEMA {{ schema }} TO PUBLIC;
 {% endif %}
-GRANT SELECT ON {{ p }}{{ views | join(",\n    " ~ p) }} TO PUBLIC;
+GRANT SELECT ON {{ p }}{{ own_views | join(",\n    " ~ p) }} TO PUBLIC;
 GRANT EXECUTE ON FUNCTION {{ p }}{{ functions | join(",\n    " ~ p) }} TO PUBLIC;

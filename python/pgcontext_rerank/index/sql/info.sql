@@ -4,7 +4,6 @@ SELECT {{ format }} AS format, {{ analyzer.version }} AS analyzer, {{ analyzer.i
        {{ language }}::pg_catalog.text AS language, '{{ "{" ~ dimensions | join(", ") ~ "}" }}'::text[] AS dimensions,
        pg_catalog.pg_typeof((NULL::{{ p }}vectors).vector)::pg_catalog.oid::bigint AS vector_type,
        {{ literal(schema_name) }}::text AS schema, ARRAY(SELECT DISTINCT part FROM {{ p }}completed) AS completed,
-       {{ is_distributed | lower }} AS is_distributed,
 {% if is_distributed %}
        NULL::bigint AS trigger_state, NULL::text AS horizons, false AS is_open;
 {% else %}

@@ -48,7 +48,7 @@ FROM (SELECT {{ key_names }}, sample_rank FROM {{ p }}chunks c WHERE {{ of_tenan
 WHERE {{ is_open }};
 
 -- The pgcontext.n_rows rows that are nearest to pgcontext.question. It is empty if the nearest
--- pgcontext.n_chunks chunks are of too few rows to tell.
+-- pgcontext.n_chunks chunks are of too few rows to tell, or if one of those vectors has outlived its chunk.
 CREATE OR REPLACE VIEW {{ p }}exact_nearest_rows WITH (security_barrier) AS
 WITH nearest AS (
     {{ nearest(p ~ "vectors v WHERE " ~ of_tenant("v")) }}
@@ -62,7 +62,8 @@ best AS (
 SELECT {{ key_names }} FROM best
 WHERE ((SELECT pg_catalog.count(*) FROM nearest) OPERATOR(pg_catalog.<) {{ setting("n_chunks", "bigint") }}
        OR (SELECT pg_catalog.count(*) FROM best) OPERATOR(pg_catalog.=) {{ setting("n_rows", "bigint") }})
-  AND EXISTS (SELECT FROM {{ p }}visible_chunks c WHERE {{ key_equals("c", "best") }} AND c.digest OPERATOR(pg_catalog.=) best.digest OFFSET 0);
+  AND NOT EXISTS (SELECT FROM best WHERE NOT EXISTS (
+      SELECT FROM {{ p }}visible_chunks c WHERE {{ key_equals("c", "best") }} AND c.digest OPERATOR(pg_catalog.=) best.digest OFFSET 0));
 
 -- The rows of about the nearest pgcontext.n_chunks chunks, by an HNSW index.
 -- It is empty under a policy, where the scan would be used up by hidden rows, and would betray them.

@@ -44,7 +44,9 @@ ALTER TABLE {{ p }}completed REPLICA IDENTITY FULL;
 -- Statistics would quote these columns.
 ALTER TABLE {{ p }}chunks ALTER fingerprint SET STATISTICS 0, ALTER text_digest SET STATISTICS 0,
     ALTER digest SET STATISTICS 0, ALTER words SET STATISTICS 0;
+{% if creates_vectors or not is_distributed %}
 ALTER TABLE {{ p }}vectors ALTER digest SET STATISTICS 0, ALTER vector SET STATISTICS 0;
+{% endif %}
 {% if is_distributed %}
 
 {% for name in ("chunks", "vectors", "pending") if name != "vectors" or creates_vectors %}

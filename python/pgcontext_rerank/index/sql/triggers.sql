@@ -18,7 +18,10 @@ CREATE OR REPLACE TRIGGER _pgcontext_update_text AFTER UPDATE OF {{ text_columns
 -- This one only records the key's columns{{ ", of which the first is the tenant" if tenant else "" }}.
 CREATE OR REPLACE TRIGGER _pgcontext_update_key AFTER UPDATE OF {{ key_identifiers | join(", ") }} ON {{ table }} FOR EACH ROW
     WHEN (false) EXECUTE FUNCTION {{ p }}sync({{ "'tenant'" if tenant else "" }});
+{# On Citus it would fire on each shard, which cannot write to the others. #}
+{% if not is_distributed %}
 CREATE OR REPLACE TRIGGER _pgcontext_truncate AFTER TRUNCATE ON {{ table }} EXECUTE FUNCTION {{ p }}sync();
-{% for name in triggers %}
+{% endif %}
+{% for name in triggers if name != "_pgcontext_truncate" or not is_distributed %}
 ALTER TABLE {{ table }} ENABLE ALWAYS TRIGGER {{ name }};
 {% endfor %}

@@ -119,9 +119,15 @@ BEGIN
     IF chunks IS NULL THEN
         RETURN NULL;  -- The schema has been renamed. Searches do without the index until `init` runs again.
 {% if is_distributed %}
-    ELSIF TG_OP = 'TRUNCATE' THEN
-        RETURN NULL;  -- One shard cannot write to the others. `init` and `embed` delete what is left.
-    ELSIF (SELECT relowner FROM pg_class WHERE oid = TG_RELID) <> (SELECT relowner FROM pg_class WHERE oid = chunks) THEN
+    ELSIF to_regproc({{ literal(p ~ "indexed_table") }}) IS NULL OR to_regproc({{ literal(p ~ "read_row") }}) IS NULL THEN
+        RETURN NULL;  -- Citus has made the table again, and dropped these with the old one.
+    ELSIF current_setting('session_replication_role') = 'replica'
+          AND EXISTS (SELECT FROM pg_stat_subscription WHERE pid = pg_backend_pid() AND subname ^@ 'citus_shard_') THEN
+        RETURN NULL;  -- The shard is being moved or split, and the index's shards with it.
+    ELSIF NOT EXISTS (
+        SELECT FROM pg_dist_shard WHERE shardid = substring(TG_TABLE_NAME FROM '[0-9]+$')::bigint
+           AND coalesce(pg_partition_root(logicalrelid), logicalrelid) = {{ p }}indexed_table()
+           AND TG_RELID::regclass::text IN (shard_name(logicalrelid, shardid), 'public.' || shard_name(logicalrelid, shardid))) THEN
         RAISE insufficient_privilege USING MESSAGE = 'this function is for the triggers of another table';
 {% else %}
     ELSIF TG_RELID <> {{ p }}indexed_table() THEN
@@ -182,11 +188,17 @@ END
 CREATE OR REPLACE FUNCTION {{ p }}trigger_state() RETURNS bigint LANGUAGE plpgsql STABLE PARALLEL SAFE
 SET search_path = pg_catalog, pg_temp AS {{ quote }}
 BEGIN
-    RETURN (SELECT sum(hashtext(concat_ws(' ', t.oid, t.xmin, CASE WHEN relispartition THEN relfilenode END)))
+{% if is_partitioned %}
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RETURN NULL;  -- This snapshot would miss a new partition, whose rows a SELECT shows.
+    END IF;
+{% endif %}
+    RETURN (SELECT sum(hashtext(concat_ws(' ', t.oid, t.xmin, i.xmin, CASE WHEN relispartition THEN relfilenode END)))
             FROM pg_depend JOIN pg_trigger t ON (classid, objid) = (t.tableoid, t.oid) JOIN pg_class c ON c.oid = tgrelid
+            LEFT JOIN pg_inherits i ON inhrelid = tgrelid
             WHERE (refclassid, refobjid) = ('pg_proc'::regclass, to_regprocedure({{ literal(p ~ "sync()") }}))
               AND (tgrelid = {{ p }}indexed_table() OR relispartition AND pg_partition_root(tgrelid) = pg_partition_root({{ p }}indexed_table()))
-            HAVING bool_and(tgenabled = 'A'));
+            HAVING bool_and(tgenabled = 'A') AND count(DISTINCT tgname) = {{ triggers | length }});
 END
 {{ quote }};
 
