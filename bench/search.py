@@ -62,6 +62,9 @@ LABELS = {
 }
 # The peer's threads spin for a while after its work.
 PAUSE_SECONDS = 0.05
+# It is slow, so it gets only the first queries.
+PEER_QUERIES = 60
+BESIDE_PEER = "The whole search, on those queries"
 
 
 class Figures(NamedTuple):
@@ -119,13 +122,17 @@ def searches(data: Data) -> Iterator[Cluster]:
 def measure(rankers: dict[str, Ranker], data: Data) -> dict[str, Figures]:
     """They take turns query by query, so that a slow moment hurts all alike."""
     trials: dict[str, list[Figures]] = {name: [] for name in rankers}
-    for query in data.queries:
+    for number, query in enumerate(data.queries):
         for name, rank in rankers.items():
+            if name == PEER and number >= PEER_QUERIES:
+                continue
             started = time.perf_counter()
             keys = rank(query.text)
             millis = (time.perf_counter() - started) * 1000
             trials[name].append(Figures(metrics.measure(keys, query.grades)["ndcg"], millis))
             time.sleep(PAUSE_SECONDS if name == PEER else 0)
+    if PEER in trials and WHOLE in trials:
+        trials[BESIDE_PEER] = trials[WHOLE][:PEER_QUERIES]
     return {
         name: Figures(
             statistics.fmean(each.ndcg for each in found),
@@ -179,7 +186,7 @@ def main(folder: Path, peer: bool, chart: Path | None, only: str | None) -> None
         click.echo(f"{name:32} nDCG@10 {ndcg:.3f}   median {millis:.0f} ms")
     if peer and WHOLE in figures:
         click.echo(
-            f"A whole search is {figures[PEER].millis / figures[WHOLE].millis:.1f} times as quick"
+            f"A whole search is {figures[PEER].millis / figures[BESIDE_PEER].millis:.1f} times as quick"
         )
     if chart:
         draw(figures, chart)

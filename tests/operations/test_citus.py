@@ -165,6 +165,7 @@ def test_shards_move_and_the_index_is_made_again(nodes, owner, app, config, comm
                 )
             time.sleep(0.05)
         moving.result()
+    app.execute("CALL citus_cleanup_orphaned_resources()")
     assert "1" in both(app, config, "zebra")[0]
     commands.init("spread", "--text", "body")
     app.execute("ALTER TABLE spread OWNER TO stranger")

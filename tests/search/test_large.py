@@ -285,3 +285,13 @@ def test_dates_in_keys_and_filters_do_not_depend_on_their_style(
         north, "fox", filter={"must": [{"key": "at", "range": {"gte": "2020-01-01T00:00:00Z"}}]}
     )
     assert (len(given["rows"]), given["complete"]) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_pruned_search_says_that_a_row_is_too_long(owner, north, commands):
+    owner.execute(TABLE.format("notes"))
+    insert(owner, "notes", zipf_texts(1, N_ROWS))
+    owner.execute("INSERT INTO notes VALUES (0, repeat('Far too long. ', 360000))")
+    commands.init(*TEXT)
+    create(owner)
+    assert found_and_reason(north, "w2900")[1] == "text_too_long"

@@ -12,9 +12,9 @@ N_CANDIDATES, WIDENING = 5_000, 8
 #: In the sample, that is at least so many entries. Fewer would say little about the whole.
 MIN_SAMPLED_CANDIDATES = 3
 #: The statistics come from one entry in `STRIDE`, but from no fewer and no more than these.
-STRIDE, MIN_COUNTED, MAX_COUNTED = 160, 4_000, 20_000
+STRIDE, MIN_COUNTED, MAX_COUNTED = 100, 4_000, 20_000
 #: A clause has up to so many terms. One of several takes them from so many of the rarest.
-MAX_CLAUSE_TERMS, MAX_COMBINED_TERMS = 3, 8
+MAX_CLAUSE_TERMS, MAX_COMBINED_TERMS = 3, 6
 
 #: Terms that an entry must all have, rarest first.
 Clause = tuple[str, ...]

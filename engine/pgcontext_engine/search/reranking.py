@@ -21,7 +21,8 @@ from .results import RerankReport, Result
 EPSILON = 1e-7
 # This is about the standard deviation of a small cross-encoder's logits over a search's best rows.
 LOGIT_STDDEV = 3.5
-MIN_SHARE_OF_BEST, MIN_CONTENDERS = 0.4, 8
+# The reranker reads the rows that trail the best by at most this much in the blend, and at least so many.
+MAX_LEAD, MIN_CONTENDERS = 2.25, 6
 
 
 class RerankStage:
@@ -74,7 +75,11 @@ class RerankStage:
         # Each group's first row leads the list, so that the model's candidate limit drops no group.
         n_groups = math.ceil(depth / 2) if keeps_rest else depth
         firsts = first_of_each([each.key for each in fused], groups)[:n_groups] if groups else []
-        n_best = _n_contenders(fused[:depth]) if keeps_rest and not self._is_depth_given else depth
+        n_best = (
+            _n_contenders(fused[:depth], blend or 0)
+            if keeps_rest and not self._is_depth_given
+            else depth
+        )
         indexes = dict.fromkeys([*firsts, *range(min(n_best, len(fused)))])
         candidates = [fused[index] for index in indexes][: call.reranker.max_candidates]
         n_required, rows = min(len(candidates), depth), None
@@ -111,10 +116,10 @@ class RerankStage:
         return _blend(reranked, rest if keeps_rest else [], blend)
 
 
-def _n_contenders(fused: list[Candidate]) -> int:
-    """Return how many rows to score. One far behind the best seldom overtakes it in the blend."""
-    least = fused[0].fused_score * MIN_SHARE_OF_BEST
-    return max(sum(each.fused_score >= least for each in fused), min(MIN_CONTENDERS, len(fused)))
+def _n_contenders(fused: list[Candidate], weight: float) -> int:
+    """Return how many rows to score. One that starts far behind in the blend seldom catches up."""
+    leads = (weight * (fused[0].fused_score - each.fused_score) for each in fused)
+    return max(sum(each <= MAX_LEAD for each in leads), min(MIN_CONTENDERS, len(fused)))
 
 
 def _with_fused_score(candidate: Candidate, released: Released | None = None) -> Result:

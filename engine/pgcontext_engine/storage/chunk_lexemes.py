@@ -34,19 +34,20 @@ ARGUMENTS = {
         "sample_rank": "int4",
     }.items()
 }
-# A sampled chunk counts for the others like it. One that is kept only for its flags counts for none.
+# A sampled chunk counts for the others like it.
 MATCH = qualified(
     """CASE WHEN c.words pg.@@ {any_term} THEN {matched} END AS matched,
     c.n_words AS doc_length, c.is_truncated,
     ({stride} pg.= 1) OR (c.words pg.@@ {candidates}) AS is_candidate,
     CASE WHEN ({stride} pg.= 1) OR c.sample_rank IS NULL OR (c.words pg.@@ {candidates}) THEN 1
-         WHEN c.sample_rank pg.<= {sample_rank} THEN {stride} ELSE 0 END AS weight""".format(
+         ELSE {stride} END AS weight""".format(
         matched=tsvectors.MARKED.format("c.words", ARGUMENTS["terms"]), **ARGUMENTS
     )
 )
 IS_KEPT = qualified(
-    """((c.sample_rank pg.<= {sample_rank}) IS NOT FALSE OR c.is_truncated
-        OR (c.words pg.@@ {candidates}))""".format(**ARGUMENTS)
+    "((c.sample_rank pg.<= {sample_rank}) IS NOT FALSE OR (c.words pg.@@ {candidates}))".format(
+        **ARGUMENTS
+    )
 )
 FROM_VIEW = "matched, doc_length, c.is_truncated, is_candidate, weight"
 
@@ -88,8 +89,10 @@ class ChunkLexemes(NamedTuple):
             "pgcontext.stride": str(query.stride),
             "pgcontext.sample_rank": str(sampling.MAX_RANK // query.stride),
         }
-        if query.stride > 1:  # The planner cannot tell that there are many rows.
-            settings["parallel_setup_cost"] = "100"
+        if (
+            query.stride > 1
+        ):  # The planner cannot tell that there are many chunks, or what each costs.
+            settings |= {"parallel_setup_cost": "100", "cpu_tuple_cost": "0.1"}
         doc = f"SELECT {match}, {is_stale if index.has_triggers else 'true'} AS is_stale WHERE {is_kept}"
         return entries._replace(
             from_sql=f"{entries.from_sql} CROSS JOIN LATERAL ({doc}) doc", settings=settings

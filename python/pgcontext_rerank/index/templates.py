@@ -24,6 +24,7 @@ SENTENCE_END = r"""[.!?{}]["')\]]*\s+|\n\s*"""
 OTHER_STOPS = r"\u2026\u061f\u06d4\u0589\u104b\u1362\u0964\u0965\u17d4"
 CJK_SENTENCE_END = r"|[\u3002\uff01\uff1f][\u201d\u300d\u300f\uff09]*\s*"
 LOCK_ATTEMPTS = 100
+IS_DISTINCT = "COALESCE(NOT {0}, OLD.{1} IS NOT NULL OR NEW.{1} IS NOT NULL)"
 SAME_SIZE = qualified("""(pg.pg_column_size({a}) pg.= pg.pg_column_size({b}))
            AND (pg.octet_length({a}) pg.= pg.octet_length({b}))
            AND (pg.pg_column_size({a}) pg.<= pg.octet_length({a}))""")
@@ -121,9 +122,10 @@ def about_index(
         "key_columns": list(map(lookups.column, key.names)),
         "key_equals": partial(_key_equals, key),
         "key_identifiers": list(map(identifier, key.names)),
-        "has_other_key": " OR ".join(
-            _is_changed(name, kind, may_be_null=name == tenant_column)
-            for name, kind in zip(key.names, key.types, strict=True)
+        "has_same_key": " AND ".join(map(_is_unchanged, key.names, key.types)),
+        # A trigger of the user's may set it, and it may be NULL.
+        "has_other_tenant": IS_DISTINCT.format(
+            _is_unchanged(key.names[0], key.types[0]), identifier(key.names[0])
         ),
         "text_columns": list(map(identifier, text_columns)),
         "attnums": {name: table.column(name).attnum for name in [*key.names, *text_columns]},
@@ -174,12 +176,8 @@ def _distance(pgvector: str | None, vector: str, question: str) -> str:
     return f"CASE WHEN {size} OPERATOR(pg_catalog.=) {other} THEN {vector} OPERATOR({pgvector}.<=>) {question} END"
 
 
-def _is_changed(name: str, kind: DataType, *, may_be_null: bool) -> str:
-    old, new = (f"{row}.{identifier(name)}" for row in ("OLD", "NEW"))
-    differs = kind.compare(old, "<>", f"{new}::{kind.name}")
-    if not may_be_null:
-        return differs
-    return f"COALESCE({differs}, {old} IS NOT NULL OR {new} IS NOT NULL)"
+def _is_unchanged(name: str, kind: DataType) -> str:
+    return kind.compare(f"OLD.{identifier(name)}", "=", f"NEW.{identifier(name)}::{kind.name}")
 
 
 def _key_equals(key: KeyColumns, one: str, other: str) -> str:

@@ -26,7 +26,6 @@ SELECT * FROM (
 {% endif %}
        OR {{ of_tenant("c") }} AND sample_rank OPERATOR(pg_catalog.>=) (SELECT 0)
           AND sample_rank OPERATOR(pg_catalog.<=) (SELECT {{ setting("sample_rank", "integer") }})
-       OR {{ of_tenant("c") }} AND is_truncated
     OFFSET 0) open
 WHERE {{ is_open }}
 UNION ALL

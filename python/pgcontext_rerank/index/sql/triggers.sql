@@ -1,5 +1,6 @@
 {% macro differs() -%}
 {{ p }}differs({% for each in text_columns %}{{ "" if loop.first else ", " }}OLD.{{ each }}::text, NEW.{{ each }}::text{% endfor %})
+{%- if tenant %} OR {{ has_other_tenant }}{% endif %}
 {%- endmacro %}
 {% macro has_other_text() -%}
 ({% for each in text_columns %}{{ "" if loop.first else "\n          OR " }}OLD.{{ each }}::text COLLATE pg_catalog."C" IS DISTINCT FROM NEW.{{ each }}::text{% endfor %})
@@ -9,15 +10,19 @@
 CREATE OR REPLACE TRIGGER _pgcontext_write AFTER INSERT OR DELETE ON {{ table }}
     FOR EACH ROW EXECUTE FUNCTION {{ p }}sync();
 CREATE OR REPLACE TRIGGER _pgcontext_update AFTER UPDATE ON {{ table }} FOR EACH ROW
-    WHEN ({{ differs() }} OR {{ has_other_key }})
+    WHEN ({{ differs() }})
     EXECUTE FUNCTION {{ p }}sync();
 CREATE OR REPLACE TRIGGER _pgcontext_update_text AFTER UPDATE OF {{ text_columns | join(", ") }} ON {{ table }} FOR EACH ROW
-    WHEN (NOT ({{ differs() }} OR {{ has_other_key }})
+    WHEN (NOT ({{ differs() }})
       AND {{ has_other_text() }})
     EXECUTE FUNCTION {{ p }}sync();
--- This one only records the key's columns{{ ", of which the first is the tenant" if tenant else "" }}.
+{% if tenant %}
+-- Its argument says that the first of these columns is the tenant.
+{% endif %}
 CREATE OR REPLACE TRIGGER _pgcontext_update_key AFTER UPDATE OF {{ key_identifiers | join(", ") }} ON {{ table }} FOR EACH ROW
-    WHEN (false) EXECUTE FUNCTION {{ p }}sync({{ "'tenant'" if tenant else "" }});
+    WHEN (NOT ({{ has_same_key }}){{ " AND NOT " ~ has_other_tenant if tenant else "" }}
+      AND NOT {{ has_other_text() }})
+    EXECUTE FUNCTION {{ p }}sync({{ "'tenant'" if tenant else "" }});
 {# On Citus it would fire on each shard, which cannot write to the others. #}
 {% if not is_distributed %}
 CREATE OR REPLACE TRIGGER _pgcontext_truncate AFTER TRUNCATE ON {{ table }} EXECUTE FUNCTION {{ p }}sync();

@@ -62,6 +62,9 @@ BEGIN
                      pg_current_xact_id(), {{ p }}sample_rank(k, cardinality(entries)), {{ n_words }}, is_truncated, v);
         entries := array_append(entries, entry);
     END LOOP;
+    IF is_truncated THEN  -- Every sample has this chunk, so every search learns of the cut.
+        entries[cardinality(entries)].sample_rank := 0;
+    END IF;
     FOREACH entry IN ARRAY entries LOOP
         INSERT INTO {{ p }}chunks VALUES (entry.*) ON CONFLICT DO NOTHING;
         IF NOT FOUND THEN

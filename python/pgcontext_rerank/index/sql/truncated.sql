@@ -1,1 +1,0 @@
-CREATE INDEX {{ concurrently }}{{ prefix }}truncated ON {{ p }}chunks (key0) WHERE is_truncated;
