@@ -30,7 +30,12 @@ from .search import run_command
 Asker = Callable[[str], object]
 SECRET = "a secret for this benchmark alone"
 N_TIMED, N_CHECKED, N_BY_COMMAND = 10, 100, 4
-MEMORY = {"default": "", "ample": "-c shared_buffers=8GB -c work_mem=64MB"}
+MEMORY = {"default": "", "ample": "-c shared_buffers=10GB -c work_mem=64MB"}
+PREWARM = """
+    WITH heaps AS (SELECT unnest(ARRAY[oid, reltoastrelid]) AS oid FROM pg_class
+        WHERE relkind = 'r' AND (relname = %(table)s OR relnamespace = to_regnamespace('pgcontext_' || %(table)s)))
+    SELECT pg_prewarm(oid) FROM (TABLE heaps UNION SELECT indexrelid FROM pg_index JOIN heaps ON indrelid = oid) every
+    WHERE oid <> 0"""
 MEMBERS = """
     CREATE TABLE IF NOT EXISTS members AS SELECT 'reader'::name AS member, 'large' AS tenant;
     GRANT SELECT ON members TO reader"""
@@ -146,8 +151,15 @@ def earlier_search(dsn: str, embedder: str, release: Path, case: Case) -> Iterat
         yield ask
 
 
+def prewarm(cluster: Cluster, *tables: str) -> None:
+    with cluster.connect() as admin:
+        admin.execute("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
+        for table in tables[::-1]:
+            admin.execute(PREWARM, {"table": table})
+
+
 def median_millis(ask: Asker, questions: list[str]) -> float:
-    """The first two calls only bring its pages into memory."""
+    """The first two calls only warm it up."""
     seconds = []
     for question in questions[:2] + questions:
         started = time.perf_counter()
@@ -162,6 +174,7 @@ def measure_latency(cluster: Cluster, release: Path, data: Data) -> dict[Case, d
     ]
     figures = {}
     for case in CASES:
+        prewarm(cluster, case.table, case.earlier or case.table)
         with interfaces(cluster, release, case) as askers:
             few = {"command": N_BY_COMMAND} | ({"0.2.0": N_TIMED} if case.series == OPEN else {})
             millis = {
@@ -179,6 +192,7 @@ def measure_plans(cluster: Cluster, data: Data) -> None:
     questions, embedder = questions_of(data, N_TIMED // 2), f"unix:{cluster.folder}/worker"
 
     def report(title: str, table: str, tenant: str = "large") -> None:
+        prewarm(cluster, table)
         with cluster.connect(user="reader") as reader:
             ask = partial(
                 Search(table, ["body"], embedder=embedder).run,

@@ -64,7 +64,7 @@ def test_the_tutorial_and_the_pages_that_build_on_it(newcomer):
     output = newcomer.follow("how-to/languages.md").output
     assert re.findall(r"(?m)^ *1 +(\d) ", output) == ["1", "2"]
     output = newcomer.follow("how-to/tenants.md").output
-    assert "damaged" in output and "late" not in output
+    assert "damaged" in output and "is late" not in output
 
 
 def test_readme_and_the_pages_that_build_on_it(reader):

@@ -32,6 +32,7 @@ BRANCHES = 8
 BRANCH_ROWS = 1_000
 # Only this many rows of a built-in branch add to fused scores, unless more are reranked.
 FUSION_DEPTH = 100
+RERANK_DEPTH = 20
 QUESTION_TERMS = 128
 # Up to about this many chunks, every one that has a word of the question is scored.
 EXACT_CHUNKS = 20_000

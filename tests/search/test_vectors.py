@@ -266,6 +266,6 @@ def test_a_large_index_with_no_policy_is_searched_by_hnsw(
     )
     assert found_and_reason(north, "x") == ([key for key in exact if key <= 9], None)
     north.execute(
-        "SET pgcontext.model = 'letters@7'; SET pgcontext.question = '{1,1,1,1}'; SET pgcontext.count = 99999"
+        "SET pgcontext.model = 'letters@7'; SET pgcontext.question = '{1,1,1,1}'; SET pgcontext.n_chunks = 99999"
     )
     assert column(north, "TABLE pgcontext_notes_nearest_rows") == []

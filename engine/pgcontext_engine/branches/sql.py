@@ -104,10 +104,9 @@ class SqlBranch(Branch):
             raise error.without_content(f'branch "{self.name}"', hint) from None
 
     def _may_be_crowded_out(self, n_rows: int) -> bool:
-        """Return whether other tenants' rows could have used up a limit. Whether they did must not show."""
-        if tenants.SETTING in self.sql or any(
-            map(placeholders.FILTER.fullmatch, self.placeholders)
-        ):
+        """Return whether other tenants' rows could have used up a limit."""
+        has_filter = any(map(placeholders.FILTER.fullmatch, self.placeholders))
+        if has_filter or tenants.SETTING in self.sql:
             return False
         return n_rows == limits.BRANCH_ROWS or bool(LIMIT.search(self.sql))
 

@@ -3,7 +3,7 @@
 import math
 import time
 
-from .. import values
+from .. import limits, values
 from ..errors import every_row_changed
 from ..ranking.candidates import Candidate
 from ..ranking.release import Released, release
@@ -37,10 +37,7 @@ class RerankStage:
         self.rows_changed = False
         if settings is None:
             return
-        self._depth, self._is_depth_given = (
-            settings.max_candidates,
-            request.rerank_depth is not None,
-        )
+        self._depth = settings.max_candidates
         if request.rerank_depth is not None:
             self._depth = values.at_most(request.rerank_depth, "rerank_depth", self._depth)
         if not (is_wanted and settings.enabled):
@@ -75,11 +72,9 @@ class RerankStage:
         # Each group's first row leads the list, so that the model's candidate limit drops no group.
         n_groups = math.ceil(depth / 2) if keeps_rest else depth
         firsts = first_of_each([each.key for each in fused], groups)[:n_groups] if groups else []
-        n_best = (
-            _n_contenders(fused[:depth], blend or 0)
-            if keeps_rest and not self._is_depth_given
-            else depth
-        )
+        # Whoever raises the depth past its default wants those rows read.
+        may_skip = keeps_rest and depth <= limits.RERANK_DEPTH
+        n_best = _n_contenders(fused[:depth], blend or 0) if may_skip else depth
         indexes = dict.fromkeys([*firsts, *range(min(n_best, len(fused)))])
         candidates = [fused[index] for index in indexes][: call.reranker.max_candidates]
         n_required, rows = min(len(candidates), depth), None

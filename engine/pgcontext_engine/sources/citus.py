@@ -14,7 +14,7 @@ DESCRIBE = """
 #: It lists the settings of the caller's identity, which no catalog does.
 IDENTITY_SETTINGS = "pgcontext.identity_settings"
 # Only SET LOCAL reaches the shards, so a policy there would miss a value from set_config() or SET.
-# This repeats the listed settings, and those that any policy, view or function of a user's names.
+# This repeats the listed settings in that way.
 PROPAGATE = Statement(rf"""
     DO $$ DECLARE name pg_catalog.text; BEGIN
         SET LOCAL citus.propagate_set_commands = 'local';
@@ -52,11 +52,9 @@ class Distribution(NamedTuple):
 
 def distribution(session: Session, table: Table) -> Distribution | None:
     """Return how Citus has distributed the table, or one beneath a view, if it has."""
-    found = (
-        session.read_catalog(prepared(DESCRIBE, "oid[]", table.table_oids))
-        if table.has_citus
-        else []
-    )
+    if not table.has_citus:
+        return None
+    found = session.read_catalog(prepared(DESCRIBE, "oid[]", table.table_oids))
     return Distribution(found[0]["name"]) if found else None
 
 

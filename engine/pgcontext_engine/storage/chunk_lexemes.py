@@ -25,7 +25,7 @@ WITH_UNINDEXED = qualified(f"""
               WHERE stored.number IS NULL OFFSET 0) made (span_start, span_end, v)) c""")
 # The index's view matching_chunks has this SQL too. A view has no parameters, so it reads settings.
 ARGUMENTS = {
-    name: f"(SELECT pg.current_setting('pgcontext.{name}', true)::pg.{kind})"
+    name: f"(SELECT pg_catalog.current_setting('pgcontext.{name}', true)::pg_catalog.{kind})"
     for name, kind in {
         "terms": "text[]",
         "any_term": "tsquery",
@@ -89,9 +89,8 @@ class ChunkLexemes(NamedTuple):
             "pgcontext.stride": str(query.stride),
             "pgcontext.sample_rank": str(sampling.MAX_RANK // query.stride),
         }
-        if (
-            query.stride > 1
-        ):  # The planner cannot tell that there are many chunks, or what each costs.
+        # The planner cannot tell that there are many chunks, or what each costs.
+        if query.stride > 1:
             settings |= {"parallel_setup_cost": "100", "cpu_tuple_cost": "0.1"}
         doc = f"SELECT {match}, {is_stale if index.has_triggers else 'true'} AS is_stale WHERE {is_kept}"
         return entries._replace(

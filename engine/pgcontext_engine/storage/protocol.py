@@ -40,7 +40,7 @@ class Sample(NamedTuple):
 
 class KeywordQuery(NamedTuple):
     terms: list[str]
-    #: A tsquery. Only the entries that match it are scored.
+    #: A tsquery. With a stride above 1, only the entries that match it are scored.
     candidates: str
     #: One in so many of the others is read, for the corpus statistics. With 1, nothing is pruned.
     stride: int = 1

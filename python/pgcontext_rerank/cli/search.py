@@ -85,10 +85,8 @@ def search(
     table or a view, and nothing needs to be set up. The options from --text to --allow-external
     apply only in that case.
     """
-    identity, row_filter = (
-        Identity(role, settings=settings, tenant=tenant),
-        _read_filter(filter_json),
-    )
+    identity = Identity(role, settings=settings, tenant=tenant)
+    row_filter = _read_filter(filter_json)
     given = {name: value for name, value in table_options.items() if value}
     search_settings = arguments.json_round_trip(given, "an option")
     if search_settings and (config or "text_columns" not in search_settings):

@@ -107,6 +107,7 @@ def about_index(
         .replace("pg.=", "=")
         .replace("pg.", ""),
         "digest": indexes.digest_sql("content"),
+        "arguments": chunk_lexemes.ARGUMENTS,
         "match": chunk_lexemes.MATCH,
         "is_kept": chunk_lexemes.IS_KEPT,
         "key": key,

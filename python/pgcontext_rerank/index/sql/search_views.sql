@@ -20,12 +20,12 @@ CREATE OR REPLACE VIEW {{ p }}matching_chunks WITH (security_barrier) AS
 SELECT * FROM (
     SELECT {{ key_names }}, span_start, span_end, text_digest, {{ match }}
     FROM {{ p }}chunks c
-    WHERE words OPERATOR(pg_catalog.@@) (SELECT {{ setting("candidates", "tsquery") }})
+    WHERE words OPERATOR(pg_catalog.@@) {{ arguments.candidates }}
 {% if tenant %}
           AND ARRAY[key0::{{ tenant.input_name }}] OPERATOR(pg_catalog.@>) (SELECT ARRAY[{{ the_tenant }}])
 {% endif %}
        OR {{ of_tenant("c") }} AND sample_rank OPERATOR(pg_catalog.>=) (SELECT 0)
-          AND sample_rank OPERATOR(pg_catalog.<=) (SELECT {{ setting("sample_rank", "integer") }})
+          AND sample_rank OPERATOR(pg_catalog.<=) {{ arguments.sample_rank }}
     OFFSET 0) open
 WHERE {{ is_open }}
 UNION ALL
