@@ -104,7 +104,9 @@ def interfaces(cluster: Cluster, release: Path, case: Case) -> Iterator[dict[str
         reader = stack.enter_context(cluster.connect(user="reader"))
         reader.execute("SELECT set_config('pgcontext.tenant', %s, false)", [case.tenant])
         log = cluster.folder / "front.log"
-        front = stack.enter_context(serving_http(dsn, SECRET, log, "--jwt-tenant-claim", "tenant"))
+        front = stack.enter_context(
+            serving_http(dsn, SECRET, log, "--jwt-tenant-claim=tenant", "--pool-size=1")
+        )
         api = stack.enter_context(
             httpx.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60)
         )

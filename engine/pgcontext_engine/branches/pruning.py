@@ -56,6 +56,8 @@ def queries(sample: Sample, terms: list[str]) -> Iterator[KeywordQuery]:
 
 def _query(terms: list[str], clauses: list[Clause], stride: int) -> KeywordQuery:
     sufficient = [each[0] for each in clauses if len(each) == 1]
+    if len(sufficient) == len(terms):  # The others then only give the number and the mean length.
+        stride *= 4
     return KeywordQuery(terms, _as_tsquery(clauses), stride, sufficient)
 
 

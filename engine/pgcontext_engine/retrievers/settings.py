@@ -79,7 +79,7 @@ class OptionalSettings(TypedDict, total=False):
     failure_policy: Annotated[str, Setting(POLICY, "If a model fails.", "allow_fused_fallback")]
     approximate: Annotated[bool, Setting(BOOLEAN, "Always use the vector index.", False)]
     rerank_depth: Annotated[
-        int, Setting(integer(1, limits.CANDIDATES), "The most rows to rerank.", limits.RERANK_DEPTH)
+        int, Setting(integer(1, limits.CANDIDATES), "Rows to rerank.", limits.RERANK_DEPTH)
     ]
     min_score: Annotated[float | None, Setting(NUMBER, "The least score from the reranker.")]
     index_table: Annotated[str | None, Setting(NAME, "For a view, the table whose index to use.")]

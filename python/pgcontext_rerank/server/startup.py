@@ -82,6 +82,8 @@ def serve_http(
     try:
         family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
         listener = socket.create_server((options.host, options.port), family=family)
+        # Connections inherit this. Without it, each answer's body waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if options.metrics:
             metrics = ServerMetrics(pool)
             server, _ = start_http_server(options.metrics.port or 0, options.metrics.host_or_path)
