@@ -13,8 +13,10 @@ from .protocol import Entries
 MODEL_SETTING = "pgcontext.model"
 # Several of the nearest chunks may be of one row. Each row that they name is then scored whole.
 ANN_CHUNKS_PER_ROW, EXACT_CHUNKS_PER_ROW = 3, 20
+# The size tells even where the statistics are from before a bulk load.
+LARGE_BYTES = 100_000_000
 HNSW = f"""
-    SELECT reltuples >= {similarity.MIN_VECTORS_FOR_ANN} AS is_large,
+    SELECT reltuples >= {similarity.MIN_VECTORS_FOR_ANN} OR pg_relation_size(c.oid) > {LARGE_BYTES} AS is_large,
            reltuples / (SELECT greatest(reltuples, 1) FROM pg_class WHERE oid = $2::oid) AS chunks_per_row,
            {similarity.HAS_ITERATIVE_SCAN} AS has_iterative_scan
     FROM pg_index JOIN pg_class c ON c.oid = indrelid

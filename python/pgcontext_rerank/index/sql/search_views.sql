@@ -48,13 +48,14 @@ WHERE {{ is_open }};
 
 -- The pgcontext.n_rows rows that are nearest to pgcontext.question. It is empty if the nearest
 -- pgcontext.n_chunks chunks are of too few rows to tell, or if one of those vectors has outlived its chunk.
+-- The LEFT JOIN makes it start from the rows, even where the planner has no statistics.
 CREATE OR REPLACE VIEW {{ p }}exact_nearest_rows WITH (security_barrier) AS
 WITH nearest AS (
     {{ nearest(p ~ "vectors v WHERE " ~ of_tenant("v")) }}
     WHERE {{ is_open }}
     UNION ALL
-    {{ nearest("(SELECT " ~ key_names ~ " FROM " ~ p ~ "source s WHERE " ~ of_tenant("s") ~ " OFFSET '0') s\n        JOIN " ~ p ~ "vectors v ON " ~ key_equals("v", "s")) }}
-    WHERE NOT (SELECT is_open FROM {{ p }}info)),
+    {{ nearest("(SELECT " ~ key_names ~ " FROM " ~ p ~ "source s WHERE " ~ of_tenant("s") ~ " OFFSET '0') s\n        LEFT JOIN " ~ p ~ "vectors v ON " ~ key_equals("v", "s")) }}
+    WHERE digest IS NOT NULL AND NOT (SELECT is_open FROM {{ p }}info)),
 best AS (
     SELECT * FROM (SELECT DISTINCT ON ({{ key_names }}) * FROM nearest ORDER BY {{ key_names }}, distance) by_row
     ORDER BY distance, {{ key_names }} LIMIT {{ setting("n_rows", "bigint") }})
