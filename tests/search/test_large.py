@@ -11,6 +11,8 @@ from support.puppet import letters
 from support.searches import answer, create, found, search
 from support.sql import SENTINEL, one
 
+pytestmark = pytest.mark.slow
+
 N_ROWS = 30_000
 WORDS = [f"w{n}" for n in range(3000)]
 QUESTIONS = [
@@ -56,7 +58,6 @@ def bm25(texts, question):
     return scores
 
 
-@pytest.mark.slow
 def test_pruning_keeps_the_best_rows_and_shows_no_others(host, owner, north, commands):
     texts, others = zipf_texts(1, N_ROWS), [["w2900", "w55"], ["w40"], ["absent"]] * 1000
     for table in ("alone", "guarded", "shared"):
@@ -109,7 +110,6 @@ def test_pruning_keeps_the_best_rows_and_shows_no_others(host, owner, north, com
         assert ask("alone", question) == answers[question]
 
 
-@pytest.mark.slow
 def test_the_extension_gets_a_parallel_plan_and_logs_no_question(owner, admin, commands):
     owner.execute(f"{TABLE}; {POLICY}".format("notes"))
     insert(owner, "notes", zipf_texts(1, N_ROWS))
@@ -214,7 +214,6 @@ def test_the_shortlist_of_vectors_is_exact_and_knows_what_is_missing(
     assert found_and_reason(north, "abbccc")[1] is None
 
 
-@pytest.mark.slow
 def test_one_long_row_does_not_fill_the_shortlist(owner, north, commands, embedder):
     owner.execute(TABLE.format("notes"))
     paragraphs = (f"{'abc ' * 150}{n}.\n\n" for n in range(2600))
@@ -287,7 +286,6 @@ def test_dates_in_keys_and_filters_do_not_depend_on_their_style(
     assert (len(given["rows"]), given["complete"]) == (1, True)
 
 
-@pytest.mark.slow
 def test_a_pruned_search_says_that_a_row_is_too_long(owner, north, commands):
     owner.execute(TABLE.format("notes"))
     insert(owner, "notes", zipf_texts(1, N_ROWS))

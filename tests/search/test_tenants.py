@@ -58,6 +58,7 @@ def test_each_call_needs_a_tenant_and_shows_only_its_rows(search, north):
         call(north, "fetch_text", retriever="notes", key="2")
 
 
+@pytest.mark.slow
 def test_policies_apply_on_top(search, owner, north):
     owner.execute(
         "ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON notes USING (topic = 'x')"
@@ -141,6 +142,7 @@ def test_other_calls_on_its_collection_need_the_tenant(owner, admin, north, work
         finalize(be(north, "b"), envelope)
 
 
+@pytest.mark.slow
 def test_a_row_moves_between_tenants_with_its_vectors(host, owner, north, commands, embedder):
     commands.init("notes", "--text", "body")
     create(owner, embedder="e")
@@ -176,6 +178,7 @@ def test_a_row_moves_between_tenants_with_its_vectors(host, owner, north, comman
     assert answer(north, "fox")["complete"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "tenant"),
     [

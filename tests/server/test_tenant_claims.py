@@ -52,6 +52,7 @@ def test_http(start, options):
         assert found(ask(ASK | {"filter": other}, org={"id": 2}).json()) == []
 
 
+@pytest.mark.slow
 def test_mcp(cluster, database, options, owner):
     owner.execute(
         "ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON notes USING (current_setting('app.a') = 'b=c')"

@@ -40,7 +40,7 @@ COLUMNS = "id, tenant, body, topic"
 STORAGES = [
     "index",
     "index in pgvector",
-    "index with tenants",
+    pytest.param("index with tenants", marks=pytest.mark.slow),
     pytest.param("index with tenants in pgvector", marks=pytest.mark.slow),
     pytest.param("index and a tenant setting", marks=pytest.mark.slow),
     pytest.param("unfilled index", marks=pytest.mark.slow),

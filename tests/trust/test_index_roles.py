@@ -236,6 +236,7 @@ def test_row_security_that_comes_later_is_passed_on(owner, connect, new_role, co
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plan", PLANS)
 def test_the_views_of_a_table_with_no_policy_close_at_once(owner, connect, north, commands, plan):
     quick = "matching_chunks", "sampled_rows", "exact_nearest_rows"
