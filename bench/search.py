@@ -148,7 +148,7 @@ def draw(figures: dict[str, Figures], path: Path) -> None:
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "search", "font.size": 10}
     figure, axes = pyplot.subplots(figsize=(7, 3.6), layout="constrained")
     for name, (ndcg, millis) in figures.items():
-        axes.scatter(millis, ndcg, color="#777777" if name == PEER else "#1f6feb")
+        axes.scatter(millis, ndcg, color="#1f6feb")
         offset, side = LABELS.get(name, ((0, -14), "center"))
         axes.annotate(name, (millis, ndcg), offset, textcoords="offset points", ha=side)
     axes.set(xscale="log", xlabel="Median milliseconds a search", ylabel="nDCG@10")
@@ -188,8 +188,8 @@ def main(folder: Path, peer: bool, chart: Path | None, only: str | None) -> None
         click.echo(
             f"A whole search is {figures[PEER].millis / figures[BESIDE_PEER].millis:.1f} times as quick"
         )
-    if chart:
-        draw(figures, chart)
+    if chart:  # Scores on other queries would not be comparable.
+        draw({name: figures[name] for name in rankers if name != PEER}, chart)
 
 
 if __name__ == "__main__":
