@@ -16,6 +16,7 @@ def with_current_settings(text: str) -> str:
     """Return the schema's text with one generated line for each setting."""
     start = text.index("\n", text.index('"properties"', text.index('"search": {'))) + 1
     schemas = settings.json_schema({"$ref": "#/$defs/model"})
+    schemas["tenant_column"] |= {"type": ["string", "boolean"], "not": {"const": True}}
     lines = ",\n".join(
         f'        "{name}": {json.dumps(schema)}' for name, schema in schemas.items()
     )

@@ -34,7 +34,7 @@ def describe_index(host: Host, name: str | None) -> str:
     from pgcontext_engine.retrievers import index_state
 
     roles.require_execute(host, "retrieve")
-    return values.dumps(index_state.describe(host, name)._asdict())
+    return values.dumps(vars(index_state.describe(host, name)))
 
 
 def describe_retriever(host: Host, name: str | None) -> str:

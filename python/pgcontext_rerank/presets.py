@@ -55,6 +55,8 @@ PRESETS = {
         384,
     ),
 }
+#: In place of a name, this takes the preset out of an index.
+NONE = "none"
 
 
 def get(name: str) -> Preset:

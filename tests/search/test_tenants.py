@@ -5,7 +5,8 @@ import uuid
 
 import pytest
 
-from pgcontext_rerank import Identity, PermissionDenied, Search
+from pgcontext_rerank import Identity, NotFound, PermissionDenied, Search
+from support import configs
 from support.indexes import INDEX, found_and_reason
 from support.retrievers import branch, define, retrieve
 from support.searches import answer, create, found
@@ -16,6 +17,7 @@ TABLE = """
     INSERT INTO notes VALUES (1, 'fox', 'a', 'x'), (2, 'fox owl', 'b', 'x'),
         (3, 'owl', 'a', 'y'), (4, 'fox', NULL, 'x');
     GRANT SELECT ON notes TO readers"""
+QUESTION = {"name": "q", "type": "STRING"}
 INIT = "notes", "--text", "body", "--tenant-column", "tenant"
 
 
@@ -207,27 +209,63 @@ def test_tenants_of_other_types(owner, north, commands, kind, tenant, server_log
         assert SENTINEL not in server_log()
 
 
-def test_an_index_built_again_without_its_tenant_column_shows_no_tenant_anything(
-    owner, north, commands
+@pytest.mark.parametrize("text_columns", [None, ["body"]])
+def test_no_tenant_gets_every_row_once_the_index_lacks_its_tenant_column(
+    owner, north, commands, text_columns
 ):
     commands.init(*INIT)
-    notes, b = Search("notes"), Identity(tenant="b")
+    notes, b = Search("notes", text_columns), Identity(tenant="b")
     assert [row.key for row in notes.run(north, "fox", identity=b)] == ["2"]
     assert "--tenant-column" in commands.init("notes", "--drop")
+    with pytest.raises(PermissionDenied if text_columns else NotFound):
+        notes.run(north, "fox", identity=b)
     commands.init(*INIT[:3])
-    for identity in (b, Identity(tenant="")):  # The server gives "" for a token with no tenant.
+    # The server gives "" for a token with no tenant.
+    for set_tenant, identity in (("", b), ("", Identity(tenant="")), ("b", None)):
         with pytest.raises(PermissionDenied, match="neither a tenant column nor a policy"):
-            notes.run(north, "fox", identity=identity)
+            notes.run(be(north, set_tenant), "fox", identity=identity)
         with pytest.raises(PermissionDenied, match="neither a tenant column nor a policy"):
             notes.fetch_text(north, "1", identity=identity)
-    assert len(notes.run(north, "fox")) == 3
-    assert len(Search("notes", ["body"]).run(north, "fox", identity=b)) == 3
-    assert len(Search("notes", tenant_column="tenant").run(north, "fox", identity=b)) == 1
+    assert len(notes.run(be(north, ""), "fox")) == 3
+    for column_name, n_rows in ((False, 3), ("tenant", 1)):
+        declared = Search("notes", text_columns, tenant_column=column_name)
+        assert len(declared.run(north, "fox", identity=b)) == n_rows
     owner.execute(
         """ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
         CREATE POLICY p ON notes USING (tenant = current_setting('pgcontext.tenant'))"""
     )
     assert [row.key for row in notes.run(north, "fox", identity=b)] == ["2"]
+
+
+def test_a_file_says_that_a_table_is_shared_but_cannot_overrule_its_index(
+    north, commands, tmp_path
+):
+    table = {"source_table": "notes", "text_columns": ["body"]}
+    fields = table | {"params": [QUESTION], "query_param": "q", "branches": [{"kind": "keyword"}]}
+    retrievers = {"plain": fields, "shared": fields | {"tenant_column": False}}
+    path, b = configs.write(tmp_path / "searches.toml", retrievers=retrievers), Identity(tenant="b")
+    plain, shared = (Search.from_config(path, name) for name in retrievers)
+    with pytest.raises(PermissionDenied, match="neither a tenant column nor a policy"):
+        plain.run(north, "fox", identity=b)
+    assert len(shared.run(north, "fox", identity=b)) == 3
+    commands.init(*INIT)
+    assert len(shared.run(north, "fox", identity=b)) == 1
+
+
+def test_searches_that_are_older_than_the_index_keep_its_tenant_column(owner, north, commands):
+    owner.execute(
+        """CREATE VIEW shown AS TABLE notes; CREATE TABLE others AS TABLE notes;
+        CREATE VIEW unrelated AS TABLE others; GRANT SELECT ON shown, unrelated TO readers"""
+    )
+    for name in ("notes", "shown", "unrelated"):
+        create(owner, search=name, source_table=name, key_columns=["id"])
+    commands.init(*INIT)
+    commands.init("notes", "--drop")
+    for name in ("notes", "shown"):
+        with refused("42501", "names no tenant"):
+            found(be(north, ""), "fox", search=name)
+        assert found(be(north, "b"), "fox", search=name) == [2]
+    assert len(found(north, "fox", search="unrelated")) == 3
 
 
 def test_python_and_the_commands(owner, north, commands, tmp_path):

@@ -70,6 +70,13 @@ def test_it_follows_the_index(cached_presets, north, commands, owner):
         search.run(north, "refunds")
 
 
+def test_an_index_can_give_up_its_preset(ready, north, commands):
+    assert "Embedded" not in commands.init("notes", "--models", "none")
+    hits = Search("notes").run(north, "refunds")
+    assert (hits.status, hits.complete) == ("fused", True)
+    assert "nothing to change" in commands.init("notes")
+
+
 def test_the_database_can_name_only_a_preset(ready, owner, north, mini):
     view = one(owner, "SELECT pg_get_viewdef('pgcontext_notes.info')")
     changed = view.replace("'english'::text AS preset", f"'{mini}'::text AS preset")

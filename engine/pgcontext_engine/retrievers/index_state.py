@@ -1,6 +1,6 @@
 """How much of a retriever's index is built and embedded, among the rows that the caller may read."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from ..errors import DENIED, EngineError
 from ..host import Host
@@ -21,7 +21,10 @@ COUNTS = qualified("""
     FROM {} WHERE {}""")
 
 
-class IndexState(NamedTuple):
+@dataclass
+class IndexState:
+    """Counts are of the rows that the caller may read."""
+
     #: The command that makes or repairs the index. It is None for a view that names no index_table.
     init_command: str | None
     #: Whether the table has an index of this text. If not, the other fields say nothing.
@@ -45,7 +48,7 @@ def describe(host: Host, name: object) -> IndexState:
     sql = COUNTS.format(entries.from_sql, entries.condition or reader.condition(parameters))
     (counts,) = reader.run(sql, parameters, {**entries.settings, "jit": "off"})
     state = IndexState(storage.init_command(), True, storage.index.has_triggers, **counts)
-    return state if model else state._replace(n_embedded_chunks=None)
+    return state if model else replace(state, n_embedded_chunks=None)
 
 
 def _reader(binding: Binding) -> RowReader:

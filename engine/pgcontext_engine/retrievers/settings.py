@@ -6,7 +6,7 @@ checked, stored, and published in each schema.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, NamedTuple, TypedDict, cast, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_type_hints
 
 from .. import limits, values
 from ..branches.relevance import Relevance
@@ -130,7 +130,7 @@ class OptionalSettings(TypedDict, total=False):
     ]
     group_by: Annotated[str | None, Setting(COLUMN, "Return only the best row for each value.")]
     tenant_column: Annotated[
-        str | None,
+        str | Literal[False] | None,
         Setting(COLUMN, "Require a tenant, and show only its rows. By default, the index's."),
     ]
     allowed_roles: Annotated[Names, Setting(names("role"), "Who may use it. By default, everyone.")]

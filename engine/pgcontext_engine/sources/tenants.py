@@ -54,13 +54,17 @@ def column(binding: Binding) -> str | None:
     return name
 
 
+def current(session: Session) -> str | None:
+    # Once a transaction that set it has ended, the setting is empty.
+    return only_value(session.read_catalog(prepared(CURRENT))) or None
+
+
 def require(binding: Binding) -> Tenant | None:
     """Return the caller's tenant, or None if the table has no tenant column."""
     if (name := column(binding)) is None:
         return None
     session, kind = binding.host.session, binding.type_of(name)
-    # Once a transaction that set it has ended, the setting is empty.
-    if not (value := only_value(session.read_catalog(prepared(CURRENT)))):
+    if not (value := current(session)):
         raise denied(
             f"{binding.collection.title} has a tenant column, but the call names no tenant",
             f"Give one with SET LOCAL {SETTING}, Identity(tenant=...), --tenant, or serve's --jwt-tenant-claim.",

@@ -44,7 +44,7 @@ ROW_SECURITY_WARNING = (
 )
 @click.option(
     "--models",
-    type=click.Choice(list(presets.PRESETS)),
+    type=click.Choice([*presets.PRESETS, presets.NONE]),
     help="Download this pair of models, for searches by the table's name. With --apply, also embed.",
 )
 @click.option("--schema", help="An existing schema for the index. By default, it gets its own.")
@@ -79,7 +79,8 @@ def init(
             if drop
             else script.create(target, script.IndexOptions(text_columns, **options))
         )
-        if name := options["models"]:  # A failed download should leave the database as it is.
+        # A failed download should leave the database as it is.
+        if (name := options["models"]) in presets.PRESETS:
             presets.manifest(presets.get(name).embedder)
             presets.manifest(presets.get(name).reranker)
         # Hundreds of lines that need no reading would push the progress off the screen.

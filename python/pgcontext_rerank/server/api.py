@@ -8,10 +8,12 @@ import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.security import HTTPBearer
 
+from pgcontext_engine.retrievers.index_state import IndexState
+
 from .. import arguments
 from ..results import Excerpt, Retrieved
 from .calls import Call
-from .schemas import Caller, Description, IndexState, Invocation, Listing, Reading, Skip
+from .schemas import Caller, Description, Invocation, Listing, Reading, Skip
 from .service import RetrieverService
 
 PAGE_SIZE = 100

@@ -107,19 +107,6 @@ class Caller:
 
 
 @dataclass
-class IndexState:
-    """Counts are of the rows that the caller may read."""
-
-    init_command: str | None
-    has_index: bool
-    has_triggers: bool
-    n_rows: int
-    n_indexed_rows: int
-    n_chunks: int
-    n_embedded_chunks: int | None
-
-
-@dataclass
 class Choices:
     tables: list[dict[str, Any]]
     sources: list[dict[str, Any]]

@@ -79,11 +79,11 @@ class StandaloneBackend:
             prefetch = PrefetchSession(session, self._cache, expected)
             if entry.incomplete and CallDefinitions(prefetch, entry, 0).caller_is_allowed is False:
                 raise lookup.not_allowed(entry.name)
-            for_tenant = session.names_tenant and purpose in ("retrieve", "fetch_text")
-            entry = self._indexed.complete(prefetch, entry, for_tenant=for_tenant)
+            entry = self._indexed.complete(prefetch, entry)
             if purpose == "retrieve":
                 shared_workers.start(entry.manifests)
-            yield Host(prefetch, CallDefinitions(prefetch, entry, self._max_rows), new_request_id())
+            definitions = CallDefinitions(prefetch, entry, self._max_rows, session.names_tenant)
+            yield Host(prefetch, definitions, new_request_id())
         self._last_reads[entry.name, purpose] = list(prefetch.reads.values())
 
     def list_page(self, session: ClientSession, query: str | None, skip: int, size: int) -> str:
@@ -115,7 +115,7 @@ class StandaloneBackend:
 
     def index_state(self, session: ClientSession, name: str) -> str:
         with self.host(session, name, "index_state") as host:
-            return values.dumps(index_state.describe(host, name)._asdict())
+            return values.dumps(vars(index_state.describe(host, name)))
 
     def retrieve(self, session: ClientSession, request: Request) -> str:
         with self.host(session, request.retriever, "retrieve") as host:

@@ -3,9 +3,10 @@
 from pgcontext_engine.analysis import analyzer
 from pgcontext_engine.caching import cached_property
 from pgcontext_engine.definitions import Kind, Model, RegisteredCollection, Retriever
+from pgcontext_engine.errors import denied
 from pgcontext_engine.retrievers import listing, searches
 from pgcontext_engine.session import Session, only_value, prepared
-from pgcontext_engine.sources import catalog, validation
+from pgcontext_engine.sources import catalog, row_security, tenants, validation
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.storage.choice import Storage
 
@@ -17,8 +18,12 @@ HAS_ANY_ROLE = f"SELECT {listing.HAS_ANY_ROLE} FROM (SELECT $1::text[]) given (r
 class CallDefinitions:
     """Holds one collection and one retriever, and returns them for any name."""
 
-    def __init__(self, session: Session, entry: Entry, max_rows: int) -> None:
+    def __init__(
+        self, session: Session, entry: Entry, max_rows: int, names_tenant: bool = False
+    ) -> None:
+        """`names_tenant` says that the call's Identity has a tenant, even an empty one."""
         self._session, self._entry, self._max_rows = session, entry, max_rows
+        self._names_tenant = names_tenant
 
     def collection(self, name: str) -> RegisteredCollection:
         return self._registration
@@ -58,6 +63,7 @@ class CallDefinitions:
     def _registration(self) -> RegisteredCollection:
         session, entry, table = self._session, self._entry, self._table
         key = validation.key_columns(table, entry.settings["key_columns"])
+        self._check_tenant()
         source = entry.source
         columns = validation.source_columns(session, table, source)
         for each in entry.filters.values():
@@ -81,3 +87,20 @@ class CallDefinitions:
                 for name, each in entry.filters.items()
             },
         )
+
+    def _check_tenant(self) -> None:
+        """Refuse to give a tenant every row. The tenant column may have gone with the table's index."""
+        session, entry, table = self._session, self._entry, self._table
+        if (
+            entry.is_shared
+            or entry.settings["tenant_column"]
+            or tenants.indexed_column(session, table)
+        ):
+            return
+        is_for_tenant = self._names_tenant or tenants.current(session)
+        if is_for_tenant and not row_security.has_policies(session, table):
+            raise denied(
+                f"the call names a tenant, but {table.title} has neither a tenant column nor a policy",
+                "Run `pgcontext-rerank init TABLE --tenant-column COLUMN --apply`. "
+                "If all tenants share the table, set the search's tenant_column to false.",
+            )

@@ -38,6 +38,8 @@ class Entry:
     #: If it names no text columns, its settings as they were given, and their folder. Each call then
     #: takes the columns and the models from the table's index.
     incomplete: tuple[Mapping[str, Any], Path] | None = None
+    #: Whether tenant_column is false, which says that all tenants share the table.
+    is_shared: bool = False
 
     @property
     def manifests(self) -> list[Path]:
@@ -49,6 +51,8 @@ def search(name: str | None, given: object, folder: Path) -> Entry:
     if isinstance(given, Mapping) and given.get("text_columns") is None:
         entry = search(name, {**given, "text_columns": ["text"]}, folder)
         return replace(entry, incomplete=(given, folder))
+    if isinstance(given, Mapping) and given.get("tenant_column") is False:
+        return replace(search(name, {**given, "tenant_column": None}, folder), is_shared=True)
     with translated():
         locations: Models = {}
         if isinstance(given, Mapping):
@@ -63,6 +67,9 @@ def search(name: str | None, given: object, folder: Path) -> Entry:
 
 def retriever(name: str, given: object, folder: Path) -> Entry:
     """Check a retriever from a file, which names its table in place of a collection and a source."""
+    if isinstance(given, Mapping) and given.get("tenant_column") is False:
+        others = {key: value for key, value in given.items() if key != "tenant_column"}
+        return replace(retriever(name, others, folder), is_shared=True)
     with translated():
         required = (*settings.REQUIRED, "branches")
         table_fields = [each for each in TABLE_SETTINGS if each not in required]

@@ -1,8 +1,8 @@
 """A search that names only its table, and takes its text columns and its models from the index."""
 
-from pgcontext_engine.errors import denied, not_found, redacted
+from pgcontext_engine.errors import not_found, redacted
 from pgcontext_engine.session import Session, Statement
-from pgcontext_engine.sources import catalog, row_security
+from pgcontext_engine.sources import catalog
 from pgcontext_engine.storage.choice import Storage
 
 from ... import presets
@@ -14,7 +14,7 @@ class IndexedSearches:
     def __init__(self) -> None:
         self._complete: dict[tuple[object, ...], Entry] = {}
 
-    def complete(self, session: Session, entry: Entry, *, for_tenant: bool = False) -> Entry:
+    def complete(self, session: Session, entry: Entry) -> Entry:
         """Return the entry with what its table's index records now."""
         if entry.incomplete is None:
             return entry
@@ -27,17 +27,6 @@ class IndexedSearches:
             raise not_found(
                 f"{table.title} has no index that this role can read, and the search names no text columns",
                 "Run `pgcontext-rerank init TABLE --text COLUMN --models english --apply`, or name the columns.",
-            )
-        # An index that was built again without its tenant column would show every tenant's rows.
-        if for_tenant and not (
-            index.tenant_column
-            or given.get("tenant_column")
-            or row_security.has_policies(session, table)
-        ):
-            raise denied(
-                f"the call names a tenant, but {table.title} has neither a tenant column nor a policy",
-                "Run `pgcontext-rerank init TABLE --tenant-column COLUMN --apply`. "
-                "If all tenants share the table, name the search's text columns.",
             )
         identity = entry.name, index.preset, *index.text_columns
         if identity not in self._complete:
