@@ -70,6 +70,21 @@ def test_several_processes_share_the_work(host, prepared, owner, commands, embed
     assert sum(counts) == one(owner, f"SELECT count(*) FROM {INDEX}.chunks")
 
 
+def test_rows_that_another_process_never_lets_go_are_a_failure(
+    prepared, commands, embedder, monkeypatch
+):
+    prepared(["aaaa"])
+    monkeypatch.setattr("pgcontext_rerank.index.embedding.CLAIM_WAIT_SECONDS", 0.2)
+    is_asked, may_answer = threading.Event(), threading.Event()
+    embedder.embed = lambda request: (is_asked.set(), may_answer.wait(30), vectors(request))[2]
+    with subprocess.Popen([COMMAND, *commands.arguments("embed", "notes")]) as first:
+        assert is_asked.wait(30)
+        report = commands.run("embed", "notes", exit_code=1)
+        may_answer.set()
+    assert "1 could not be embedded:\nAnother `embed`" in report
+    assert first.returncode == 0
+
+
 def test_it_never_writes_to_a_users_own_column(host, indexed, owner, commands, embedder):
     indexed(["aaaa"])
     owner.execute("ALTER TABLE notes ADD own real[]")

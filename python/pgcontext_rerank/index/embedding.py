@@ -30,6 +30,7 @@ CATCH_UP_ROUNDS = 2
 ROW_ERROR_CLASSES = ("22", "54", "P0")
 # Rows that another job holds are tried again this often, and for this long after the last progress.
 CLAIM_PAUSE_SECONDS, CLAIM_WAIT_SECONDS = 0.1, 120
+HELD = "Another `embed` has claimed their rows, and has not finished with them."
 # A worker gives this answer, and makes no call, while its provider has asked for a pause.
 PAUSED = f"{embedding.FAILED}expired"
 PAUSE_SECONDS, SECONDS_BETWEEN_WARNINGS = 1, 60
@@ -133,9 +134,13 @@ class EmbeddingJob:
                     self.embedded += outcome if isinstance(outcome, int) else 0
                     done, progressed_at = done + len(claimed), time.monotonic()
                     progress(done, total)
-            if len(claimed) < len(batch) and time.monotonic() < progressed_at + CLAIM_WAIT_SECONDS:
-                waiting.append([each for each in batch if each not in claimed])
+            held = [each for each in batch if each not in claimed]
+            if held and time.monotonic() < progressed_at + CLAIM_WAIT_SECONDS:
+                waiting.append(held)
                 time.sleep(0 if claimed or len(waiting) > DEFAULT_JOBS else CLAIM_PAUSE_SECONDS)
+            elif held:
+                self.failed.update(held)
+                self.causes.add(HELD)
             return True
 
         jobs = self._jobs
