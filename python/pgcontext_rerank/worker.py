@@ -122,6 +122,8 @@ class _SharedWorkers:
     def reset(self) -> None:
         self._lock = threading.RLock()  # A signal handler may call stop.
         self._workers: dict[Path, PrivateWorker] = {}
+        #: Each is held while its worker starts, so that the other workers' callers need not wait.
+        self._starting: dict[Path, threading.Lock] = {}
         self._next_restart: dict[Path, float] = {}
 
     def start(self, manifests: Iterable[Path]) -> None:
@@ -132,28 +134,30 @@ class _SharedWorkers:
 
     def address(self, manifest: Path) -> str:
         """Return the worker's address, starting the worker if it is not running."""
-        with self._lock:
-            self.start([manifest])
+        with self._starting.setdefault(manifest, threading.Lock()):
+            with self._lock:
+                self.start([manifest])
+                worker = self._workers[manifest]
             try:
-                self._workers[manifest].wait_until_listening()
+                worker.wait_until_listening()
             except BaseException:
                 self._workers.pop(manifest, None)
                 raise
-            if not self._workers[manifest].is_running:
-                self._restart(manifest)
-            return self._workers[manifest].address
+            return (worker if worker.is_running else self._restart(manifest, worker)).address
 
-    def _restart(self, manifest: Path) -> None:
-        """Restart a worker. On failure its old address stays, so calls see it as unavailable."""
+    def _restart(self, manifest: Path, stopped: PrivateWorker) -> PrivateWorker:
+        """Return a new worker. On failure the old one stays, so calls see it as unavailable."""
         if time.monotonic() < self._next_restart.get(manifest, 0):
-            return
-        self._workers[manifest].close()
+            return stopped
+        stopped.close()
         try:
             restarted = PrivateWorker(manifest)
             restarted.wait_until_listening()
-            self._workers[manifest] = restarted
         except WorkerError:
             self._next_restart[manifest] = time.monotonic() + RESTART_DELAY
+            return stopped
+        self._workers[manifest] = restarted
+        return restarted
 
     def stop(self) -> None:
         with self._lock:

@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
 from pgcontext_rerank import Search
+from pgcontext_rerank.worker import shared_workers
 from support.sql import SENTINEL
 from support.worker import wait_until
 
@@ -34,6 +36,22 @@ def test_a_manifest_starts_one_private_worker(manifest, north, monkeypatch):
     first.kill()
     wait_until(lambda: first.status() == psutil.STATUS_ZOMBIE and first.num_threads() == 1)
     assert searches[0].run(north, "refunds").status == "reranked"
+
+
+def test_a_worker_that_is_slow_to_start_holds_up_no_other(manifest, north, connect, tmp_path):
+    slow = shutil.copytree(manifest.parent, tmp_path / "model") / manifest.name
+    quick, waiting = (Search("notes", ["body"], reranker=each) for each in (manifest, slow))
+    shared_workers.start([slow])
+    (child,) = [each for each in psutil.Process().children() if str(slow) in str(each.cmdline())]
+    child.suspend()
+    with ThreadPoolExecutor(2) as threads:
+        try:
+            late = threads.submit(waiting.run, connect("north"), "refunds")
+            time.sleep(0.5)  # By then it is waiting for its worker.
+            assert threads.submit(quick.run, north, "refunds").result(30).status == "reranked"
+        finally:
+            child.resume()
+    assert late.result().status == "reranked"
 
 
 def test_a_fork_leaves_its_parents_worker_alone(manifest, cluster, database):
