@@ -100,6 +100,10 @@ def test_a_filter_does_what_its_label_says(url, page):
     assert keys("made", "is at most", "2026-01-31 12:00") == every - {1, 2}
     assert keys("made", "is", "31 Jan 2026") == {1}
     assert keys("made", "is not", "2026-01-31") == every - {1}
+    page.evaluate("location.hash = 'retriever=another'")
+    expect(page.get_by_label("Value")).to_have_count(0)
+    page.go_back()
+    expect(page.get_by_label("Value")).to_have_value("2026-01-31")
     assert keys("price", "is", "abc") == set()
     expect(page.locator("#message")).to_contain_text("The filter on price needs a whole number")
 

@@ -11,13 +11,14 @@ import { judgmentsOf } from "./judgments.js";
 import { results } from "./results.js";
 
 // What was typed for each retriever, so that it is still there after an edit. It is never stored.
-const typedArguments = new Map();
+const forms = new Map();
 
 export async function retrieverScreen(name, screenSignal) {
   const [path, key] = [retrieverPath(name), storageKey(name)];
   const [top, output, judgmentsSlot] = ["heading", "results", "judgments"].map((id) => element("div", { id }));
-  typedArguments.set(key, typedArguments.get(key) ?? new Map());
-  const [args, filters] = [argumentFields(typedArguments.get(key)), filterFields()];
+  if (!forms.has(key)) forms.set(key, { typed: new Map(), filters: filterFields() });
+  const { typed, filters } = forms.get(key);
+  const args = argumentFields(typed);
   const hasForm = caller.own_searches.includes(name) && may("create_search") && Boolean(await api(searchPath(name), { signal: screenSignal }).catch(nullIfNotFound));
   let shown, marks;
 
