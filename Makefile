@@ -26,7 +26,7 @@ $(SCRIPT): $(shell find engine extension sql -name '*.py' -o -name '*.sql')
 	$(PYTHON) extension/build.py build
 $(UPGRADES): $(SCRIPT)
 
-.PHONY: demo test test-all test-17 test-18 test-image test-promise test-torch lint soak soak-http bench
+.PHONY: demo test test-all test-17 test-18 test-image test-promise test-fuzz test-torch lint soak soak-http bench
 
 demo:
 	@tools/setup.sh $(VENV) $(if $(CONSOLE),server)
@@ -55,7 +55,13 @@ test-image:
 
 test-promise:
 	@tools/setup.sh $(VENV) test
-	PROMISE_STEPS=100000 $(VENV)/bin/pytest -n 2 --dist worksteal -rP tests/trust/test_promise.py
+	PROMISE_STEPS=100000 INDEX_STEPS=5000 $(VENV)/bin/pytest -n 2 --dist worksteal -rP \
+	    tests/trust/test_promise.py tests/trust/test_index_steps.py
+
+test-fuzz:
+	@tools/setup.sh $(VENV) test
+	FUZZ_EXAMPLES=1000 $(VENV)/bin/pytest -n 2 --dist worksteal tests/trust/test_fuzzing*.py
+	$(VENV)/bin/python -m bench.hostile_text
 
 soak:
 	@tools/setup.sh $(VENV) test
@@ -76,17 +82,13 @@ bench:
 	@tools/setup.sh $(VENV)-torch bench
 	$(VENV)-torch/bin/python -m bench.speed "$(SCIFACT)" --chart docs/speed.svg
 	$(VENV)-torch/bin/python -m bench.quality "$(SCIFACT)"
-	$(VENV)-torch/bin/python -m bench.families "$(SCIFACT)" --queries 2
-	$(VENV)-torch/bin/python -m bench.fairness "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.search "$(SCIFACT)" --peer --chart docs/search.svg
 	$(VENV)-torch/bin/python -m bench.embedding "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.start_up
 	$(VENV)-torch/bin/python -m bench.index "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.scale "$(SCIFACT)" --chart docs/scale.svg
 	$(VENV)-torch/bin/python -m bench.without_extension "$(SCIFACT)"
-	$(VENV)-torch/bin/python -m bench.long_texts "$(SCIFACT)"
 	$(VENV)-torch/bin/python -m bench.overhead
-	$(VENV)-torch/bin/python -m bench.overload "$(SCIFACT)"
 
 lint:
 	$(VENV)/bin/ruff check

@@ -8,10 +8,8 @@ import string
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import click
-import psycopg
 
 from pgcontext_rerank.evaluation import datasets
 
@@ -89,23 +87,3 @@ class Data:
             )
             for query in self.queries[:count]
         ]
-
-    def create_table(self, admin: psycopg.Connection[Any]) -> None:
-        """`papers`, with a policy that binds the role `reader`. Another tenant has a copy of
-        some rows, which would spoil the figures if they ever came back."""
-        admin.execute("""
-            CREATE EXTENSION pgcontext_rerank CASCADE; CREATE ROLE reader LOGIN;
-            CREATE TABLE papers (
-                id bigint PRIMARY KEY, tenant text NOT NULL DEFAULT 'reader', title text, body text,
-                words tsvector GENERATED ALWAYS AS (to_tsvector('english', title || ' ' || body)) STORED)""")
-        with admin.cursor().copy("COPY papers (id, title, body) FROM STDIN") as copy:
-            for key, (title, body) in self.corpus.items():
-                copy.write_row((key, title, body))
-        admin.execute("""
-            INSERT INTO papers SELECT -id, 'other', title, body FROM papers WHERE mod(id, 5) = 0;
-            CREATE INDEX ON papers USING gin (words); ANALYZE papers;
-            ALTER TABLE papers ENABLE ROW LEVEL SECURITY;
-            CREATE POLICY own ON papers USING (tenant = current_user);
-            GRANT SELECT ON papers TO reader;
-            SELECT pgcontext.create_collection('papers', 'papers');
-            SELECT pgcontext.register_semantic_rerank_source('papers', 'text', ARRAY['title', 'body'])""")

@@ -20,7 +20,7 @@ CHUNKS = """
 
 @click.command(help=__doc__)
 @folder_argument
-@click.option("--rows", default=2000, help="How many of the corpus's first rows.")
+@click.option("--rows", default=1000, help="How many of the corpus's first rows.")
 def main(folder: Path, rows: int) -> None:
     data = Data(folder)
     data.corpus = dict(islice(data.corpus.items(), rows))

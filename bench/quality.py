@@ -14,7 +14,7 @@ from .data import WORKLOADS, Data, folder_argument
 
 @click.command(help=__doc__)
 @folder_argument
-@click.option("--queries", "count", default=100)
+@click.option("--queries", "count", default=25)
 @click.option("--model", default=models.MINILM)
 @click.option("--whole", is_flag=True, help="Leave out the workload of short texts.")
 def main(folder: Path, count: int, model: str, whole: bool) -> None:

@@ -171,7 +171,10 @@ def median_millis(ask: Asker, questions: list[str]) -> float:
     return statistics.median(seconds[2:]) * 1000
 
 
-def measure_latency(cluster: Cluster, release: Path, data: Data) -> dict[Case, dict[str, float]]:
+def measure_latency(
+    cluster: Cluster, release: Path, data: Data, is_brief: bool
+) -> dict[Case, dict[str, float]]:
+    """If it is brief, it times only Python, and 0.2.0."""
     questions = [
         each for pair in zip(*questions_of(data, N_TIMED).values(), strict=True) for each in pair
     ]
@@ -181,7 +184,9 @@ def measure_latency(cluster: Cluster, release: Path, data: Data) -> dict[Case, d
         with interfaces(cluster, release, case) as askers:
             few = {"command": N_BY_COMMAND} | ({"0.2.0": N_TIMED} if case.series == OPEN else {})
             millis = {
-                name: median_millis(ask, questions[: few.get(name)]) for name, ask in askers.items()
+                name: median_millis(ask, questions[: few.get(name)])
+                for name, ask in askers.items()
+                if name in ("Python", "0.2.0") or not is_brief
             }
         ratio = f", {millis['0.2.0'] / millis['Python']:.1f} times as quick" if case.earlier else ""
         times = ", ".join(f"{name} {each:.0f}" for name, each in millis.items())
@@ -270,7 +275,7 @@ def measure(cluster: Cluster, release: Path, data: Data, chart: Path | None) -> 
         cluster.stop()
         cluster.start(options)
         click.echo(f"With {name} memory settings:")
-        figures = measure_latency(cluster, release, data)
+        figures = measure_latency(cluster, release, data, is_brief=name != "default")
         if name == "default":
             measure_plans(cluster, data)
             if chart:

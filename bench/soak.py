@@ -1,6 +1,6 @@
-"""Ten minutes of pgbench, with `embed --follow` beside it.
+"""Ten minutes of pgbench, with `embed --follow` beside it, and an index that is built again each minute.
 
-It fails if a call does, if memory grows, or if a row is left without its vector.
+It fails if a call does, if memory grows, or if a row is left without its chunks or its vector.
 """
 
 import subprocess
@@ -19,7 +19,7 @@ from tools.front import COMMAND
 from .overhead import SMALL, Connection, create_table
 from .search import run_command
 
-NOTES = 200
+NOTES, LETTERS = 200, 1000
 MOST_GROWTH = 1.1
 KEYS = "ARRAY(SELECT generate_series(:first::bigint, :first + 49))"
 PREPARE = f"""pgcontext.prepare_semantic_rerank(
@@ -33,6 +33,7 @@ SCRIPTS = {
     "search@2": "SELECT 1 / count(*) FROM pgcontext.search('notes', 'note ' || :first::int)",
     "embed@1": "SELECT pgcontext.embed('mini', 'note ' || :first::int) IS NULL",
     "edit@1": f"UPDATE notes SET body = 'note ' || :first::int WHERE id = mod(:first::int, {NOTES})",
+    "rewrite@2": f"UPDATE letters SET body = letter(:first::int) WHERE id = mod(:first::int, {LETTERS})",
 }
 RETRIEVER = """{
     "collection": "small", "source": "body", "query_param": "q", "rerank": {"reranker": "free"},
@@ -43,11 +44,19 @@ TABLE = f"""
     INSERT INTO notes SELECT n, 'note ' || n FROM generate_series(0, {NOTES - 1}) n;
     ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
     CREATE POLICY even ON notes USING (mod(id, 2) = 0);
-    GRANT SELECT, UPDATE ON notes TO reader"""
+    CREATE TABLE letters (id int PRIMARY KEY, body text);
+    CREATE FUNCTION letter(n int) RETURNS text RETURN repeat('Letter ' || n || '. ', 200);
+    INSERT INTO letters SELECT n, letter(n) FROM generate_series(0, {LETTERS - 1}) n;
+    GRANT SELECT, UPDATE ON notes, letters TO reader"""
 SEARCH = """SELECT pgcontext.create_search(
     'notes', 'notes', '{body}', embedder => 'mini', reranker => 'free', failure_policy => 'require_reranker')"""
 UNEMBEDDED = """
     SELECT FROM pgcontext_notes.chunks LEFT JOIN pgcontext_notes.vectors USING (key0, digest) WHERE vector IS NULL"""
+
+# Each chunk must have its letter's number. A row whose writer raced with the backfill may be pending.
+MISINDEXED = """
+    SELECT FROM letters LEFT JOIN pgcontext_letters.visible_chunks ON key0 = id
+    WHERE NOT coalesce(words @@ substring(body FROM '[0-9]+')::tsquery, id IN (TABLE pgcontext_letters.pending))"""
 
 
 def private_megabytes(pid: int) -> float:
@@ -77,6 +86,13 @@ def running(cluster: Cluster, admin: Connection) -> Iterator[dict[str, int]]:
                 follower.kill()
 
 
+def rebuild(cluster: Cluster, admin: Connection) -> None:
+    """Index the letters afresh while they are being edited, and check the result."""
+    for options in (["--drop"], ["--text", "body"]):
+        run_command(cluster.dsn(), "init", "letters", *options, "--apply")
+    assert not admin.execute(MISINDEXED).rowcount
+
+
 def pgbench(cluster: Cluster, seconds: int, rate: int) -> str:
     options = f"-n -U reader -M extended -c 4 -R {rate} -T {seconds}".split()
     for name, sql in SCRIPTS.items():
@@ -99,6 +115,7 @@ def main(minutes: int, rate: int) -> None:
         calls, started = pool.submit(pgbench, cluster, minutes * 60 + 2, rate), time.monotonic()
         samples = []
         for minute in range(1, minutes + 1):
+            rebuild(cluster, admin)
             time.sleep(started + 60 * minute - time.monotonic())
             if calls.done():
                 break

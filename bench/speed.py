@@ -139,7 +139,7 @@ def draw(rates: dict[str, dict[str, float]], path: Path) -> None:
 
 @click.command(help=__doc__)
 @folder_argument
-@click.option("--queries", "count", default=20)
+@click.option("--queries", "count", default=10)
 @click.option("--chart", type=click.Path(path_type=Path), help="An SVG file to draw.")
 def main(folder: Path, count: int, chart: Path | None) -> None:
     if not (peers.FOLDER / "fused-int8.onnx").exists():

@@ -2,7 +2,7 @@
 
 import json
 
-from tools import random_models
+from support import random_models
 
 SMALL = {
     "hidden_size": 64,

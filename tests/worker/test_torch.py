@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from support import families
+from support import families, random_models
 from support.embedders import REFERENCE_VECTORS, TEXTS, VARIANTS, model_folder
 from support.texts import FILLER, PARITY_PAIRS, REFERENCE_LOGITS, logit
 from support.worker import run_worker, scoring
-from tools import models, random_models
+from tools import models
 
 library = pytest.importorskip("sentence_transformers", reason="run `make test-torch`")
 transformers = pytest.importorskip("transformers")
