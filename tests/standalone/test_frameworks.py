@@ -204,6 +204,23 @@ def test_llamaindex(dsn):
     assert [each.node_id for each in asyncio.run(awaited())] == ["4"]
 
 
+def test_both_retrievers_keep_several_passages_of_a_row(dsn, owner):
+    from pgcontext_rerank.frameworks import langchain, llamaindex
+
+    body = f"Zebras graze. {'Nothing here. ' * 200}Zebras run."
+    owner.execute("UPDATE notes SET body = %s WHERE id = 1", [body])
+    search = Search("notes", ["body"], passages_per_row=2)
+    with ConnectionPool(dsn, min_size=1) as pool:
+        documents = langchain.SearchRetriever(search=search, connection=pool).invoke(
+            "zebras", identity=NORTH
+        )
+        nodes = llamaindex.SearchRetriever(search, pool).acting_as(NORTH).retrieve("zebras")
+    start = documents[1].metadata["pgcontext"]["passage_start"]
+    assert (
+        [each.id for each in documents] == [each.node_id for each in nodes] == ["1", f"1#{start}"]
+    )
+
+
 def test_both_retrievers_take_a_tenant(dsn, owner):
     from pgcontext_rerank.frameworks import langchain, llamaindex
 

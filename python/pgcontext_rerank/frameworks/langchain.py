@@ -64,6 +64,6 @@ def _with_identity(config: RunnableConfig | None, overrides: dict[str, Any]) -> 
 
 def _documents(hits: Hits) -> list[Document]:
     return [
-        Document(row.passage or "", id=row.key, metadata=metadata)
-        for row, metadata in shared.rows_with_metadata(hits)
+        Document(row.passage or "", id=identifier, metadata=metadata)
+        for identifier, row, metadata in shared.documents(hits)
     ]

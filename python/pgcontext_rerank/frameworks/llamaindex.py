@@ -48,7 +48,7 @@ def _nodes(hits: Hits) -> list[NodeWithScore]:
     return [
         NodeWithScore(
             node=TextNode(
-                id_=row.key,
+                id_=identifier,
                 text=row.passage or "",
                 metadata=metadata,
                 excluded_llm_metadata_keys=[shared.METADATA_KEY],
@@ -56,5 +56,5 @@ def _nodes(hits: Hits) -> list[NodeWithScore]:
             ),
             score=row.score,
         )
-        for row, metadata in shared.rows_with_metadata(hits)
+        for identifier, row, metadata in shared.documents(hits)
     ]

@@ -26,11 +26,15 @@ def merge_options(defaults: dict[str, Any], overrides: dict[str, Any]) -> dict[s
     return defaults | overrides | {"filter": {"must": filters} if filters else None}
 
 
-def rows_with_metadata(hits: Hits) -> Iterator[tuple[RetrievedRow, dict[str, Any]]]:
+def documents(hits: Hits) -> Iterator[tuple[str, RetrievedRow, dict[str, Any]]]:
+    """Yield each passage's ID, row and metadata. IDs must differ, or a framework drops passages."""
     if not (hits or hits.complete):  # There is no document whose metadata could report this.
         message = "nothing was found, but rows may be missing: %s"
         logging.getLogger("pgcontext_rerank").warning(message, hits.incomplete_reason)
+    seen = set()
     for row in hits:
+        identifier = f"{row.key}#{row.passage_start}" if row.key in seen else row.key
+        seen.add(row.key)
         details = {
             "key": row.key,
             "score": row.score,
@@ -39,4 +43,4 @@ def rows_with_metadata(hits: Hits) -> Iterator[tuple[RetrievedRow, dict[str, Any
             "status": hits.status,
             "degraded_reason": hits.degraded_reason,
         }
-        yield row, row.columns | {METADATA_KEY: details}
+        yield identifier, row, row.columns | {METADATA_KEY: details}
