@@ -98,7 +98,10 @@ def questions_of(data: Data, count: int, first: int = 0) -> dict[str, list[str]]
 @contextmanager
 def interfaces(cluster: Cluster, release: Path, case: Case) -> Iterator[dict[str, Asker]]:
     dsn, embedder = cluster.dsn(user="reader"), f"unix:{cluster.folder}/worker"
-    search, identity = Search(case.table, ["body"], embedder=embedder), Identity(tenant=case.tenant)
+    search, identity = (
+        Search(case.table, ["body"], embedder=embedder, tenant_column=False),
+        Identity(tenant=case.tenant),
+    )
     token = jwt.encode({"role": "reader", "tenant": case.tenant}, SECRET)
     with ExitStack() as stack:
         reader = stack.enter_context(cluster.connect(user="reader"))
@@ -203,7 +206,7 @@ def measure_plans(cluster: Cluster, data: Data) -> None:
         prewarm(cluster, table)
         with cluster.connect(user="reader") as reader:
             ask = partial(
-                Search(table, ["body"], embedder=embedder).run,
+                Search(table, ["body"], embedder=embedder, tenant_column=False).run,
                 reader,
                 identity=Identity(tenant=tenant),
             )

@@ -35,8 +35,10 @@ FUSION_DEPTH = 100
 RERANK_DEPTH = 20
 QUESTION_TERMS = 128
 PHRASES, PHRASE_CHARS = 4, 300
-# So many of the words that no row has are tried with a letter changed. Each may get so many replacements.
-CORRECTED_WORDS, REPLACEMENTS = 5, 10
+# At most this many of the words that no row has are tried with a letter changed.
+CORRECTED_WORDS = 5
+# One word gets at most this many replacements.
+REPLACEMENTS = 10
 # Up to about this many chunks, every one that has a word of the question is scored.
 EXACT_CHUNKS = 20_000
 QUESTION_EMBEDDING_SECONDS = 5

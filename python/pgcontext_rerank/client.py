@@ -155,10 +155,7 @@ class _TwoPhaseRerank:
             self._prepare(session, None)  # Even a fallback is rechecked, so it needs a request.
         if self._envelope is None:
             return Reranked()
-        answer = next(
-            (each.result for each in attempts if each.result is not None),
-            failover.overall_failure(attempts),
-        )
+        answer = failover.outcome(attempts)
         if isinstance(answer, WorkerFailure):
             response, failure = None, answer.reason
         else:

@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,7 @@ import pytest
 
 from support.indexes import INDEX, found_and_reason, prose, running, wrong_vectors
 from support.puppet import failure, puppet_at, vectors
-from support.searches import create, found, make_notes
+from support.searches import create, found, make_notes, search
 from support.sql import SENTINEL, call, column, one
 from support.worker import wait_until
 from tools.front import COMMAND
@@ -83,6 +84,33 @@ def test_rows_that_another_process_never_lets_go_are_a_failure(
         may_answer.set()
     assert "1 could not be embedded:\nAnother `embed`" in report
     assert first.returncode == 0
+
+
+@pytest.mark.slow
+def test_its_own_slow_batch_of_a_long_row_is_no_failure(
+    prepared, owner, commands, embedder, monkeypatch
+):
+    prepared([" ".join(f"Line {n} of the handbook says nothing." for n in range(15_000))])
+    monkeypatch.setattr("pgcontext_rerank.index.embedding.CLAIM_WAIT_SECONDS", 0.2)
+    pauses = iter([1])
+    embedder.embed = lambda request: (time.sleep(next(pauses, 0)), vectors(request))[1]
+    commands.run("embed", "notes", "--jobs", 4)
+    assert len(embedder.embedded) == one(owner, f"SELECT count(*) FROM {INDEX}.chunks") > 512
+
+
+def test_max_text_chars_keeps_a_rows_end_from_going_out(prepared, owner, north, commands, embedder):
+    prepared([f"{prose(200)} A fox."])
+    source = {
+        "collection": "notes",
+        "source_name": "text",
+        "text_column": "body",
+        "max_text_chars": 50,
+    }
+    call(owner, "register_semantic_rerank_source", **source, allow_external=True)
+    assert "max_text_chars" in commands.run("embed", "notes", exit_code=1)
+    assert embedder.embedded == []
+    (row,) = search(north, "fox")
+    assert row.passage and prose(200)[:50].startswith(row.passage)
 
 
 def test_it_never_writes_to_a_users_own_column(host, indexed, owner, commands, embedder):

@@ -114,6 +114,7 @@ def test_names_that_are_taken_stay_their_owners(owner, connect, north, commands,
     ):
         commands.init(*TEXT, *options)
         assert one(owner, f"SELECT count(*) FROM {place}") == 1
+        assert "already in" in commands.run("init", *TEXT, "--schema", "public", exit_code=1)
         commands.init("notes", "--drop")
         assert dump() == before
 

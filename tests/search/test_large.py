@@ -200,13 +200,13 @@ def test_with_no_policy_a_write_that_escapes_the_triggers_is_noticed(
     )
     commands.init(*TEXT)
     create(owner)
-    for action, is_open, expected in (
+    for action, sees_all_rows, expected in (
         (lambda: None, True, 2),
         (lambda: owner.execute(unseen_write), False, 3),
         (lambda: commands.init("notes"), True, 3),
     ):
         action()
-        assert one(north, f"SELECT is_open FROM {INDEX}.info") == is_open
+        assert one(north, f"SELECT sees_all_rows FROM {INDEX}.info") == sees_all_rows
         assert found_and_reason(north, "owl") == ([expected], None)
 
 

@@ -239,8 +239,8 @@ def test_the_files_schema_and_the_manual_have_every_setting():
     assert [name for name in SETTINGS if f"`{name}`" not in manual] == []
 
 
-@pytest.mark.parametrize("name", ["allowed_roles", "tenant_column"])
+@pytest.mark.parametrize("name", ["allowed_roles", "tenant_column", "min_score"])
 def test_a_definition_refuses_a_setting_that_it_would_ignore(admin, name):
-    given = {"allowed_roles": ["north"], "tenant_column": "tenant"}
+    given = {"allowed_roles": ["north"], "tenant_column": "tenant", "min_score": 0.5}
     with pytest.raises(psycopg.errors.InvalidParameterValue, match=f"settings.{name}"):
-        define(admin, rerank=None, settings={name: given[name]})
+        define(admin, settings={name: given[name]})

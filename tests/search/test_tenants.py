@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from pgcontext_engine.search import pipeline
 from pgcontext_rerank import Identity, NotFound, PermissionDenied, Search
 from support import configs
 from support.indexes import INDEX, found_and_reason
@@ -94,8 +95,9 @@ def test_a_search_keeps_its_tenant_column(owner, north, commands):
         found(be(north, "a"), "fox")
     call(owner, "alter_search", search="notes", settings={"tenant_column": "shop"})
     assert found(north, "fox") == [1]
-    call(owner, "alter_search", search="notes", settings={"tenant_column": None})
-    assert found(north, "fox") == [1, 4, 2]
+    for cleared in (None, False):
+        call(owner, "alter_search", search="notes", settings={"tenant_column": cleared})
+        assert found(north, "fox") == [1, 4, 2]
 
 
 def test_a_view_must_show_the_tenant_column(owner, north, commands):
@@ -222,19 +224,44 @@ def test_no_tenant_gets_every_row_once_the_index_lacks_its_tenant_column(
     commands.init(*INIT[:3])
     # The server gives "" for a token with no tenant.
     for set_tenant, identity in (("", b), ("", Identity(tenant="")), ("b", None)):
-        with pytest.raises(PermissionDenied, match="neither a tenant column nor a policy"):
+        with pytest.raises(PermissionDenied, match="has no tenant column"):
             notes.run(be(north, set_tenant), "fox", identity=identity)
-        with pytest.raises(PermissionDenied, match="neither a tenant column nor a policy"):
+        with pytest.raises(PermissionDenied, match="has no tenant column"):
             notes.fetch_text(north, "1", identity=identity)
     assert len(notes.run(be(north, ""), "fox")) == 3
     for column_name, n_rows in ((False, 3), ("tenant", 1)):
         declared = Search("notes", text_columns, tenant_column=column_name)
         assert len(declared.run(north, "fox", identity=b)) == n_rows
     owner.execute(
-        """ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
-        CREATE POLICY p ON notes USING (tenant = current_setting('pgcontext.tenant'))"""
+        "ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON notes USING (topic = 'x')"
     )
+    with pytest.raises(PermissionDenied, match="no policy reads the tenant"):
+        notes.run(north, "fox", identity=b)
+    owner.execute("ALTER POLICY p ON notes USING (tenant = current_setting('pgcontext.tenant'))")
     assert [row.key for row in notes.run(north, "fox", identity=b)] == ["2"]
+    with pytest.raises(PermissionDenied):  # That policy does not bind the owner.
+        notes.run(owner, "fox", identity=b)
+
+
+def test_a_search_that_is_under_way_when_the_index_is_dropped(owner, north, commands, monkeypatch):
+    commands.init(*INIT)
+    migrations, run_branches = [commands.run("init", "notes", "--drop")], pipeline._run_branches
+
+    def drop_first(*arguments):
+        while migrations:
+            owner.execute(migrations.pop())
+        return run_branches(*arguments)
+
+    monkeypatch.setattr(pipeline, "_run_branches", drop_first)
+    with pytest.raises(PermissionDenied, match="has no tenant column"):
+        Search("notes", ["body"]).run(north, "fox", identity=Identity(tenant="b"))
+
+
+def test_embed_takes_no_notice_of_a_default_tenant(owner, commands, monkeypatch):
+    commands.init(*INIT[:3])
+    monkeypatch.setenv("PGOPTIONS", "-c pgcontext.tenant=a")
+    assert "has no tenant column" in commands.run("search", "notes", "fox", exit_code=1)
+    commands.run("embed", "notes")
 
 
 def test_a_file_says_that_a_table_is_shared_but_cannot_overrule_its_index(
@@ -245,7 +272,7 @@ def test_a_file_says_that_a_table_is_shared_but_cannot_overrule_its_index(
     retrievers = {"plain": fields, "shared": fields | {"tenant_column": False}}
     path, b = configs.write(tmp_path / "searches.toml", retrievers=retrievers), Identity(tenant="b")
     plain, shared = (Search.from_config(path, name) for name in retrievers)
-    with pytest.raises(PermissionDenied, match="neither a tenant column nor a policy"):
+    with pytest.raises(PermissionDenied, match="has no tenant column"):
         plain.run(north, "fox", identity=b)
     assert len(shared.run(north, "fox", identity=b)) == 3
     commands.init(*INIT)
@@ -266,6 +293,34 @@ def test_searches_that_are_older_than_the_index_keep_its_tenant_column(owner, no
             found(be(north, ""), "fox", search=name)
         assert found(be(north, "b"), "fox", search=name) == [2]
     assert len(found(north, "fox", search="unrelated")) == 3
+
+
+def test_a_search_on_a_partition_keeps_it_too(owner, north, commands):
+    owner.execute(
+        """CREATE TABLE parent (LIKE notes INCLUDING ALL) PARTITION BY RANGE (id);
+        ALTER TABLE parent ATTACH PARTITION notes DEFAULT"""
+    )
+    create(owner)
+    commands.init("parent", *INIT[1:])
+    commands.init("parent", "--drop")
+    assert found(be(north, "b"), "fox") == [2]
+
+
+@pytest.mark.parametrize("change", ["renamed table", "renamed column", "another owner"])
+def test_the_index_stays_while_a_search_could_not_keep_its_tenant_column(
+    owner, admin, commands, change
+):
+    table = "moved" if change == "renamed table" else "notes"
+    shown = "id, body, tenant AS shop" if change == "renamed column" else "*"
+    maker = admin if change == "another owner" else owner
+    maker.execute(f"CREATE VIEW shown WITH (security_invoker) AS SELECT {shown} FROM notes")
+    create(maker, source_table="notes" if table == "moved" else "shown", key_columns=["id"])
+    commands.init(*INIT)
+    if table == "moved":
+        owner.execute("ALTER TABLE notes RENAME TO moved")
+    assert '"notes" would show every' in commands.run("init", table, "--drop", exit_code=1)
+    call(maker, "drop_search", search="notes")
+    commands.init(table, "--drop")
 
 
 def test_python_and_the_commands(owner, north, commands, tmp_path):
@@ -290,3 +345,7 @@ def test_python_and_the_commands(owner, north, commands, tmp_path):
     assert "NAME=VALUE" in commands.run("search", "notes", "fox", "--setting", "x", exit_code=2)
     (judgments := tmp_path / "judged.csv").write_text("query,key,relevance\nowl,3,1\n")
     assert "1.000" in commands.run("eval", "notes", judgments, *caller, role="north")
+    caller = "--tenant", "b", *caller[2:]
+    assert "None of the judged keys" in commands.run(
+        "eval", "notes", judgments, *caller, role="north", exit_code=1
+    )

@@ -189,7 +189,7 @@ def test_what_it_will_not_start_with(start, cluster, database, new_role, tmp_pat
 
 def test_a_foreign_origin_may_not_call_mcp(start):
     front = start(
-        "--public-url", "https://Search.example/", "--allow-origin", "https://App.example/"
+        "--public-url", "https://Search.example/", "--allow-origin", "https://App.example:443/"
     )
     ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 

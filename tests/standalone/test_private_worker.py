@@ -1,5 +1,6 @@
 """The worker that `Search` starts for itself when its model is a manifest."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from pgcontext_rerank import Search
+from pgcontext_rerank.backends.standalone import config_file
+from pgcontext_rerank.database.session import ClientSession
 from pgcontext_rerank.worker import shared_workers
+from support import configs
 from support.sql import SENTINEL
 from support.worker import wait_until
 
@@ -80,3 +84,12 @@ def test_a_private_worker_that_cannot_restart_is_a_worker_that_is_down(manifest,
     wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE)
     for _ in range(2):
         assert search.run(north, "refunds").degraded_reason == "unavailable"
+
+
+def test_a_worker_that_cannot_start_does_not_fail_the_listing(north, tmp_path):
+    (broken := tmp_path / "manifest.json").write_text("{}")
+    table = {"source_table": "notes", "text_columns": ["body"]}
+    searches = {"broken": table | {"reranker": str(broken)}, "plain": table}
+    backend = config_file.load(configs.write(tmp_path / "searches.toml", searches=searches))
+    listed = json.loads(backend.list_page(ClientSession.on(north), None, 0, 10))["retrievers"]
+    assert [each["usable"] for each in listed] == [False, True]

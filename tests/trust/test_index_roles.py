@@ -258,7 +258,7 @@ def test_the_views_of_a_table_with_no_policy_close_at_once(owner, connect, north
         north.execute(f"PREPARE {name} AS SELECT FROM {INDEX}.{name} WHERE pg_temp.leak(key0)")
         north.execute(f"EXECUTE {name}")
         assert rows_of(stranger, f"TABLE {INDEX}.{name}") is None
-    assert set(seen) == {"1", "2"} and one(north, f"SELECT is_open FROM {INDEX}.info")
+    assert set(seen) == {"1", "2"} and one(north, f"SELECT sees_all_rows FROM {INDEX}.info")
     seen.clear()
     with north.transaction():
         north.execute(f"TABLE {INDEX}.info")

@@ -14,7 +14,7 @@ MARKS = (
 #: Letters that Unicode does not decompose, and some that are often typed as another.
 LETTERS = dict(zip("łŁøØđĐðÐħĦŧŦıəƏёЁςکیى♯", "lLoOdDdDhHtTiaAеЕσكيي#", strict=True))
 LETTERS |= {"ß": "ss", "ẞ": "SS", "æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe", "þ": "th", "Þ": "Th"}
-#: So are the digits of Arabic, Persian and Hindi.
+#: Arabic, Persian and Devanagari digits become ASCII ones.
 LETTERS |= {chr(zero + digit): str(digit) for zero in (0x660, 0x6F0, 0x966) for digit in range(10)}
 APOSTROPHES, HYPHENS = "\u02bc\u2018\u2019", "\u05be\u2010\u2011\u2012\u2013\u2212"
 #: In the C locale, the parser would take these for letters.

@@ -1,4 +1,7 @@
-"""The first analyzer, which made the tsvector columns that 0.2.0 added. It now reads only their questions."""
+"""The first analyzer, which reads the questions for the tsvector columns that 0.2.0 added.
+
+Version 2 reuses its constants, so a change to those changes both.
+"""
 
 from .. import limits
 from .rules import Rule, call, sub

@@ -83,7 +83,7 @@ def normalize(text: str) -> str:
 
 
 def joined(text: str) -> str:
-    """Return a text with its compounds as about the spellings that the analyzer adds."""
+    """Join the parts of each compound, roughly as the analyzer does: Wi-Fi becomes WiFi."""
     return CONNECTORS.sub("", text.replace("#", "sharp").replace("+", "plus"))
 
 

@@ -7,14 +7,17 @@ from math import prod
 from ..storage import tsvectors
 from ..storage.protocol import KeywordQuery, Sample
 
-#: About so many entries are scored at first, and so many times more whenever that is too few.
-N_CANDIDATES, WIDENING = 2_500, 8
-#: In the sample, that is at least so many entries. Fewer would say little about the whole.
+#: About this many entries are scored at first.
+N_CANDIDATES = 2_500
+#: Whenever that finds too few rows, the number grows by this factor.
+WIDENING = 8
+#: The candidates include at least this many entries of the sample, since fewer say little about the whole.
 MIN_SAMPLED_CANDIDATES = 3
-#: The statistics come from one entry in `STRIDE`, but from no fewer and no more than these.
+#: The statistics come from one entry in `STRIDE`, within these bounds on their number.
 STRIDE, MIN_COUNTED, MAX_COUNTED = 70, 3_000, 15_000
-#: A clause has up to so many terms. One of several takes them from so many of the rarest.
-MAX_CLAUSE_TERMS, MAX_COMBINED_TERMS = 3, 6
+MAX_CLAUSE_TERMS = 3
+#: Only this many of the rarest terms are combined into clauses.
+MAX_COMBINED_TERMS = 6
 
 #: Terms that an entry must all have, rarest first.
 Clause = tuple[str, ...]
@@ -45,7 +48,7 @@ def queries(sample: Sample, terms: list[str]) -> Iterator[KeywordQuery]:
         if len(covered) > budget:
             if any(len(each) == 1 for each in chosen):
                 yield _query(terms, chosen, stride)
-            # The rarest term that any entry has is always enough, and those may have been in none.
+            # Also take the rarest sampled term alone, since the rarer terms may match no entry.
             if (rarest := (others[0],)) not in chosen and clause != rarest:
                 chosen.append(rarest)
                 yield _query(terms, chosen, stride)
@@ -56,7 +59,7 @@ def queries(sample: Sample, terms: list[str]) -> Iterator[KeywordQuery]:
 
 def _query(terms: list[str], clauses: list[Clause], stride: int) -> KeywordQuery:
     sufficient = [each[0] for each in clauses if len(each) == 1]
-    # The order then hardly depends on the estimates.
+    # An error in the estimated idfs then hardly changes the order, so fewer entries are counted.
     if len(sufficient) == len(terms) or len(terms) <= 2:
         stride *= 4
     return KeywordQuery(terms, _as_tsquery(clauses), stride, sufficient)

@@ -14,6 +14,7 @@ from .relevance import Relevance
 # Compiling takes longer than the pass that it would speed up.
 SETTINGS = {"jit": "off"}
 MIN_FUSED_GROUPS = 25
+OPENING_CHARS = 1000
 # A row has the score of its best chunk. Only the best rows' chunks are then sorted.
 BY_ROW = qualified("""
     SELECT {keys}, grouped, text_digest, pg.max(score) AS score, pg.max(title_match) AS title_match,
@@ -204,4 +205,16 @@ class Scan(NamedTuple):
                 facts = (row[each] for each in HIT_FIELDS.split(", "))
                 hit = hits.setdefault(key, Hit(key, row["score"], row["grouped"], {}, *facts))
                 hit.spans[Span(row["span_start"], row["span_end"])] = row["chunk_score"]
+        if max_chars := self.reader.binding.source.max_text_chars:
+            hits = {key: _within(hit, max_chars) for key, hit in hits.items()}
         return Found(list(hits.values()), rows[0])
+
+
+def _within(hit: Hit, max_chars: int) -> Hit:
+    """Leave out the chunks that start past the limit. If none is left, the row's opening stands in."""
+    if hit.text_digest is None:
+        return hit
+    spans = {span: score for span, score in hit.spans.items() if span.start < max_chars}
+    return hit._replace(
+        spans=spans or {Span(0, min(max_chars, OPENING_CHARS)): max(hit.spans.values())}
+    )

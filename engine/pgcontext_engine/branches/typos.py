@@ -33,7 +33,7 @@ class Missing(NamedTuple):
     """A word of the question that no row has."""
 
     word: str
-    #: It as the start of a lexeme.
+    #: The word, normalized but not stemmed, for matching the start of a lexeme.
     prefix: str
     is_code: bool
     lexemes: set[str]

@@ -20,11 +20,9 @@ OPTIONAL_FIELDS = (
     "description synonyms tags allowed_roles columns params query_param default_rows max_rows "
     "rerank fusion group_by settings"
 )
-#: A search with no model keeps that model's settings here too, for when it gets one.
-FURTHER_SETTINGS = {
-    *("index_table", "passages_per_row", "passage_chars", *Relevance._fields),
-    *("rerank_depth", "min_score", "failure_policy", "approximate"),
-}
+FURTHER_SETTINGS = {"index_table", "passages_per_row", "passage_chars", *Relevance._fields}
+#: A search with no reranker keeps these under `settings` too, for when it gets one.
+RERANK_SETTINGS = {"rerank_depth", "min_score", "failure_policy"}
 
 
 class RerankSettings:
@@ -60,11 +58,6 @@ class Definition:
             from . import settings  # Each new backend compiles what it imports.
 
             more = given.get("settings", None, settings.check)
-        for misplaced in more.keys() - FURTHER_SETTINGS:
-            hint = (
-                "It would have no effect there. Use the definition's own field, or alter_search()."
-            )
-            raise invalid(f"settings.{misplaced} is not a setting that a definition holds", hint)
         self.index_table: str | None = more.get("index_table")
         self.passages_per_row: int = more.get("passages_per_row", 1)
         self.passage_chars: int | None = more.get("passage_chars")
@@ -86,6 +79,17 @@ class Definition:
         self.group_by = given.optional("group_by", values.name)
 
         self.rerank = given.optional("rerank", RerankSettings)
+        has_vectors = any(isinstance(each, VectorBranch) for each in self.branches)
+        usable = (
+            FURTHER_SETTINGS
+            | (set() if self.rerank else RERANK_SETTINGS)
+            | (set() if has_vectors else {"approximate"})
+        )
+        for misplaced in more.keys() - usable:
+            hint = (
+                "It would have no effect there. Use the definition's own field, or alter_search()."
+            )
+            raise invalid(f"settings.{misplaced} is not a setting that this definition holds", hint)
         self.query_param = ""
         if self.rerank or self.has_built_in_branch or "query_param" in given.fields:
             self.query_param = given.get("query_param", None, checked_name)

@@ -4,6 +4,7 @@ from ..branches.parameters import Parameter
 from ..definitions import Retriever
 from ..errors import EngineError
 from ..host import Host
+from ..sources import tenants
 from ..sources.binding import Binding
 from ..sources.datatypes import FIRST_USER_OID
 from . import lookup
@@ -12,6 +13,7 @@ from .definition import Definition
 EMPTY_DETAILS: dict[str, object] = {
     "table": None,
     "key_columns": [],
+    "tenant_column": None,
     "filter_keys": [],
     "max_rows": None,
     "example": None,
@@ -32,6 +34,7 @@ def details(host: Host, retriever: Retriever) -> dict[str, object]:
     try:
         definition = Definition(retriever.document)
         binding = lookup.bind(host, retriever, definition)
+        tenant_column = tenants.column(binding)
     except EngineError:
         return EMPTY_DETAILS
     table, collection = binding.table, binding.collection
@@ -52,6 +55,7 @@ def details(host: Host, retriever: Retriever) -> dict[str, object]:
     return {
         "table": table.sql,
         "key_columns": binding.key.names,
+        "tenant_column": tenant_column,
         "filter_keys": [{"key": name, "type": kind} for name, kind in types.items()],
         "max_rows": lookup.max_rows(host, definition),
         "example": example,

@@ -1,7 +1,7 @@
 """A search's settings: one record for SQL, the configuration file, Python and HTTP.
 
-To add a setting, add a field to `OptionalSettings`, and run `python -m tools.schemas`. It is then
-checked, stored, and published in each schema.
+To add a setting, add a field to `OptionalSettings` and its name to `definition.FURTHER_SETTINGS`, and
+run `python -m tools.schemas`. It is then checked, stored, and published in each schema.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -54,6 +54,10 @@ def _paths(value: object, field: str) -> dict[str, list[str]]:
 
 
 COLUMN, COLUMNS = named("column"), names("column")
+#: False matters only without the extension, where it lets a call for a tenant search a shared table.
+TENANT_COLUMN = COLUMN._replace(
+    check=lambda value, field: None if value is False else values.name(value, field)
+)
 #: In the extension, these are registered models' names. Without it, they are ways to reach a worker.
 EMBEDDER, RERANKER = named("embedder"), named("reranker")
 BOOLEAN = ValueType(values.boolean, {"type": "boolean"})
@@ -131,7 +135,9 @@ class OptionalSettings(TypedDict, total=False):
     group_by: Annotated[str | None, Setting(COLUMN, "Return only the best row for each value.")]
     tenant_column: Annotated[
         str | Literal[False] | None,
-        Setting(COLUMN, "Require a tenant, and show only its rows. By default, the index's."),
+        Setting(
+            TENANT_COLUMN, "Require a tenant, and show only its rows. By default, the index's."
+        ),
     ]
     allowed_roles: Annotated[Names, Setting(names("role"), "Who may use it. By default, everyone.")]
     allow_external: Annotated[

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..branches.base import BranchResult
 from ..branches.relevance import Relevance
 from ..ranking.candidates import Candidate
-from .chunks import at
+from .chunks import renumbered
 from .results import Result
 
 #: The most that recency adds to a fused score, as a share of it.
@@ -14,7 +14,7 @@ RECENCY_SHARE = 0.1
 PHRASE_SCORE = 1000
 
 
-def of_fused(
+def apply(
     fused: list[Candidate], branches: Sequence[BranchResult], relevance: Relevance
 ) -> list[Candidate]:
     """Return the rows with their titles and recency in their scores, and with their phrases counted."""
@@ -33,13 +33,13 @@ def of_fused(
                     unfused[hit.key] = rank
     boosted = []
     for row in fused:
-        # The cube leaves all but a close match to the keyword score.
+        # Cubing makes the boost negligible unless the title nearly equals the question.
         title = (relevance.title_weight - 1) * titles.get(row.key, 0) ** 3 * fused[0].fused_score
         score = (row.fused_score + title) * (1 + RECENCY_SHARE * recency.get(row.key, 0))
         row = row._replace(n_phrases=n_phrases.get(row.key, 0), recency=recency.get(row.key, 0))
         boosted.append(row._replace(fused_score=0 if row.key in unfused else score))
     boosted.sort(key=lambda each: (-each.n_phrases, -each.fused_score, unfused.get(each.key, 0)))
-    return [at(position, each) for position, each in enumerate(boosted, 1)]
+    return renumbered(boosted)
 
 
 def phrases_first(ranked: list[Result]) -> list[Result]:

@@ -82,6 +82,12 @@ class ChunkEmbedder:
         for branch in branches:
             if storage.keeps_vectors_for(branch.column):
                 self._embedder = admission.get_model(host.definitions, "embedder", branch.embedder)
+        source = self._binding.source
+        if self._embedder and source.max_text_chars and source.allow_external:
+            raise bad_state(
+                "an index embeds all of a row, and max_text_chars limits what may be sent out",
+                "Run `embed` on a search that has the same embedder and no max_text_chars.",
+            )
 
     def find_unembedded(self, max_chunks: int, since: str | None) -> Unembedded:
         """Find the chunks with no vector. Given a snapshot, it may look only at rows written since."""
@@ -212,7 +218,7 @@ class ChunkEmbedder:
                 if (chunk := Chunk(row["key"], int(digest))) in is_wanted:
                     text = markup.unescape(bytes.fromhex(content).decode(errors="ignore"))
                     # A model refuses a text of only spaces that PostgreSQL does not know as such.
-                    contents[chunk] = text[: self._binding.source.max_text_chars].strip() or "."
+                    contents[chunk] = text.strip() or "."
         return contents
 
     def _still_missing(self, contents: dict[Chunk, str]) -> dict[Chunk, str]:

@@ -15,7 +15,7 @@ MIN_CHUNKS_PER_ROW = 3
 N_ROWS_TO_SPLIT = 20
 MIN_PART_CHARS = 40
 #: The reranker reads all of each branch's best chunks, and not only where the question's words are.
-N_LEADING = 2
+N_TOP_CHUNKS = 2
 
 
 def by_chunk(
@@ -31,7 +31,7 @@ def by_chunk(
     scored = []
     for row in fused:
         parts = sorted(row.contributions, key=lambda each: each.rank)
-        # A deeper page finds a row in more branches. So that pages agree, those are not asked.
+        # A deeper page finds a row in more branches. So that pages agree, only those that add to its score count.
         counted = [each for each in parts if each.contribution] or parts[:1]
         shares: dict[Span | None, float] = {}
         for part in counted:
@@ -51,36 +51,36 @@ def by_chunk(
             score = shares[span] if nth else row.fused_score
             scored.append(row._replace(span=span, fused_score=min(score, row.fused_score)))
     scored.sort(key=lambda each: (-each.n_phrases, -each.fused_score))
-    return [at(position, each) for position, each in enumerate(scored, 1)]
+    return renumbered(scored)
 
 
-def leading(branches: Sequence[BranchResult]) -> list[tuple[Key, Span]]:
+def top_chunks(branches: Sequence[BranchResult]) -> list[tuple[Key, Span]]:
     """Return the best few chunks of each branch."""
     found = []
     for branch in branches:
         # The reranker reads the question as it was typed, so it could not tell where a corrected word is.
         if branch.matching and branch.matching.corrections:
             continue
-        hits = [each for each in branch.hits[:N_LEADING] if each.text_digest is not None]
+        hits = [each for each in branch.hits[:N_TOP_CHUNKS] if each.text_digest is not None]
         chunks = [(score, hit.key, span) for hit in hits for span, score in hit.spans.items()]
-        found += [each[1:] for each in sorted(chunks, key=lambda each: -each[0])[:N_LEADING]]
+        found += [each[1:] for each in sorted(chunks, key=lambda each: -each[0])[:N_TOP_CHUNKS]]
     return list(dict.fromkeys(found))
 
 
 def unread_parts(
     passages: PassageReader,
     candidates: list[Candidate],
-    leading: list[tuple[Key, Span]],
+    top_chunks: list[tuple[Key, Span]],
     n_listed: int,
 ) -> list[Candidate]:
-    """Return candidates for what the passages of these leave out of the leading chunks.
+    """Return candidates for what the passages of these leave out of the top chunks.
 
     An answer may share no word with the question, and then only the reranker can tell where it is.
     """
     by_chunk = {(each.key, each.span): each for each in candidates}
     best = {each.key: each for each in reversed(candidates)}
     parts = []
-    for key, chunk in leading:
+    for key, chunk in top_chunks:
         if candidate := by_chunk.get((key, chunk)):
             passage = passages.span_of(candidate)
             rest = Span(chunk.start, passage.start), Span(passage.end, chunk.end)
@@ -91,11 +91,14 @@ def unread_parts(
             ]
         elif key in best and best[key].span:
             parts.append(best[key]._replace(span=chunk))
-    return [at(position, each) for position, each in enumerate(parts, n_listed + 1)]
+    return renumbered(parts, n_listed + 1)
 
 
-def at(position: int, candidate: Candidate) -> Candidate:
-    return candidate._replace(position=position, occurrence_id=position, fused_rank=position)
+def renumbered(candidates: list[Candidate], start: int = 1) -> list[Candidate]:
+    return [
+        each._replace(position=n, occurrence_id=n, fused_rank=n)
+        for n, each in enumerate(candidates, start)
+    ]
 
 
 def _strengths(branch: BranchResult) -> Iterator[tuple[Key, dict[Span | None, float]]]:

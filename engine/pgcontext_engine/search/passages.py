@@ -156,7 +156,7 @@ def _searchable(text: str) -> str:
     )
 
 
-def _sentences(text: str, max_bytes: int = MAX_SENTENCE_BYTES) -> list[tuple[int, int]]:
+def _sentences(text: str, max_bytes: int) -> list[tuple[int, int]]:
     """Return each sentence's start and end. A long one is split, at a space if it has one."""
     spans: list[tuple[int, int]] = []
     start = 0

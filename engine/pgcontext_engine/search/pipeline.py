@@ -7,7 +7,7 @@ from .. import limits, values
 from ..analysis import analyzer
 from ..branches.base import BranchResult, Matching, Query
 from ..branches.scan import Scan
-from ..errors import EngineError, bad_state, every_row_changed, invalid
+from ..errors import DatabaseError, EngineError, bad_state, every_row_changed, invalid
 from ..host import Host
 from ..ranking.candidates import Candidate
 from ..ranking.recheck import is_unchanged
@@ -29,7 +29,7 @@ PageReader = Callable[[list[Result]], list[SourceRow | None]]
 def run(host: Host, request: Request) -> Retrieved:
     try:
         return _run(host, request)
-    except EngineError as error:
+    except (EngineError, DatabaseError) as error:
         if error.sqlstate not in UNDEFINED_OBJECT:
             raise
     # A column or an index that the call chose to read may just have been dropped, in favour of another.
@@ -78,9 +78,9 @@ def _run(host: Host, request: Request) -> Retrieved:
     if returns_passages or (rerank and rerank.blend is not None):
         matching = _matching(host, branches, query.question)
         passages = PassageReader(reader, hits, matching)
-    fused = boosts.of_fused(_fuse(definition, branches), branches, definition.relevance)
+    fused = boosts.apply(_fuse(definition, branches), branches, definition.relevance)
     candidates = chunks.by_chunk(fused, branches, passages, per_row)
-    ranked = reranking.run(passages, candidates, row_groups, chunks.leading(branches))
+    ranked = reranking.run(passages, candidates, row_groups, chunks.top_chunks(branches))
     ranked = boosts.phrases_first(ranked)
     if not ranked:
         _require_a_working_branch(branches)

@@ -23,8 +23,8 @@ EPSILON = 1e-7
 LOGIT_STDDEV = 3.5
 # Texts that differ in a detail, such as a date, get logits that are about this far apart.
 RECENCY_LOGITS = 1
-# The reranker reads the rows that trail the best by at most this much in the blend, and at least so many.
-MAX_LEAD, MIN_CONTENDERS = 2.25, 6
+# The reranker reads the rows that trail the best by at most this much in the blend, and at least this many.
+MAX_SCORE_GAP, MIN_RERANKED = 2.25, 6
 
 
 class RerankStage:
@@ -116,7 +116,7 @@ class RerankStage:
 def _n_contenders(fused: list[Candidate], weight: float) -> int:
     """Return how many rows to score. One that starts far behind in the blend seldom catches up."""
     leads = (weight * (fused[0].fused_score - each.fused_score) for each in fused)
-    return max(sum(each <= MAX_LEAD for each in leads), min(MIN_CONTENDERS, len(fused)))
+    return max(sum(each <= MAX_SCORE_GAP for each in leads), min(MIN_RERANKED, len(fused)))
 
 
 def _with_fused_score(candidate: Candidate, released: Released | None = None) -> Result:

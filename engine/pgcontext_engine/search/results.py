@@ -18,7 +18,7 @@ class Result(NamedTuple):
 
     candidate: Candidate
     score: float
-    score_kind: str = "fused"
+    score_kind: str
     #: The row as it was released to the reranker, if it was.
     released: Released | None = None
 

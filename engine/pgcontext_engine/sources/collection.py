@@ -61,7 +61,7 @@ class Collection(NamedTuple):
             )
         return self.table
 
-    def problem(self, part: TextSource | FilterKey | None = None) -> str | None:
+    def problem(self, part: TextSource | FilterKey | None) -> str | None:
         """Return why the collection, or this part of it, cannot be used, or None if it can."""
         snapshots = part.snapshots if part else None
         try:

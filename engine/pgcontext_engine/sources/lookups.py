@@ -51,7 +51,7 @@ def select(
     parameters: BindParameters,
     keys: Sequence[Key],
     outputs: Sequence[str],
-    condition: str = "true",
+    condition: str,
 ) -> str:
     """Return SQL for each key's row: its position `n`, its key columns and `outputs`.
 

@@ -29,15 +29,12 @@ def check(binding: Binding, require_row_security: object) -> None:
         return
     session, table = binding.host.session, binding.table
     require(session, table)
-    if require_row_security and not (tenants.column(binding) or has_policies(session, table)):
+    has_policies = prepared(HAS_POLICIES, "oid[]", table.table_oids)
+    if require_row_security and not (tenants.column(binding) or session.read_catalog(has_policies)):
         raise denied(
             f"neither a policy nor a tenant column limits this role's rows of {table.title}",
             "Give the table a policy or the search a tenant_column, or leave out require_row_security.",
         )
-
-
-def has_policies(session: Session, table: Table) -> bool:
-    return bool(session.read_catalog(prepared(HAS_POLICIES, "oid[]", table.table_oids)))
 
 
 def require(session: Session, table: Table, *, may_bypass: bool = False) -> None:

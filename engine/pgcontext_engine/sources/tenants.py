@@ -63,10 +63,14 @@ def require(binding: Binding) -> Tenant | None:
     """Return the caller's tenant, or None if the table has no tenant column."""
     if (name := column(binding)) is None:
         return None
-    session, kind = binding.host.session, binding.type_of(name)
+    return checked(binding.host.session, binding.collection.title, name, binding.type_of(name))
+
+
+def checked(session: Session, title: str, name: str, kind: DataType) -> Tenant:
+    """Return the caller's tenant, which must be a value of this column."""
     if not (value := current(session)):
         raise denied(
-            f"{binding.collection.title} has a tenant column, but the call names no tenant",
+            f"{title} has a tenant column, but the call names no tenant",
             f"Give one with SET LOCAL {SETTING}, Identity(tenant=...), --tenant, or serve's --jwt-tenant-claim.",
         )
     kind.check(session, [value], lambda _: "the tenant")

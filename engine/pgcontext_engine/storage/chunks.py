@@ -43,7 +43,9 @@ def covers(index: Index, reader: RowReader) -> bool:
     )
 
 
-def of_view(index: Index, reader: RowReader, parameters: BindParameters, from_sql: str) -> Entries:
+def view_entries(
+    index: Index, reader: RowReader, parameters: BindParameters, from_sql: str
+) -> Entries:
     """Return the entries of a FROM item `c` that has no rows. The index must cover the search."""
     aliases = dict(zip(index.key.names, index.key.aliases, strict=True))
     keys = [f"c.{aliases[name]}" for name in reader.binding.key.names]
@@ -57,7 +59,7 @@ def pushdown_entries(
     """Return the entries of matching_chunks or exact_nearest_rows, with settings that give a good plan."""
     # With no policy, the index's own indexes lead to what is needed, and the table is not read.
     settings = JOIN_SETTINGS | ({"enable_seqscan": "off"} if index.sees_all_rows else {})
-    entries = of_view(index, reader, parameters, from_sql)
+    entries = view_entries(index, reader, parameters, from_sql)
     return entries._replace(
         settings=settings, is_parallel=True, settings_for_most=HASH_JOIN_SETTINGS
     )
@@ -74,7 +76,7 @@ def entries(
     """Return the chunks of the search's rows. A row that has no current ones appears with NULLs."""
     view, table = index.sql("visible_chunks"), reader.binding.table
     if covers(index, reader) and not with_rows:
-        return of_view(index, reader, parameters, f"{view} c")
+        return view_entries(index, reader, parameters, f"{view} c")
     source = f"{table.sql} {lookups.ALIAS}"
     conditions = [tenant_sql(index, reader, parameters, alias)]
     if table.oid != index.table.oid:  # A view may show another text under the same name.

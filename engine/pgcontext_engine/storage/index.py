@@ -26,10 +26,10 @@ WORDS = "words"
 UNREACHABLE = ("42P01", "3F000", DENIED)
 
 # A table with its partitions. Unlike pg_partition_tree(), this locks none of them.
-FAMILY = """WITH RECURSIVE family (oid) AS (
+PARTITION_TREE = """WITH RECURSIVE family (oid) AS (
     SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid)"""
 # Two triggers list the columns in order, which follows renames and survives a dump.
-FIND = f"""{FAMILY}
+FIND = f"""{PARTITION_TREE}
     SELECT nspname::text AS schema, left(proname, -length('sync')) AS prefix, tgrelid::regclass::text AS table_name,
            t.tgattr::text AS text_attnums, k.tgattr::text AS key_attnums, k.tgnargs = 1 AS has_tenant,
            (SELECT bool_and(has_column_privilege(t.tgrelid, attnum, 'SELECT'))
@@ -183,11 +183,11 @@ def find(session: Session, table: Table) -> Index | None:
         [names.get(each, "") for each in row[f"{part}_attnums"].split()] for part in ("key", "text")
     )
     is_keyed = table.is_keyed_by(key) or (row["has_tenant"] and table.is_keyed_by(key[1:]))
-    is_placed = citus.is_colocated(
+    is_colocated = citus.is_colocated(
         session, table, identifier(row["schema"], row["prefix"] + "chunks")
     )
     # Its functions name its schema, so they stop working if that is renamed.
-    if not (is_keyed and is_placed and info["schema"] == row["schema"]):
+    if not (is_keyed and is_colocated and info["schema"] == row["schema"]):
         return None
     return Index(
         table=table,
@@ -209,6 +209,6 @@ def find(session: Session, table: Table) -> Index | None:
         completed=info["completed"],
         trigger_state=info["trigger_state"] if row["has_triggers"] else None,
         horizons=json.loads(info["horizons"] or "{}"),
-        sees_all_rows=info["is_open"],
+        sees_all_rows=info["sees_all_rows"],
         is_distributed=citus.distribution(session, table) is not None,
     )

@@ -54,7 +54,7 @@ class KeywordQuery(NamedTuple):
     stride: int = 1
     #: The terms of which one is enough to make an entry a candidate.
     sufficient: Sequence[str] = ()
-    #: `doc.title` is needed only of the entries that have so many of the terms, or with None of none.
+    #: `doc.title` is computed only for entries that have at least this many terms. With None, it never is.
     min_title_terms: int | None = None
 
     @property

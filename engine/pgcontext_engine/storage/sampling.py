@@ -83,7 +83,7 @@ def _rows_sql(index: Index, reader: RowReader, parameters: BindParameters) -> st
         return f"SELECT * FROM {index.sql('sampled_rows')}"
     key = lookups.key_columns(index.key)
     return ROWS.format(
-        key=", ".join(map(" AS ".join, zip(key, index.key.aliases, strict=True))),
+        key=", ".join(lookups.key_outputs(index.key)),
         aliases=", ".join(index.key.aliases),
         rank=f"{index.sql('sample_rank')}({index.key_sql(key)}, 0)",
         text_bytes=rows.byte_length_sql(index.text_columns),

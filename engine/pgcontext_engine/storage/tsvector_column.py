@@ -127,7 +127,7 @@ def find(
     return RowLexemes(plain, text_columns, column)
 
 
-def generated(session: Session, table: Table, column: str | None = None) -> Generated | None:
+def generated(session: Session, table: Table, column: str | None) -> Generated | None:
     """Return how 0.2.0 generated the column, or in a view the column of that name beneath it.
 
     It must never be taken for a user's own, whose question is not normalized. So a column that has

@@ -82,7 +82,7 @@ class VectorColumn(NamedTuple):
     def is_other_model_sql(self, parameters: BindParameters, model: str) -> str:
         is_other_if_untagged = self.untagged_model not in (None, model)
         if not self.info.has_model_column:
-            return str(is_other_if_untagged)
+            return str(is_other_if_untagged).lower()
         stored, wanted = lookups.column(model_column(self.name)), parameters.bind(model)
         # Unlike <>, these two comparisons can use the index on the model's column.
         tests = [f"{stored} OPERATOR(pg_catalog.{sign}) {wanted}" for sign in "<>"]
@@ -123,7 +123,7 @@ class VectorColumn(NamedTuple):
         reset_by = set(self.info.reset_by)
         # A view may give its table's columns other names, or add text of its own.
         fits = reset_by if table.is_view else reset_by == set(text_columns)
-        if not (self.info.has_model_column and fits):
+        if not fits:
             raise bad_state(
                 f'no trigger resets column "{self.name}" when just this search\'s text changes',
                 "Run `pgcontext-rerank init` and `embed`, which keep vectors in an index instead.",

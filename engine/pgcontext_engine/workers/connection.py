@@ -35,7 +35,7 @@ class ConnectionFailure(OSError):
 class WorkerConnection:
     """Any method may raise OSError. Closing the connection cancels the worker's work."""
 
-    def __init__(self, address: Address, tls: Tls = None) -> None:
+    def __init__(self, address: Address, tls: Tls) -> None:
         self._address = address
         self._tls = None if address.port is None else tls
         self._socket: socket.socket | None = None

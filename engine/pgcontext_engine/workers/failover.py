@@ -97,8 +97,12 @@ def fetch_greeting(
         return greeting
 
     deadline = time.monotonic() + GREETING_TIMEOUT_SECONDS
-    attempts = try_addresses(session, addresses, tls, deadline, return_greeting)
-    return next((each.result for each in attempts if each.result), overall_failure(attempts))
+    return outcome(try_addresses(session, addresses, tls, deadline, return_greeting))
+
+
+def outcome(attempts: Sequence[Attempt[T]]) -> T | WorkerFailure:
+    results = (each.result for each in attempts if each.result is not None)
+    return next(results, overall_failure(attempts))
 
 
 def overall_failure(attempts: Sequence[Attempt[T]]) -> WorkerFailure:

@@ -37,7 +37,7 @@ from ..errors import (
 )
 from .doctor_tables import Finding, check_abandoned, check_table
 from .install import MIN_PG_VERSION, plpython_advice
-from .shared import config_option, connect, dsn_option, of_tables, read_config, role_option
+from .shared import backend_for_tables, config_option, connect, dsn_option, read_config, role_option
 
 SERVER = (
     "SELECT current_setting('server_version_num')::int / 10000 AS major, current_database()::text"
@@ -92,7 +92,7 @@ def _check_all(session: ClientSession, standalone: StandaloneBackend | None) -> 
         return
     yield from check_abandoned(session)
     if not standalone and (tables := session.resolve_names(Statement(INDEXED_TABLES))):
-        standalone = of_tables(each["name"] for each in tables)
+        standalone = backend_for_tables(each["name"] for each in tables)
     if standalone:
         for entry in standalone.entries.values():
             yield from _check_entry(session, standalone, entry)

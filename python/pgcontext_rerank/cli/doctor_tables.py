@@ -15,7 +15,7 @@ from ..database.session import ClientSession
 from ..index.backfill import Backfill
 from ..index.target import ABANDONED, FUNCTIONS, TABLES, IndexLocation, describe_objects
 
-STATE = f"""{indexes.FAMILY}
+STATE = f"""{indexes.PARTITION_TREE}
     SELECT $1::oid::regclass::text AS name, has_table_privilege($1::oid, 'SELECT') AS may_read,
            EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TABLE family) AND tgname = ANY ($2::name[])
                    AND tgenabled <> 'A') AS skips_replicated_rows"""

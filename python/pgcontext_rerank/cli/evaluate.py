@@ -27,7 +27,7 @@ from .shared import FILE, config_option, dsn_option, identity_options, open_back
     "depths",
     type=click.IntRange(1),
     multiple=True,
-    help="How many candidates to rerank, in place of the retriever's setting. Repeatable.",
+    help="How many candidates to rerank, up to the retriever's own depth. Repeatable.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @click.option(

@@ -13,7 +13,7 @@ from ..errors import translated
 from ..index.backfill import Backfill
 from ..index.target import Target
 from .embed import embed_once
-from .shared import connect, dsn_option, of_tables, progress_bar
+from .shared import backend_for_tables, connect, dsn_option, progress_bar
 
 ROW_SECURITY_WARNING = (
     "The index is not complete: row-level security applies to this role, so only the rows that it may "
@@ -101,7 +101,7 @@ def init(
             click.echo(statement, err=True)
             connection.execute(statement.encode())
     if target.index and target.index.preset:
-        embed_once(dsn, None, of_tables([table_name]), table_name)
+        embed_once(dsn, None, backend_for_tables([table_name]), table_name)
 
 
 def backfill_of(target: Target) -> Backfill:

@@ -17,11 +17,11 @@ from ..errors import PermissionDenied
 from ..results import Retrieved, decode
 from .answers import print_answer
 from .shared import (
+    backend_for_tables,
     config_option,
     dsn_option,
     identity_options,
     json_object,
-    of_tables,
     open_backend,
     read_config,
 )
@@ -88,7 +88,9 @@ def search(
     if table_settings and config:
         raise click.UsageError("With --config, put the search's settings in that file.")
     filter_columns = sorted(set(_filter_keys(row_filter)))
-    as_table = partial(of_tables, settings=table_settings | {"filter_columns": filter_columns})
+    as_table = partial(
+        backend_for_tables, settings=table_settings | {"filter_columns": filter_columns}
+    )
     standalone = as_table([search]) if table_settings else read_config(config)
     request = arguments.request(search, question=question, max_rows=top_n)
     request = request._replace(filter_json=filter_json)

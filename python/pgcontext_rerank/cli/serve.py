@@ -20,10 +20,10 @@ from ..backends import Backend
 from ..errors import translated
 from ..server import origin
 from .shared import (
+    backend_for_tables,
     config_option,
     dsn_option,
     identity_options,
-    of_tables,
     open_backend,
     read_config,
 )
@@ -63,7 +63,9 @@ def _started(
             "Give --config or --table. In a file, a search may name only its source_table."
         )
     standalone = (
-        of_tables(tables, max_rows=limits.DEFAULT_MAX_ROWS) if tables else read_config(config)
+        backend_for_tables(tables, max_rows=limits.DEFAULT_MAX_ROWS)
+        if tables
+        else read_config(config)
     )
     with open_backend(dsn, None, standalone) as (connection, session, backend):
         for name in tables:

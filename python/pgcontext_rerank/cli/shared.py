@@ -95,7 +95,7 @@ def read_config(path: Path | None) -> StandaloneBackend | None:
     return config_file.load(path) if path else None
 
 
-def of_tables(
+def backend_for_tables(
     names: Iterable[str], settings: Mapping[str, Any] = {}, max_rows: int = limits.BRANCH_ROWS
 ) -> StandaloneBackend:
     """Return a search of each table, under the table's name."""
@@ -111,7 +111,7 @@ def open_backend(
     identity: Identity | None,
     standalone: Backend | None,
     name: str | None = None,
-    as_table: Callable[[list[str]], Backend] = of_tables,
+    as_table: Callable[[list[str]], Backend] = backend_for_tables,
 ) -> Iterator[tuple[psycopg.Connection[Any], ClientSession, Backend]]:
     """Yield a connection, a session on it that acts as `identity`, and by default the extension.
 

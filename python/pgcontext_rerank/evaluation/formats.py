@@ -1,10 +1,11 @@
 """Parsing each supported format of queries and judgments into records of named cells."""
 
-import html
 import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from pgcontext_engine import markup
 
 from . import columns, delimited
 from .columns import ColumnLayout
@@ -79,11 +80,7 @@ def _topics(file: TextFile) -> Iterator[Record]:
             raise BadDataset(f"{place}: it lacks a <num> or a <title>")
         # Topic 051 is 51 in its judgments.
         for name in {number[1], number[1].lstrip("0") or "0"}:
-            yield place, {"query_id": name, "query": _unescaped(query[1])}
-
-
-def _unescaped(text: str) -> str:
-    return re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), text)
+            yield place, {"query_id": name, "query": markup.unescape(query[1])}
 
 
 def _json_queries(file: TextFile) -> Iterator[Record]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from pgcontext_engine import values
 from pgcontext_engine.errors import DatabaseError, EngineError
-from pgcontext_engine.session import Statement, identifier
-from pgcontext_engine.sources import catalog, citus, keys
+from pgcontext_engine.session import BindParameters, identifier
+from pgcontext_engine.sources import catalog, citus, datatypes, keys, tenants
 from pgcontext_engine.sources.datatypes import CANONICAL_TEXT_QUERY
 from pgcontext_engine.sources.keys import Key
 
@@ -24,7 +24,7 @@ UUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}")
 # Keys are compared as text, because a failed cast would quote one in the server's log.
 KEY_FILTER = """ AND {given} COLLATE "C" IN (
     SELECT ARRAY(SELECT pg_catalog.jsonb_array_elements_text(wanted::pg_catalog.jsonb))
-    FROM pg_catalog.unnest($1::pg_catalog.text[]) wanted)"""
+    FROM pg_catalog.unnest({wanted}) wanted)"""
 
 
 class JudgedTable:
@@ -42,6 +42,7 @@ class JudgedTable:
     ) -> None:
         self._session, self._table = session, retriever["table"]
         self._key: list[str] = retriever["key_columns"]
+        self._tenant_column: str | None = retriever["tenant_column"]
         self._judged = [key_column] if key_column else self._key
         self.document_column = key_column or group_by
 
@@ -70,18 +71,23 @@ class JudgedTable:
         select = ", ".join(map(identifier, dict.fromkeys([*names, column or names[0]])))
         given = f"ARRAY[{', '.join(f'{identifier(name)}::text' for name in names)}]"
         document = identifier(column) if column else "NULL"
-        sql = CANONICAL_TEXT_QUERY.format(
-            select=f"SELECT {select} FROM {self._table}",
-            outputs=f"DISTINCT {given} AS given, {document}::text AS document",
-        )
-        statement = Statement(
-            sql + KEY_FILTER.format(given=given), values=[list(map(values.dumps, wanted))]
+        parameters = BindParameters()
+        key_filter = KEY_FILTER.format(
+            given=given, wanted=parameters.bind_texts(list(map(values.dumps, wanted)))
         )
         with translated():
+            table, of_tenant = catalog.find_table(self._session, self._table), "true"
+            if name := self._tenant_column:
+                kind = datatypes.of_column(self._session, table.column(name))
+                tenant = tenants.checked(self._session, table.title, name, kind)
+                of_tenant = tenant.sql(parameters, identifier(name))
+            sql = CANONICAL_TEXT_QUERY.format(
+                select=f"SELECT {select} FROM {self._table} WHERE {of_tenant}",
+                outputs=f"DISTINCT {given} AS given, {document}::text AS document",
+            )
             try:
-                table = catalog.find_table(self._session, self._table)
                 on_shards = citus.propagation(self._session, table, ())
-                rows = self._session.step(*on_shards, statement)[-1]
+                rows = self._session.step(*on_shards, parameters.statement(sql + key_filter))[-1]
             except DatabaseError as error:
                 if error.sqlstate == UNDEFINED_COLUMN:
                     raise BadDataset(f"--key-column is not a column of {self._table}.") from None
@@ -108,7 +114,7 @@ class JudgedTable:
         if absent == judged:
             raise BadDataset(
                 f"None of the judged keys is the {', '.join(self._judged)} of a row that this role "
-                "can see. Check --role, and if they are from another column, give --key-column."
+                "can see. Check --role and --tenant, and if they are from another column, give --key-column."
             )
         missing = f"{len(absent)} of {len(judged)} judged keys are not rows that this role can see."
         return [missing] if absent else []

@@ -86,17 +86,19 @@ class EmbeddingJob:
             )
             state, total = (self.embedded, len(self.failed)), done + found.total
             chunks = [each for each in found.chunks if each not in self.failed]
-            self._embed_all(connection, found, chunks, progress, done, total)
+            held = self._embed_all(connection, found, chunks, progress, done, total)
             done += len(chunks)
             rounds += found.total == len(found.chunks)
             if is_idle := (self.embedded, len(self.failed)) == state:
+                self.failed.update(held)
+                self.causes.update([HELD] if held else [])
                 break
         with translated():
             if self.embedded - before > 1000:
                 backfill.analyze("vectors")
-            is_whole = not since or found.model in backfill.index.horizons
-            is_short = self.failed or (is_idle and found.total) or _is_partial(found)
-            if found.model and rounds and is_whole and not is_short:
+            covers_all_chunks = not since or found.model in backfill.index.horizons
+            left_some = self.failed or (is_idle and found.total) or _is_partial(found)
+            if found.model and rounds and covers_all_chunks and not left_some:
                 backfill.complete(found.model, horizon)
 
     def report(self) -> str:
@@ -113,8 +115,10 @@ class EmbeddingJob:
         progress: ProgressCallback,
         done: int,
         total: int,
-    ) -> None:
+    ) -> list[str]:
+        """Embed the chunks, and return those that another connection held for too long."""
         waiting, progressed_at = deque(_batches(chunks)), time.monotonic()
+        given_up: list[str] = []
 
         def step(connection: JobConnection) -> bool:
             nonlocal done, progressed_at
@@ -138,9 +142,8 @@ class EmbeddingJob:
             if held and time.monotonic() < progressed_at + CLAIM_WAIT_SECONDS:
                 waiting.append(held)
                 time.sleep(0 if claimed or len(waiting) > DEFAULT_JOBS else CLAIM_PAUSE_SECONDS)
-            elif held:
-                self.failed.update(held)
-                self.causes.add(HELD)
+            else:
+                given_up.extend(held)
             return True
 
         jobs = self._jobs
@@ -148,6 +151,7 @@ class EmbeddingJob:
             step(first)
             jobs = min(DEFAULT_JOBS, int(SECONDS_IN_FLIGHT / max(self._batch_seconds, 1)))
         parallel.run(first, self.connect, min(jobs, len(waiting)), step)
+        return given_up
 
     def _embed(self, session: ClientSession, chunks: list[str]) -> int | Failure:
         started = time.monotonic()

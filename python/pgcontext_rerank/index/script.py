@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pgcontext_engine.analysis import analyzer as analyzers
-from pgcontext_engine.definitions import TENANT_KEY
 from pgcontext_engine.errors import bad_state, denied
-from pgcontext_engine.sources import catalog, citus, tenants
+from pgcontext_engine.sources import citus, tenants
 
 from .. import presets
-from . import legacy_columns
+from . import legacy_columns, registrations
 from .target import IndexLocation, Target
 from .templates import index_variables, location_variables, render, vector_variables
 
@@ -22,7 +21,6 @@ HEADER = """\
 NOTHING_TO_DO = "-- The table has its index already, so there is nothing to change."
 NOTHING_TO_DROP = "-- The table has no index, so there is nothing to drop."
 DROPS_TENANT = "-- The index had a tenant column. To build it again, give --tenant-column again."
-KEEPS_TENANT = "-- Without the index, these searches and collections must still require a tenant."
 ON_CITUS = """\
 -- Citus calls a trigger unsafe because it could write to another shard. These write only to their own.
 SET LOCAL citus.enable_unsafe_triggers = on;
@@ -34,13 +32,6 @@ PUBLICATIONS = """
     SELECT pubname::text FROM pg_publication p WHERE puballtables OR EXISTS (
         SELECT FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid
         WHERE pnpubid = p.oid AND nspname = $1::name)"""
-HAS_EXTENSION = "SELECT FROM pg_extension WHERE extname = 'pgcontext_rerank'"
-WITHOUT_TENANT_KEY = """
-    SELECT collection, t.oid::int8 FROM pgcontext.collections c
-    JOIN pg_namespace n ON nspname = table_schema JOIN pg_class t ON (relnamespace, relname) = (n.oid, table_name)
-    WHERE (t.oid = $1::oid OR relkind IN ('v', 'm')) AND NOT EXISTS (
-        SELECT FROM pgcontext.filters f WHERE (f.collection, filter_key) = (c.collection, $2::text))
-    ORDER BY 1"""
 IS_VALID = "SELECT FROM pg_index WHERE indexrelid = to_regclass($1::text) AND indisvalid"
 TYPE_NAME = "SELECT format_type($1::text::regtype, -1) AS name"
 
@@ -76,6 +67,9 @@ def create(target: Target, options: IndexOptions) -> str:
     sizes |= {presets.get(new_preset).dimensions} if new_preset else set()
     variables |= vector_variables(target, sorted(sizes), bool(tenant_column))
     if existing and existing["is_mine"]:
+        if options.schema not in (None, existing["schema"]):
+            hint = "Leave out --schema, or run `init --drop` first."
+            raise bad_state(f'the index is already in schema "{existing["schema"]}"', hint)
         variables |= location_variables(target, target.existing_location)
         wanted = options.text_columns, tenant_column, analyzer
         if (
@@ -104,7 +98,7 @@ def drop(target: Target) -> str:
     variables = location_variables(target, target.existing_location)
     steps = _for_citus(target, _drop(target, variables, keeps_vectors=False, drops_schema=True))
     if column := tenants.indexed_column(target.session, target.table):
-        steps = [*_keep_tenant_column(target, column), *steps, DROPS_TENANT]
+        steps = [*registrations.keep_tenant_column(target, column), *steps, DROPS_TENANT]
     return "\n\n".join(steps)
 
 
@@ -139,19 +133,6 @@ def _indexes(target: Target, variables: dict[str, Any], concurrently: str = "") 
     names += [] if target.has_row_security or target.distribution else ["by_word"]
     by_size = {f"hnsw_{size}": create("hnsw", size=size) for size in variables["ann_dimensions"]}
     return {name: create(name) for name in names} | by_size
-
-
-def _keep_tenant_column(target: Target, column: str) -> list[str]:
-    """Register the tenant column on the extension's collections that have it only from the index."""
-    if not target.rows(HAS_EXTENSION):
-        return []
-    steps = []
-    for row in target.rows(WITHOUT_TENANT_KEY, "oid text", target.table.oid, TENANT_KEY):
-        table = catalog.describe(target.session, row["oid"])
-        if table and target.table.oid in table.table_oids:
-            arguments = ", ".join(map(target.literal, [row["collection"], TENANT_KEY, column]))
-            steps.append(f"SELECT pgcontext.register_filter_column({arguments});")
-    return [KEEPS_TENANT, *steps] if steps else []
 
 
 def _for_citus(target: Target, steps: list[str]) -> list[str]:
@@ -196,8 +177,8 @@ def _rebuild(target: Target, variables: dict[str, Any]) -> list[str]:
             f"ALTER TABLE {p}new_vectors RENAME TO {index.prefix}vectors;",
         ]
     else:
-        is_placed = citus.is_colocated(target.session, target.table, f"{p}vectors")
-        has_vectors = is_placed and key_types == target.existing["key_types"]
+        is_colocated = citus.is_colocated(target.session, target.table, f"{p}vectors")
+        has_vectors = is_colocated and key_types == target.existing["key_types"]
         steps = _drop(target, variables, keeps_vectors=has_vectors, drops_schema=False)
     steps += _objects(target, variables, creates_schema=False, creates_vectors=not has_vectors)
     return [*steps, render("triggers", variables)]

@@ -31,7 +31,7 @@ FUNCTIONS = (
 )
 MAX_NAME_CHARS = 40
 
-FACTS = """
+TABLE_PROPERTIES = """
     SELECT pg_has_role(relowner, 'USAGE') AS is_owner, relrowsecurity,
            has_database_privilege(current_database(), 'CREATE') AS may_create_schemas,
            ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v') AS virtual,
@@ -41,7 +41,7 @@ FACTS = """
     FROM pg_class c WHERE oid = $1::oid"""
 # An index is known by its function that names the table. Anyone could make such a function, so it
 # counts only if the table's owner has it, or if a trigger of the table runs the one beside it.
-PLACES = """
+INDEX_OBJECTS = """
     SELECT is_live, nspname::text AS schema, prefix, pg_has_role(p.proowner, 'USAGE') AS is_mine,
            p.proowner = c.relowner AS has_table_owner, c.relrowsecurity <= pending.relrowsecurity AS has_row_security,
            has_schema_privilege('public', n.oid, 'USAGE') >= (prefix = '')
@@ -77,13 +77,13 @@ IS_TAKEN = """
         OR EXISTS (SELECT FROM pg_type WHERE typnamespace = n.oid AND typname = ANY ($3::name[]))
         OR EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = ANY ($3::name[]))
         OR EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = ANY ($3::name[])))"""
-FAMILY = f"""{indexes.FAMILY}
-    SELECT oid::regclass::text AS name,
+TRIGGERS_BY_PARTITION = f"""{indexes.PARTITION_TREE}
+    SELECT oid::int8, oid::regclass::text AS name,
            ARRAY(SELECT tgname::text FROM pg_trigger WHERE tgrelid = c.oid AND tgenabled = 'A') AS enabled,
            ARRAY(SELECT tgname::text FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
                  WHERE tgrelid = c.oid AND tgname = ANY ($2::name[])
                    AND (tgparentid <> 0 AND c.oid = $1::oid OR proname !~ '^(pgcontext_.*)?sync$')) AS foreign
-    FROM family JOIN pg_class c USING (oid) WHERE oid = $1::oid OR relispartition ORDER BY oid <> $1::oid, 1"""
+    FROM family JOIN pg_class c USING (oid) WHERE oid = $1::oid OR relispartition ORDER BY c.oid <> $1::oid, 2"""
 TRIGGERS = [*indexes.ROW_TRIGGERS, "_pgcontext_truncate"]
 
 
@@ -101,8 +101,10 @@ class IndexLocation(NamedTuple):
 
 
 def describe_objects(session: Session, table: Table) -> Mapping[str, Any] | None:
-    """Return what `PLACES` says of the table's index, even if that has lost its triggers."""
-    statement = prepared(PLACES, "oid text[] text[]", table.oid, list(FUNCTIONS), list(VIEWS))
+    """Return what `INDEX_OBJECTS` says of the table's index, even if that has lost its triggers."""
+    statement = prepared(
+        INDEX_OBJECTS, "oid text[] text[]", table.oid, list(FUNCTIONS), list(VIEWS)
+    )
     for row in session.read_catalog(statement):
         # On Citus, the index's readers are named by grants, which row security would override.
         return {**row, "has_row_security": True} if citus.distribution(session, table) else row
@@ -115,11 +117,11 @@ class Target:
         self.table = table = catalog.find_table(self.session, table_name)
         if table.kind not in catalog.TABLE_KINDS or table.is_temporary:
             raise invalid(f"{table.title} is not a table", "Name the table that holds the text.")
-        (self._facts,) = self.rows(FACTS, "oid", table.oid)
+        (self._facts,) = self.rows(TABLE_PROPERTIES, "oid", table.oid)
         if not self._facts["is_owner"]:
             raise denied(f"this role does not own {table.title}", "Connect as its owner.")
         self.has_row_security = self._facts["relrowsecurity"]
-        self.family = self.rows(FAMILY, "oid name[]", table.oid, TRIGGERS)
+        self.family = self.rows(TRIGGERS_BY_PARTITION, "oid name[]", table.oid, TRIGGERS)
         for member in self.family:
             for name in member["foreign"]:
                 raise invalid(

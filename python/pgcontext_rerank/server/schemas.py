@@ -78,9 +78,10 @@ class Summary:
 
 @dataclass
 class Description(Summary):
-    #: These five are null or empty while its table cannot be used.
+    #: These six are null or empty while its table cannot be used.
     table: str | None
     key_columns: list[str]
+    tenant_column: str | None
     filter_keys: list[dict[str, str]]
     max_rows: int | None
     example: dict[str, Any] | None

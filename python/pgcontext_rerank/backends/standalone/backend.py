@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -17,14 +18,16 @@ from pgcontext_engine.search.request import Request
 from pgcontext_engine.session import prepared
 
 from ...database.session import ClientSession
-from ...errors import Cancelled, NotFound, RerankError, translated
+from ...errors import Cancelled, NotFound, RerankError, WorkerError, translated
 from ...worker import shared_workers
 from .. import TextRequest
+from . import tenant_check
 from .definitions import CallDefinitions
 from .entries import Entry
 from .indexed import IndexedSearches
 from .prefetch import CatalogRead, PrefetchSession
 
+FOR_ALL_TENANTS = "unembedded", "embed"
 # The fields that LIST reads, with their defaults.
 LISTED: dict[str, object] = {"description": "", "synonyms": [], "tags": [], "allowed_roles": None}
 LIST = f"""
@@ -82,7 +85,12 @@ class StandaloneBackend:
             entry = self._indexed.complete(prefetch, entry)
             if purpose == "retrieve":
                 shared_workers.start(entry.manifests)
-            definitions = CallDefinitions(prefetch, entry, self._max_rows, session.names_tenant)
+            check = None
+            if not (
+                entry.is_shared or entry.settings["tenant_column"] or purpose in FOR_ALL_TENANTS
+            ):
+                check = partial(tenant_check.require_limit, prefetch, session.names_tenant)
+            definitions = CallDefinitions(prefetch, entry, self._max_rows, check)
             yield Host(prefetch, definitions, new_request_id())
         self._last_reads[entry.name, purpose] = list(prefetch.reads.values())
 
@@ -152,7 +160,7 @@ class StandaloneBackend:
                 details = descriptions.details(host, retriever)
         except (Cancelled, psycopg.OperationalError):
             raise
-        except (RerankError, psycopg.Error) as error:
+        except (RerankError, WorkerError, psycopg.Error) as error:
             problem = Problem(str(error))
         rerank = definition.get("rerank")
         summary = {

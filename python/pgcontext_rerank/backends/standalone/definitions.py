@@ -1,17 +1,19 @@
 """The engine's definitions for one call, from an entry and the current state of its table."""
 
+from collections.abc import Callable
+
 from pgcontext_engine.analysis import analyzer
 from pgcontext_engine.caching import cached_property
 from pgcontext_engine.definitions import Kind, Model, RegisteredCollection, Retriever
-from pgcontext_engine.errors import denied
 from pgcontext_engine.retrievers import listing, searches
 from pgcontext_engine.session import Session, only_value, prepared
-from pgcontext_engine.sources import catalog, row_security, tenants, validation
+from pgcontext_engine.sources import catalog, validation
 from pgcontext_engine.sources.catalog import Table
 from pgcontext_engine.storage.choice import Storage
 
 from .entries import Entry
 
+TenantCheck = Callable[[Table], None]
 HAS_ANY_ROLE = f"SELECT {listing.HAS_ANY_ROLE} FROM (SELECT $1::text[]) given (roles)"
 
 
@@ -19,14 +21,17 @@ class CallDefinitions:
     """Holds one collection and one retriever, and returns them for any name."""
 
     def __init__(
-        self, session: Session, entry: Entry, max_rows: int, names_tenant: bool = False
+        self, session: Session, entry: Entry, max_rows: int, tenant_check: TenantCheck | None = None
     ) -> None:
-        """`names_tenant` says that the call's Identity has a tenant, even an empty one."""
         self._session, self._entry, self._max_rows = session, entry, max_rows
-        self._names_tenant = names_tenant
+        self._tenant_check = tenant_check
 
     def collection(self, name: str) -> RegisteredCollection:
-        return self._registration
+        registered = self._registration
+        # This is not cached, because a call starts again if the index is dropped while it runs.
+        if self._tenant_check:
+            self._tenant_check(self._table)
+        return registered
 
     def model(self, kind: Kind, name: str) -> Model:
         return self._entry.models[kind, name].resolve(kind, name, self._entry.source.allow_external)
@@ -63,7 +68,6 @@ class CallDefinitions:
     def _registration(self) -> RegisteredCollection:
         session, entry, table = self._session, self._entry, self._table
         key = validation.key_columns(table, entry.settings["key_columns"])
-        self._check_tenant()
         source = entry.source
         columns = validation.source_columns(session, table, source)
         for each in entry.filters.values():
@@ -87,20 +91,3 @@ class CallDefinitions:
                 for name, each in entry.filters.items()
             },
         )
-
-    def _check_tenant(self) -> None:
-        """Refuse to give a tenant every row. The tenant column may have gone with the table's index."""
-        session, entry, table = self._session, self._entry, self._table
-        if (
-            entry.is_shared
-            or entry.settings["tenant_column"]
-            or tenants.indexed_column(session, table)
-        ):
-            return
-        is_for_tenant = self._names_tenant or tenants.current(session)
-        if is_for_tenant and not row_security.has_policies(session, table):
-            raise denied(
-                f"the call names a tenant, but {table.title} has neither a tenant column nor a policy",
-                "Run `pgcontext-rerank init TABLE --tenant-column COLUMN --apply`. "
-                "If all tenants share the table, set the search's tenant_column to false.",
-            )

@@ -51,8 +51,6 @@ def search(name: str | None, given: object, folder: Path) -> Entry:
     if isinstance(given, Mapping) and given.get("text_columns") is None:
         entry = search(name, {**given, "text_columns": ["text"]}, folder)
         return replace(entry, incomplete=(given, folder))
-    if isinstance(given, Mapping) and given.get("tenant_column") is False:
-        return replace(search(name, {**given, "tenant_column": None}, folder), is_shared=True)
     with translated():
         locations: Models = {}
         if isinstance(given, Mapping):
@@ -62,14 +60,12 @@ def search(name: str | None, given: object, folder: Path) -> Entry:
             given = {**given, **dict.fromkeys(kinds, name)}
         checked = settings.parse(given)
         name = name or checked["source_table"]
-        return _entry(name, checked, searches.definition(name, {**checked}), locations, None)
+        entry = _entry(name, checked, searches.definition(name, {**checked}), locations, None)
+        return replace(entry, is_shared=_is_shared(given))
 
 
 def retriever(name: str, given: object, folder: Path) -> Entry:
     """Check a retriever from a file, which names its table in place of a collection and a source."""
-    if isinstance(given, Mapping) and given.get("tenant_column") is False:
-        others = {key: value for key, value in given.items() if key != "tenant_column"}
-        return replace(retriever(name, others, folder), is_shared=True)
     with translated():
         required = (*settings.REQUIRED, "branches")
         table_fields = [each for each in TABLE_SETTINGS if each not in required]
@@ -89,7 +85,12 @@ def retriever(name: str, given: object, folder: Path) -> Entry:
             field = f"branches[{index}].embedder"
             name_model(branch, "embedder", field, f"{name}.{field}")
         document = {"collection": name, "source": SOURCE, **fields}
-        return _entry(name, checked, document, locations, source_fields)
+        entry = _entry(name, checked, document, locations, source_fields)
+        return replace(entry, is_shared=_is_shared(given))
+
+
+def _is_shared(given: object) -> bool:
+    return isinstance(given, Mapping) and given.get("tenant_column") is False
 
 
 def _entry(

@@ -6,7 +6,7 @@ SELECT {{ format }} AS format, {{ analyzer.version }} AS analyzer, {{ analyzer.i
        {{ literal(preset) if preset else "NULL" }}::text AS preset,
        {{ literal(schema_name) }}::text AS schema, ARRAY(SELECT DISTINCT part FROM {{ p }}completed) AS completed,
 {% if is_distributed %}
-       NULL::bigint AS trigger_state, NULL::text AS horizons, false AS is_open;
+       NULL::bigint AS trigger_state, NULL::text AS horizons, false AS sees_all_rows;
 {% else %}
        state AS trigger_state,
        (SELECT pg_catalog.json_object_agg(part, horizon) FROM {{ p }}completed
@@ -14,7 +14,7 @@ SELECT {{ format }} AS format, {{ analyzer.version }} AS analyzer, {{ analyzer.i
        -- Whether the caller may read every row, and the chunks are known to be those of the rows.
        is_verified AND NOT pg_catalog.row_security_active({{ p }}indexed_table())
            AND NOT EXISTS (SELECT FROM {{ p }}pending)
-           AND pg_catalog.to_regclass({{ literal(p ~ "by_word") }}) IS NOT NULL AS is_open
+           AND pg_catalog.to_regclass({{ literal(p ~ "by_word") }}) IS NOT NULL AS sees_all_rows
 FROM {{ p }}trigger_state() state, LATERAL (
     SELECT pg_catalog.bool_and((trigger_state OPERATOR(pg_catalog.=) state) IS TRUE) IS TRUE
     FROM {{ p }}completed WHERE part OPERATOR(pg_catalog.=) 'words') words (is_verified);

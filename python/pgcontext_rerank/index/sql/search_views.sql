@@ -2,7 +2,7 @@
 {% set the_tenant = "NULLIF(" ~ setting("tenant", "text") ~ ", '')::" ~ tenant.input_name if tenant else "" %}
 {% macro of_tenant(alias) %}{{ alias ~ ".key0 OPERATOR(" ~ tenant.operator_schema ~ ".=) " ~ the_tenant if tenant else "true" }}{% endmacro %}
 {# The second test reads no row, but needs the caller's privileges on the table. #}
-{% set is_open = "(SELECT is_open AND (SELECT true FROM " ~ p ~ "source LIMIT 0) IS NULL FROM " ~ p ~ "info)" %}
+{% set sees_all_rows = "(SELECT sees_all_rows AND (SELECT true FROM " ~ p ~ "source LIMIT 0) IS NULL FROM " ~ p ~ "info)" %}
 {% set question = "(SELECT " ~ setting("question", "real[]") ~ "::" ~ vector_type ~ ")" %}
 {# With no statistics, the planner takes entries to be narrow, and might put them in a hash table in place of the
    rows. It expects a function to pass a third of those. OFFSET '0' keeps the subquery apart, yet parallel. #}
@@ -37,7 +37,7 @@ SELECT * FROM (
        OR {{ of_tenant("c") }} AND sample_rank OPERATOR(pg_catalog.>=) (SELECT 0)
           AND sample_rank OPERATOR(pg_catalog.<=) {{ arguments.sample_rank }}
     OFFSET 0) open
-WHERE {{ is_open }}
+WHERE {{ sees_all_rows }}
 UNION ALL
 SELECT * FROM (
     SELECT {% for each in key.aliases %}s.{{ each }}, {% endfor %}span_start, span_end, text_digest, {{ match }}
@@ -46,21 +46,21 @@ SELECT * FROM (
         AND {{ none_pending }}
     WHERE {{ is_kept }}
     OFFSET 0) guarded
-WHERE NOT (SELECT is_open FROM {{ p }}info);
+WHERE NOT (SELECT sees_all_rows FROM {{ p }}info);
 
 -- The {{ sample_size }} of the caller's rows that have the lowest ranks, which are a random sample. An index gives them
--- if the caller sees at least half of the table, and the first few spare most other callers that try.
+-- if the caller sees at least half of the table. A probe of its first rows lets most other callers skip it.
 CREATE OR REPLACE VIEW {{ p }}sampled_rows WITH (security_barrier) AS
 WITH indexed AS MATERIALIZED (
     SELECT * FROM (
         SELECT * FROM {{ lowest_ranks(2 * sample_size) }}
         ORDER BY sample_rank, {{ key_names }} LIMIT {{ sample_size }}) sampled
-    WHERE {{ is_open }}
+    WHERE {{ sees_all_rows }}
        OR (SELECT horizons IS NOT NULL FROM {{ p }}info) AND pg_catalog.to_regclass({{ literal(p ~ "by_sample_rank") }}) IS NOT NULL
           AND {{ none_pending }}
           AND (SELECT pg_catalog.count(*) FROM {{ lowest_ranks(16) }}) OPERATOR(pg_catalog.>=) 4),
 outcome AS MATERIALIZED (
-    SELECT pg_catalog.count(*) OPERATOR(pg_catalog.=) {{ sample_size }} OR (SELECT is_open FROM {{ p }}info) AS is_whole FROM indexed)
+    SELECT pg_catalog.count(*) OPERATOR(pg_catalog.=) {{ sample_size }} OR (SELECT sees_all_rows FROM {{ p }}info) AS is_whole FROM indexed)
 SELECT * FROM indexed WHERE (SELECT is_whole FROM outcome)
 UNION ALL
 SELECT * FROM (
@@ -74,10 +74,10 @@ WHERE NOT (SELECT is_whole FROM outcome);
 CREATE OR REPLACE VIEW {{ p }}exact_nearest_rows WITH (security_barrier) AS
 WITH nearest AS (
     {{ nearest(p ~ "vectors v WHERE " ~ of_tenant("v")) }}
-    WHERE {{ is_open }}
+    WHERE {{ sees_all_rows }}
     UNION ALL
     {{ nearest("(SELECT " ~ key_names ~ " FROM " ~ visible_rows ~ ") s\n        LEFT JOIN " ~ p ~ "vectors v ON " ~ key_equals("v", "s")) }}
-    WHERE digest IS NOT NULL AND NOT (SELECT is_open FROM {{ p }}info)),
+    WHERE digest IS NOT NULL AND NOT (SELECT sees_all_rows FROM {{ p }}info)),
 best AS (
     SELECT * FROM (SELECT DISTINCT ON ({{ key_names }}) * FROM nearest ORDER BY {{ key_names }}, distance) by_row
     ORDER BY distance, {{ key_names }} LIMIT {{ setting("n_rows", "bigint") }})
