@@ -19,7 +19,7 @@ SEARCH_ARGUMENTS = """
 
 def retrieve(host: Host, *arguments: Any) -> str:
     roles.require_execute(host, "retrieve")
-    return _run(host, Request(*arguments)).as_json(host.session)
+    return _run(host, Request(*arguments)).as_json()
 
 
 def retrieve_with_options(host: Host, *arguments: Any) -> str:
@@ -33,14 +33,14 @@ def retrieve_with_options(host: Host, *arguments: Any) -> str:
         options["require_row_security"] = document["require_row_security"]
     for function in ("search", "retrieve") if "question" in options else ("retrieve",):
         roles.require_execute(host, function)
-    return _run(host, Request(**given, **options)).as_json(host.session)
+    return _run(host, Request(**given, **options)).as_json()
 
 
 def search(host: Host, *arguments: Any) -> list[tuple[object, ...]]:
     roles.require_execute(host, "search", "retrieve")
     request = Request(**dict(zip(SEARCH_ARGUMENTS.split(), arguments, strict=True)))
     values.string(request.question, "question", limits.QUERY_BYTES)  # NULL would mean retrieve.
-    answer = _run(host, request)
+    answer = _run(host, request, with_highlights=False)
     if answer.incomplete_reason and not answer.rows:  # No row is left to carry the reason.
         message = f"nothing was found, but rows may be missing: {answer.incomplete_reason}"
         host.session.warn(message, "retrieve() says what each branch did.")
@@ -59,8 +59,8 @@ def search(host: Host, *arguments: Any) -> list[tuple[object, ...]]:
     ]
 
 
-def _run(host: Host, request: Request) -> Retrieved:
-    answer = pipeline.run(host, request)
+def _run(host: Host, request: Request, *, with_highlights: bool = True) -> Retrieved:
+    answer = pipeline.run(host, request, with_highlights=with_highlights)
     if answer.degradation:
         subject = f'retriever "{answer.retriever}"'
         degraded.log(host._replace(request_id=answer.request_id), subject, answer.degradation)

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from pgcontext_engine.search import pipeline
+from pgcontext_engine.search import highlights, pipeline
 from pgcontext_rerank import Identity, NotFound, PermissionDenied, Search
 from support import configs
 from support.indexes import INDEX, found_and_reason
@@ -255,6 +255,20 @@ def test_a_search_that_is_under_way_when_the_index_is_dropped(owner, north, comm
     monkeypatch.setattr(pipeline, "_run_branches", drop_first)
     with pytest.raises(PermissionDenied, match="has no tenant column"):
         Search("notes", ["body"]).run(north, "fox", identity=Identity(tenant="b"))
+
+
+def test_a_search_outlasts_a_drop_just_before_its_highlights(owner, north, commands, monkeypatch):
+    commands.init(*INIT[:3])
+    migrations, find = [commands.run("init", "notes", "--drop")], highlights.find
+
+    def drop_first(*arguments):
+        while migrations:
+            owner.execute(migrations.pop())
+        return find(*arguments)
+
+    monkeypatch.setattr(highlights, "find", drop_first)
+    hits = Search("notes", ["body"]).run(north, "owl")
+    assert [row.passage[slice(*row.highlights[0])] for row in hits] == ["owl", "owl"]
 
 
 def test_embed_takes_no_notice_of_a_default_tenant(owner, commands, monkeypatch):

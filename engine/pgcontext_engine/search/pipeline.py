@@ -7,7 +7,7 @@ from .. import limits, values
 from ..analysis import analyzer
 from ..branches.base import BranchResult, Matching, Query
 from ..branches.scan import Scan
-from ..errors import DatabaseError, EngineError, bad_state, every_row_changed, invalid
+from ..errors import EngineError, bad_state, every_row_changed, invalid
 from ..host import Host
 from ..ranking.candidates import Candidate
 from ..ranking.recheck import is_unchanged
@@ -26,18 +26,18 @@ UNDEFINED_OBJECT = ("42703", "42P01", "3F000", "42883")
 PageReader = Callable[[list[Result]], list[SourceRow | None]]
 
 
-def run(host: Host, request: Request) -> Retrieved:
+def run(host: Host, request: Request, *, with_highlights: bool = True) -> Retrieved:
     try:
-        return _run(host, request)
-    except (EngineError, DatabaseError) as error:
+        return _run(host, request, with_highlights)
+    except EngineError as error:
         if error.sqlstate not in UNDEFINED_OBJECT:
             raise
     # A column or an index that the call chose to read may just have been dropped, in favour of another.
     host.session.forget_catalog()
-    return _run(host, request)
+    return _run(host, request, with_highlights)
 
 
-def _run(host: Host, request: Request) -> Retrieved:
+def _run(host: Host, request: Request, with_highlights: bool) -> Retrieved:
     if request.request_id is not None:
         request_id = values.integer(request.request_id, "request_id", 1, limits.JS_INTEGER_LIMIT)
         host = host._replace(request_id=request_id)
@@ -95,6 +95,12 @@ def _run(host: Host, request: Request) -> Retrieved:
     reason = _incomplete_reason(definition, branches)
     if (reranking.rows_changed or rows_changed) and reason in (None, "approximate"):
         reason = "rows_changed"
+    marked = {}
+    if matching and with_highlights:
+        from . import highlights  # Each new backend compiles what it imports.
+
+        texts = [row.passage.text for _, row in rows if row.passage]
+        marked = highlights.find(host.session, matching, texts)
     # The branches stopped at `depth`, so a full page that ends there may not be the last.
     has_more = len(results) > count or (len(rows) == count and skip + count >= depth)
     return Retrieved(
@@ -108,6 +114,7 @@ def _run(host: Host, request: Request) -> Retrieved:
         next_skip=skip + count if has_more and skip + 2 * count <= limits.BRANCH_ROWS else None,
         request_id=host.request_id,
         matching=matching,
+        highlights=marked,
     )
 
 

@@ -8,7 +8,6 @@ from ..branches.base import BranchResult, Matching
 from ..host import trace_id
 from ..ranking.candidates import Candidate
 from ..ranking.release import Released
-from ..session import Session
 from ..sources import keys
 from ..sources.rows import SourceRow, Span
 
@@ -49,6 +48,8 @@ class Retrieved(NamedTuple):
     request_id: int
     #: None if the rows have no passages.
     matching: Matching | None
+    #: The matches in each passage, by its text.
+    highlights: dict[str, list[Span]]
 
     @property
     def status_and_reason(self) -> tuple[str, str | None]:
@@ -71,9 +72,7 @@ class Retrieved(NamedTuple):
             return f"{status.removeprefix('degraded_')} {reason}"
         return "branch_failed" if any(each.status == "failed" for each in self.branches) else None
 
-    def as_json(self, session: Session) -> str:
-        from . import highlights  # Each new backend compiles what it imports.
-
+    def as_json(self) -> str:
         status, degraded_reason = self.status_and_reason
         answer = {
             "retriever": self.retriever,
@@ -88,10 +87,9 @@ class Retrieved(NamedTuple):
             "branches": list(map(_branch_report, self.branches)),
             "rerank": self.rerank._asdict(),
         }
-        passages = [row.passage.text for _, row in self.rows if row.passage]
-        marked = highlights.find(session, self.matching, passages) if self.matching else {}
         rows = (
-            _row_json(rank, *each, marked) for rank, each in enumerate(self.rows, self.first_rank)
+            _row_json(rank, *each, self.highlights)
+            for rank, each in enumerate(self.rows, self.first_rank)
         )
         return values.dumps_with(answer, "rows", f"[{', '.join(rows)}]")
 

@@ -127,7 +127,7 @@ class StandaloneBackend:
 
     def retrieve(self, session: ClientSession, request: Request) -> str:
         with self.host(session, request.retriever, "retrieve") as host:
-            return pipeline.run(host, request).as_json(host.session)
+            return pipeline.run(host, request).as_json()
 
     def fetch_text(self, session: ClientSession, request: TextRequest) -> str:
         with self.host(session, request.retriever, "fetch_text") as host:
