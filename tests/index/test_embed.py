@@ -1,5 +1,6 @@
 """The commands embed and vectors."""
 
+import itertools
 import os
 import pty
 import signal
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from pgcontext_rerank.index.parallel import JobConnection
 from support.indexes import INDEX, found_and_reason, prose, running, wrong_vectors
 from support.puppet import failure, puppet_at, vectors
 from support.searches import create, found, make_notes, search
@@ -96,6 +98,29 @@ def test_its_own_slow_batch_of_a_long_row_is_no_failure(
     embedder.embed = lambda request: (time.sleep(next(pauses, 0)), vectors(request))[1]
     commands.run("embed", "notes", "--jobs", 4)
     assert len(embedder.embedded) == one(owner, f"SELECT count(*) FROM {INDEX}.chunks") > 512
+
+
+def test_held_rows_keep_a_busy_tables_model_from_being_complete(
+    prepared, owner, commands, embedder, monkeypatch
+):
+    prepared(["held", "a"])
+    claim, keys = JobConnection.claim, itertools.count(3)
+
+    def all_but_the_first_row(connection, scopes):
+        return claim(
+            connection,
+            {chunk: scope for chunk, scope in scopes.items() if not chunk.endswith(" 1")},
+        )
+
+    def write_then_embed(request):
+        owner.execute("INSERT INTO notes (id, body) VALUES (%s, 'b')", [next(keys)])
+        return vectors(request)
+
+    monkeypatch.setattr("pgcontext_rerank.index.embedding.CLAIM_WAIT_SECONDS", 0)
+    monkeypatch.setattr(JobConnection, "claim", all_but_the_first_row)
+    embedder.embed = write_then_embed
+    assert "1 could not be embedded" in commands.run("embed", "notes", exit_code=1)
+    assert column(owner, f"SELECT part FROM {INDEX}.completed") == ["words"]
 
 
 def test_max_text_chars_keeps_a_rows_end_from_going_out(prepared, owner, north, commands, embedder):

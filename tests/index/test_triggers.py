@@ -323,3 +323,15 @@ def test_a_table_from_which_another_inherits_is_searched_without_its_index(
     assert found_and_reason(north, "owl") == ([2], None)
     assert "inherit" in commands.init(*TEXT, exit_code=1)
     commands.init("notes", "--drop")
+
+
+def test_writes_outlast_the_loss_of_the_grants_that_a_restore_can_leave_out(indexed, owner, north):
+    indexed(["fox", "owl"])
+    owner.execute(
+        f"""REVOKE ALL ON SCHEMA {INDEX} FROM PUBLIC; REVOKE ALL ON ALL TABLES IN SCHEMA {INDEX} FROM PUBLIC;
+        GRANT ALL ON notes TO north"""
+    )
+    north.execute("UPDATE notes SET body = 'elk' WHERE id = 1; DELETE FROM notes WHERE id = 2")
+    north.execute("INSERT INTO notes (id, body) VALUES (3, 'elk')")
+    assert [stored_words(owner, key) for key in (1, 2, 3)] == [{"elk"}, set(), {"elk"}]
+    assert found_and_reason(north, "elk") == ([1, 3], None)

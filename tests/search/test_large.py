@@ -69,6 +69,7 @@ def test_pruning_keeps_the_best_rows_and_shows_no_others(host, owner, north, com
             owner.execute(POLICY.format(table))
         commands.init(table, "--text", "body", *["--tenant-column=tenant"] * (table == "shared"))
         create(owner, search=table, source_table=table, filter_columns=["id"])
+        alter(owner, table, tenant_column=False)  # The index's still applies.
     north.execute("SET pgcontext.tenant = 'north'")
 
     def ask(table, question, **options):
@@ -129,7 +130,7 @@ def test_typos_phrases_and_recency_among_many_rows(host, owner, north, commands)
             owner.execute(POLICY.format(table))
         commands.init(table, "--text", "body", *["--tenant-column=tenant"] * (table == "shared"))
         create(owner, search=table, source_table=table)
-        alter(owner, table, recency_column="day")
+        alter(owner, table, recency_column="day", tenant_column=False)
     north.execute("SET pgcontext.tenant = 'north'")
     for question, key, corrections in [
         ("pasport w1", N_ROWS + 1, {"pasport": ["passport"]}),
@@ -241,7 +242,8 @@ def test_the_shortlist_of_vectors_is_exact_and_knows_what_is_missing(
     create(owner, embedder="e")
     commands.run("embed", "notes")
     assert "letters@7" in one(north, f"SELECT horizons FROM {INDEX}.info")
-    north.execute("SET pgcontext.tenant = 'north'")
+    if limit == "tenant":
+        north.execute("SET pgcontext.tenant = 'north'")
 
     def cosine(text):
         mine, wanted = letters(text), letters("abbccc")

@@ -74,7 +74,7 @@ def test_only_a_part_of_a_long_row_is_read(owner, north, commands, worker, monke
 
 @pytest.mark.parametrize("line", ["ok\n", "a. ", "。", "\n", "x"])
 def test_short_lines_make_no_more_sentences_than_prose(line):
-    spans = passages._sentences(line * 9000)
+    spans = passages._sentences(line * 9000, passages.MAX_SENTENCE_BYTES)
     assert len(spans) <= len(line) * 9000 / 32 + 3
     assert all(first[1] == second[0] for first, second in pairwise(spans))
 

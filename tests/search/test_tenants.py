@@ -235,8 +235,14 @@ def test_no_tenant_gets_every_row_once_the_index_lacks_its_tenant_column(
     owner.execute(
         "ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON notes USING (topic = 'x')"
     )
-    with pytest.raises(PermissionDenied, match="no policy reads the tenant"):
-        notes.run(north, "fox", identity=b)
+    for other in (
+        "TO owner USING (tenant = current_setting('pgcontext.tenant'))",
+        "USING (tenant = current_setting('pgcontext.tenant_id', true))",
+    ):
+        owner.execute(f"CREATE POLICY other ON notes {other}")
+        with pytest.raises(PermissionDenied, match="no policy reads the tenant"):
+            notes.run(north, "fox", identity=b)
+        owner.execute("DROP POLICY other ON notes")
     owner.execute("ALTER POLICY p ON notes USING (tenant = current_setting('pgcontext.tenant'))")
     assert [row.key for row in notes.run(north, "fox", identity=b)] == ["2"]
     with pytest.raises(PermissionDenied):  # That policy does not bind the owner.

@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.puppet import letters, puppet_at
-from support.searches import NOTES, answer, create, search
-from support.sql import call
+from support.searches import NOTES, alter, answer, create, search
 from tools import releases
 
 WORDS = ["fox", "owl", "cab", "baa", "acacia", "返金", "Zürich", "INV-20417", "the"]
@@ -69,7 +68,7 @@ def seen_by(caller, table, search_name, question, skip, **options):
 
 @pytest.mark.parametrize("storage", STORAGES)
 def test_a_search_equals_one_on_the_callers_rows_alone(
-    request, storage, host, worker, shared_folder, owner, admin, north, commands, client_host
+    request, storage, host, worker, shared_folder, owner, admin, north, commands
 ):
     if "pgvector" in storage:
         request.getfixturevalue("pgvector")
@@ -97,12 +96,8 @@ def test_a_search_equals_one_on_the_callers_rows_alone(
                 create(owner, search=f"{table}_{name}", source_table=table, **both, **options)
                 more = {"passages_per_row": 3, "passage_chars": 700} if name == "passages" else {}
                 more |= {"recency_column": "day"} if name == "grouped" else {}
-                if "tenant setting" in storage and table == "notes":
-                    more["tenant_column"] = "tenant"
-                if more:
-                    call(owner, "alter_search", search=f"{table}_{name}", settings=more)
-                    if client_host:
-                        client_host.searches[f"{table}_{name}"] |= more
+                is_named = "tenant setting" in storage and table == "notes"
+                alter(owner, f"{table}_{name}", **more, tenant_column=is_named and "tenant")
         north.execute("SET pgcontext.tenant = 'north'")
         owner.execute("ALTER TABLE alone DISABLE ROW LEVEL SECURITY")
         compared, corrections = [], {}

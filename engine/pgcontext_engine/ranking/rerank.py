@@ -25,10 +25,10 @@ class RerankArguments(NamedTuple):
     """The arguments that all single-call rerank functions share, not yet validated."""
 
     reranker: object
-    top_n: object
-    min_score: object
-    failure_policy: object
-    timeout_millis: object
+    top_n: object = None
+    min_score: object = None
+    failure_policy: object = "require_reranker"
+    timeout_millis: object = limits.DEFAULT_WAIT_MILLIS
 
 
 class RerankOutcome(NamedTuple):

@@ -86,7 +86,8 @@ class ChunkEmbedder:
         if self._embedder and source.max_text_chars and source.allow_external:
             raise bad_state(
                 "an index embeds all of a row, and max_text_chars limits what may be sent out",
-                "Run `embed` on a search that has the same embedder and no max_text_chars.",
+                "Index a column that holds only the part that may go out. "
+                "If the embedder is local, run `embed` on a search with no max_text_chars.",
             )
 
     def find_unembedded(self, max_chunks: int, since: str | None) -> Unembedded:

@@ -90,9 +90,10 @@ class EmbeddingJob:
             done += len(chunks)
             rounds += found.total == len(found.chunks)
             if is_idle := (self.embedded, len(self.failed)) == state:
-                self.failed.update(held)
-                self.causes.update([HELD] if held else [])
                 break
+        # An earlier round's were tried again in the next.
+        self.failed.update(held)
+        self.causes.update([HELD] if held else [])
         with translated():
             if self.embedded - before > 1000:
                 backfill.analyze("vectors")

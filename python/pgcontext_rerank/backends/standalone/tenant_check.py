@@ -12,7 +12,8 @@ from pgcontext_engine.sources.catalog import Table
 SETTING_BYTES = " ".join(map(str, tenants.SETTING.encode()))
 TENANT_POLICIES = f"""
     SELECT FROM pg_policy WHERE polrelid = ANY ($1::oid[]) AND polcmd IN ('*', 'r')
-      AND strpos(polqual::text, ' {SETTING_BYTES} ') > 0 AND row_security_active(polrelid)"""
+      AND strpos(polqual::text, ' {SETTING_BYTES} ]') > 0 AND row_security_active(polrelid)
+      AND EXISTS (SELECT FROM unnest(polroles) role WHERE role = 0 OR pg_has_role(role, 'USAGE'))"""
 
 
 def require_limit(session: Session, identity_has_tenant: bool, table: Table) -> None:
