@@ -20,6 +20,15 @@ TABLE = """
     GRANT SELECT ON notes TO readers"""
 QUESTION = {"name": "q", "type": "STRING"}
 INIT = "notes", "--text", "body", "--tenant-column", "tenant"
+DROP_BEFORE_READING_THE_INDEX = """DO LANGUAGE plpython3u $python$
+import sys
+(tenants,) = [module for name, module in sys.modules.items() if name.endswith(".sources.tenants")]
+def drop_first(*arguments, original=tenants.indexed_column):
+    tenants.indexed_column = original
+    plpy.execute({!r})
+    return original(*arguments)
+tenants.indexed_column = drop_first
+$python$"""
 
 
 @pytest.fixture(autouse=True)
@@ -261,6 +270,15 @@ def test_a_search_that_is_under_way_when_the_index_is_dropped(owner, north, comm
     monkeypatch.setattr(pipeline, "_run_branches", drop_first)
     with pytest.raises(PermissionDenied, match="has no tenant column"):
         Search("notes", ["body"]).run(north, "fox", identity=Identity(tenant="b"))
+
+
+def test_a_registered_search_that_is_starting_when_the_index_is_dropped(owner, admin, commands):
+    create(owner)
+    commands.init(*INIT)
+    assert found(be(admin, "b"), "fox") == [2]  # This also loads the engine.
+    admin.execute(DROP_BEFORE_READING_THE_INDEX.format(commands.run("init", "notes", "--drop")))
+    with refused("55000", "changed while the request was in flight"):
+        found(admin, "fox")
 
 
 def test_a_search_outlasts_a_drop_just_before_its_highlights(owner, north, commands, monkeypatch):

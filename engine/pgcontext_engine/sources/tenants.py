@@ -6,7 +6,7 @@ from ..definitions import TENANT_KEY
 from ..errors import bad_column, denied, invalid
 from ..session import BindParameters, Session, only_value, prepared
 from . import citus
-from .binding import Binding
+from .binding import Binding, drift_error
 from .catalog import Table
 from .datatypes import DataType
 
@@ -47,8 +47,11 @@ def column(binding: Binding) -> str | None:
     session, table = binding.host.session, binding.table
     if TENANT_KEY in binding.collection.registered.filters:
         name: str | None = binding.use_filter(TENANT_KEY, "tenant_column").column
-    else:
-        name = indexed_column(session, table)
+    elif (name := indexed_column(session, table)) is None:
+        # `init --drop` moves the column from the index to the collection, and may just have run.
+        registered = binding.host.definitions.collection(binding.collection.name)
+        if registered is None or TENANT_KEY in registered.filters:
+            raise drift_error()
     if (found := citus.distribution(session, table)) and found.column:
         citus.require_tenant_column(table, found, name)
     return name
