@@ -376,9 +376,12 @@ def test_idle_follow_asks_little_and_can_let_a_host_sleep(prepared, admin, follo
     before, seen = wait_until(lambda: one(admin, count) == 1), []
 
     def count_connections():
+        admin.execute("SELECT pg_current_xact_id()")  # Writes elsewhere must not wake it.
         seen.append(wait_until(lambda: one(admin, count) == before + (len(seen) < 6)))
 
-    assert follow_for(9000, "--interval", 3600, at_each_pause=count_connections)[-1] == 3600
+    # This ends before a periodic full scan is due, which would start the pauses again.
+    pauses = follow_for(400, "--interval", 120, at_each_pause=count_connections)
+    assert pauses == [1, 2, 4, 8, 16, 32, 64, 120, 120, 120]
 
 
 def test_without_an_index_it_names_the_command_to_run(owner, commands, embedder):
