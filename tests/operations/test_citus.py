@@ -224,7 +224,7 @@ def test_a_table_with_no_index_can_be_searched(owner, app):
 
 
 def test_what_cannot_work_is_refused_with_the_cause(owner, app, commands):
-    for settings in ({}, {"tenant_column": "topic"}):
+    for settings in ({"tenant_column": False}, {"tenant_column": "topic"}):
         with pytest.raises(RerankError, match="does not distribute .* by its tenant column"):
             Search("spread", ["body"], **settings).run(app, "fox", identity=ANN)
     assert 'Make "tenant"' in commands.init(
@@ -232,4 +232,4 @@ def test_what_cannot_work_is_refused_with_the_cause(owner, app, commands):
     )
     owner.execute("SELECT create_reference_table('whole')")
     assert "without an index" in commands.init("whole", "--text", "body", exit_code=1)
-    assert len(Search("whole", ["body"]).run(app, "acacia", identity=ANN)) == 2
+    assert len(Search("whole", ["body"], tenant_column=False).run(app, "acacia", identity=ANN)) == 2
