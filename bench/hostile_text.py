@@ -53,8 +53,10 @@ def main(patterns: int, seed: int) -> None:
         for _ in range(patterns):
             start, unit = ("".join(chance.choices(PIECES, k=chance.randint(k, 3))) for k in (0, 1))
             for name, (action, size) in actions.items():
-                small, large = (start + unit * (size * n // len(unit)) for n in (1, GROWTH))
-                large = large[: size * GROWTH]
+                # Both end with a whole unit, since a text that ends within a tag takes a slower path.
+                small, large = (
+                    start + unit * ((size * n - len(start)) // len(unit)) for n in (1, GROWTH)
+                )
                 slowest[name] = max(slowest[name], longer := seconds(action, large))
                 # A pause of the machine's could also make it slow, so it gets a second try.
                 limit = max(MAX_RATIO * seconds(action, small), MIN_SECONDS)
